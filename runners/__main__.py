@@ -1,0 +1,38 @@
+"""`python -m runners`: one rank of a run, under our launcher, torchrun or srun, or alone."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from runners.datasets.names import anchored
+from runners.exits import reporting_errors
+from runners.flags import spec_flags
+from runners.job import JOB_VARIABLE, Job
+from runners.spec import make_spec
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"]})
+@spec_flags
+@click.option("--out", required=True, help="Folder for the results; rank 0 writes it.")
+@click.option("--resume", is_flag=True, help="Continue from the newest checkpoint in --out.")
+def from_flags(out: str, resume: bool, **settings: Any) -> None:
+    """Train as one rank. Start it with torchrun or srun, or alone for a single worker."""
+    settings["dataset"] = anchored(settings["dataset"], Path.cwd())
+    _run(Job(spec=make_spec(**settings), out=out, resume=resume))
+
+
+def _run(job: Job) -> None:
+    from runners.worker import run_job  # Imports torch, which --help does not need.
+
+    run_job(job)
+
+
+if __name__ == "__main__":
+    with reporting_errors():
+        if JOB_VARIABLE in os.environ:
+            _run(Job.model_validate_json(os.environ[JOB_VARIABLE]))
+            os._exit(0)  # All is written and flushed, and unloading torch takes half a second.
+        else:
+            from_flags()

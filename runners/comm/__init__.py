@@ -1,0 +1,1 @@
+"""Everything that crosses between workers. The only user of `torch.distributed`."""

@@ -1,0 +1,65 @@
+"""Which rows go to which peer. Gather and sum-to-owner are each other's backward."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from runners.comm.topology import Topology
+from runners.graph.csr import Ids
+from runners.kernels.adjacency import Adjacency
+
+
+class ExchangePlan:
+    """A worker holds `num_rows` rows, lends some to each peer, and borrows its halo from them.
+
+    The halo's rows are grouped by peer, in the order of `halo_counts`.
+    """
+
+    def __init__(
+        self,
+        topology: Topology,
+        num_rows: int,
+        lent_rows: Mapping[int, Ids],
+        halo_counts: Mapping[int, int],
+    ) -> None:
+        self._topology = topology
+        self._lent_counts = {peer: len(rows) for peer, rows in lent_rows.items()}
+        self._halo_counts = dict(halo_counts)
+        rows = np.concatenate([np.empty(0, dtype=np.int32), *lent_rows.values()])
+        self._selection = Adjacency(np.arange(len(rows) + 1), rows, num_rows, topology.device)
+        self.is_empty = len(rows) == 0 and not any(halo_counts.values())
+
+    def gather(self, rows: Tensor) -> Tensor:
+        """[num_rows, width] to the halo's rows."""
+        halo: Tensor = _Exchange.apply(rows, self._gather, self._sum_to_owner)
+        return halo
+
+    def _gather(self, rows: Tensor) -> Tensor:
+        return self._move(self._selection.multiply(rows), self._lent_counts, self._halo_counts)
+
+    def _sum_to_owner(self, halo: Tensor) -> Tensor:
+        returned = self._move(halo.contiguous(), self._halo_counts, self._lent_counts)
+        return self._selection.transposed.multiply(returned)
+
+    def _move(self, rows: Tensor, sent: dict[int, int], received: dict[int, int]) -> Tensor:
+        arrived = rows.new_empty(sum(received.values()), rows.shape[1])
+        self._topology.transfer(_by_peer(rows.detach(), sent), _by_peer(arrived, received))
+        return arrived
+
+
+def _by_peer(rows: Tensor, counts: dict[int, int]) -> dict[int, Tensor]:
+    return dict(zip(counts, torch.split(rows, list(counts.values())), strict=True))
+
+
+class _Exchange(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, move: Any, move_back: Any) -> Any:
+        ctx.move_back = move_back
+        return move(rows)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return ctx.move_back(gradient), None, None

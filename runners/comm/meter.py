@@ -1,0 +1,49 @@
+"""Counting a worker's bytes and waiting time."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+
+class Meter:
+    """Sums named spans of time and the bytes sent to each peer, since the last `collect`.
+
+    On a GPU a span is a pair of CUDA events, so timing does not make the host wait.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self._on_gpu = device.type == "cuda"
+        self._spans: list[tuple[str, Any, Any]] = []
+        self._bytes: Counter[int] = Counter()
+
+    def count(self, peer: int, num_bytes: int) -> None:
+        self._bytes[peer] += num_bytes
+
+    @contextmanager
+    def span(self, name: str) -> Iterator[None]:
+        start = self._mark()
+        yield
+        self._spans.append((name, start, self._mark()))
+
+    def collect(self) -> tuple[dict[str, float], dict[int, int]]:
+        """Seconds per span name and bytes per peer. Starts the next count."""
+        if self._on_gpu:
+            torch.cuda.synchronize()
+        seconds: dict[str, float] = {}
+        for name, start, end in self._spans:
+            elapsed = start.elapsed_time(end) / 1000 if self._on_gpu else end - start
+            seconds[name] = seconds.get(name, 0.0) + elapsed
+        sent = dict(self._bytes)
+        self._spans, self._bytes = [], Counter()
+        return seconds, sent
+
+    def _mark(self) -> Any:
+        if not self._on_gpu:
+            return time.perf_counter()
+        event = torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
+        event.record()
+        return event

@@ -1,0 +1,133 @@
+"""The servers × workers grid. Every send goes through it, so it counts bytes and waiting."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from runners.comm.meter import Meter
+from runners.graph.csr import Ids
+
+Tensors = Mapping[int, Tensor]
+
+INTRA_SERVER, INTER_SERVER = "intra_server", "inter_server"
+
+
+class Topology:
+    """Ranks are numbered server by server.
+
+    The default process group is gloo and carries host data. GPU tensors go through `nccl_group`,
+    or, where there is none (workers that share a GPU), through the host.
+    """
+
+    def __init__(
+        self, rank: int, workers: Sequence[int], device: torch.device, nccl_group: Any = None
+    ) -> None:
+        self.rank, self.workers, self.device = rank, tuple(workers), device
+        self._nccl_group = nccl_group
+        self.meter = Meter(device)
+        self.server_of = np.repeat(np.arange(len(workers), dtype=np.int32), workers)
+        self.server = int(self.server_of[rank])
+        self.ranks = range(sum(workers))
+        self.leaders = [sum(workers[:server]) for server in range(len(workers))]
+        self.leader = self.leaders[self.server]
+        self.server_ranks = range(self.leader, self.leader + workers[self.server])
+
+    @property
+    def backend(self) -> str:
+        return "gloo" if self._nccl_group is None else "nccl"
+
+    def transfer(self, sends: Tensors, receives: Tensors) -> None:
+        """Send to and receive from several peers at once, and wait for all of it.
+
+        Tensors are contiguous, and both ends know their sizes. Empty ones are skipped.
+        """
+        sends = {peer: tensor for peer, tensor in sends.items() if tensor.numel()}
+        receives = {peer: tensor for peer, tensor in receives.items() if tensor.numel()}
+        for peer, tensor in sends.items():
+            self.meter.count(peer, tensor.nbytes)
+        on_gpu = any(tensor.is_cuda for tensor in (*sends.values(), *receives.values()))
+        if on_gpu and self._nccl_group is not None:
+            self._transfer_nccl(sends, receives)
+        else:
+            self._transfer_gloo(sends, receives)
+
+    def _transfer_gloo(self, sends: Tensors, receives: Tensors) -> None:
+        landing = {
+            peer: tensor if tensor.is_cpu else torch.empty_like(tensor, device="cpu")
+            for peer, tensor in receives.items()
+        }
+        outgoing = {peer: tensor.cpu() for peer, tensor in sends.items()}
+        # gloo sends only once the peer has announced its receive. With sends posted first, the
+        # announcement queues behind the data, and the link carries one direction at a time.
+        pending: list[tuple[int, Any]] = []
+        with self.meter.span(self._kind({*sends, *receives})):
+            pending += [(peer, dist.irecv(_bytes(data), peer)) for peer, data in landing.items()]
+            pending += [(peer, dist.isend(_bytes(data), peer)) for peer, data in outgoing.items()]
+        for peer, work in sorted(pending, key=lambda item: item[0] not in self.server_ranks):
+            with self.meter.span(self._kind({peer})):
+                work.wait()
+        for peer, tensor in receives.items():
+            if landing[peer] is not tensor:
+                tensor.copy_(landing[peer])
+
+    def _transfer_nccl(self, sends: Tensors, receives: Tensors) -> None:
+        operations = [
+            dist.P2POp(operation, tensor, peer, self._nccl_group)
+            for operation, tensors in ((dist.irecv, receives), (dist.isend, sends))
+            for peer, tensor in tensors.items()
+        ]
+        with self.meter.span(self._kind({*sends, *receives})):
+            for work in dist.batch_isend_irecv(operations):
+                work.wait()
+
+    def _kind(self, peers: set[int]) -> str:
+        return INTRA_SERVER if all(peer in self.server_ranks for peer in peers) else INTER_SERVER
+
+    def swap_ids(self, outgoing: Mapping[int, Ids], ranks: Sequence[int]) -> dict[int, Ids]:
+        """Give each other rank in `ranks` its array, of any length, and return theirs."""
+        peers = [peer for peer in ranks if peer != self.rank]
+        sizes = {peer: torch.zeros(1, dtype=torch.int64) for peer in peers}
+        self.transfer({peer: torch.tensor([len(outgoing[peer])]) for peer in peers}, sizes)
+        incoming = {peer: torch.empty(int(sizes[peer]), dtype=torch.int32) for peer in peers}
+        self.transfer({peer: torch.from_numpy(outgoing[peer]) for peer in peers}, incoming)
+        return {peer: ids.numpy() for peer, ids in incoming.items()}
+
+    def any(self, flag: bool, ranks: Sequence[int]) -> bool:
+        """Whether any rank in `ranks` passed True."""
+        flags = {peer: torch.tensor([False]) for peer in ranks if peer != self.rank}
+        self.transfer(dict.fromkeys(flags, torch.tensor([flag])), flags)
+        return flag or any(bool(other) for other in flags.values())
+
+    def broadcast_bytes(self, data: bytes) -> bytes:
+        """Rank 0's `data`, on every rank."""
+        buffer = torch.empty(share(len(data))[0], dtype=torch.uint8)
+        if self.rank != 0:
+            self.transfer({}, {0: buffer})
+            return buffer.numpy().tobytes()
+        buffer.numpy()[:] = np.frombuffer(data, dtype=np.uint8)
+        self.transfer(dict.fromkeys(self.ranks[1:], buffer), {})
+        return data
+
+
+def share(value: Any) -> list[Any]:
+    """Every rank's `value`, which JSON must be able to hold. For bookkeeping; not metered."""
+    encoded = torch.frombuffer(bytearray(json.dumps(value).encode()), dtype=torch.uint8)
+    if not dist.is_initialized():
+        return [json.loads(encoded.numpy().tobytes())]
+    longest = torch.tensor([len(encoded)])
+    dist.all_reduce(longest, dist.ReduceOp.MAX)
+    padded = torch.full((int(longest),), ord(" "), dtype=torch.uint8)
+    padded[: len(encoded)] = encoded
+    gathered = [torch.empty_like(padded) for _ in range(dist.get_world_size())]
+    dist.all_gather(gathered, padded)
+    return [json.loads(part.numpy().tobytes()) for part in gathered]
+
+
+def _bytes(tensor: Tensor) -> Tensor:
+    """gloo lacks some element types, and a transfer does not care about them."""
+    return tensor.view(-1).view(torch.uint8)

@@ -1,0 +1,37 @@
+"""What a worker has at hand, passed explicitly to methods, evaluation and the trainer."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from runners.comm.topology import Topology
+from runners.datasets.loaded import Dataset, View
+from runners.graph.csr import Ids, where
+from runners.spec import RunSpec
+
+
+@dataclass(frozen=True)
+class Context:
+    spec: RunSpec
+    dataset: Dataset
+    topology: Topology
+    memory_budget: int
+    """Bytes of device memory that this worker may plan on."""
+
+    @property
+    def dtype(self) -> torch.dtype:
+        dtype: torch.dtype = getattr(torch, self.spec.dtype)
+        return dtype
+
+    def owned(self, view: View, role: int | None = None) -> Ids:
+        """This worker's vertices, ascending; with a `role`, only those of that split."""
+        vertices = where(view.owners == self.topology.rank)
+        return vertices if role is None else vertices[self.dataset.split[vertices] == role]
+
+    def features(self, vertices: Ids, device: torch.device | None = None) -> Tensor:
+        rows = torch.from_numpy(self.dataset.features.rows(vertices))
+        return rows.to(device or self.topology.device, self.dtype)
+
+    def labels(self, vertices: Ids) -> Tensor:
+        return torch.from_numpy(self.dataset.labels[vertices]).to(self.topology.device, torch.int64)

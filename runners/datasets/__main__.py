@@ -1,0 +1,29 @@
+"""`python -m runners.datasets`: prepare a job's data ahead of its ranks, and say where it is.
+
+With server numbers as arguments, it also cuts out those servers' feature rows.
+"""
+
+import os
+import sys
+
+from runners import events
+from runners.cache import Cache
+from runners.datasets.prepare import cut_features, prepare
+from runners.exits import reporting_errors
+from runners.job import JOB_VARIABLE, Job
+
+
+def main() -> None:
+    job = Job.model_validate_json(os.environ[JOB_VARIABLE])
+    cache = Cache(job.cache)
+    data = prepare(job.spec, job.workers, cache)
+    shards = {
+        server: cut_features(data, job.spec, job.workers, int(server), cache)
+        for server in sys.argv[1:]
+    }
+    events.emit("prepared", data=data.model_dump(), shards=shards)
+
+
+if __name__ == "__main__":
+    with reporting_errors():
+        main()

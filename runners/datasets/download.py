@@ -1,0 +1,122 @@
+"""Resumable, verified downloads. Nothing here prompts."""
+
+import os
+import shutil
+import time
+import zipfile
+from http import HTTPStatus
+from pathlib import Path
+
+import requests
+from filelock import FileLock
+
+from runners import events
+from runners.datasets.catalog import Remote
+from runners.datasets.raw import reading
+from runners.errors import UserError
+from runners.files import file_sha256
+
+MIRROR_VARIABLE = "HALOGRAPH_MIRROR"
+SKIP_CHECKSUM_VARIABLE = "HALOGRAPH_SKIP_CHECKSUM"
+
+_ATTEMPTS_WITHOUT_PROGRESS = 3
+_TIMEOUT_SECONDS = 30
+
+
+def download_dataset(remotes: tuple[Remote, ...], folder: Path) -> None:
+    """Fetch and unpack `remotes`. `folder` appears only when it is complete."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    staging = folder.with_name(f".{folder.name}.download")
+    with FileLock(folder.with_name(f".{folder.name}.lock")):
+        if folder.exists():
+            return
+        staging.mkdir(exist_ok=True)
+        files = [fetch(remote, staging, folder) for remote in remotes]
+        if files[0].suffix != ".zip":
+            staging.rename(folder)
+            return
+        _unpack(files[0], staging / "unpacked").rename(folder)
+        shutil.rmtree(staging)
+
+
+def fetch(remote: Remote, staging: Path, destination: Path) -> Path:
+    """Download into `staging`, continuing from what an earlier attempt left there."""
+    target = staging / remote.name
+    if not target.exists():
+        mirror = os.environ.get(MIRROR_VARIABLE)
+        url = f"{mirror.rstrip('/')}/{remote.name}" if mirror else remote.url
+        partial = staging / f"{remote.name}.partial"
+        partial.touch()
+        _fetch_with_retries(url, partial, destination)
+        partial.rename(target)
+    _verify(remote, target)
+    return target
+
+
+def _fetch_with_retries(url: str, partial: Path, destination: Path) -> None:
+    failures, most = 0, partial.stat().st_size
+    while True:
+        try:
+            return _fetch_rest(url, partial)
+        except requests.RequestException as error:
+            size = partial.stat().st_size
+            failures, most = (0, size) if size > most else (failures + 1, most)
+            response = error.response
+            if failures >= _ATTEMPTS_WITHOUT_PROGRESS or (
+                response is not None and response.status_code < HTTPStatus.INTERNAL_SERVER_ERROR
+            ):
+                reason = type(error).__name__ if response is None else response.status_code
+                raise UserError(
+                    f"Cannot download {url} ({reason}). Run again to resume, set "
+                    f"{MIRROR_VARIABLE} to a server that has the file, or put the dataset's "
+                    f"files in {destination} yourself."
+                ) from None
+            time.sleep(0.5 * failures)
+
+
+def _fetch_rest(url: str, partial: Path) -> None:
+    done = partial.stat().st_size
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={done}-"} if done else {})
+    with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as response:
+        if response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+            return  # Nothing is left to fetch; verification decides whether that is true.
+        response.raise_for_status()
+        if response.status_code != HTTPStatus.PARTIAL_CONTENT:
+            done = 0
+        length = response.headers.get("Content-Length")
+        progress = events.DownloadProgress(partial.stem, done + int(length) if length else None)
+        with partial.open("ab" if done else "wb") as file:
+            for chunk in response.iter_content(1 << 16):
+                done += file.write(chunk)
+                progress.update(done)
+
+
+def _verify(remote: Remote, file: Path) -> None:
+    if os.environ.get(SKIP_CHECKSUM_VARIABLE, "0") not in ("", "0"):
+        return
+    if remote.size not in (None, file.stat().st_size):
+        mismatch = f"has {file.stat().st_size:,} bytes, not {remote.size:,}"
+    elif remote.sha256 and (found := file_sha256(file)) != remote.sha256:
+        mismatch = f"has SHA-256 {found}, not {remote.sha256}"
+    else:
+        return
+    raise UserError(
+        f"{file} {mismatch}. Delete it to download it again, or, if its publisher has changed "
+        f"it, set {SKIP_CHECKSUM_VARIABLE}=1 to accept it."
+    )
+
+
+def _unpack(archive: Path, folder: Path) -> Path:
+    """Return the folder that holds the content. `zipfile` keeps every member inside `folder`."""
+    events.note(f"Unpacking {archive.name}")
+    shutil.rmtree(folder, ignore_errors=True)
+    with reading(archive), zipfile.ZipFile(archive) as members:
+        needed, free = sum(m.file_size for m in members.infolist()), shutil.disk_usage(archive).free
+        if needed > free:
+            raise UserError(
+                f"{archive} unpacks to {needed:,} bytes, but its disk has {free:,} free. "
+                "Free some space, or choose another --dataset-path."
+            )
+        members.extractall(folder)
+    inside = list(folder.iterdir())
+    return inside[0] if len(inside) == 1 and inside[0].is_dir() else folder

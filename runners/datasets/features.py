@@ -1,0 +1,60 @@
+"""Input features in the cache: dense, or sparse where that is much smaller."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from runners.cache import Arrays
+from runners.graph.csr import Ids
+
+_MAX_SPARSE_DENSITY = 0.15
+
+
+def pack_features(matrix: Any, ids: Ids | None = None) -> Arrays:
+    """Arrays for the rows of ascending `ids`, or of every vertex."""
+    arrays: Arrays = {"shape": np.array(matrix.shape)} | ({} if ids is None else {"ids": ids})
+    if not sparse.issparse(matrix):
+        return arrays | {"dense": matrix.astype(np.float32, copy=False)}
+    matrix = matrix.astype(np.float32)
+    if matrix.nnz > _MAX_SPARSE_DENSITY * matrix.shape[0] * matrix.shape[1]:
+        return arrays | {"dense": matrix.toarray()}
+    return arrays | {"data": matrix.data, "indices": matrix.indices, "indptr": matrix.indptr}
+
+
+def unpack_features(arrays: Arrays) -> Any:
+    if "dense" in arrays:
+        return arrays["dense"]
+    parts = (arrays["data"], arrays["indices"], arrays["indptr"])
+    return sparse.csr_array(parts, shape=tuple(arrays["shape"]))
+
+
+class Features:
+    """Rows by global vertex id, from the whole matrix or from the shards that a host was sent."""
+
+    def __init__(self, shards: Sequence[Arrays]) -> None:
+        self._shards = [(shard.get("ids"), unpack_features(shard)) for shard in shards]
+        self.width = int(shards[0]["shape"][1])
+
+    def rows(self, vertices: Ids) -> NDArray[np.float32]:
+        ids, matrix = self._shards[0]
+        if ids is None:
+            return _dense(matrix[vertices])
+        rows = np.empty((len(vertices), self.width), dtype=np.float32)
+        found = np.zeros(len(vertices), dtype=bool)
+        for ids, matrix in self._shards:
+            assert ids is not None
+            here = np.isin(vertices, ids)
+            rows[here] = _dense(matrix[np.searchsorted(ids, vertices[here])])
+            found |= here
+        if not found.all():
+            raise LookupError(
+                f"This host was not sent the features of vertex {vertices[~found][0]}"
+            )
+        return rows
+
+
+def _dense(matrix: Any) -> NDArray[np.float32]:
+    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)

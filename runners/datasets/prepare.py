@@ -1,0 +1,133 @@
+"""Converting, splitting and partitioning a dataset, each once."""
+
+from collections.abc import Sequence
+from functools import cache as once
+
+import numpy as np
+
+from runners import events
+from runners.cache import Arrays, Cache
+from runners.datasets.features import pack_features, unpack_features
+from runners.datasets.raw import TEST, TRAIN, UNUSED, VAL, RawGraph, checked_labels
+from runners.datasets.sources import Source, find_source
+from runners.errors import UserError
+from runners.graph.csr import Graph, Ids, as_ids, where
+from runners.graph.partition import partition
+from runners.job import PreparedData
+from runners.keys import make_key, shuffled
+from runners.method_rules import METHOD_RULES
+from runners.places import dataset_folder
+from runners.spec import RunSpec
+
+
+def prepare(spec: RunSpec, workers: Sequence[int], cache: Cache) -> PreparedData:
+    """Bring everything that the run reads into the cache.
+
+    Samples and preloaded neighbourhoods are never stored, so no hop or fanout can be stale.
+    """
+    source = find_source(spec.dataset, dataset_folder(spec.dataset_path, cache.root))
+    labels, graph, features = _convert(source, cache)
+    split = _split(cache, labels, spec.seed)
+    roles = cache.open(split)["split"]
+    _check_split(roles, spec, source.origin)
+
+    def induced(*kept: int) -> str:
+        def build() -> Arrays:
+            return vars(Graph(**cache.open(graph)).induced(np.isin(roles, kept)))
+
+        return cache.entry("graph", [graph, split, kept], build) if spec.inductive else graph
+
+    def owners(of_graph: str, training_only: bool) -> str:
+        def build() -> Arrays:
+            events.note(f"Partitioning {source.origin} for {sum(workers)} workers")
+            members = roles == TRAIN if training_only else np.ones(len(roles), dtype=bool)
+            loaded = Graph(**cache.open(of_graph))
+            return {"owners": partition(loaded, members, roles == TRAIN, workers)}
+
+        return cache.entry("owners", [of_graph, split, training_only, list(workers)], build)
+
+    train_graph = induced(TRAIN)
+    return PreparedData(
+        labels=labels,
+        features=(features,),
+        split=split,
+        graph=graph,
+        train_graph=train_graph,
+        train_owners=owners(train_graph, spec.inductive),
+        val_graph=None if spec.no_eval else induced(TRAIN, VAL),
+        eval_owners=None if spec.no_eval else owners(graph, False),
+    )
+
+
+def cut_features(
+    data: PreparedData, spec: RunSpec, workers: Sequence[int], server: int, cache: Cache
+) -> tuple[str, ...]:
+    """Shards with only the feature rows that `server` reads, for a host with no shared folder.
+
+    Each shard holds one hop, so a run that reaches farther than the last adds only its new hops.
+    """
+    (features,) = data.features
+    ranks = range(sum(workers[:server]), sum(workers[: server + 1]))
+    reach = METHOD_RULES[spec.method].reach(spec.model_dump())
+
+    def owned(owners: str) -> Ids:
+        return where(np.isin(cache.open(owners)["owners"], ranks))
+
+    def shard(ids: Ids, *inputs: object) -> str:
+        def build() -> Arrays:
+            return pack_features(unpack_features(cache.open(features))[ids], ids)
+
+        return cache.entry("features", [features, data.train_owners, server, *inputs], build)
+
+    distances = Graph(**cache.open(data.train_graph)).distances(owned(data.train_owners), reach)
+    hops = [hop for hop in range(reach + 1) if hop == 0 or (distances == hop).any()]
+    shards = [shard(where(distances == hop), hop) for hop in hops]
+    if data.eval_owners not in (None, data.train_owners):
+        assert data.eval_owners is not None
+        evaluated = owned(data.eval_owners)
+        shards.append(shard(evaluated[distances[evaluated] > 0], data.eval_owners))
+    return tuple(shards)
+
+
+def _convert(source: Source, cache: Cache) -> tuple[str, str, str]:
+    @once
+    def read() -> tuple[RawGraph, Arrays]:
+        events.note(f"Converting {source.origin}")
+        raw = source.read()
+        labels: Arrays = {"labels": checked_labels(raw, source.origin)}
+        return raw, labels | ({} if raw.split is None else {"split": raw.split.astype(np.uint8)})
+
+    def graph() -> Arrays:
+        raw = read()[0]
+        return vars(Graph.from_edges(raw.sources, raw.targets, len(raw.labels)))
+
+    return (
+        cache.entry("labels", source.fingerprint, lambda: read()[1]),
+        cache.entry("graph", source.fingerprint, graph),
+        cache.entry("features", source.fingerprint, lambda: pack_features(read()[0].features)),
+    )
+
+
+def _split(cache: Cache, labels: str, seed: int) -> str:
+    """The source's own split, or a seeded 60/20/20. Either way, of the labelled vertices only."""
+    arrays = cache.open(labels)
+    labelled = arrays["labels"] >= 0
+    if "split" in arrays:
+        return cache.entry("split", [labels], lambda: {"split": arrays["split"] * labelled})
+
+    def draw() -> Arrays:
+        order = as_ids(shuffled(where(labelled), make_key(seed, "split")))
+        split = np.full(len(labelled), UNUSED, dtype=np.uint8)
+        split[order] = TEST
+        split[order[: round(0.8 * len(order))]] = VAL
+        split[order[: round(0.6 * len(order))]] = TRAIN
+        return {"split": split}
+
+    return cache.entry("split", [labels, seed], draw)
+
+
+def _check_split(roles: np.ndarray, spec: RunSpec, origin: str) -> None:
+    if not (roles == TRAIN).any():
+        raise UserError(f"{origin} has no labelled training vertex. Check its labels and split.")
+    if not spec.no_eval and not (roles == VAL).any():
+        raise UserError(f"{origin} has no labelled validation vertex. Add some, or use --no-eval.")

@@ -1,0 +1,71 @@
+"""Progress, as lines on standard output: JSON for our launcher, plain text for anyone else."""
+
+import json
+import os
+import sys
+import time
+from typing import Any
+
+from runners.job import JOB_VARIABLE
+
+Event = dict[str, Any]
+
+_PREFIX = "@halograph "
+_SECONDS_BETWEEN_TRANSFER_EVENTS = 0.2
+
+
+def emit(kind: str, **fields: Any) -> None:
+    event = {"kind": kind, **fields}
+    line = _PREFIX + json.dumps(event) if JOB_VARIABLE in os.environ else describe(event)
+    if line:
+        sys.stdout.write(line + "\n")
+        sys.stdout.flush()
+
+
+def note(text: str) -> None:
+    emit("note", text=text)
+
+
+def parse(line: str) -> Event | None:
+    """The event on a line of a rank's output, if it holds one."""
+    if not line.startswith(_PREFIX):
+        return None
+    try:
+        event = json.loads(line.removeprefix(_PREFIX))
+    except ValueError:
+        return None
+    return event if isinstance(event, dict) and "kind" in event else None
+
+
+def describe(event: Event) -> str | None:
+    """The event as a plain line, or None when it only moves a progress bar."""
+    if event["kind"] == "note":
+        return str(event["text"])
+    if event["kind"] == "error":
+        return f"Error: {event['text']}"
+    if event["kind"] == "download" and event["milestone"]:
+        total = f" of {event['total'] / 1e6:.1f}" if event["total"] else ""
+        return f"Downloading {event['name']}: {event['done'] / 1e6:.1f}{total} MB"
+    if event["kind"] == "epoch" and event["milestone"]:
+        accuracy = event["val_accuracy"]
+        return (
+            f"Epoch {event['epoch']}/{event['num_epochs']} | Time(s) {event['seconds']:.4f} | "
+            f"Comm(s) {event['comm_seconds']:.4f} | Loss {event['loss']:.4f}"
+            + ("" if accuracy is None else f" | Val {accuracy:.4f}")
+        )
+    return None
+
+
+class DownloadProgress:
+    """Emits a few events a second, and marks one milestone per tenth of the file."""
+
+    def __init__(self, name: str, total: int | None) -> None:
+        self._name, self._total = name, total
+        self._last_time, self._last_tenth = 0.0, -1
+
+    def update(self, done: int) -> None:
+        tenth = 10 * done // self._total if self._total else 0
+        milestone, now = tenth != self._last_tenth, time.monotonic()
+        if milestone or now - self._last_time > _SECONDS_BETWEEN_TRANSFER_EVENTS:
+            self._last_time, self._last_tenth = now, tenth
+            emit("download", name=self._name, done=done, total=self._total, milestone=milestone)

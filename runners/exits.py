@@ -1,0 +1,25 @@
+"""How a process of a run ends when it cannot go on."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from runners import events
+from runners.errors import UserError, describe_os_error
+
+
+@contextmanager
+def reporting_errors() -> Iterator[None]:
+    """Turn what the user can fix into one message and exit code 1. Bugs keep their traceback."""
+    try:
+        yield
+    except UserError as error:
+        message = str(error)
+    except OSError as error:
+        message = f"{describe_os_error(error)}. Check the disk's space and permissions."
+    except MemoryError:
+        message = "Out of memory. Use more servers, or a smaller --flexible-hop or batch."
+    else:
+        return
+    events.emit("error", text=message)
+    sys.exit(1)

@@ -1,0 +1,44 @@
+"""The spec's fields as command-line flags."""
+
+import shlex
+from collections.abc import Callable
+from types import UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+
+import click
+
+from runners.method_rules import flag
+from runners.spec import RunSpec
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def spec_flags(command: Command) -> Command:
+    """Give a click command one option per field of `RunSpec`. Ranges are the spec's to check."""
+    for name, field in reversed(RunSpec.model_fields.items()):
+        details: dict[str, Any]
+        if field.annotation is bool:
+            details = {"is_flag": True}
+        elif field.is_required():
+            details = {"required": True}
+        else:
+            kind = _click_type(field.annotation)
+            details = {"type": kind, "default": field.default, "show_default": True}
+        command = click.option(flag(name), name, help=field.description, **details)(command)
+    return command
+
+
+def _click_type(annotation: Any) -> Any:
+    if get_origin(annotation) in (Union, UnionType):
+        return _click_type(get_args(annotation)[0])
+    if get_origin(annotation) is Literal:
+        return click.Choice(get_args(annotation))
+    return annotation
+
+
+def as_flags(spec: RunSpec) -> str:
+    """The flags that give `spec`, quoted for a shell."""
+    words = []
+    for name, value in spec.model_dump(exclude_defaults=True).items():
+        words += [flag(name)] if value is True else [flag(name), str(value)]
+    return shlex.join(words)

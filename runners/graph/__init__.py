@@ -1,0 +1,1 @@
+"""Graphs as plain arrays: construction, neighbourhoods and partitioning. No torch."""

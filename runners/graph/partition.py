@@ -1,0 +1,98 @@
+"""Min-cut partitioning: first across servers, then across each server's workers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pymetis
+from numpy.typing import NDArray
+from scipy import sparse
+
+from runners.graph.csr import Graph, Ids, Mask, as_ids, where
+
+NO_OWNER = -1
+
+_TRAINING_IMBALANCE = 1.05
+_WEIGHT_RESOLUTION = 16
+
+
+def partition(graph: Graph, members: Mask, training: Mask, workers: Sequence[int]) -> Ids:
+    """The rank that owns each vertex, or `NO_OWNER` outside `members`.
+
+    `workers` is the worker count of each server. The cut between servers depends only on the
+    ratio of those counts, so adding a worker to every server does not move it.
+    """
+    owners = np.full(graph.num_vertices, NO_OWNER, dtype=np.int32)
+    vertices = where(members)
+    servers = min_cut(graph, vertices, training, workers)
+    first_rank = 0
+    for server, num_workers in enumerate(workers):
+        own = vertices[servers == server]
+        owners[own] = first_rank + min_cut(graph, own, training, [1] * num_workers)
+        first_rank += num_workers
+    return owners
+
+
+def min_cut(graph: Graph, vertices: Ids, training: Mask, shares: Sequence[int]) -> Ids:
+    """Split ascending `vertices` into parts whose sizes follow `shares`. Parts may be empty."""
+    fractions = np.asarray(shares) / sum(shares)
+    if len(shares) == 1:
+        return np.zeros(len(vertices), dtype=np.int32)
+    links = _subgraph(graph, vertices)
+    is_training = training[vertices]
+    if links.nnz == 0 or len(vertices) < 4 * sum(shares):  # METIS misbehaves on next to nothing
+        positions = (np.arange(len(vertices)) + 0.5) / max(len(vertices), 1)
+        parts = as_ids(np.searchsorted(np.cumsum(fractions), positions))
+    else:
+        parts = _metis(links, _weights(graph.degrees(vertices), is_training), fractions)
+    _balance_training(links, parts, is_training, fractions)
+    return parts
+
+
+def _subgraph(graph: Graph, vertices: Ids) -> sparse.csr_array:
+    inner = graph.induced(graph.mask(vertices))
+    position = np.zeros(graph.num_vertices, dtype=np.int32)
+    position[vertices] = np.arange(len(vertices))
+    indptr = np.append(inner.indptr[vertices], inner.num_edges)
+    ones = np.ones(inner.num_edges, dtype=np.int8)
+    return sparse.csr_array((ones, position[inner.indices], indptr), shape=(len(vertices),) * 2)
+
+
+def _weights(degrees: NDArray[np.int64], is_training: Mask) -> NDArray[np.int64]:
+    """Equal say for dense work (rows), aggregation (edges) and the loss (training vertices)."""
+    weights = 1 + degrees / degrees.mean()
+    if is_training.mean() > 0.02:  # Fewer would make single vertices too heavy to place well.
+        weights += is_training / is_training.mean()
+    return np.asarray(np.rint(weights * _WEIGHT_RESOLUTION), dtype=np.int64)
+
+
+def _metis(
+    links: sparse.csr_array, weights: NDArray[np.int64], fractions: NDArray[np.float64]
+) -> Ids:
+    adjacency = pymetis.CSRAdjacency(links.indptr.astype(np.int64), links.indices.astype(np.int64))
+    result = pymetis.part_graph(
+        len(fractions),
+        adjacency,
+        vweights=weights,
+        tpwgts=fractions.tolist(),
+        recursive=False,
+        options=pymetis.Options(seed=1),
+    )
+    return as_ids(np.asarray(result.vertex_part))
+
+
+def _balance_training(
+    links: sparse.csr_array, parts: Ids, is_training: Mask, fractions: NDArray[np.float64]
+) -> None:
+    """pymetis balances one weight only. Move surplus training vertices where they cut least."""
+    fair = fractions * is_training.sum()
+    while True:
+        counts = np.bincount(parts[is_training], minlength=len(fair))
+        surplus = counts - np.ceil(fair * _TRAINING_IMBALANCE).astype(np.int64)
+        giver, taker = int(surplus.argmax()), int((fair - counts).argmax())
+        if surplus[giver] <= 0:
+            return
+        movable = np.flatnonzero(is_training & (parts == giver))
+        pull = (parts == taker).astype(np.int32) - (parts == giver)
+        gains = links[movable] @ pull
+        num_moved = min(surplus[giver], int(np.ceil(fair[taker] - counts[taker])))
+        parts[movable[np.argsort(-gains, kind="stable")[:num_moved]]] = taker

@@ -1,0 +1,47 @@
+"""What the launching side hands to the processes that it starts, as JSON."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
+
+from runners.spec import RunSpec
+
+JOB_VARIABLE = "HALOGRAPH_JOB"
+
+
+class PreparedData(BaseModel):
+    """A run's data, as folders relative to a cache. A folder's name is a key of its content."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    labels: str
+    features: tuple[str, ...]
+    """Together these hold every row that the host needs."""
+    split: str
+    graph: str
+    train_graph: str
+    train_owners: str
+    val_graph: str | None
+    eval_owners: str | None
+
+    def structure(self) -> list[str]:
+        """Every folder but the features: the same on all hosts."""
+        folders = self.model_dump(exclude={"features"}, exclude_none=True).values()
+        return sorted(set(folders))
+
+
+class Job(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    format_version: Literal[1] = 1
+    spec: RunSpec
+    workers: tuple[int, ...] = ()
+    """Workers per server, for preparing data. Ranks learn the grid from their environment."""
+    cache: str | None = None
+    data: PreparedData | None = None
+    """Ranks prepare the data themselves when it is absent."""
+    prepare_seconds: float = 0.0
+    out: str = ""
+    resume: bool = False
+    environment: dict[str, JsonValue] = Field(default_factory=dict)
+    """What only the launching side knows, for the record: hosts, link rate, commit."""

@@ -1,0 +1,1 @@
+"""Aggregation and dropout, for CPU and CUDA tensors."""

@@ -1,0 +1,128 @@
+"""Building a worker's blocks, from the targets inward.
+
+Each layer's input rows are its output rows followed by whatever else this worker must compute
+for itself or for a peer. Rows are therefore ordered by hop distance from the targets, every
+layer's rows are a prefix of the layer below, and a row that no target needs is neither computed
+nor sent. This is one-hop graph masking.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numba import types
+
+from runners.block import Block, Rows
+from runners.comm.exchange import ExchangePlan
+from runners.comm.topology import Topology
+from runners.datasets.loaded import View
+from runners.graph.csr import Ids, Offsets
+from runners.jit import IDS, compiled, output
+from runners.kernels.adjacency import Adjacency
+
+Neighbours = Callable[[Ids], tuple[Offsets, Ids]]
+
+_ABSENT = -1
+
+
+@dataclass(frozen=True)
+class LayerRule:
+    """How one convolution finds its inputs. Consecutive equal rules may share a block."""
+
+    neighbours: Neighbours
+    within_server: bool
+    """The server computes foreign inputs itself, instead of asking their owners."""
+    sends_raw_rows: bool = False
+
+
+@dataclass(frozen=True)
+class Layout:
+    blocks: list[Block]
+    """From the input layer to the output layer."""
+    input_ids: Ids
+
+
+class LayoutBuilder:
+    def __init__(self, view: View, topology: Topology) -> None:
+        self._view, self._topology = view, topology
+        self._positions = np.full(view.graph.num_vertices, _ABSENT, dtype=np.int32)
+
+    def holders(self, vertices: Ids, within_server: bool) -> Ids:
+        """The rank that has each vertex's row. A server deals foreign ones out to its workers."""
+        owners = self._view.owners[vertices]
+        if not within_server:
+            return owners
+        ranks = self._topology.server_ranks
+        is_foreign = (owners < ranks.start) | (owners >= ranks.stop)
+        return np.where(is_foreign, ranks.start + vertices % len(ranks), owners)
+
+    def build(self, targets: Ids, rules: Sequence[LayerRule]) -> Layout:
+        """Blocks that compute this worker's `targets`, one per rule, the input layer first.
+
+        Collective: over the server when all rules stay within it, else over the cluster.
+        """
+        topology = self._topology
+        ids, rows = targets, self._rows(targets, len(targets))
+        blocks: list[Block] = []
+        settled_rule = None
+        for rule in reversed(rules):
+            if rule == settled_rule:  # The layer above added no row, so this one is the same.
+                blocks.append(blocks[-1])
+                continue
+            ranks = topology.server_ranks if rule.within_server else topology.ranks
+            ids, block = self._block(ids, rows, rule, ranks)
+            repeats = rules.count(rule) > 1
+            if repeats and not topology.any(len(ids) > len(rows), ranks):
+                settled_rule = rule
+            rows = block.inputs
+            blocks.append(block)
+        return Layout(blocks[::-1], ids)
+
+    def _block(
+        self, output_ids: Ids, outputs: Rows, rule: LayerRule, ranks: range
+    ) -> tuple[Ids, Block]:
+        topology, positions = self._topology, self._positions
+        indptr, sources = rule.neighbours(output_ids)
+        positions[output_ids] = 0
+        wanted = np.sort(_claim_new(sources, positions))
+        holders = self.holders(wanted, rule.within_server)
+        borrowed = {peer: wanted[holders == peer] for peer in ranks}
+        own = borrowed.pop(topology.rank)
+        lent = topology.swap_ids(borrowed, ranks)
+        only_lent = [_claim_new(ids, positions) for ids in lent.values()]
+        input_ids = np.concatenate([output_ids, np.sort(np.concatenate([own, *only_lent]))])
+
+        columns = np.concatenate([input_ids, *borrowed.values()])
+        positions[columns] = np.arange(len(columns), dtype=np.int32)
+        adjacency = Adjacency(indptr, positions[sources], len(columns), topology.device)
+        lent_rows = {peer: positions[ids] for peer, ids in lent.items()}
+        positions[columns] = _ABSENT
+
+        halo_counts = {peer: len(ids) for peer, ids in borrowed.items()}
+        return input_ids, Block(
+            inputs=self._rows(input_ids, outputs.num_targets),
+            outputs=outputs,
+            adjacency=adjacency,
+            exchange=ExchangePlan(topology, len(input_ids), lent_rows, halo_counts),
+            degrees=torch.from_numpy(self._view.graph.degrees(input_ids)).to(topology.device),
+            num_kept=torch.from_numpy(np.diff(indptr)).to(topology.device),
+            sends_raw_rows=rule.sends_raw_rows,
+        )
+
+    def _rows(self, ids: Ids, num_targets: int) -> Rows:
+        on_device = torch.from_numpy(ids.astype(np.int64)).to(self._topology.device)
+        return Rows(on_device, num_targets, self._topology)
+
+
+@compiled((IDS, output(types.int32)))
+def _claim_new(vertices: Ids, positions: Ids) -> Ids:
+    """The distinct vertices that have no position yet. They get a provisional one."""
+    new = np.empty(min(len(vertices), len(positions)), np.int32)
+    count = 0
+    for vertex in vertices:
+        if positions[vertex] == _ABSENT:
+            positions[vertex] = 0
+            new[count] = vertex
+            count += 1
+    return new[:count]

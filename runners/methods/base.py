@@ -1,0 +1,83 @@
+"""What the trainer asks of a method."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from runners.context import Context
+from runners.datasets.raw import TRAIN
+from runners.graph.csr import Ids
+from runners.keys import make_key
+from runners.layout import Layout
+from runners.models.base import Model
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One worker's share of one step."""
+
+    layout: Layout
+    features: Tensor
+    labels: Tensor
+    """Of the first output rows, which are the ones in the loss."""
+    num_in_loss: int
+    """Over the whole cluster."""
+
+
+class Method(ABC):
+    """Every rank makes the same calls in the same order, whatever its share of the graph."""
+
+    def __init__(self, context: Context, model: Model) -> None:
+        self.context, self.model = context, model
+        self.settled: dict[str, Any] = {}
+        """Settings that the method chose itself, for the record's spec."""
+        self.details: dict[str, Any] = {}
+        """Anything else about this worker's share that is worth recording."""
+        self.set_up()
+
+    @abstractmethod
+    def set_up(self) -> None:
+        """Plan and preload."""
+
+    @abstractmethod
+    def steps(self, epoch: int) -> Iterator[Tensor]:
+        """Run forward and backward once per step, and yield this worker's share of the loss.
+
+        The trainer sums the gradients and updates the weights before it asks for the next.
+        """
+
+    def state(self) -> dict[str, Any]:
+        """What this worker needs to resume, beyond the weights. Keyed samplers need nothing."""
+        return {}
+
+    def restore(self, state: dict[str, Any]) -> None:  # noqa: B027
+        """The inverse of `state`."""
+
+    def backward(self, batch: Batch, epoch: int, step: int = 0) -> Tensor:
+        noise = make_key(self.context.spec.seed, "dropout", epoch, step)
+        logits = self.model(batch.features, batch.layout.blocks, noise)[: len(batch.labels)]
+        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        loss = functional.cross_entropy(logits, batch.labels, reduction="sum") / batch.num_in_loss
+        loss.backward()  # type: ignore[no-untyped-call]
+        return loss.detach()
+
+    def targets(self, every_row: bool) -> tuple[Ids, Ids]:
+        """The rows to compute, and those of them in the loss, which come first."""
+        context, view = self.context, self.context.dataset.train
+        in_loss = context.owned(view, TRAIN)
+        if not every_row:
+            return in_loss, in_loss
+        return np.concatenate([in_loss, np.setdiff1d(context.owned(view), in_loss)]), in_loss
+
+    def whole_batch(self, layout: Layout, in_loss: Ids) -> Batch:
+        """The batch of all training vertices, with its inputs loaded."""
+        context = self.context
+        self.details["rows_per_layer"] = [len(block.inputs) for block in layout.blocks]
+        num_train = int((context.dataset.split == TRAIN).sum())
+        return Batch(layout, context.features(layout.input_ids), context.labels(in_loss), num_train)

@@ -1,0 +1,109 @@
+"""One batch per server, shared by its workers as if they were one device."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from runners.datasets.raw import TRAIN
+from runners.errors import UserError
+from runners.graph.csr import Ids, Mask, where
+from runners.keys import make_key, shuffled
+from runners.layout import LayerRule, LayoutBuilder
+from runners.method_rules import METHOD_RULES
+from runners.methods.base import Batch, Method
+from runners.sampling.subgraphs import expand
+
+
+class ServerBatches(Method):
+    """Each server splits its training vertices into batches, and `rules` samples for each.
+
+    Every worker samples for the rows that it holds, so no row is sampled or computed twice in a
+    server. Only weight gradients cross between servers.
+    """
+
+    @abstractmethod
+    def rules(self, targets: Ids, key: int) -> list[LayerRule]:
+        """A rule per convolution for the server's `targets`; the same on all of its workers."""
+
+    def set_up(self) -> None:
+        context = self.context
+        spec, view, topology = context.spec, context.dataset.train, context.topology
+        self.inside = np.isin(view.owners, topology.server_ranks)
+        training = where(context.dataset.split == TRAIN)
+        self._training = training[self.inside[training]]
+        servers = topology.server_of[view.owners[training]]
+        self._counts = np.bincount(servers, minlength=len(topology.workers))
+        most = int(self._counts.max())
+        self._num_steps = spec.epoch_iter or -(-most // (spec.batch_size or most))
+        if self._num_steps > most:
+            raise UserError(
+                f"--epoch-iter {self._num_steps} would leave empty batches: no server has more "
+                f"than {most} training vertices. Choose from 1 to {most}."
+            )
+        if spec.norm == "batch" and self._num_steps > 1:
+            raise UserError("--norm batch needs all rows in every step: use one batch per epoch.")
+        self._builder = LayoutBuilder(view, topology)
+        self._inputs = None if spec.resample_every == 0 else self._preload()
+        self._kept_round, self._kept = -1, list[Batch]()
+        if spec.resample_every == 0:
+            self._batches(0)
+
+    def steps(self, epoch: int) -> Iterator[Tensor]:
+        for step, batch in enumerate(self._batches(epoch)):
+            yield self.backward(batch, epoch, step)
+
+    def subgraph_rules(self, members: Mask) -> list[LayerRule]:
+        subgraph = self.context.dataset.train.graph.induced(members)
+        return [LayerRule(subgraph.neighbours, within_server=True)] * self.model.num_layers
+
+    def expansion_rules(self, key: int) -> list[LayerRule]:
+        spec, graph = self.context.spec, self.context.dataset.train.graph
+        assert spec.subgraph_hop is not None and spec.fanout is not None
+        return self.subgraph_rules(expand(graph, self.inside, spec.subgraph_hop, spec.fanout, key))
+
+    def _batches(self, epoch: int) -> Iterator[Batch]:
+        every = self.context.spec.resample_every
+        round_ = epoch // every if every else 0
+        if every == 1:
+            return self._sample(round_)
+        if round_ != self._kept_round:
+            self._kept.clear()
+            self._kept_round, self._kept = round_, list(self._sample(round_))
+        return iter(self._kept)
+
+    def _sample(self, round_: int) -> Iterator[Batch]:
+        context, num_steps = self.context, self._num_steps
+        seed, owners = context.spec.seed, context.dataset.train.owners
+        order = shuffled(self._training, make_key(seed, "batches", round_))
+        for step in range(num_steps):
+            server_targets = np.sort(order[step::num_steps])
+            in_loss = server_targets[owners[server_targets] == context.topology.rank]
+            targets = self.targets(every_row=True)[0] if context.spec.norm == "batch" else in_loss
+            rules = self.rules(server_targets, make_key(seed, "sample", round_, step))
+            layout = self._builder.build(targets, rules)
+            self.details["rows_per_layer"] = [len(block.inputs) for block in layout.blocks]
+            num_in_loss = sum(len(range(step, count, num_steps)) for count in self._counts)
+            yield Batch(
+                layout, self._features(layout.input_ids), context.labels(in_loss), num_in_loss
+            )
+
+    def _preload(self) -> tuple[Ids, Tensor]:
+        """Every input row that a batch could ask of this worker: on the device, if they fit."""
+        context = self.context
+        spec, graph = context.spec, context.dataset.train.graph
+        roots = self._training if spec.sampler != "eas" else where(self.inside)
+        reachable = graph.closure(roots, METHOD_RULES[spec.method].reach(spec.model_dump()))
+        held = reachable[self._builder.holders(reachable, True) == context.topology.rank]
+        size = len(held) * context.dataset.features.width * context.dtype.itemsize
+        fits = size < context.memory_budget // 2
+        return held, context.features(held, None if fits else torch.device("cpu"))
+
+    def _features(self, vertices: Ids) -> Tensor:
+        if self._inputs is None:
+            return self.context.features(vertices)
+        held, rows = self._inputs
+        positions = torch.from_numpy(np.searchsorted(held, vertices)).to(rows.device)
+        return rows.index_select(0, positions).to(self.context.topology.device)

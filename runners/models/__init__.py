@@ -1,0 +1,16 @@
+"""Models. They ask a block to aggregate, and know nothing of parallelism."""
+
+import torch
+
+from runners.models.base import Model
+from runners.models.networks import GCN, DeepGCN, GraphSAGE
+from runners.spec import RunSpec
+
+_MODELS: dict[str, type[Model]] = {"graphsage": GraphSAGE, "gcn": GCN, "deepgcn": DeepGCN}
+
+
+def build_model(spec: RunSpec, num_features: int, num_classes: int) -> Model:
+    """A float32 model on the host, whose weights depend on the seed alone."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(spec.seed)
+        return _MODELS[spec.model](spec, num_features, num_classes)

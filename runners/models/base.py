@@ -1,0 +1,64 @@
+"""What all models have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from runners.block import Block, Rows
+from runners.kernels.dropout import keyed_dropout
+from runners.keys import make_key
+from runners.models.layers import Linear, make_norm
+from runners.spec import RunSpec
+
+
+class Model(nn.Module, ABC):
+    """A sequence of layers, each with one convolution, that can be run a slice at a time.
+
+    Dense work before the first convolution belongs to the first layer, and after the last one to
+    the last layer. `noise` is the key of a training step's dropout.
+    """
+
+    def __init__(self, spec: RunSpec, num_features: int, num_classes: int) -> None:
+        super().__init__()
+        self.num_layers = spec.num_convs
+        self.convs, self.norms, self.linears = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
+        self._spec = spec
+        self._build(num_features, num_classes)
+
+    @abstractmethod
+    def _build(self, num_features: int, num_classes: int) -> None: ...
+
+    @abstractmethod
+    def layer(self, index: int, h: Tensor, block: Block, noise: int) -> Tensor:
+        """[block.inputs, width] to [block.outputs, width]."""
+
+    def forward(self, h: Tensor, blocks: Sequence[Block], noise: int = 0) -> Tensor:
+        for index, block in enumerate(blocks):
+            h = self.layer(index, h, block, noise)
+        return h
+
+    def _add_norms(self, count: int) -> None:
+        self.norms.extend(make_norm(self._spec.norm, self._spec.n_hidden) for _ in range(count))
+
+    def _add_linears(self, num_classes: int) -> None:
+        hidden, count = self._spec.n_hidden, self._spec.n_linear
+        widths = [num_classes if index == count - 1 else hidden for index in range(count)]
+        self.linears.extend(Linear(hidden, width) for width in widths)
+
+    def _activate(self, index: int, h: Tensor, rows: Rows) -> Tensor:
+        normalised: Tensor = self.norms[index](h, rows)
+        return normalised.relu()
+
+    def _drop(self, site: int, h: Tensor, rows: Rows, noise: int) -> Tensor:
+        if not self.training:
+            return h
+        return keyed_dropout(h, rows.ids, self._spec.dropout, make_key(noise, site))
+
+    def _head(self, h: Tensor, rows: Rows, noise: int) -> Tensor:
+        """Norm, ReLU, dropout and a linear layer, `--n-linear` times. Uses the last norms."""
+        first_norm = len(self.norms) - len(self.linears)
+        for index, linear in enumerate(self.linears):
+            h = self._activate(first_norm + index, h, rows)
+            h = linear(self._drop(self.num_layers + index, h, rows, noise))
+        return h

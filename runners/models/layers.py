@@ -1,0 +1,95 @@
+"""Layers, with PyG's parameter names. Weights follow the activations' type where they differ."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from runners.block import Block, Rows
+
+
+class Linear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        bias = None if self.bias is None else self.bias.to(input.dtype)
+        return functional.linear(input, self.weight.to(input.dtype), bias)
+
+
+class SAGEConv(nn.Module):
+    """GraphSAGE (Hamilton et al., 2017): W₁·mean(neighbours and self) + b + W₂·h."""
+
+    def __init__(self, in_width: int, out_width: int) -> None:
+        super().__init__()
+        self.lin_l = Linear(in_width, out_width)
+        self.lin_r = Linear(in_width, out_width, bias=False)
+
+    def forward(self, h: Tensor, block: Block) -> Tensor:
+        """[block.inputs, in] to [block.outputs, out]."""
+        neighbours = block.aggregate(h, self.lin_l.weight, "mean")
+        weight, bias = self.lin_r.weight.to(h.dtype), self.lin_l.bias.to(h.dtype)
+        return neighbours.add_(functional.linear(output_rows(h, block), weight, bias))
+
+
+class GCNConv(nn.Module):
+    """GCN (Kipf and Welling, 2017): D^-½ A D^-½ h W + b, with self-loops in A."""
+
+    def __init__(self, in_width: int, out_width: int) -> None:
+        super().__init__()
+        self.lin = Linear(in_width, out_width, bias=False)
+        self.bias = nn.Parameter(torch.zeros(out_width))
+        nn.init.xavier_uniform_(self.lin.weight)
+
+    def forward(self, h: Tensor, block: Block) -> Tensor:
+        """[block.inputs, in] to [block.outputs, out]."""
+        return block.aggregate(h, self.lin.weight, "symmetric").add_(self.bias.to(h.dtype))
+
+
+def output_rows(h: Tensor, block: Block) -> Tensor:
+    """Slicing makes backward allocate and copy, so it is skipped when it would keep every row."""
+    return h if len(h) == len(block.outputs) else h[: len(block.outputs)]
+
+
+class NoNorm(nn.Module):
+    def forward(self, h: Tensor, rows: Rows) -> Tensor:
+        return h
+
+
+class LayerNorm(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width))
+
+    def forward(self, h: Tensor, rows: Rows) -> Tensor:
+        return functional.layer_norm(h, h.shape[1:], self.weight.to(h.dtype), self.bias.to(h.dtype))
+
+
+class BatchNorm(nn.Module):
+    """`torch.nn.BatchNorm1d` with statistics over the whole cluster's rows, each counted once."""
+
+    running_mean: Tensor
+    running_var: Tensor
+    num_batches_tracked: Tensor
+
+    _MOMENTUM, _EPSILON = 0.1, 1e-5
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width))
+        self.register_buffer("running_mean", torch.zeros(width))
+        self.register_buffer("running_var", torch.ones(width))
+        self.register_buffer("num_batches_tracked", torch.tensor(0))
+
+    def forward(self, h: Tensor, rows: Rows) -> Tensor:
+        mean, variance = self.running_mean, self.running_var
+        if self.training:
+            mean, variance, count = rows.moments(h)
+            unbiased = variance.detach() * count / (count - 1).clamp_min(1)
+            self.running_mean.lerp_(mean.detach().to(self.weight.dtype), self._MOMENTUM)
+            self.running_var.lerp_(unbiased.to(self.weight.dtype), self._MOMENTUM)
+            self.num_batches_tracked += 1
+        scale = self.weight * (variance + self._EPSILON).rsqrt()
+        return torch.addcmul(self.bias.to(h.dtype), h - mean.to(h.dtype), scale.to(h.dtype))
+
+
+def make_norm(kind: str, width: int) -> nn.Module:
+    if kind == "none":
+        return NoNorm()
+    return BatchNorm(width) if kind == "batch" else LayerNorm(width)

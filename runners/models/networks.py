@@ -1,0 +1,47 @@
+"""The built-in models."""
+
+from torch import Tensor
+
+from runners.block import Block
+from runners.models.base import Model
+from runners.models.layers import GCNConv, Linear, SAGEConv, output_rows
+
+
+class GraphSAGE(Model):
+    """Dropout and a convolution per layer, with norm and ReLU after every layer but the last."""
+
+    _conv: type[SAGEConv | GCNConv] = SAGEConv
+
+    def _build(self, num_features: int, num_classes: int) -> None:
+        widths = [num_features, *[self._spec.n_hidden] * (self._spec.n_layers - 1), num_classes]
+        self.convs.extend(self._conv(*widths[i : i + 2]) for i in range(self.num_layers))
+        self._add_norms(self._spec.n_layers - 1)
+        self._add_linears(num_classes)
+
+    def layer(self, index: int, h: Tensor, block: Block, noise: int) -> Tensor:
+        h = self.convs[index](self._drop(index, h, block.inputs, noise), block)
+        if index == self.num_layers - 1:
+            return self._head(h, block.outputs, noise)
+        return self._activate(index, h, block.outputs)
+
+
+class GCN(GraphSAGE):
+    _conv = GCNConv
+
+
+class DeepGCN(Model):
+    """ResGCN+ (Li et al., 2020): an encoder, then h + SAGE(dropout(ReLU(norm(h)))) per layer."""
+
+    def _build(self, num_features: int, num_classes: int) -> None:
+        hidden = self._spec.n_hidden
+        self.encoder = Linear(num_features, hidden)
+        self.convs.extend(SAGEConv(hidden, hidden) for _ in range(self.num_layers))
+        self._add_norms(self._spec.n_layers)
+        self._add_linears(num_classes)
+
+    def layer(self, index: int, h: Tensor, block: Block, noise: int) -> Tensor:
+        if index == 0:
+            h = self.encoder(h)
+        activated = self._drop(index, self._activate(index, h, block.inputs), block.inputs, noise)
+        h = self.convs[index](activated, block).add_(output_rows(h, block))
+        return self._head(h, block.outputs, noise) if index == self.num_layers - 1 else h

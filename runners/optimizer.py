@@ -1,0 +1,51 @@
+"""Adam on one flat buffer, which is also what gradient sync sends."""
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+
+
+class FlatAdam:
+    """Makes the model's parameters and gradients views of two flat tensors.
+
+    It calls torch's functional Adam: constructing `torch.optim.Adam` imports the compiler stack,
+    which takes every worker longer than a small run does.
+    """
+
+    def __init__(self, model: nn.Module, lr: float, weight_decay: float) -> None:
+        parameters = list(model.parameters())
+        self._lr, self._weight_decay = lr, weight_decay
+        self.weights = torch.cat([parameter.detach().flatten() for parameter in parameters])
+        self.gradients = torch.zeros_like(self.weights)
+        sizes = [parameter.numel() for parameter in parameters]
+        pieces = zip(
+            torch.split(self.weights, sizes), torch.split(self.gradients, sizes), strict=True
+        )
+        for parameter, (weight, gradient) in zip(parameters, pieces, strict=True):
+            parameter.data = weight.view_as(parameter)
+            parameter.grad = gradient.view_as(parameter)
+        self.state: dict[str, Tensor] = {
+            "mean": torch.zeros_like(self.weights),
+            "mean_square": torch.zeros_like(self.weights),
+            "step": torch.zeros((), dtype=torch.float32, device=self.weights.device),
+        }
+
+    def step(self) -> None:
+        """Update the weights and clear the gradients."""
+        adam(
+            [self.weights],
+            [self.gradients],
+            [self.state["mean"]],
+            [self.state["mean_square"]],
+            [],
+            [self.state["step"]],
+            fused=True,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=self._lr,
+            weight_decay=self._weight_decay,
+            eps=1e-8,
+            maximize=False,
+        )
+        self.gradients.zero_()

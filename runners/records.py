@@ -1,0 +1,120 @@
+"""What a run leaves behind: the names of its files, and `result.json`."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from runners.errors import UserError, describe_os_error
+from runners.files import write_json
+
+RECORD_VERSION = 1
+
+
+@dataclass(frozen=True)
+class RunFiles:
+    """Every file name in a run's folder."""
+
+    folder: Path
+
+    @property
+    def result(self) -> Path:
+        return self.folder / "result.json"
+
+    @property
+    def model(self) -> Path:
+        return self.folder / "model.pt"
+
+    @property
+    def logits(self) -> Path:
+        return self.folder / "logits.npy"
+
+    @property
+    def predictions(self) -> Path:
+        return self.folder / "predictions.csv"
+
+    @property
+    def logs(self) -> Path:
+        return self.folder / "logs"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.folder / "checkpoints"
+
+    @property
+    def remote_name(self) -> Path:
+        """Names the folder on the first host that holds an unfinished run's checkpoints."""
+        return self.folder / ".remote"
+
+    def outputs(self) -> list[Path]:
+        """The files of a finished run, in the order in which they are written."""
+        return [self.model, self.logits, self.predictions, self.result]
+
+    def checkpoint(self, epoch: int) -> Path:
+        return self.checkpoints / f"epoch-{epoch:08d}.pt"
+
+    def saved_checkpoints(self) -> list[Path]:
+        """Newest first."""
+        return sorted(self.checkpoints.glob("epoch-*.pt"), reverse=True)
+
+
+class RunRecord(BaseModel):
+    """The content of `result.json`; docs/results.md defines each key."""
+
+    model_config = ConfigDict(extra="allow")
+
+    format_version: int = RECORD_VERSION
+    status: Literal["ok", "failed", "stopped"]
+    error: str | None = None
+    spec: dict[str, Any]
+    environment: dict[str, Any] = {}
+    dataset: dict[str, Any] = {}
+    method_details: dict[str, Any] = {}
+
+    loss: list[float] = []
+    epoch_seconds: list[float] = []
+    comm_seconds: list[float] = []
+    intra_server_comm_seconds: list[float] = []
+    inter_server_comm_seconds: list[float] = []
+    gradient_sync_seconds: list[float] = []
+    inter_server_bytes: list[int] = []
+    intra_server_bytes: list[int] = []
+    busiest_server_bytes: list[int] = []
+    link_bytes: list[int] | None = None
+    setup_seconds: float | None = None
+    peak_memory_bytes: list[int] = []
+
+    val_epochs: list[int] = []
+    val_accuracies: list[float] = []
+    best_epoch: int | None = None
+    val_accuracy: float | None = None
+    test_accuracy: float | None = None
+
+    def write(self, path: Path) -> None:
+        write_json(path, self.model_dump())
+
+
+def read_versioned(path: Path, version: int) -> dict[str, Any]:
+    """Read a JSON object whose `format_version` is at most `version`."""
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise UserError(f"Cannot read {describe_os_error(error)}.") from None
+    except ValueError as error:
+        raise UserError(f"{path} is damaged: {error}.") from None
+    found = content.get("format_version") if isinstance(content, dict) else None
+    if not isinstance(found, int):
+        raise UserError(f"{path} is damaged: it has no format_version.")
+    if found > version:
+        raise UserError(f"{path} has format {found}, newer than this release's. Upgrade Halograph.")
+    return dict(content)
+
+
+def read_record(path: Path) -> RunRecord:
+    try:
+        return RunRecord(**read_versioned(path, RECORD_VERSION))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise UserError(f"{path} is damaged: {problem['loc'][0]}: {problem['msg']}.") from None

@@ -1,0 +1,58 @@
+"""Making sure that a run never writes over another's results."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+
+from filelock import FileLock, Timeout
+
+from runners.errors import UserError
+from runners.records import RunFiles, read_record
+
+
+@contextmanager
+def claim_folder(files: RunFiles, resume: bool) -> Iterator[None]:
+    """Hold the folder for one run. What an earlier attempt left there is moved to `attempt-N`."""
+    files.folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(files.folder / ".lock", timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise UserError(
+            f"Another run is writing to {files.folder}. Choose another --out."
+        ) from None
+    try:
+        if not resume:
+            refuse_results(files)
+        set_aside(files)
+        yield
+    finally:
+        lock.release()
+
+
+def refuse_results(files: RunFiles) -> None:
+    """A new run may reuse a folder only if nothing in it is worth keeping in place."""
+    if files.saved_checkpoints():
+        raise UserError(
+            f"{files.folder} holds checkpoints of an earlier run. "
+            "Add --resume to continue it, or choose another --out."
+        )
+    if any(file.exists() for file in files.outputs()) and not _has_failed(files):
+        raise UserError(f"{files.folder} already holds results. Choose another --out.")
+
+
+def _has_failed(files: RunFiles) -> bool:
+    try:
+        return read_record(files.result).status != "ok"
+    except UserError:
+        return False
+
+
+def set_aside(files: RunFiles) -> None:
+    leftovers = [path for path in (*files.outputs(), files.logs) if path.exists()]
+    if leftovers:
+        names = (files.folder / f"attempt-{number}" for number in count(1))
+        folder = next(name for name in names if not name.exists())
+        folder.mkdir()
+        for path in leftovers:
+            path.rename(folder / path.name)

@@ -1,0 +1,72 @@
+"""Samplers that choose vertices, on whose induced subgraph every layer then runs."""
+
+import numpy as np
+
+from runners.graph.csr import Graph, Ids, Mask, Offsets, where
+from runners.jit import IDS, INDPTR, INT, MASK, compiled, compiled_hash
+from runners.keys import keyed_hash, make_key
+
+
+def random_walks(graph: Graph, roots: Ids, length: int, key: int) -> Mask:
+    """GraphSAINT's walk sampler (Zeng et al., 2020): the vertices on one walk from each root."""
+    visited: Mask = _walk(graph.indptr, graph.indices, roots, length, key)
+    return visited
+
+
+def expand(graph: Graph, inside: Mask, hops: int, fanout: int, key: int) -> Mask:
+    """Expansion-aware sampling (Song et al., 2024): `inside`, and what it admits from outside.
+
+    In each hop, every vertex of the frontier admits at most `fanout` (-1: all) neighbours that
+    were not yet chosen. It prefers those with the most links to vertices not yet chosen.
+    """
+    chosen, frontier = inside.copy(), where(inside)
+    limit = graph.num_vertices if fanout < 0 else fanout
+    for hop in range(hops):
+        tie_breaks = keyed_hash(np.arange(graph.num_vertices), make_key(key, hop))
+        frontier = where(_admit(graph.indptr, graph.indices, chosen, frontier, limit, tie_breaks))
+        if len(frontier) == 0:
+            break
+        chosen[frontier] = True
+    return chosen
+
+
+@compiled((INDPTR, IDS, IDS, INT, INT))
+def _walk(indptr: Offsets, indices: Ids, roots: Ids, length: int, key: int) -> Mask:
+    visited = np.zeros(len(indptr) - 1, np.bool_)
+    for root in roots:
+        vertex, stream = root, compiled_hash(root, key)
+        visited[root] = True
+        for step in range(length):
+            degree = indptr[vertex + 1] - indptr[vertex]
+            if degree == 0:
+                break
+            vertex = indices[indptr[vertex] + ((compiled_hash(step, stream) * degree) >> 32)]
+            visited[vertex] = True
+    return visited
+
+
+@compiled((INDPTR, IDS, MASK, IDS, INT, INDPTR))
+def _admit(
+    indptr: Offsets, indices: Ids, chosen: Mask, frontier: Ids, limit: int, tie_breaks: Offsets
+) -> Mask:
+    admitted = np.zeros(len(chosen), np.bool_)
+    priorities = np.full(len(chosen), -1, np.int64)
+    candidates = np.empty(len(chosen), np.int32)
+    for vertex in frontier:
+        count = 0
+        for other in indices[indptr[vertex] : indptr[vertex + 1]]:
+            if not chosen[other]:
+                candidates[count] = other
+                count += 1
+        picked = candidates[:count]
+        if count > limit:
+            for other in picked:
+                if priorities[other] < 0:
+                    links = 0
+                    for edge in range(indptr[other], indptr[other + 1]):
+                        links += not chosen[indices[edge]]
+                    priorities[other] = (links << 32) | tie_breaks[other]
+            picked = picked[np.argsort(priorities[picked])[count - limit :]]
+        for other in picked:
+            admitted[other] = True
+    return admitted

@@ -1,0 +1,163 @@
+"""The one training loop. It owns the optimizer, timing, evaluation, checkpoints and the record."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from runners import events
+from runners.checkpoint_file import run_identity
+from runners.checkpoints import Checkpoints
+from runners.comm.reduce import sum_over_cluster
+from runners.comm.topology import share
+from runners.context import Context
+from runners.datasets.raw import TEST, VAL
+from runners.errors import UserError
+from runners.evaluation import Evaluator
+from runners.measurement import EPOCH, GRADIENT_SYNC, EpochMeasurement
+from runners.memory import peak_memory
+from runners.methods.table import METHODS
+from runners.models import build_model
+from runners.optimizer import FlatAdam
+from runners.outputs import write_model, write_predictions
+from runners.records import RunFiles, RunRecord
+
+
+class Trainer:
+    """Every rank runs the same calls. Only rank 0 writes files and reports progress."""
+
+    def __init__(self, context: Context, files: RunFiles) -> None:
+        spec, dataset, topology = context.spec, context.dataset, context.topology
+        self._context, self._files = context, files
+        self._is_root = topology.rank == 0
+        # With bfloat16 activations the weights stay float32, or small updates would vanish.
+        weight_type = torch.promote_types(context.dtype, torch.float32)
+        model = build_model(spec, dataset.features.width, dataset.num_classes)
+        self.model = model.to(topology.device, weight_type)
+        self.optimizer = FlatAdam(self.model, spec.lr, spec.weight_decay)
+        self._take_weights_of_root()
+        self.method = METHODS[spec.method](context, self.model)
+        self.record = RunRecord(
+            status="ok", spec=spec.model_dump() | self.method.settled, dataset=dataset.summary()
+        )
+        identity = run_identity(spec, dataset.prepared, topology.workers)
+        self._checkpoints = Checkpoints(files, topology, identity)
+        self._best_weights: dict[str, Tensor] = {}
+        self._validation = None
+        if not spec.no_eval:
+            view = dataset.evaluation_views()[0]
+            self._validation = Evaluator(context, view, context.owned(view, VAL))
+
+    def resume(self) -> None:
+        loaded = self._checkpoints.load()
+        if loaded is None:
+            return
+        common, own = loaded
+        done, wanted = len(common["record"]["loss"]), self._context.spec.n_epochs
+        if done > wanted:
+            raise UserError(f"The checkpoint is at epoch {done}: raise --n-epochs from {wanted}.")
+        self.model.load_state_dict(common["model"])
+        for name, tensor in self.optimizer.state.items():
+            tensor.copy_(common["optimizer"][name])
+        self._best_weights = common["best_model"]
+        self.method.restore(own)
+        self.record = RunRecord(**common["record"] | {"spec": self.record.spec})
+
+    def train(self) -> None:
+        spec = self._context.spec
+        for epoch in range(len(self.record.loss), spec.n_epochs):
+            self._train_epoch(epoch)
+            done = epoch + 1
+            on_schedule = done % spec.log_every == 0
+            accuracy = self._validate() if on_schedule else None
+            # Saved before the closing validation, which a longer run would not have made.
+            if spec.checkpoint_every and done % spec.checkpoint_every == 0:
+                self._save_checkpoint(done)
+            self._report(accuracy, milestone=on_schedule or done == spec.n_epochs)
+        if self.record.val_epochs[-1:] != [spec.n_epochs]:
+            self._validate()
+
+    def finish(self) -> None:
+        """Test the best weights, and write everything but the record."""
+        context, record = self._context, self.record
+        if not all(share(bool(self.optimizer.weights.isfinite().all()))):
+            raise UserError("The last update made the weights non-finite. Lower --lr.")
+        details = share(self.method.details)
+        record.method_details = {name: [own[name] for own in details] for name in details[0]}
+        if self._is_root:
+            write_model(self._files, self._best_weights or self._weights())
+        if self._validation is not None:
+            self.model.load_state_dict(self._best_weights)
+            view = context.dataset.evaluation_views()[1]
+            evaluator = Evaluator(context, view, context.owned(view))
+            logits = evaluator.logits(self.model)
+            record.test_accuracy = evaluator.accuracy(logits, TEST)
+            write_predictions(self._files, context, view, logits)
+        record.peak_memory_bytes = share(peak_memory(context.topology.device))
+
+    def steps(self, epoch: int) -> Iterator[Tensor]:
+        """Yield this rank's share of each step's loss, while the model holds the cluster's summed
+        gradients. The weights are updated when the caller asks for more."""
+        topology = self._context.topology
+        for loss in self.method.steps(epoch):
+            with topology.meter.span(GRADIENT_SYNC):
+                sum_over_cluster(self.optimizer.gradients, topology)
+            yield loss
+            self.optimizer.step()
+
+    def _train_epoch(self, epoch: int) -> None:
+        topology = self._context.topology
+        measurement = EpochMeasurement(topology)
+        with topology.meter.span(EPOCH):
+            losses = list(self.steps(epoch))
+        measurement.finish(torch.stack(losses).double().mean().item(), self.record)
+        if not math.isfinite(self.record.loss[-1]):
+            raise UserError(
+                f"The loss is not finite ({self.record.loss[-1]}) in epoch {epoch + 1}. "
+                "Lower --lr, use --norm layer, or scale down the input features."
+            )
+
+    def _validate(self) -> float | None:
+        if self._validation is None:
+            return None
+        record = self.record
+        accuracy = self._validation.accuracy(self._validation.logits(self.model), VAL)
+        assert accuracy is not None
+        record.val_epochs.append(len(record.loss))
+        record.val_accuracies.append(accuracy)
+        if record.val_accuracy is None or accuracy > record.val_accuracy:
+            record.val_accuracy, record.best_epoch = accuracy, len(record.loss)
+            self._best_weights = self._weights()
+        return accuracy
+
+    def _weights(self) -> dict[str, Tensor]:
+        return {name: value.to("cpu", copy=True) for name, value in self.model.state_dict().items()}
+
+    def _take_weights_of_root(self) -> None:
+        """Seeded weights can still differ in the last bit between processor types."""
+        if not self._is_root:
+            self.optimizer.weights.zero_()
+        sum_over_cluster(self.optimizer.weights, self._context.topology)
+
+    def _save_checkpoint(self, epoch: int) -> None:
+        common = {
+            "model": self._weights(),
+            "optimizer": self.optimizer.state,
+            "best_model": self._best_weights,
+            "record": self.record.model_dump(),
+        }
+        self._checkpoints.save(epoch, common, self.method.state())
+
+    def _report(self, val_accuracy: float | None, milestone: bool) -> None:
+        if self._is_root:
+            events.emit(
+                "epoch",
+                epoch=len(self.record.loss),
+                num_epochs=self._context.spec.n_epochs,
+                loss=self.record.loss[-1],
+                seconds=self.record.epoch_seconds[-1],
+                comm_seconds=self.record.comm_seconds[-1],
+                val_accuracy=val_accuracy,
+                milestone=milestone,
+            )

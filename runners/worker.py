@@ -1,0 +1,91 @@
+"""One rank, from joining the run to writing its record."""
+
+import os
+import platform
+import time
+import zlib
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from runners import __version__
+from runners.cache import Cache
+from runners.comm.rendezvous import Seat, join, leave
+from runners.comm.topology import Topology, share
+from runners.context import Context
+from runners.datasets.loaded import Dataset
+from runners.errors import UserError
+from runners.files import digest
+from runners.job import Job
+from runners.memory import keep_freed_memory, memory_budget
+from runners.records import RunFiles
+from runners.run_folder import claim_folder
+from runners.trainer import Trainer
+
+
+def run_job(job: Job) -> None:
+    keep_freed_memory()
+    topology, seats = join(digest(job.spec.computation()))
+    files = RunFiles(Path(job.out))
+    with ExitStack() as stack:
+        if topology.rank == 0 and job.data is None:  # Our launcher has claimed it already.
+            stack.enter_context(claim_folder(files, job.resume))
+        started = time.perf_counter()
+        trainer = Trainer(make_context(job, topology, seats), files)
+        setup_seconds = max(share(time.perf_counter() - started))
+        if job.resume:
+            trainer.resume()
+        trainer.train()
+        trainer.finish()
+        if topology.rank == 0:
+            record = trainer.record
+            record.spec["threads"] = torch.get_num_threads()
+            record.setup_seconds = job.prepare_seconds + setup_seconds
+            record.environment = _environment(topology, seats) | job.environment
+            record.write(files.result)
+    leave()
+
+
+def make_context(job: Job, topology: Topology, seats: list[Seat]) -> Context:
+    own = seats[topology.rank]
+    neighbours = [seat for seat in seats if seat.machine == own.machine]
+    torch.set_num_threads(job.spec.threads or _share_of_cores(len(neighbours)))
+    budget = memory_budget(topology.device, sum(seat.gpu == own.gpu for seat in neighbours))
+    cache, data = Cache(job.cache), job.data
+    if data is None:
+        from runners.datasets.prepare import prepare  # Launched ranks skip its slow imports.
+
+        data = prepare(job.spec, topology.workers, cache)
+    dataset = Dataset(data, cache)
+    views = [dataset.train, *([] if job.spec.no_eval else dataset.evaluation_views()[:1])]
+    sums = [zlib.crc32(array) for array in (dataset.labels, *(view.owners for view in views))]
+    if any(other != sums for other in share(sums)):
+        raise UserError(
+            "The servers hold different data or partitions. Give them the same files and "
+            f"library versions, and delete {cache.root / 'prepared'} on each."
+        )
+    return Context(job.spec, dataset, topology, budget)
+
+
+def _share_of_cores(num_workers: int) -> int:
+    """Cores that a scheduler has bound to this process alone are all its own."""
+    total = os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else total
+    return max(1, allowed if "SLURM_CPUS_PER_TASK" in os.environ else allowed // num_workers)
+
+
+def _environment(topology: Topology, seats: list[Seat]) -> dict[str, Any]:
+    return {
+        "halograph": __version__,
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "numpy": np.__version__,
+        "backend": topology.backend,
+        "hosts": [seats[leader].host for leader in topology.leaders],
+        "workers": list(topology.workers),
+        "devices": [seat.device for seat in seats],
+        "link_bits_per_second": None,
+    }
