@@ -1,0 +1,1 @@
+"""Starting and supervising processes on a cluster. Internal; it knows nothing of training."""

@@ -1,0 +1,39 @@
+"""Messages over a byte pipe: a marker, a line of JSON, then as many raw bytes as it announces."""
+
+from __future__ import annotations
+
+import json
+from typing import IO, Any, Callable, Dict
+
+Message = Dict[str, Any]
+
+HEARTBEAT_SECONDS = 0.5
+# The only code on an agent's command line. The real program arrives on standard input.
+LOADER = "import sys;exec(eval(sys.stdin.buffer.readline()))"
+
+_MARKER = b"\x1ehalograph\x1f"
+
+
+def encode(message: Message, blob: bytes = b"") -> bytes:
+    return _MARKER + json.dumps({**message, "size": len(blob)}).encode() + b"\n" + blob
+
+
+def encode_program(source: str) -> bytes:
+    """What `LOADER` expects."""
+    return ascii(source).encode() + b"\n"
+
+
+def receive(
+    stream: IO[bytes], on_noise: Callable[[bytes], object] = lambda _: None
+) -> tuple[Message, bytes] | None:
+    """The next message, or None at the end. Login scripts may print anything in between."""
+    for line in iter(stream.readline, b""):
+        noise, marker, header = line.partition(_MARKER)
+        if noise:
+            on_noise(noise)
+        if marker and header.endswith(b"\n"):
+            message = json.loads(header)
+            size = message.pop("size")
+            blob = stream.read(size) if size else b""
+            return (message, blob) if len(blob) == size else None
+    return None

@@ -1,0 +1,73 @@
+"""What to start on each server. A plan is plain data, and reaches the hosts as data."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+PYTHON_NAMES = ("python", "python3")
+
+
+@dataclass(frozen=True)
+class ServerPlan:
+    host: int
+    """Index into the cluster's hosts."""
+    workers: int
+    cwd: str
+    env: dict[str, str] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True)
+class LaunchPlan:
+    argv: tuple[str, ...]
+    """A leading `python` or `python3` stands for each host's own interpreter."""
+    servers: tuple[ServerPlan, ...]
+    preload: tuple[str, ...] = ()
+    """Modules to import once per server before forking its workers. See `can_fork`."""
+
+    def __str__(self) -> str:
+        """Variables are shown by name alone, since their values may be secrets."""
+        lines = [shlex.join(self.argv)]
+        for number, server in enumerate(self.servers):
+            ranks = self.ranks(number)
+            variables = f", with {', '.join(server.env)}" if server.env else ""
+            lines.append(f"  host {server.host}: ranks {ranks[0]} to {ranks[-1]}{variables}")
+        return "\n".join(lines)
+
+    @property
+    def world_size(self) -> int:
+        return sum(server.workers for server in self.servers)
+
+    def ranks(self, number: int) -> range:
+        first = sum(server.workers for server in self.servers[:number])
+        return range(first, first + self.servers[number].workers)
+
+    def shared_variables(self, number: int, address: str, port: int, run_id: str) -> dict[str, str]:
+        """Those of torchrun's variables that are the same for all ranks of a server."""
+        values = {
+            "MASTER_ADDR": address,
+            "MASTER_PORT": port,
+            "WORLD_SIZE": self.world_size,
+            "LOCAL_WORLD_SIZE": self.servers[number].workers,
+            "GROUP_RANK": number,
+            "GROUP_WORLD_SIZE": len(self.servers),
+            "ROLE_NAME": "default",
+            "ROLE_WORLD_SIZE": self.world_size,
+            "TORCHELASTIC_RUN_ID": run_id,
+            "TORCHELASTIC_RESTART_COUNT": 0,
+            "TORCHELASTIC_MAX_RESTARTS": 0,
+            "TORCHELASTIC_USE_AGENT_STORE": False,
+        }
+        return {name: str(value) for name, value in values.items()}
+
+    def rank_variables(self, number: int) -> dict[int, dict[str, str]]:
+        return {
+            rank: {"RANK": str(rank), "ROLE_RANK": str(rank), "LOCAL_RANK": str(local_rank)}
+            for local_rank, rank in enumerate(self.ranks(number))
+        }
+
+
+def can_fork(argv: Sequence[str]) -> bool:
+    """Whether `argv` is `python SCRIPT ...` or `python -m MODULE ...`, with no other option."""
+    if len(argv) < 2 or argv[0] not in PYTHON_NAMES:
+        return False
+    return len(argv) > 2 if argv[1] == "-m" else not argv[1].startswith("-")

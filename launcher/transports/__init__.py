@@ -1,0 +1,1 @@
+"""Ways to reach a host. A transport only provides a byte pipe to a Python there."""

@@ -1,0 +1,140 @@
+"""The sandbox: each server is a network namespace, on a bridge, behind a rate-limited link.
+
+The namespaces have no names. Each is kept by a process that waits on a pipe from us, so they
+vanish however we end, and nothing about the machine's own network changes.
+"""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Sequence
+
+from launcher.errors import LaunchError
+from launcher.transports.base import LOCAL_PYTHON, Pipe, ProcessPipe, Transport
+
+INTERFACE = "eth0"
+
+# Jumbo frames, as on most cluster networks: headers then add 1% to the payload, not 5 to 7%.
+_MTU = 9000
+_QUEUE_SECONDS = 0.1
+
+
+class NamespacesUnavailableError(LaunchError):
+    """This machine does not let us build the sandbox's network."""
+
+
+class Network:
+    """A hub namespace with a bridge, and one namespace per server."""
+
+    def __init__(self, num_servers: int, link: int | None) -> None:
+        self._holders: list[subprocess.Popen[bytes]] = []
+        self._user_flags: list[str] = []
+        try:
+            self._hub = self._hold_hub()
+            self._servers = [
+                self._hold([*self.enter(None), _tool("unshare"), "--net"])
+                for _ in range(num_servers)
+            ]
+            self._wire(link)
+        except BaseException:
+            self.close()
+            raise
+
+    @staticmethod
+    def address(server: int | None) -> str:
+        return f"10.77.0.{254 if server is None else server + 1}"
+
+    def enter(self, server: int | None) -> list[str]:
+        """A prefix that runs a command in a server's namespace, or with None in the hub's."""
+        pid = self._hub if server is None else self._servers[server]
+        return [_tool("nsenter"), f"--target={pid}", *self._user_flags, "--net"]
+
+    def configure(self, server: int | None, tool: str, lines: Sequence[str]) -> None:
+        """Run `ip` or `tc` commands in a namespace."""
+        argv = [*self.enter(server), _tool(tool), "-batch", "-"]
+        done = subprocess.run(
+            argv, input="\n".join(lines) + "\n", capture_output=True, text=True, check=False
+        )
+        if done.returncode != 0:
+            raise NamespacesUnavailableError(f"{tool}: {' '.join(done.stderr.split())}")
+
+    def close(self) -> None:
+        for holder in self._holders:
+            holder.kill()
+        for holder in self._holders:
+            holder.communicate()
+        self._holders.clear()
+
+    def _hold_hub(self) -> int:
+        try:
+            return self._hold([_tool("unshare"), "--net"])
+        except NamespacesUnavailableError:
+            self._user_flags = ["--user", "--preserve-credentials"]
+            return self._hold([_tool("unshare"), "--map-root-user", "--net"])
+
+    def _hold(self, prefix: list[str]) -> int:
+        holder = subprocess.Popen(
+            [*prefix, "sh", "-c", "echo ready; read _", "halograph-namespace"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        self._holders.append(holder)
+        assert holder.stdout is not None
+        answer = holder.stdout.readline().decode(errors="replace").strip()
+        if answer != "ready":
+            raise NamespacesUnavailableError(answer)
+        return holder.pid
+
+    def _wire(self, link: int | None) -> None:
+        hub = ["link add name switch type bridge", *_up("switch", self.address(None))]
+        for server, pid in enumerate(self._servers):
+            peer = f"peer name {INTERFACE} mtu {_MTU} netns {pid}"
+            hub.append(f"link add name port{server} mtu {_MTU} type veth {peer}")
+            hub.append(f"link set port{server} master switch up")
+        self.configure(None, "ip", hub)
+        servers = range(len(self._servers))
+        for server in servers:
+            self.configure(server, "ip", _up(INTERFACE, self.address(server)))
+        if link is not None:
+            self.configure(None, "tc", [_shape(f"port{server}", link) for server in servers])
+            for server in servers:
+                self.configure(server, "tc", [_shape(INTERFACE, link)])
+
+
+def _up(interface: str, address: str) -> list[str]:
+    return [
+        "link set lo up",
+        f"address add {address}/24 dev {interface}",
+        f"link set {interface} up",
+    ]
+
+
+def _shape(interface: str, rate: int) -> str:
+    """A burst of a millisecond, so that an idle link saves up next to no credit."""
+    burst = max(rate // 8000, 2 * _MTU + 100)
+    limit = min(max(int(rate / 8 * _QUEUE_SECONDS), 1 << 18), 1 << 30)
+    return f"qdisc add dev {interface} root tbf rate {rate}bit burst {burst} limit {limit}"
+
+
+def _tool(name: str) -> str:
+    found = shutil.which(name, path=f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin")
+    if found is None:
+        package = "iproute2" if name in ("ip", "tc") else "util-linux"
+        raise NamespacesUnavailableError(f"`{name}` is missing; install {package}")
+    return found
+
+
+class SandboxTransport(Transport):
+    def __init__(self, num_servers: int, link: int | None) -> None:
+        self.network, self.link = Network(num_servers, link), link
+
+    def open(self, index: int) -> Pipe:
+        return ProcessPipe([*self.network.enter(index), *LOCAL_PYTHON])
+
+    def counted_interface(self) -> str:
+        return INTERFACE
+
+    def close(self) -> None:
+        self.network.close()

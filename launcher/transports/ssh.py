@@ -1,0 +1,104 @@
+"""Reaching hosts over SSH: with fabric, or with the system's `ssh` where that is needed."""
+
+import shlex
+import sys
+import threading
+import time
+from typing import Any
+
+from launcher.agent.wire import LOADER
+from launcher.cluster import Cluster, Host, parse_login
+from launcher.errors import LaunchError
+from launcher.transports.base import Pipe, ProcessPipe, Transport
+from launcher.transports.ssh_fabric import BusyServerError, FabricLogins, LoginRefusedError
+from launcher.transports.ssh_settings import SshSettings, destination, resolve, ssh_command
+
+_PARALLEL_LOGINS = 8  # A default sshd starts dropping connections at ten.
+_LOGIN_ATTEMPTS = 5
+_BUSY_WORDS = ("kex_exchange_identification", "banner exchange")
+_NO_PYTHON = "halograph: no python"
+# Runs under sh, whatever the login shell. The agent needs only the standard library.
+_FIND_PYTHON = (
+    'for p; do case $p in "~/"*) p=$HOME/${p#??};; esac; '
+    f'command -v "$p" >/dev/null && exec "$p" -I -S -c "{LOADER}" halograph-agent; done; '
+    f'echo "{_NO_PYTHON}" >&2'
+)
+
+
+class SshTransport(Transport):
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._fabric = FabricLogins()
+        self._settings: dict[int, SshSettings] = {}
+        self._logins = threading.Semaphore(_PARALLEL_LOGINS)
+        self._terminal = threading.Lock()
+        self.clients: dict[int, str] = {}
+        """Which of "fabric" and "ssh" reached each host."""
+
+    def open(self, index: int) -> Pipe:
+        host = self._cluster.hosts[index]
+        settings = self._settings[index] = resolve(parse_login(host.name), self._cluster.ssh_config)
+        with self._logins:
+            for attempt in range(1, _LOGIN_ATTEMPTS):
+                try:
+                    return self._log_in(index, host, settings)
+                except BusyServerError:
+                    time.sleep(0.2 * 2**attempt * (1 + index % 8 / 8))
+            return self._log_in(index, host, settings)
+
+    def explain(self, index: int, complaints: str) -> str:
+        settings = self._settings[index]
+        if "HAS CHANGED" in complaints or "REVOKED" in complaints:
+            changed = [hop for hop in settings.hops() if f"key for {hop.key_name} " in complaints]
+            return (changed or [settings])[0].changed_key()
+        if "Host key verification failed" in complaints:
+            return settings.unknown_key()
+        if _NO_PYTHON in complaints:
+            return "it has no Python. Install Python 3 there, or give its path as `env_loc`"
+        last_lines = " ".join(complaints.splitlines()[-3:]) or "the connection closed"
+        return f"{last_lines.rstrip('.')}. Check that `{settings.command()}` works"
+
+    def close(self) -> None:
+        self._fabric.close()
+
+    def _log_in(self, index: int, host: Host, settings: SshSettings) -> Pipe:
+        pythons = [host.python or sys.executable, "python3", "python"]
+        command = "exec " + shlex.join(["sh", "-c", _FIND_PYTHON, "sh", *pythons])
+        is_auto = host.transport == "auto"
+        if host.transport == "fabric" or (is_auto and not settings.needs_system_ssh()):
+            try:
+                self.clients[index] = "fabric"
+                return self._fabric.open(settings, command)
+            except LoginRefusedError:
+                if not is_auto:
+                    raise
+        self.clients[index] = "ssh"
+        if not sys.stdin or not sys.stdin.isatty():
+            return self._system_ssh(index, command, can_prompt=False)
+        with self._terminal:  # One host at a time may ask for a passphrase or a second factor.
+            return self._system_ssh(index, command, can_prompt=True)
+
+    def _system_ssh(self, index: int, command: str, can_prompt: bool) -> Pipe:
+        settings = self._settings[index]
+        for jump in settings.hops()[:-1]:  # Our options do not reach the ssh that makes a jump.
+            if not jump.known_keys:
+                raise LaunchError(jump.unknown_key())
+        options: dict[str, Any] = {
+            "StrictHostKeyChecking": "yes",
+            "ConnectTimeout": round(settings.connect_timeout),
+            "ClearAllForwardings": "yes",
+            "RemoteCommand": "none",
+        }
+        if not can_prompt:
+            options["BatchMode"] = "yes"
+        flags = [f"-o{name}={value}" for name, value in options.items()]
+        ssh = [*ssh_command(self._cluster.ssh_config), "-T", *flags, *destination(settings.login)]
+        # With Ctrl-C ignored, ssh lives on to carry the order to stop and its confirmation.
+        argv = ["sh", "-c", 'trap "" INT; exec "$@"', "sh", *ssh, f"echo; {command}"]
+        pipe = ProcessPipe(argv, keeps_terminal=can_prompt)
+        if pipe.reader.read(1):  # The `echo`, or a login script: either way we are in.
+            return pipe
+        complaints = pipe.complaints()
+        pipe.close()
+        is_busy = any(word in complaints for word in _BUSY_WORDS)
+        raise (BusyServerError if is_busy else LaunchError)(self.explain(index, complaints))

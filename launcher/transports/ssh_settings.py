@@ -1,0 +1,140 @@
+"""What OpenSSH itself would do for a host, taken from `ssh -G` and `ssh-keygen -F`."""
+
+import getpass
+import os
+import shlex
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from launcher.cluster import Login, parse_login
+from launcher.errors import LaunchError
+
+_MAX_JUMPS = 8
+# Settings that only the system's ssh can honour.
+_SYSTEM_ONLY = (
+    "certificatefile",
+    "controlpath",
+    "proxycommand",
+    "identityagent",
+    "pkcs11provider",
+    "knownhostscommand",
+    "bindaddress",
+    "bindinterface",
+    "revokedhostkeys",
+    "setenv",
+)
+
+
+@dataclass(frozen=True)
+class SshSettings:
+    login: Login
+    hostname: str
+    user: str
+    port: int
+    identities: tuple[str, ...]
+    identities_only: bool
+    connect_timeout: float
+    key_name: str
+    """The name under which the known-hosts files list the host."""
+    known_keys: tuple[str, ...]
+    """Its lines in those files."""
+    system_only: bool
+    jump: "SshSettings | None"
+
+    def hops(self) -> list["SshSettings"]:
+        return [*(self.jump.hops() if self.jump else []), self]
+
+    def needs_system_ssh(self) -> bool:
+        return any(hop.system_only for hop in self.hops())
+
+    def command(self) -> str:
+        """What the user would type to log in."""
+        return shlex.join(["ssh", *(word for word in destination(self.login) if word != "--")])
+
+    def unknown_key(self) -> str:
+        return (
+            f"the host key of {self.key_name} is not known. Run `{self.command()}` once, "
+            "check the fingerprint, and accept it"
+        )
+
+    def changed_key(self) -> str:
+        return (
+            f"the host key of {self.key_name} has changed. If its administrator confirms that, "
+            f"run `ssh-keygen -R {shlex.quote(self.key_name)}` and then `{self.command()}`"
+        )
+
+
+def destination(login: Login) -> list[str]:
+    user = ["-l", login.user] if login.user else []
+    port = ["-p", str(login.port)] if login.port else []
+    return [*user, *port, "--", login.name]
+
+
+def ssh_command(config: str | None) -> list[str]:
+    return ["ssh", "-F", config] if config else ["ssh"]
+
+
+def resolve(
+    login: Login, config: str | None, via: SshSettings | None = None, depth: int = 0
+) -> SshSettings:
+    done = _run([*ssh_command(config), "-G", *destination(login)])
+    if done.returncode != 0 or depth > _MAX_JUMPS:
+        reason = done.stderr.strip() or "ProxyJump goes in a circle"
+        raise LaunchError(f"ssh rejects its configuration: {reason}")
+    lines = [line.partition(" ") for line in done.stdout.splitlines()]
+    values = {key: value for key, _, value in lines if value != "none"}
+    if via is None:
+        for hop in filter(None, values.get("proxyjump", "").split(",")):
+            via = resolve(parse_login(hop.removeprefix("ssh://")), config, via, depth + 1)
+    hostname, port = values["hostname"], int(values["port"])
+    listed = [_expand(value, values) for key, _, value in lines if key == "identityfile"]
+    key_name = values.get("hostkeyalias") or (hostname if port == 22 else f"[{hostname}]:{port}")
+    known_keys = _known_keys(key_name, values)
+    key_types = [line.split()[1] for line in known_keys]
+    return SshSettings(
+        login=login,
+        hostname=hostname,
+        user=values["user"],
+        port=port,
+        identities=tuple(path for path in listed if os.path.isfile(path)),
+        identities_only=values.get("identitiesonly") == "yes",
+        connect_timeout=float(values.get("connecttimeout", 0)) or 10,
+        key_name=key_name,
+        known_keys=known_keys,
+        system_only=any(key in values for key in _SYSTEM_ONLY)
+        or any(os.path.exists(f"{path}-cert.pub") for path in listed)
+        or any(line.startswith("@") for line in known_keys)
+        or len(set(key_types)) < len(key_types),
+        jump=via,
+    )
+
+
+def _known_keys(name: str, values: dict[str, str]) -> tuple[str, ...]:
+    files = []
+    for key in ("userknownhostsfile", "globalknownhostsfile"):
+        # `ssh -G` joins the names with spaces and no quotes, so a name may span several words.
+        words = values.get(key, "").split(" ")
+        spans = [" ".join(words[i:j]) for j in range(len(words) + 1) for i in range(j)]
+        files += [
+            path for path in (_expand(span, values) for span in spans) if os.path.isfile(path)
+        ]
+    found = [_run(["ssh-keygen", "-F", name, "-f", file]).stdout.splitlines() for file in files]
+    return tuple(dict.fromkeys(line for lines in found for line in lines if line[:1] != "#"))
+
+
+def _expand(path: str, values: dict[str, str]) -> str:
+    tokens = {"%d": str(Path.home()), "%u": getpass.getuser()}
+    tokens |= {"%h": values["hostname"], "%r": values["user"], "%p": values["port"]}
+    for token, value in tokens.items():
+        path = path.replace(token, value)
+    return os.path.expanduser(path)
+
+
+def _run(argv: list[str]) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(
+            argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False
+        )
+    except FileNotFoundError:
+        raise LaunchError(f"`{argv[0]}` is missing. Install the OpenSSH client") from None
