@@ -1,0 +1,1 @@
+"""Experiments, sweeps and reports: where the launcher and the runners meet. Internal; no torch."""

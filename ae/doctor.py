@@ -1,0 +1,190 @@
+"""Checking a cluster. The quick checks also run before every sweep."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tabulate import tabulate
+
+from ae.site import Site
+from ae.staging import locate
+from launcher.cluster import format_rate
+from launcher.copying import is_shared
+from launcher.errors import LaunchError
+from launcher.session import Server, in_parallel
+from runners.datasets.names import is_name, is_synthetic
+from runners.errors import UserError
+
+TRAINING_PACKAGES = ("torch", "numpy", "scipy", "numba", "pymetis", "pydantic", "click")
+TRAINING_PACKAGES += ("filelock", "psutil", "requests", "pandas", "rich", "tabulate")
+OLDEST_PYTHON = (3, 11)
+
+_LOW_DISK_BYTES, _FULL_DISK_BYTES = 10**9, 10**6
+_MEASURE_SECONDS = 0.5
+_INSTALL = "Run `halograph doctor --install`, or point `env_loc` at an environment that has it."
+
+
+@dataclass(frozen=True)
+class Finding:
+    host: str
+    check: str
+    status: Literal["ok", "warning", "problem"]
+    detail: str
+    fix: str = ""
+
+    def __str__(self) -> str:
+        text = self.detail if self.host in self.detail else f"{self.host}: {self.detail}"
+        return f"{text.rstrip('.')}. {self.fix}".rstrip()
+
+
+def examine(site: Site, packages: Sequence[str] = TRAINING_PACKAGES) -> list[Finding]:
+    """Log in to every host and run the quick checks. Leaves the session connected if it can."""
+    session, findings = site.session, []
+    for host, outcome in zip(session.cluster.hosts, session.log_in(), strict=True):
+        if isinstance(outcome, LaunchError):
+            findings.append(Finding(host.name, "login", "problem", str(outcome)))
+        else:
+            findings.append(Finding(host.name, "login", "ok", outcome.facts["hostname"]))
+    versions = in_parallel(lambda server: python_versions(server, packages), session.servers)
+    for server, found in zip(session.servers, versions, strict=True):
+        findings += [_python(server, found, versions[0]), _gpus(server), _disk(server)]
+    if len(session.servers) == len(session.cluster.hosts):
+        findings += _routes(site)
+    if note := session.transport.note:
+        findings.append(Finding("sandbox", "link", "warning", note))
+    return findings
+
+
+def examine_files(
+    site: Site, folder: Path, datasets: Sequence[str], dataset_path: str | None
+) -> Iterator[Finding]:
+    """Which hosts see `folder`, and where each dataset will come from."""
+    for server in site.session.servers if site.is_remote else []:
+        try:
+            shared = is_shared(site.here(folder), server.agent)
+        except LaunchError as error:
+            yield Finding("this machine", "folder", "warning", str(error), "Use a writable folder.")
+            break
+        detail = f"shares {folder}" if shared else "no shared folder: files are sent and fetched"
+        yield Finding(server.host.name, "folder", "ok", detail)
+    for dataset in datasets:
+        reader, place = locate(site, dataset, dataset_path)
+        if place or is_name(dataset):
+            source = "generated" if is_synthetic(dataset) else "will be downloaded"
+            yield Finding(
+                reader.host.name, "data", "ok", f"{dataset}: {place.path if place else source}"
+            )
+        else:
+            fix = "Correct its name, `data_loc` or --dataset-path."
+            yield Finding(reader.host.name, "data", "problem", f"{dataset} was not found", fix)
+
+
+def measure_links(site: Site) -> Iterator[Finding]:
+    """One TCP stream at a time: inside each server, and from each to the next."""
+    servers, routes = site.session.servers, site.session.routes
+    for index, server in enumerate(servers):
+        for peer in dict.fromkeys((index, (index + 1) % len(servers))):
+            target = {"peer": peer, "address": routes[peer].address, "port": routes[peer].port}
+            speed = server.agent.call("measure", seconds=_MEASURE_SECONDS, **target)
+            where = "inside" if peer == index else f"to {servers[peer].host.name}"
+            figures = (
+                f"{format_rate(speed['rate'])}, round trip {1000 * speed['round_trip']:.2f} ms"
+            )
+            emulated = " (emulated)" if peer != index and not site.is_remote else ""
+            yield Finding(server.host.name, "speed", "ok", f"{where}: {figures}{emulated}")
+
+
+def require_health(site: Site, packages: Sequence[str] = TRAINING_PACKAGES) -> list[Finding]:
+    """Connect, raise for any problem, and return the warnings."""
+    findings = examine(site, packages)
+    if problems := [str(finding) for finding in findings if finding.status == "problem"]:
+        raise UserError("\n".join(problems))
+    return [finding for finding in findings if finding.status == "warning"]
+
+
+def table(findings: Sequence[Finding]) -> str:
+    hosts = list(dict.fromkeys(finding.host for finding in findings))
+    rows = [
+        [f.host, f.check, f.status, f"{f.detail.rstrip('.')}. {f.fix}" if f.fix else f.detail]
+        for f in sorted(findings, key=lambda finding: hosts.index(finding.host))
+    ]
+    headers = ["Host", "Check", "Result", "Details and fix"]
+    widths = [None, None, None, 70]
+    return str(
+        tabulate(rows, headers, maxcolwidths=widths, disable_numparse=True, break_long_words=False)
+    )
+
+
+def python_versions(server: Server, packages: Sequence[str]) -> dict[str, str | None]:
+    arguments = {"python": server.python, "packages": packages, "env": server.host.env}
+    return dict(server.agent.call("describe_python", **arguments))
+
+
+def _python(
+    server: Server,
+    found: dict[str, str | None] | LaunchError,
+    of_first: dict[str, str | None] | LaunchError,
+) -> Finding:
+    def problem(detail: str, fix: str = "") -> Finding:
+        return Finding(server.host.name, "python", "problem", detail, fix)
+
+    if isinstance(found, LaunchError):
+        return problem(str(found))
+    if missing := [name for name, version in found.items() if version is None]:
+        return problem(f"{server.python} lacks {', '.join(missing)}", _INSTALL)
+    if "torch" not in found:
+        return Finding(server.host.name, "python", "ok", f"{server.python}: {found['python']}")
+    if tuple(map(int, str(found["python"]).split(".")[:2])) < OLDEST_PYTHON:
+        return problem(f"{server.python} is Python {found['python']}; 3.11 is the oldest", _INSTALL)
+    first_torch = None if isinstance(of_first, LaunchError) else of_first["torch"]
+    if first_torch and _release(first_torch) != _release(str(found["torch"])):
+        detail = f"it has torch {found['torch']}, but the first host has {first_torch}"
+        return problem(detail, "Install the same version on all hosts.")
+    detail = f"{server.python}: Python {found['python']}, torch {found['torch']}"
+    return Finding(server.host.name, "python", "ok", detail)
+
+
+def _release(version: str) -> list[str]:
+    return version.split(".")[:2]
+
+
+def _gpus(server: Server) -> Finding:
+    name, gpus = server.host.name, server.gpus
+    if server.host.gpus and len(gpus) < len(set(server.host.gpus)):
+        detail = f"only {len(gpus)} of the GPUs {list(server.host.gpus)} exist"
+        return Finding(name, "gpus", "problem", detail, "Correct `gpus`; see nvidia-smi.")
+    if not gpus:
+        return Finding(name, "gpus", "ok", f"none: {server.workers} workers on the CPU")
+    if busy := [gpu for gpu in gpus[: server.workers] if gpu["users"]]:
+        uses = [
+            f"GPU {g['index']} ({g['memory']}) is used by {', '.join(g['users'])}" for g in busy
+        ]
+        return Finding(name, "gpus", "warning", "; ".join(uses), "Choose free ones with `gpus`.")
+    if server.workers > len(gpus):
+        detail = f"{server.workers} workers share {len(gpus)} GPUs, so gloo replaces NCCL"
+        return Finding(name, "gpus", "warning", detail, "Lower `gpus_per_server` for full speed.")
+    return Finding(name, "gpus", "ok", f"{len(gpus)} x {gpus[0]['name']}, all free")
+
+
+def _disk(server: Server) -> Finding:
+    free = server.agent.call("free_bytes", path=server.cache)
+    detail = f"{free / 1e9:.3g} GB free for {server.cache}"
+    if free >= _LOW_DISK_BYTES:
+        return Finding(server.host.name, "disk", "ok", detail)
+    status: Literal["problem", "warning"] = "problem" if free < _FULL_DISK_BYTES else "warning"
+    return Finding(server.host.name, "disk", status, detail, "Free some, or set `cache_loc`.")
+
+
+def _routes(site: Site) -> list[Finding]:
+    session = site.session
+    try:
+        session.find_routes()
+    except LaunchError as error:
+        return [Finding("cluster", "route", "problem", str(error))]
+    return [
+        Finding(
+            server.host.name, "route", "ok", f"{route.address} on {route.interface}, ports open"
+        )
+        for server, route in zip(session.servers, session.routes, strict=True)
+    ]

@@ -1,0 +1,157 @@
+"""Carrying out one run on a site: its folder, its retries and its record."""
+
+import secrets
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from ae.display import Display
+from ae.listening import Listener
+from ae.site import Site
+from ae.staging import Staged
+from launcher.copying import Place, copy_file, is_shared
+from launcher.errors import LaunchError
+from launcher.plan import LaunchPlan, ServerPlan
+from launcher.supervisor import supervise
+from runners import __version__
+from runners.errors import UserError, describe_os_error
+from runners.files import write_text
+from runners.job import JOB_VARIABLE, Job
+from runners.records import RunFiles, RunRecord, read_record
+from runners.run_folder import claim_folder, set_aside
+from runners.spec import RunSpec
+
+_MAX_SECONDS_BEFORE_RETRY = 60
+
+
+class Task(BaseModel):
+    """A run whose data is in place."""
+
+    title: str
+    spec: RunSpec
+    staged: Staged
+    out: Path
+    resume: bool = False
+    retries: int = 0
+
+
+class _AttemptError(Exception):
+    def __init__(self, message: str, would_repeat: bool = False) -> None:
+        super().__init__(message)
+        self.would_repeat = would_repeat
+
+
+def run_task(site: Site, task: Task, display: Display) -> RunRecord:
+    """Run `task` and return its record, which says whether it failed."""
+    files = RunFiles(task.out)
+    with claim_folder(files, task.resume):
+        try:
+            return _run_with_retries(site, task, display)
+        except _AttemptError as error:
+            return record_failure(site, files, task.spec, "failed", str(error))
+        except KeyboardInterrupt:
+            if not files.result.exists():
+                record_failure(site, files, task.spec, "stopped", "Stopped by the user.")
+            raise
+
+
+def record_failure(
+    site: Site, files: RunFiles, spec: RunSpec, status: Literal["failed", "stopped"], error: str
+) -> RunRecord:
+    environment = site.conditions() | {"halograph": __version__, "commit": site.commit}
+    record = RunRecord(status=status, error=error, spec=spec.model_dump(), environment=environment)
+    with suppress(OSError):  # The disk may be what failed; the caller reports the error anyway.
+        files.folder.mkdir(parents=True, exist_ok=True)
+        record.write(files.result)
+    return record
+
+
+def _run_with_retries(site: Site, task: Task, display: Display) -> RunRecord:
+    for retry in range(task.retries):
+        try:
+            return _attempt(site, task, display)
+        except _AttemptError as error:
+            if error.would_repeat:
+                raise
+            display.complain(f"{error}\nTrying again ({retry + 1} of {task.retries}).")
+            record_failure(site, RunFiles(task.out), task.spec, "failed", str(error))
+            set_aside(RunFiles(task.out))
+            time.sleep(min(2**retry, _MAX_SECONDS_BEFORE_RETRY))
+            task = task.model_copy(update={"resume": True})
+    return _attempt(site, task, display)
+
+
+def _attempt(site: Site, task: Task, display: Display) -> RunRecord:
+    files, listener = RunFiles(task.out), Listener(display)
+    try:
+        site.session.connect()
+        away = _folder_on_first_host(site, files)
+        if away and task.resume:
+            copy_new_files(site.here(files.checkpoints), away / files.checkpoints.name)
+        plan = training_plan(site, task, away.path if away else str(task.out))
+        with display.activity(task.title):
+            failure = supervise(site.session, plan, files.logs, listener)
+        if failure is None:
+            if away:
+                _bring_back(site, away, files)
+            return read_record(files.result)
+    except (LaunchError, UserError) as error:
+        raise _AttemptError(str(error)) from None
+    except OSError as error:
+        raise _AttemptError(f"Cannot write {describe_os_error(error)}.") from None
+    if reported := listener.reported_error(failure):
+        where = f"Rank {failure.rank} on {failure.host}; log: {failure.log}"
+        raise _AttemptError(f"{reported}\n{where}", would_repeat=True)
+    raise _AttemptError(str(failure))
+
+
+def training_plan(site: Site, task: Task, out: str) -> LaunchPlan:
+    servers = []
+    for index, server in enumerate(site.session.servers):
+        job = Job(
+            spec=task.spec,
+            cache=server.cache,
+            data=task.staged.data[index],
+            prepare_seconds=task.staged.seconds,
+            out=out,
+            resume=task.resume,
+            environment=site.conditions() | {"commit": site.commit},
+        )
+        # numpy's own thread pool would only compete with torch's.
+        env = {JOB_VARIABLE: job.model_dump_json(), "OPENBLAS_NUM_THREADS": "1"}
+        servers.append(ServerPlan(index, server.workers, site.code(index), env))
+    return LaunchPlan(("python", "-m", "runners"), tuple(servers), preload=("runners.worker",))
+
+
+def _folder_on_first_host(site: Site, files: RunFiles) -> Place | None:
+    """Where rank 0 writes when it cannot see the run's folder. The same for every attempt, so
+    checkpoints are found again even after the launcher was killed."""
+    first = site.session.servers[0]
+    if not site.is_remote or is_shared(site.here(files.folder), first.agent):
+        return None
+    if not files.remote_name.exists():
+        write_text(files.remote_name, secrets.token_hex(8))
+    away = Place(first.agent, first.cache) / "out" / files.remote_name.read_text()
+    away.agent.call("write", b"", path=(away / files.remote_name.name).path, offset=0)
+    return away
+
+
+def _bring_back(site: Site, away: Place, files: RunFiles) -> None:
+    copy_new_files(away / files.checkpoints.name, site.here(files.checkpoints))
+    sizes = away.sizes()
+    for file in files.outputs():
+        if file.name in sizes:
+            copy_file(away / file.name, site.here(file), sizes[file.name])
+    away.remove()
+    files.remote_name.unlink()
+
+
+def copy_new_files(source: Place, target: Place) -> None:
+    """Copy the files that `target` lacks. Hidden ones are locks or unfinished writes."""
+    present = target.sizes()
+    for name, size in source.sizes().items():
+        if name not in present and not Path(name).name.startswith("."):
+            copy_file(source / name, target / name, size)

@@ -1,0 +1,130 @@
+"""Getting a run's data onto every host before any rank starts."""
+
+import os
+import time
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from ae.display import Display
+from ae.listening import Listener
+from ae.site import CODE_ROOT, Site
+from launcher.copying import Place, copy_folder
+from launcher.plan import LaunchPlan, ServerPlan
+from launcher.session import Server
+from launcher.supervisor import supervise
+from runners.datasets.names import candidate_paths, is_synthetic
+from runners.errors import UserError
+from runners.files import digest
+from runners.job import JOB_VARIABLE, Job, PreparedData
+from runners.method_rules import METHOD_RULES
+from runners.spec import RunSpec
+
+
+class Staged(BaseModel):
+    data: tuple[PreparedData, ...]
+    """Per host."""
+    seconds: float
+
+
+def locate(site: Site, dataset: str, dataset_path: str | None) -> tuple[Server, Place | None]:
+    """The machine that will read the dataset, and where it has it, if it has it yet.
+
+    That is the first host, unless this machine has the dataset and that host lacks it, or has
+    other files at a path that the user spelled out.
+    """
+    here = _find(site.local, dataset, dataset_path)
+    if not site.is_remote:
+        return site.local, here
+    first = site.session.servers[0]
+    there = _find(first, dataset, dataset_path)
+    if here and (not there or (os.path.isabs(dataset) and here.listing() != there.listing())):
+        return site.local, here
+    return first, there
+
+
+def _find(server: Server, dataset: str, dataset_path: str | None) -> Place | None:
+    if is_synthetic(dataset):
+        return None
+    folder = server.agent.call("expand", path=dataset_path or f"{server.cache}/datasets")
+    if dataset.startswith("~"):
+        dataset = server.agent.call("expand", path=dataset)
+    places = (Place(server.agent, str(path)) for path in candidate_paths(dataset, Path(folder)))
+    return next((place for place in places if place.listing() is not None), None)
+
+
+class Stager:
+    """Prepares each distinct dataset once per sweep, and sends hosts the parts that they lack."""
+
+    def __init__(self, site: Site, display: Display) -> None:
+        self._site, self._display = site, display
+        self._done: dict[str, Staged | UserError] = {}
+
+    def stage(self, spec: RunSpec) -> Staged:
+        reach = METHOD_RULES[spec.method].reach(spec.model_dump()) if self._site.is_remote else 0
+        key = digest(
+            [spec.dataset, spec.dataset_path, spec.inductive, spec.seed, spec.no_eval, reach]
+        )
+        if key not in self._done:
+            try:
+                with self._display.activity("Preparing data"):
+                    self._done[key] = self._stage(spec)
+            except UserError as error:
+                self._done[key] = error
+        outcome = self._done[key]
+        if isinstance(outcome, UserError):
+            raise outcome
+        return outcome
+
+    def _stage(self, spec: RunSpec) -> Staged:
+        started, session = time.monotonic(), self._site.session
+        session.connect()
+        reader = locate(self._site, spec.dataset, spec.dataset_path)[0]
+        whole, _ = self._prepare(reader, spec, [])
+        lacking = [
+            index
+            for index, server in enumerate(session.servers)
+            if any(_lacks(reader, server, name) for name in whole.features)
+        ]
+        shards = self._prepare(reader, spec, lacking)[1] if lacking else {}
+        data = []
+        for index, server in enumerate(session.servers):
+            own = whole.model_copy(update={"features": shards.get(index, whole.features)})
+            sent = sum(
+                copy_folder(_entry(reader, name), _entry(server, name))
+                for name in (*own.structure(), *own.features)
+            )
+            if sent:
+                self._display.say(f"Sent {sent / 1e6:.2f} MB of data to {server.host.name}")
+            data.append(own)
+        return Staged(data=tuple(data), seconds=time.monotonic() - started)
+
+    def _prepare(
+        self, reader: Server, spec: RunSpec, shards_for: list[int]
+    ) -> tuple[PreparedData, dict[int, tuple[str, ...]]]:
+        site = self._site
+        is_here = reader.agent is site.local.agent
+        job = Job(spec=spec, workers=site.session.workers, cache=reader.cache)
+        cwd = str(CODE_ROOT) if is_here else site.code(0)
+        argv = ("python", "-m", "runners.datasets", *map(str, shards_for))
+        plan = LaunchPlan(argv, (ServerPlan(0, 1, cwd, {JOB_VARIABLE: job.model_dump_json()}),))
+        listener = Listener(self._display)
+        if failure := supervise(
+            site.local_session if is_here else site.session, plan, None, listener
+        ):
+            where = "" if is_here else f"On {reader.host.name}: "
+            reported = listener.reported_error(failure)
+            raise UserError(
+                where + reported if reported else f"Preparing the data failed. {failure}"
+            )
+        event = listener.latest["prepared"]
+        shards = {int(server): tuple(names) for server, names in event["shards"].items()}
+        return PreparedData(**event["data"]), shards
+
+
+def _entry(server: Server, name: str) -> Place:
+    return Place(server.agent, server.cache) / name
+
+
+def _lacks(source: Server, target: Server, name: str) -> bool:
+    return _entry(source, name).sizes() != _entry(target, name).sizes()

@@ -1,0 +1,5 @@
+"""`python -m halograph`."""
+
+from halograph.cli import main
+
+main()

@@ -1,0 +1,115 @@
+"""Flags that several commands share."""
+
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ae.config import MAX_WORKERS, MIN_STALL_TIMEOUT, Config, default_config, load_config
+from ae.experiments import REAL_DATASETS, STAND_INS
+from launcher.cluster import DEFAULT_STALL_TIMEOUT, MAX_SANDBOX_SERVERS, Cluster, parse_rate
+from runners.datasets.names import anchored
+from runners.errors import UserError
+
+CONFIG_VARIABLE = "HALOGRAPH_CONFIG"
+
+Command = Callable[..., Any]
+
+detach_flag = click.option(
+    "--detach", is_flag=True, help="Prepare the data, then go on in the background."
+)
+retries_flag = click.option(
+    "--retries",
+    type=click.IntRange(0),
+    default=0,
+    help="Times to resume a run after a lost rank, host or link.",
+)
+
+
+def cluster_flags(finds_config: bool) -> Callable[[Command], Command]:
+    """Replace the flags that choose a cluster with one `config` argument.
+
+    With none of them, a command that `finds_config` reads ./configs.py, or else uses the default
+    sandbox; any other runs one worker.
+    """
+    default = "./configs.py, or else a 2 x 2 sandbox" if finds_config else "a 1 x 1 sandbox"
+    flags = [
+        click.option(
+            "--config", type=Path, metavar="FILE", help=f"The cluster [default: {default}]."
+        ),
+        click.option(
+            "--servers", type=click.IntRange(1, MAX_SANDBOX_SERVERS), help="Sandbox servers."
+        ),
+        click.option("--workers", type=click.IntRange(1, MAX_WORKERS), help="Workers in each."),
+        click.option("--link", metavar="RATE", help="Rate of each one's link, such as 100mbit."),
+        click.option(
+            "--stall-timeout",
+            type=click.FloatRange(MIN_STALL_TIMEOUT, 10**6),
+            help=f"Seconds until a frozen rank or cut link ends a run [{DEFAULT_STALL_TIMEOUT:g}].",
+        ),
+    ]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_config(
+            config: Path | None,
+            servers: int | None,
+            workers: int | None,
+            link: str | None,
+            stall_timeout: float | None,
+            **others: Any,
+        ) -> Any:
+            chosen = _choose(config, servers, workers, finds_config)
+            return command(config=_adjust(chosen, link, stall_timeout), **others)
+
+        return functools.reduce(lambda inner, flag: flag(inner), reversed(flags), with_config)
+
+    return decorate
+
+
+def _choose(path: Path | None, servers: int | None, workers: int | None, finds: bool) -> Config:
+    if path is not None:
+        if servers or workers:
+            raise UserError("--config names the cluster, so leave out --servers and --workers.")
+        return load_config(path)
+    if not finds:
+        return Config(Cluster.sandbox(servers or 1, workers or 1))
+    if servers or workers:
+        return default_config(servers, workers)
+    path = Path(os.environ.get(CONFIG_VARIABLE) or "configs.py")
+    return load_config(path) if path.exists() or CONFIG_VARIABLE in os.environ else default_config()
+
+
+def _adjust(config: Config, link: str | None, stall_timeout: float | None) -> Config:
+    cluster = config.cluster
+    if link is not None:
+        if cluster.kind == "ssh":
+            raise UserError("--link shapes the sandbox's links only. Leave it out for real hosts.")
+        cluster = replace(cluster, link=parse_rate(link), link_is_required=True)
+    return replace(
+        config, cluster=replace(cluster, stall_timeout=stall_timeout or cluster.stall_timeout)
+    )
+
+
+def dataset_folder(config: Config, dataset_path: str | None) -> str | None:
+    """--dataset-path, which is relative to here unless it starts with `~`; or else `data_loc`."""
+    if dataset_path is None:
+        return config.data_loc
+    return dataset_path if dataset_path.startswith("~") else os.path.abspath(dataset_path)
+
+
+def split_list(text: str, flag: str) -> list[str]:
+    items = [item.strip() for item in text.split(",") if item.strip()]
+    if not items:
+        raise UserError(f"{flag} is empty. Give names with commas between them.")
+    return items
+
+
+def chosen_datasets(config: Config, text: str | None) -> list[str]:
+    if text is not None:
+        return [anchored(name, Path.cwd()) for name in split_list(text, "--datasets")]
+    return list(config.datasets or (REAL_DATASETS if config.cluster.kind == "ssh" else STAND_INS))

@@ -1,0 +1,66 @@
+"""What the commands that start processes do first and last."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from ae.config import Config
+from ae.detach import detach
+from ae.display import Display
+from ae.doctor import TRAINING_PACKAGES, require_health
+from ae.execution import Task
+from ae.registry import Journal, register
+from ae.site import Site, open_site
+from ae.sweep import run_tasks
+from launcher.cluster import format_rate
+
+
+@dataclass(frozen=True)
+class Started:
+    site: Site
+    display: Display
+    journal: Journal
+
+    def carry_out(self, tasks: list[Task], num_failed: int, detached: bool) -> int:
+        """Run the tasks here, or hand them on. Returns how many runs are known to have failed."""
+        if detached:
+            detach(self.site, tasks, num_failed, self.journal)
+            run_id = self.journal.folder.name
+            commands = ", ".join(
+                f"`halograph {word} {run_id}`" for word in ("status", "logs -f", "stop")
+            )
+            print(f"Detached. Use {commands}.")
+            return num_failed
+        num_failed += run_tasks(self.site, tasks, self.display)
+        self.journal.end("failed" if num_failed else "ok")
+        return num_failed
+
+
+@contextmanager
+def start(
+    run_id: str,
+    command: str,
+    config: Config,
+    folder: Path,
+    packages: Sequence[str] = TRAINING_PACKAGES,
+) -> Iterator[Started]:
+    """Register the run, reach every host, and pass the quick checks."""
+    journal = register(run_id, command, folder)
+    display = Display(journal.append)
+    with journal.recording_errors(), open_site(config) as site:
+        for warning in require_health(site, packages):
+            display.complain(f"Warning: {warning}")
+        display.say(
+            f"Run {run_id} on {describe(config, site.session.workers, site.session.transport.link)}"
+        )
+        yield Started(site, display, journal)
+
+
+def describe(config: Config, workers: Sequence[int | None], link: int | None) -> str:
+    cluster = config.cluster
+    counts = " + ".join(str(count or "one per GPU") for count in workers)
+    if cluster.kind == "ssh":
+        return f"{', '.join(host.name for host in cluster.hosts)} (workers: {counts})"
+    rate = f"emulated {format_rate(link)} links" if link else "unshaped links"
+    return f"the sandbox (servers: {len(workers)}, workers: {counts}, {rate})"
