@@ -21,6 +21,8 @@ from launcher.errors import LaunchError
 from runners.datasets.names import anchored
 from runners.errors import UserError, describe_os_error, suggest
 
+SSH_CONFIG_VARIABLE = "HALOGRAPH_SSH_CONFIG"
+
 SANDBOX = "sandbox"
 SANDBOX_LINK = "100mbit"
 SANDBOX_WORKERS = 2
@@ -105,7 +107,9 @@ def parse_config(values: dict[str, Any], base: Path) -> Config:
     is_sandbox, link_is_set = in_sandbox.pop(), "link" in keys.model_fields_set and bool(keys.link)
     if link_is_set and not is_sandbox:
         raise UserError("link shapes the sandbox's links only. Remove it to use real hosts.")
-    ssh_config = _located(keys.ssh_config, base)
+    ssh_config = _located(keys.ssh_config, base) or _located(
+        os.environ.get(SSH_CONFIG_VARIABLE) or None, Path.cwd()
+    )
     cluster = Cluster(
         kind="sandbox" if is_sandbox else "ssh",
         hosts=tuple(_host(index, keys, is_sandbox, base) for index in range(len(keys.hosts))),

@@ -16,8 +16,10 @@ from launcher.session import Server, in_parallel
 from runners.datasets.names import is_name, is_synthetic
 from runners.errors import UserError
 
-TRAINING_PACKAGES = ("torch", "numpy", "scipy", "numba", "pymetis", "pydantic", "click")
-TRAINING_PACKAGES += ("filelock", "psutil", "requests", "pandas", "rich", "tabulate")
+TRAINING_PACKAGES = (
+    *("torch", "numpy", "scipy", "numba", "pymetis", "pydantic", "click"),
+    *("filelock", "psutil", "requests", "pandas", "rich", "tabulate"),
+)
 OLDEST_PYTHON = (3, 11)
 
 _LOW_DISK_BYTES, _FULL_DISK_BYTES = 10**9, 10**6
@@ -85,8 +87,10 @@ def measure_links(site: Site) -> Iterator[Finding]:
     servers, routes = site.session.servers, site.session.routes
     for index, server in enumerate(servers):
         for peer in dict.fromkeys((index, (index + 1) % len(servers))):
-            target = {"peer": peer, "address": routes[peer].address, "port": routes[peer].port}
-            speed = server.agent.call("measure", seconds=_MEASURE_SECONDS, **target)
+            address, port = routes[peer].address, routes[peer].port
+            speed = server.agent.call(
+                "measure", peer=peer, address=address, port=port, seconds=_MEASURE_SECONDS
+            )
             where = "inside" if peer == index else f"to {servers[peer].host.name}"
             figures = (
                 f"{format_rate(speed['rate'])}, round trip {1000 * speed['round_trip']:.2f} ms"
@@ -117,8 +121,8 @@ def table(findings: Sequence[Finding]) -> str:
 
 
 def python_versions(server: Server, packages: Sequence[str]) -> dict[str, str | None]:
-    arguments = {"python": server.python, "packages": packages, "env": server.host.env}
-    return dict(server.agent.call("describe_python", **arguments))
+    python, env = server.python, server.host.env
+    return dict(server.agent.call("describe_python", python=python, packages=packages, env=env))
 
 
 def _python(

@@ -80,7 +80,7 @@ EXPERIMENTS = {
             "Accuracy Comparison (FB vs. FLX-EAS)",
             rows={"FB": {"method": "full-batch"}, "EAS": _EAS},
             settings={"log_every": 10},
-            epochs=Epochs(1000, 150, 40),
+            epochs=Epochs(1000, 200, 40),
         ),
     )
 }

@@ -105,8 +105,16 @@ def register(run_id: str, command: str, folder: Path) -> Journal:
     """Enter this process as the one that carries out a run."""
     journal, process = Journal.of(run_id), inspect(os.getpid())
     started = process.started if process else 0
-    details = {"command": command, "machine": socket.gethostname(), "id": run_id}
-    journal.save(Entry(**details, folder=folder, pid=os.getpid(), started=started))
+    journal.save(
+        Entry(
+            id=run_id,
+            command=command,
+            machine=socket.gethostname(),
+            folder=folder,
+            pid=os.getpid(),
+            started=started,
+        )
+    )
     return journal
 
 

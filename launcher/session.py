@@ -23,7 +23,8 @@ INSTALLED_ENVIRONMENT = "<cache>/venv"
 _WORKERS_WITHOUT_GPU = 2
 _CLOSE_SECONDS = 8
 
-Item, Value = TypeVar("Item"), TypeVar("Value")
+Item = TypeVar("Item")
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from typing import Literal
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from runners.comm.exchange import ExchangePlan
 from runners.comm.reduce import differentiable_sum
 from runners.comm.topology import Topology
 from runners.kernels.adjacency import Adjacency
+from runners.kernels.dense import linear
 
 Reduction = Literal["mean", "symmetric"]
 
@@ -62,20 +62,19 @@ class Block:
 
         The two commute, so the weight goes first when it makes the rows narrower.
         """
-        weight = weight.to(x.dtype)
         narrows = weight.shape[0] < weight.shape[1]
         if narrows and not self.sends_raw_rows:
-            return self._reduce(functional.linear(x, weight), reduction)
+            return self._reduce(linear(x, weight), reduction)
         if narrows:
             return self._reduce(x, reduction, weight)
-        return functional.linear(self._reduce(x, reduction), weight)
+        return linear(self._reduce(x, reduction), weight)
 
     def _reduce(self, x: Tensor, reduction: Reduction, weight: Tensor | None = None) -> Tensor:
         if reduction == "symmetric":
             x = x * self._source_scale.to(x.dtype)
         parts = [x] if self.exchange.is_empty else [x, self.exchange.gather(x)]
         if weight is not None:
-            parts = [functional.linear(part, weight) for part in parts]
+            parts = [linear(part, weight) for part in parts]
         summed = self.adjacency @ (parts[0] if len(parts) == 1 else torch.cat(parts))
         scale = self._symmetric_scale if reduction == "symmetric" else self._mean_scale
         return summed * scale.to(x.dtype)

@@ -70,13 +70,13 @@ class Trainer:
             self._train_epoch(epoch)
             done = epoch + 1
             on_schedule = done % spec.log_every == 0
-            accuracy = self._validate() if on_schedule else None
+            accuracy = self.validate() if on_schedule else None
             # Saved before the closing validation, which a longer run would not have made.
             if spec.checkpoint_every and done % spec.checkpoint_every == 0:
                 self._save_checkpoint(done)
             self._report(accuracy, milestone=on_schedule or done == spec.n_epochs)
         if self.record.val_epochs[-1:] != [spec.n_epochs]:
-            self._validate()
+            self.validate()
 
     def finish(self) -> None:
         """Test the best weights, and write everything but the record."""
@@ -118,7 +118,8 @@ class Trainer:
                 "Lower --lr, use --norm layer, or scale down the input features."
             )
 
-    def _validate(self) -> float | None:
+    def validate(self) -> float | None:
+        """Measure the validation accuracy now, and keep the weights if they are the best yet."""
         if self._validation is None:
             return None
         record = self.record

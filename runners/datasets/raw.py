@@ -82,9 +82,8 @@ def checked_labels(raw: RawGraph, origin: str) -> NDArray[np.int32]:
             )
     for ends in (raw.sources, raw.targets):
         check_ids(ends, num_vertices, f"{origin}: an edge")
-    values = raw.features.data if sparse.issparse(raw.features) else raw.features
-    limit = np.finfo(np.float32).max
-    if values.size and not (-limit <= float(values.min()) and float(values.max()) <= limit):
+    limit = float(np.finfo(np.float32).max)
+    if not (-limit <= float(raw.features.min()) and float(raw.features.max()) <= limit):
         raise UserError(f"{origin}: a feature is NaN or infinite. Fill or drop such values.")
     return _integer_labels(raw.labels, origin)
 

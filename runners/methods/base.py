@@ -64,7 +64,7 @@ class Method(ABC):
         logits = self.model(batch.features, batch.layout.blocks, noise)[: len(batch.labels)]
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
         loss = functional.cross_entropy(logits, batch.labels, reduction="sum") / batch.num_in_loss
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         return loss.detach()
 
     def targets(self, every_row: bool) -> tuple[Ids, Ids]:

@@ -5,12 +5,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from runners.block import Block, Rows
+from runners.kernels.dense import linear
 
 
 class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        bias = None if self.bias is None else self.bias.to(input.dtype)
-        return functional.linear(input, self.weight.to(input.dtype), bias)
+        return linear(input, self.weight, self.bias)
 
 
 class SAGEConv(nn.Module):
@@ -24,8 +24,7 @@ class SAGEConv(nn.Module):
     def forward(self, h: Tensor, block: Block) -> Tensor:
         """[block.inputs, in] to [block.outputs, out]."""
         neighbours = block.aggregate(h, self.lin_l.weight, "mean")
-        weight, bias = self.lin_r.weight.to(h.dtype), self.lin_l.bias.to(h.dtype)
-        return neighbours.add_(functional.linear(output_rows(h, block), weight, bias))
+        return neighbours.add_(linear(output_rows(h, block), self.lin_r.weight, self.lin_l.bias))
 
 
 class GCNConv(nn.Module):

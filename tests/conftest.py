@@ -1,0 +1,58 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from support.graphs import random_graph, write_npz
+from support.lab import Lab
+from support.shell import Shell, require
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _isolated(tmp_path_factory):
+    """No test touches the user's cache, and no download leaves this machine."""
+    os.environ["HALOGRAPH_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["HALOGRAPH_MIRROR"] = "http://127.0.0.1:9"
+    os.environ["NO_PROXY"] = "127.0.0.1"
+    os.environ.pop("HALOGRAPH_CONFIG", None)
+
+
+@pytest.fixture
+def shell(tmp_path):
+    with Shell(tmp_path) as shell:
+        yield shell
+
+
+@pytest.fixture(scope="session")
+def small_graph(tmp_path_factory):
+    return write_npz(tmp_path_factory.mktemp("graphs") / "small.npz", random_graph(300))
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("HALOGRAPH_TEST_DATA", Path(__file__).parents[2] / "shared/data"))
+    if not folder.is_dir():
+        pytest.skip("set HALOGRAPH_TEST_DATA to a folder with the real graphs")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def namespaces():
+    require(Lab.can_make_namespaces(), "needs network namespaces and iproute2")
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    """Two SSH hosts that see this machine's files."""
+    with Lab(tmp_path_factory.mktemp("lab"), num_hosts=2) as lab:
+        yield lab
+
+
+@pytest.fixture
+def lab_shell(lab, tmp_path):
+    """A shell on the lab's network."""
+    with lab.shell(tmp_path) as shell:
+        yield shell

@@ -1,0 +1,57 @@
+"""The models again, from PyG's layers, in one process. It shares no code with the product."""
+
+import numpy as np
+import torch
+from torch import nn
+from torch_geometric.nn import GCNConv, SAGEConv
+from torch_geometric.utils import add_self_loops, remove_self_loops, subgraph, to_undirected
+
+
+class Reference(nn.Module):
+    """`drop(site, h)` applies dropout; by default torch's own."""
+
+    def __init__(self, spec, num_features, num_classes):
+        super().__init__()
+        self.spec, hidden = spec, spec.n_hidden
+        self.is_deep = spec.model == "deepgcn"
+        widths = [hidden if self.is_deep else num_features] + [hidden] * (spec.n_layers - 1)
+        pairs = list(zip(widths, [*widths[1:], num_classes], strict=True))
+        num_convs = spec.n_layers - spec.n_linear
+        conv = GCNConv if spec.model == "gcn" else SAGEConv
+        self.convs = nn.ModuleList(conv(*pair) for pair in pairs[:num_convs])
+        self.linears = nn.ModuleList(nn.Linear(*pair) for pair in pairs[num_convs:])
+        norm = {"layer": nn.LayerNorm, "batch": nn.BatchNorm1d, "none": nn.Identity}[spec.norm]
+        self.norms = nn.ModuleList(norm(hidden) for _ in range(spec.n_layers - 1 + self.is_deep))
+        if self.is_deep:
+            self.encoder = nn.Linear(num_features, hidden)
+
+    def forward(self, h, edges, drop=None):
+        def dropout(site, h):
+            if drop is not None and self.training:
+                return drop(site, h)
+            return nn.functional.dropout(h, self.spec.dropout, self.training)
+
+        if self.is_deep:
+            h = self.encoder(h)
+        for site, layer in enumerate([*self.convs, *self.linears]):
+            arguments = (edges,) if site < len(self.convs) else ()
+            if self.is_deep:
+                out = layer(dropout(site, self.norms[site](h).relu()), *arguments)
+                h = h + out if arguments else out
+            else:
+                h = layer(dropout(site, h), *arguments)
+                if site < len(self.norms):
+                    h = self.norms[site](h).relu()
+        return h
+
+
+def whole_edges(sources, targets, num_vertices):
+    """Symmetric, without repeats, and with one self-loop per vertex."""
+    edges = torch.from_numpy(np.stack([sources, targets]).astype(np.int64))
+    edges = to_undirected(remove_self_loops(edges)[0], num_nodes=num_vertices)
+    return add_self_loops(edges, num_nodes=num_vertices)[0]
+
+
+def induced(edges, members):
+    """The ids in the boolean tensor `members`, and the edges among them, renumbered."""
+    return members.nonzero()[:, 0], subgraph(members, edges, relabel_nodes=True)[0]
