@@ -190,7 +190,7 @@ def _execute(path: Path) -> dict[str, Any]:
         exec(compile(source, str(path), "exec"), namespace)
     except SyntaxError as error:
         raise UserError(f"{path}, line {error.lineno}: {error.msg}. It must be Python.") from None
-    except Exception as error:  # The file is the user's own program, and may raise anything.
+    except (Exception, SystemExit) as error:  # The user's own program may raise anything.
         lines = [
             f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)
         ]

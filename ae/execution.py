@@ -88,7 +88,7 @@ def _attempt(site: Site, task: Task, display: Display) -> RunRecord:
     files, listener = RunFiles(task.out), Listener(display)
     try:
         site.session.connect()
-        away = _folder_on_first_host(site, files)
+        away = _folder_on_first_host(site, files, task.spec.checkpoint_every > 0)
         if away and task.resume:
             copy_new_files(site.here(files.checkpoints), away / files.checkpoints.name)
         plan = training_plan(site, task, away.path if away else str(task.out))
@@ -126,15 +126,16 @@ def training_plan(site: Site, task: Task, out: str) -> LaunchPlan:
     return LaunchPlan(("python", "-m", "runners"), tuple(servers), preload=("runners.worker",))
 
 
-def _folder_on_first_host(site: Site, files: RunFiles) -> Place | None:
+def _folder_on_first_host(site: Site, files: RunFiles, keeps_checkpoints: bool) -> Place | None:
     """Where rank 0 writes when it cannot see the run's folder. The same for every attempt, so
     checkpoints are found again even after the launcher was killed."""
     first = site.session.servers[0]
     if not site.is_remote or is_shared(site.here(files.folder), first.agent):
         return None
-    if not files.remote_name.exists():
-        write_text(files.remote_name, secrets.token_hex(8))
-    away = Place(first.agent, first.cache) / "out" / files.remote_name.read_text()
+    name = files.remote_name.read_text() if files.remote_name.exists() else secrets.token_hex(8)
+    if keeps_checkpoints:
+        write_text(files.remote_name, name)
+    away = Place(first.agent, first.cache) / "out" / name
     away.agent.call("write", b"", path=(away / files.remote_name.name).path, offset=0)
     return away
 
@@ -146,7 +147,7 @@ def _bring_back(site: Site, away: Place, files: RunFiles) -> None:
         if file.name in sizes:
             copy_file(away / file.name, site.here(file), sizes[file.name])
     away.remove()
-    files.remote_name.unlink()
+    files.remote_name.unlink(missing_ok=True)
 
 
 def copy_new_files(source: Place, target: Place) -> None:

@@ -1,7 +1,7 @@
 """The experiments, as data."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from runners.datasets.names import canonical_name, is_synthetic, title
@@ -31,6 +31,8 @@ class Epochs:
     real_hosts: int
     sandbox: int
     stand_ins_in_sandbox: int
+    slow_starters: Mapping[str, int] = field(default_factory=dict)
+    """Sandbox epochs for graphs on which the model first sits on a long plateau."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ EXPERIMENTS = {
             "Accuracy Comparison (FB vs. FLX-EAS)",
             rows={"FB": {"method": "full-batch"}, "EAS": _EAS},
             settings={"log_every": 10},
-            epochs=Epochs(1000, 200, 40),
+            epochs=Epochs(1000, 60, 40, {"amazon-computers": 200}),
         ),
     )
 }
@@ -131,4 +133,6 @@ def _dataset_settings(dataset: str) -> dict[str, Any]:
 def _num_epochs(epochs: Epochs, dataset: str, in_sandbox: bool) -> int:
     if not in_sandbox:
         return epochs.real_hosts
-    return epochs.stand_ins_in_sandbox if is_synthetic(dataset) else epochs.sandbox
+    if is_synthetic(dataset):
+        return epochs.stand_ins_in_sandbox
+    return epochs.slow_starters.get(title(dataset).removesuffix(".npz"), epochs.sandbox)

@@ -59,7 +59,7 @@ def _build(server: Server, versions: dict[str, str]) -> None:
     if python == server.facts["python"]:
         wanted = _missing(server, versions)  # What an existing environment has is left alone.
     elif posixpath.basename(posixpath.dirname(python)) == "bin":
-        base = agent.call("describe_host", pythons=_BASE_PYTHONS, cache=None)["python"]
+        base = agent.call("find_program", names=_BASE_PYTHONS, env=env)
         folder = posixpath.dirname(posixpath.dirname(python))
         agent.call("run_command", argv=[base or "python3", "-m", "venv", folder], env=env)
     else:

@@ -118,9 +118,11 @@ def _is_finished(folder: Path) -> bool:
 def _inherit_checkpoints(earlier: Sequence[Path], files: RunFiles) -> bool:
     """Copy an unfinished run's checkpoints, so that the earlier sweep's folder stays as it is."""
     for old in map(RunFiles, earlier):
-        if checkpoints := old.saved_checkpoints():
+        if old.has_checkpoints():
             files.checkpoints.mkdir(parents=True)
-            for checkpoint in checkpoints:
+            if old.remote_name.exists():
+                shutil.copy(old.remote_name, files.remote_name)
+            for checkpoint in old.saved_checkpoints():
                 with suppress(FileNotFoundError):  # Its run may still be going, and pruning.
                     shutil.copy(checkpoint, files.checkpoints)
             return True

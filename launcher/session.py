@@ -111,7 +111,7 @@ class Session:
             self._agents.append(agent)
             pythons = [host.python] if host.python else usual
             gpus = agent.submit("list_gpus", env=host.environment())
-            facts = agent.call("describe_host", pythons=pythons, cache=host.cache)
+            facts = agent.call("describe_host", pythons=pythons, cache=host.cache, env=host.env)
             return Server(host, agent, facts, gpus.result())
         except LaunchError as error:
             reason = str(error)

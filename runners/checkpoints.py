@@ -53,6 +53,8 @@ class Checkpoints:
         return [data, *others.values()]
 
     def _newest_sound(self) -> bytes:
+        for unfinished in self._files.checkpoints.glob(".*.partial"):
+            unfinished.unlink()
         for path in self._files.saved_checkpoints():
             if body := read_checkpoint(path, self._identity):
                 events.note(f"Resuming from {path.name}")

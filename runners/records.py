@@ -55,6 +55,10 @@ class RunFiles:
     def checkpoint(self, epoch: int) -> Path:
         return self.checkpoints / f"epoch-{epoch:08d}.pt"
 
+    def has_checkpoints(self) -> bool:
+        """Here, or on the first host."""
+        return bool(self.saved_checkpoints()) or self.remote_name.exists()
+
     def saved_checkpoints(self) -> list[Path]:
         """Newest first."""
         return sorted(self.checkpoints.glob("epoch-*.pt"), reverse=True)

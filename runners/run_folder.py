@@ -32,9 +32,9 @@ def claim_folder(files: RunFiles, resume: bool) -> Iterator[None]:
 
 def refuse_results(files: RunFiles) -> None:
     """A new run may reuse a folder only if nothing in it is worth keeping in place."""
-    if files.saved_checkpoints():
+    if files.has_checkpoints():
         raise UserError(
-            f"{files.folder} holds checkpoints of an earlier run. "
+            f"{files.folder} belongs to an earlier run that left checkpoints. "
             "Add --resume to continue it, or choose another --out."
         )
     if any(file.exists() for file in files.outputs()) and not _has_failed(files):

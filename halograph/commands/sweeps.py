@@ -6,6 +6,7 @@ import click
 
 from ae.config import Config
 from ae.control import attach
+from ae.doctor import examine_files
 from ae.experiments import DEFAULT_EXPERIMENTS, choose_experiments, plan_runs
 from ae.registry import all_journals, new_id
 from ae.sweep import SweepOptions, prepare_sweep
@@ -55,8 +56,9 @@ def run(
 ) -> int:
     """Run experiments on a cluster, and print their tables."""
     cluster, names = config.cluster, options.chosen_datasets(config, datasets)
+    dataset_path = options.dataset_folder(config, dataset_path)
     overrides = {
-        "dataset_path": options.dataset_folder(config, dataset_path),
+        "dataset_path": dataset_path,
         "checkpoint_every": checkpoint_every,
     } | ({} if n_epochs is None else {"n_epochs": n_epochs})
     chosen = choose_experiments(options.split_list(experiments, "--experiments"))
@@ -72,6 +74,9 @@ def run(
     run_id = new_id()
     folder = logs.absolute() / run_id
     with start(run_id, "run", config, folder) as started:
+        for finding in examine_files(started.site, logs.absolute(), names, dataset_path):
+            if finding.status != "ok" or started.site.is_remote:
+                started.display.say(str(finding))
         sweep = SweepOptions(fresh, retries)
         tasks, num_failed = prepare_sweep(started.site, runs, folder, sweep, started.display)
         num_failed = started.carry_out(tasks, num_failed, detach)

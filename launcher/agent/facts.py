@@ -29,7 +29,7 @@ print(json.dumps(found))
 """
 
 
-def describe_host(pythons: list[str], cache: str | None) -> dict[str, Any]:
+def describe_host(pythons: list[str], cache: str | None, env: dict[str, str]) -> dict[str, Any]:
     base = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "halograph")
     cache = os.path.abspath(os.path.expanduser(cache or os.environ.get("HALOGRAPH_CACHE") or base))
     wanted = [os.path.expanduser(python.replace("<cache>", cache)) for python in pythons]
@@ -38,13 +38,17 @@ def describe_host(pythons: list[str], cache: str | None) -> dict[str, Any]:
         network = boot_id.read().strip() + os.readlink("/proc/self/ns/net")
     return {
         "hostname": socket.gethostname(),
-        "python": next(filter(None, map(shutil.which, wanted)), None),
+        "python": find_program(wanted, env),
         "cache": cache,
         "network": network,
         "interfaces": _interfaces(),
         "login_address": login[2] if login else None,
         "agent_pid": os.getpid(),
     }
+
+
+def find_program(names: list[str], env: dict[str, str]) -> str | None:
+    return next(filter(None, (shutil.which(name, path=env.get("PATH")) for name in names)), None)
 
 
 def _interfaces() -> dict[str, str]:

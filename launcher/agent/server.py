@@ -31,7 +31,7 @@ class Server:
                 facts.describe_python,
                 facts.list_gpus,
             ),
-            *(facts.run_command, facts.signal_process),
+            *(facts.find_program, facts.run_command, facts.signal_process),
             *(files.expand, files.listing, files.hash_files, files.free_bytes),
             *(files.read, files.write, files.publish, files.remove),
         ]

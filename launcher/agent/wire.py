@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from typing import IO, Any, Callable, Dict
+from typing import IO, Any, Dict
 
 Message = Dict[str, Any]
 
@@ -23,14 +23,10 @@ def encode_program(source: str) -> bytes:
     return ascii(source).encode() + b"\n"
 
 
-def receive(
-    stream: IO[bytes], on_noise: Callable[[bytes], object] = lambda _: None
-) -> tuple[Message, bytes] | None:
+def receive(stream: IO[bytes]) -> tuple[Message, bytes] | None:
     """The next message, or None at the end. Login scripts may print anything in between."""
     for line in iter(stream.readline, b""):
-        noise, marker, header = line.partition(_MARKER)
-        if noise:
-            on_noise(noise)
+        _, marker, header = line.rpartition(_MARKER)
         if marker and header.endswith(b"\n"):
             message = json.loads(header)
             size = message.pop("size")

@@ -1,0 +1,30 @@
+"""What the benchmarks share."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+from tabulate import tabulate
+
+HALOGRAPH = (sys.executable, "-m", "halograph")
+
+data_option = click.option(
+    "--dataset-path", required=True, type=click.Path(exists=True), help="Folder of the real graphs."
+)
+
+
+def train(flags: str, dataset_path: str) -> dict[str, Any]:
+    """Run `halograph train` and return its record."""
+    with tempfile.TemporaryDirectory() as out:
+        argv = [*HALOGRAPH, "train", *flags.split(), "--dataset-path", dataset_path, "--out", out]
+        subprocess.run(argv, check=True, stdout=subprocess.DEVNULL)
+        return dict(json.loads(Path(out, "result.json").read_text()))
+
+
+def show(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    print(tabulate(list(rows), headers, tablefmt="github", disable_numparse=True), end="\n\n")

@@ -1,0 +1,114 @@
+"""Checkpoints, retries, and several sweeps at once."""
+
+import os
+import random
+import signal
+import time
+
+import pytest
+import torch
+from support.shell import Shell, rank_pid, record, wait_until
+
+TRAIN = "train --servers 2 --method cob --fanout 2 --epoch-iter 2 --n-epochs 150 --log-every 7"
+
+
+@pytest.fixture(scope="module")
+def uninterrupted(tmp_path_factory, small_graph):
+    with Shell(tmp_path_factory.mktemp("whole")) as shell:
+        shell.halograph(f"{TRAIN} --out out --dataset", small_graph).succeeds()
+    return shell.folder / "out"
+
+
+def assert_same_run(folder, other):
+    ours, theirs = record(folder), record(other)
+    for key in ("loss", "val_epochs", "val_accuracies", "test_accuracy"):
+        assert ours[key] == theirs[key]
+    torch.testing.assert_close(
+        torch.load(folder / "model.pt"), torch.load(other / "model.pt"), atol=0, rtol=0
+    )
+
+
+def newest(out):
+    return max(out.glob("checkpoints/epoch-*.pt"), default=None)
+
+
+def test_kills_at_any_moment_and_a_damaged_checkpoint_change_nothing(
+    shell, small_graph, uninterrupted
+):
+    out, moments = shell.folder / "out", random.Random(0)
+    command = f"{TRAIN} --checkpoint-every 1 --out out --resume --dataset"
+    for victim in ("launcher", "writer", "worker"):
+        before, running = newest(out), shell.halograph(command, small_graph)
+        wait_until(
+            lambda before=before: newest(out) != before and len(list(out.glob("*/epoch-*.pt"))) > 1
+        )
+        time.sleep(moments.uniform(0, 0.1))
+        if victim == "writer":
+            catch_while_writing(rank_pid(out / "logs", 0), out / "checkpoints")
+        else:
+            pid = running.process.pid if victim == "launcher" else rank_pid(out / "logs", 1)
+            os.kill(pid, signal.SIGKILL)
+        running.fails()
+        shell.assert_nothing_left()
+
+    shell.halograph(f"{TRAIN} --out out --dataset", small_graph).fails("Add --resume")
+    shell.halograph(command, small_graph, "--lr", "0.5").fails("was made with --lr 0.01, not 0.5")
+    damaged = bytearray(newest(out).read_bytes())
+    damaged[len(damaged) // 2] ^= 1
+    name = newest(out).name
+    newest(out).write_bytes(damaged)
+    output = shell.halograph(command, small_graph).succeeds().output
+    assert f"Checkpoint {name} is damaged" in output
+    assert "Resuming from epoch-" in output
+    assert_same_run(out, uninterrupted)
+    assert not list(out.glob("checkpoints/.*"))
+
+
+def catch_while_writing(pid, folder):
+    """Freeze the process until it is seen with a checkpoint half written, and kill it then."""
+    known = set(folder.glob(".*.partial"))
+    while True:
+        if set(folder.glob(".*.partial")) - known:
+            os.kill(pid, signal.SIGSTOP)
+            time.sleep(0.02)
+            if set(folder.glob(".*.partial")) - known:
+                return os.kill(pid, signal.SIGKILL)
+            os.kill(pid, signal.SIGCONT)
+
+
+def test_retries_resume_after_a_lost_host(lab, lab_shell, small_graph, uninterrupted):
+    lab_shell.config(hosts=["node0", "node1"], gpus_per_server=1)
+    command = TRAIN.replace("--servers 2", "--config configs.py")
+    running = lab_shell.halograph(
+        f"{command} --checkpoint-every 5 --retries 1 --out out --dataset", small_graph
+    )
+    wait_until(lambda: newest(lab_shell.folder / "out"))
+    for login in lab.logins(1):
+        login.kill()
+    assert "Lost node1" in running.succeeds().output
+    assert "Resuming from epoch-" in running.output
+    assert_same_run(lab_shell.folder / "out", uninterrupted)
+
+
+def test_sweeps_share_hosts_and_a_cache_and_stop_alone(lab_shell):
+    lab_shell.config(hosts=["node0", "node1"], gpus_per_server=1)
+    command = (
+        "run --experiments AE2 --datasets synthetic-arxiv:0.004 --checkpoint-every 10 --n-epochs"
+    )
+    first, second = (lab_shell.halograph(f"{command} 150 --logs {logs}") for logs in "ab")
+    endless = lab_shell.halograph(f"{command} 100000 --logs c")
+    endless.wait_for("Epoch 20/")
+    assert first.process.poll() is None
+    assert "has stopped" in lab_shell.halograph("stop", endless.run_id).succeeds().output
+    endless.fails("Stopped")
+    first.succeeds()
+    second.succeeds()
+    for row in ("FB-0", "EAS-0"):
+        assert_same_run(*(next(lab_shell.folder.glob(f"{logs}/*/AE2/*/{row}")) for logs in "ab"))
+    assert record(next(lab_shell.folder.glob("c/*/AE2/*/FB-0")))["status"] == "stopped"
+
+    again = lab_shell.halograph(f"{command} 100000 --logs c")
+    again.wait_for("Resuming from epoch-")
+    again.process.terminate()
+    again.fails("Stopped")
+    lab_shell.assert_nothing_left()

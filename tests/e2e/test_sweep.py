@@ -1,0 +1,90 @@
+"""The two scripts, on the sandbox and from an installed package."""
+
+import shutil
+import site
+import subprocess
+import sys
+
+import pytest
+from support.shell import ROOT
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_sweep_survives_a_bad_dataset_keeps_its_logs_and_skips_what_is_done(shell, small_graph):
+    (shell.folder / "broken.npz").write_bytes(b"PK broken")
+    run = ("sh", ROOT / "run_ae.sh", "--n-epochs", "7", "--datasets")
+    first = shell.start(*run, f"broken.npz,{small_graph}").fails(
+        "broken.npz", "6 of 12 runs failed"
+    )
+    assert "Throughput Results for small.npz" in first.output
+    shell.start("sh", ROOT / "parse_ae.sh").fails("6 runs have no result")
+    throughput = (shell.folder / "AE1_results.log").read_text()
+    assert throughput.count("n/a   |\n") == 4
+    assert "No result for FLX on broken.npz: failed: Cannot read" in throughput
+    assert "2 x 2 (servers x workers)" in throughput
+    assert "Accuracy Comparison (FB vs. FLX-EAS)" in (shell.folder / "AE2_results.log").read_text()
+
+    before = snapshot(shell.folder / "Logs")
+    assert shell.start(*run, small_graph).succeeds().output.count("skipped") == 6
+    shell.start("sh", ROOT / "parse_ae.sh").succeeds()
+    assert "n/a" not in (shell.folder / "AE1_results.log").read_text()
+    again = shell.start(*run, small_graph, "--experiments", "AE2", "--fresh").succeeds()
+    assert again.output.count("Done, ") == 2
+    assert before.items() <= snapshot(shell.folder / "Logs").items()
+    shell.assert_nothing_left()
+
+
+def test_a_dry_run_names_the_datasets_and_contacts_nothing(shell):
+    assert "(synthetic stand-ins)" in shell.halograph("run --dry-run").succeeds().output
+    shell.config(hosts=["127.0.0.1:9"])
+    output = shell.halograph("run --dry-run").succeeds().output
+    assert "Datasets: ogbn-arxiv, reddit, ogbn-products" in output
+    assert "AE1 Reddit EAS: halograph train --dataset reddit --inductive --method eas" in output
+    assert not (shell.folder / "Logs").exists()
+    shell.halograph("run --experiments AE9").fails("no experiment 'AE9'")
+    shell.halograph("run").fails("Cannot reach 127.0.0.1:9", "unreachable")
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_it_works_installed_outside_the_checkout(shell, source):
+    def call(*argv, cwd=shell.folder):
+        subprocess.run(argv, cwd=cwd, check=True, capture_output=True)
+
+    copy, venv = shell.folder / "copy", shell.folder / "venv"
+    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "__pycache__", "Logs", "build"))
+    call(sys.executable, "-m", "venv", "--without-pip", venv)
+    # The requirements come from this environment. Its editable Halograph does not, since the
+    # .pth files of a folder that is named in a .pth file are not read.
+    (next(venv.glob("lib/*/site-packages")) / "outer.pth").write_text(site.getsitepackages()[0])
+    pip = (venv / "bin/python", "-m", "pip")
+    offline = ("--no-index", "--no-deps", "--no-build-isolation")
+    if source == "wheel":
+        call(*pip, "wheel", *offline, copy)
+        target = next(shell.folder.glob("halograph-*.whl"))
+    else:
+        call("git", "init", cwd=copy)
+        call("git", "add", ".", cwd=copy)
+        call(
+            "git",
+            "-c",
+            "user.name=test",
+            "-c",
+            "user.email=test@localhost",
+            "commit",
+            "-m.",
+            cwd=copy,
+        )
+        target = f"git+file://{copy}"
+    call(*pip, "install", *offline, "--ignore-installed", target)
+    shutil.rmtree(copy)
+    del shell.env["PYTHONPATH"]
+    where = shell.start(venv / "bin/python", "-c", "import ae; print(ae.__file__)").succeeds()
+    assert where.output.startswith(str(venv))
+    assert next(venv.rglob("SHA256SUMS")).read_text()
+    flags = "--datasets synthetic-arxiv:0.002 --experiments AE2 --n-epochs 2 --workers 1"
+    shell.start(venv / "bin/halograph", "run", *flags.split()).succeeds()
+    shell.start(venv / "bin/halograph", "report").succeeds()
+    assert "synthetic stand-in" in (shell.folder / "AE2_results.log").read_text()

@@ -1,0 +1,110 @@
+import configparser
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.shell import ROOT
+
+from ae.config import default_config, load_config, parse_config
+from ae.doctor import TRAINING_PACKAGES
+from ae.experiments import EXPERIMENTS, plan_runs
+from launcher.errors import LaunchError
+from runners.errors import UserError
+
+
+def load(tmp_path, text, encoding="utf-8"):
+    (tmp_path / "configs.py").write_bytes(text.encode(encoding))
+    return load_config(tmp_path / "configs.py")
+
+
+def test_the_shipped_config_is_the_default_sandbox():
+    config = load_config(ROOT / "configs.py")
+    assert config == default_config()
+    assert (config.cluster.kind, config.cluster.link) == ("sandbox", 10**8)
+    assert [host.workers for host in config.cluster.hosts] == [2, 2]
+
+
+def test_a_host_overrides_the_shared_keys(monkeypatch):
+    monkeypatch.setenv("KEPT", "1")
+    own = {"host": "b", "gpus": (1, 3), "python": Path("env/bin/python"), "env": {"A": 2}}
+    keys = {"gpus_per_server": 4, "env_loc": "~/python", "env": {"A": "1"}, "forward_env": ["KEPT"]}
+    first, second = parse_config({"hosts": ("a", own), **keys}, Path("/base")).cluster.hosts
+    assert (first.workers, first.python, first.env) == (4, "~/python", {"KEPT": "1", "A": "1"})
+    assert (second.workers, second.python, second.env["A"]) == (2, "/base/env/bin/python", "2")
+    assert second.environment()["CUDA_VISIBLE_DEVICES"] == "1,3"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_files_saved_on_windows_are_read(tmp_path, encoding):
+    text = "global_configs = {\r\n 'hosts': ['a'], 'data_loc': '/données'}\r\n"
+    assert load(tmp_path, text, encoding).data_loc == "/données"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("{'host': ['a']}", "Did you mean 'hosts'"),
+        (
+            "{'hosts': [{'host': 'a', 'worker': 2}]}",
+            r"hosts\[0\]\['worker'\]. Did you mean 'workers'",
+        ),
+        ("{'hosts': 'a'}", "hosts is not valid: input should be a valid list"),
+        ("{'hosts': []}", "at least 1 item"),
+        ("{'hosts': [3]}", "must be a host's name"),
+        ("{'hosts': ['a'], 'num_runners': 2}", "num_runners is 2, but hosts has 1"),
+        ("{'hosts': ['a'], 'gpus_per_server': 0}", "gpus_per_server is not valid"),
+        ("{'hosts': ['a', 'sandbox']}", "mixes 'sandbox' with real hosts"),
+        ("{'hosts': ['a'], 'link': '1gbit'}", "sandbox's links only"),
+        ("{'hosts': ['-oProxyCommand=x']}", "is not a host"),
+        ("{'hosts': [\n'a'", "line 1: .* never closed"),
+        ("\\\n{'hosts': [gpu1]}", "line 2: NameError"),
+        ("['a']", "must define a dict"),
+        ("exit(0)", "line 1: SystemExit"),
+    ],
+)
+def test_mistakes_are_named(tmp_path, text, message):
+    with pytest.raises(UserError, match=message):
+        load(tmp_path, f"global_configs = {text}")
+
+
+VALUES = st.recursive(
+    st.none() | st.integers() | st.floats() | st.text(max_size=5) | st.just("sandbox"),
+    lambda inner: (
+        st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["host", "env", 1]), inner)
+    ),
+    max_leaves=5,
+)
+
+
+@given(st.dictionaries(st.sampled_from(["hosts", "link", "env", "datasets", "env_loc", 7]), VALUES))
+def test_any_dict_is_understood_or_refused(values):
+    with suppress(UserError, LaunchError):
+        assert parse_config({"hosts": ["sandbox"]} | values, Path("/")).cluster.hosts
+
+
+def test_the_experiments_have_the_artifact_settings():
+    both = [EXPERIMENTS["AE1"], EXPERIMENTS["AE2"]]
+    runs = {
+        str(run): run.spec for run in plan_runs(both, ["ogbn-products", "pubmed"], False, 1, {})
+    }
+    cob, eas = runs["AE1 Products CoB"], runs["AE2 pubmed EAS"]
+    assert len(runs) == 12
+    assert (cob.lr, cob.dropout, cob.fanout, cob.resample_every) == (0.003, 0.3, 25, 0)
+    assert (cob.n_epochs, cob.no_eval, cob.inductive, cob.seed) == (100, True, True, 7524)
+    assert (eas.lr, eas.n_epochs, eas.inductive, eas.subgraph_hop, eas.fanout) == (
+        0.01,
+        1000,
+        False,
+        1,
+        15,
+    )
+
+
+def test_doctor_asks_hosts_for_every_requirement_but_the_ssh_client():
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    required = set(re.findall(r"^\w+", setup["options"]["install_requires"], re.MULTILINE))
+    assert set(TRAINING_PACKAGES) == required - {"fabric", "paramiko"}

@@ -1,0 +1,93 @@
+import json
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from runners.errors import UserError
+from runners.graph.csr import Graph, as_ids
+from runners.memory import preloading_bytes
+from runners.method_rules import METHOD_RULES
+from runners.records import RunRecord, read_record
+from runners.spec import make_spec
+
+
+@pytest.mark.parametrize(
+    ("given_settings", "expected"),
+    [
+        (
+            {"method": "cob"},
+            {"sampler": "sage", "fanout": 25, "resample_every": 1, "epoch_iter": 1},
+        ),
+        ({"method": "eas"}, {"subgraph_hop": 1, "fanout": 15, "resample_every": 0}),
+        ({"method": "flx", "subgraph_hop": 3, "fanout": -1}, {"flexible_hop": None}),
+    ],
+)
+def test_defaults_follow_the_method(given_settings, expected):
+    assert expected.items() <= make_spec(dataset="d", **given_settings).model_dump().items()
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        ({"method": "flex"}, "Did you mean 'flx'"),
+        ({"dropout": 1}, "--dropout 1 is not valid"),
+        ({"lr": float("nan")}, "--lr nan"),
+        ({"n_hiden": 3}, "Did you mean 'n_hidden'"),
+        ({"n_layers": 1}, "leaves no convolution"),
+        ({"model": "deepgcn", "n_linear": 0}, "--n-linear to 1"),
+        ({"fanout": 5}, "--fanout has no effect on full-batch"),
+        ({"method": "flx", "flexible_hop": 4}, "Choose from 0 to 3"),
+        ({"method": "flx", "fanout": 5}, "flx is exact"),
+        ({"method": "cob", "subgraph_hop": 1}, "--method eas"),
+        ({"method": "cob", "norm": "batch"}, "--norm layer"),
+        ({"method": "cob", "sampler": "cluster", "fanout": 2}, "with the cluster sampler"),
+        ({"method": "cob", "batch_size": 2, "epoch_iter": 2}, "give only one"),
+    ],
+)
+def test_bad_settings_name_the_flag_and_the_fix(bad, message):
+    with pytest.raises(UserError, match=message):
+        make_spec(dataset="d", **bad)
+
+
+@settings(max_examples=300)
+@given(
+    st.fixed_dictionaries(
+        {"method": st.sampled_from(list(METHOD_RULES))},
+        optional={name: st.integers(-1, 4) for name in ("fanout", "subgraph_hop", "epoch_iter")}
+        | {"sampler": st.sampled_from(["sage", "saint", "cluster", "eas"])},
+    )
+)
+def test_a_spec_is_refused_or_survives_its_own_record(chosen):
+    with suppress(UserError):
+        spec = make_spec(dataset="d", **chosen)
+        assert make_spec(**json.loads(spec.model_dump_json())) == spec
+
+
+def test_deeper_preloading_is_estimated_to_need_more_memory():
+    path = Graph.from_edges(np.arange(99), np.arange(1, 100), 100)
+    needs = preloading_bytes(path, as_ids(np.arange(10)), 2, 50, make_spec(dataset="d"))
+    assert len(needs) == 4
+    assert needs == sorted(set(needs))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"format_version": 1, "sta', "is damaged"),
+        ("[]", "no format_version"),
+        ('{"format_version": 1, "status": "great", "spec": {}}', "is damaged: status"),
+        ('{"format_version": 99}', "Upgrade Halograph"),
+    ],
+)
+def test_unreadable_records_say_why(tmp_path, text, message):
+    (tmp_path / "result.json").write_text(text)
+    with pytest.raises(UserError, match=message):
+        read_record(tmp_path / "result.json")
+
+
+def test_a_record_keeps_keys_that_it_does_not_know(tmp_path):
+    RunRecord(status="ok", spec={}, later_addition=3).write(tmp_path / "result.json")
+    assert read_record(tmp_path / "result.json").model_dump()["later_addition"] == 3
