@@ -57,14 +57,14 @@ class Server:
         """
         _in_background(self._listen)
         _in_background(self._beat)
-        while not self._ended.wait(0.05) and time.monotonic() - self._last_heard < self._timeout:
-            if self._signal is not None:
-                what = f"got {processes.signal_name(self._signal)}"
-                what = "was killed" if self._signal == signal.SIGUSR1 else what
-                ending = {"type": "ending", "reason": f"its agent {what}"}
-                _in_background(self.send, ending).join(1)
+        while self._signal is None and time.monotonic() - self._last_heard < self._timeout:
+            if self._ended.wait(0.05):
                 break
         self._job.silence()
+        if self._signal is not None:
+            is_orphan = self._signal == signal.SIGUSR1
+            what = "was killed" if is_orphan else f"got {processes.signal_name(self._signal)}"
+            _in_background(self.send, {"type": "ending", "reason": f"its agent {what}"}).join(1)
 
     def _beat(self) -> None:
         while True:

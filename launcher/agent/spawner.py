@@ -14,6 +14,7 @@ import os
 import runpy
 import signal
 import sys
+import types
 from contextlib import suppress
 from typing import Any
 
@@ -82,9 +83,14 @@ def _run_here(arguments: list[str]) -> None:
     if arguments[0] == "-m":
         sys.argv = arguments[1:]
         runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)
-    elif os.path.exists(arguments[0]):
-        sys.argv = arguments
-        runpy.run_path(os.path.abspath(arguments[0]), run_name="__main__")
+    elif os.path.isfile(arguments[0]):
+        # Unlike runpy, this leaves the script as `__main__` for its exit handlers and threads.
+        sys.argv, path = arguments, os.path.abspath(arguments[0])
+        script = sys.modules["__main__"] = types.ModuleType("__main__")
+        script.__file__ = path
+        with open(path, "rb") as file:
+            code = compile(file.read(), path, "exec", dont_inherit=True)
+        exec(code, vars(script))
     else:
         sys.exit(f"Cannot run {arguments[0]}: there is no such file in {os.getcwd()}")
 

@@ -90,7 +90,10 @@ def resolve(
     hostname, port = values["hostname"], int(values["port"])
     listed = [_expand(value, values) for key, _, value in lines if key == "identityfile"]
     key_name = values.get("hostkeyalias") or (hostname if port == 22 else f"[{hostname}]:{port}")
+    # Like ssh, fall back on the key that is listed for the host without a port.
     known_keys = _known_keys(key_name, values)
+    if not known_keys and key_name.startswith("["):
+        known_keys = _known_keys(hostname, values)
     key_types = [line.split()[1] for line in known_keys]
     return SshSettings(
         login=login,

@@ -182,7 +182,9 @@ def test_full_disk(shell, small_graph, what):
     mount = 'mount -t tmpfs -o size=200k none small && exec "$@"'
     shell.prefix = ["unshare", "--mount", "sh", "-c", mount, "sh"]
     if what == "log":
-        running = shell.halograph("launch --logs small -- sh -c", "seq 200000; sleep 300")
+        running = shell.halograph(
+            "launch --logs small -- sh -c", "printf %0999999d 0; echo; sleep 300"
+        )
     else:
         flags = "--servers 2 --checkpoint-every 1 --n-hidden 128 --out small/out"
         running = shell.halograph(f"train {flags} --dataset", small_graph)

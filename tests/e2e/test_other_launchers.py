@@ -128,7 +128,7 @@ def test_the_sandbox_works_without_root(shell, namespaces, small_graph, expected
     # open ones that hold just what is needed.
     needed = {ROOT, Path(sys.prefix), Path(sys.base_prefix), shell.folder}
     closed = {p for path in needed for p in reversed(path.parents) if not p.stat().st_mode & 1}
-    stash = shell.folder.parent.parent.parent / f"stash-{shell.tag}"
+    stash = Path("/mnt")
     steps = [["mount", "-t", "tmpfs", "none", stash]]
     for index, path in enumerate(sorted(needed)):
         steps.append(["mount", "--bind", "--mkdir", path, stash / str(index)])
@@ -141,11 +141,7 @@ def test_the_sandbox_works_without_root(shell, namespaces, small_graph, expected
     shell.folder.chmod(0o777)
     shutil.copy(small_graph, shell.folder)
     env = {"HALOGRAPH_CACHE": str(shell.folder / "cache"), "HOME": str(shell.folder)}
-    stash.mkdir()
-    try:
-        shell.halograph(f"train --servers 2 --link 100mbit {FLAGS} small.npz", env=env).succeeds()
-    finally:
-        stash.rmdir()
+    shell.halograph(f"train --servers 2 --link 100mbit {FLAGS} small.npz", env=env).succeeds()
     result = record(shell.folder / "out")
     assert (result["loss"], result["environment"]["cluster"]) == (expected_loss, "sandbox")
     assert min(result["link_bytes"]) > 0

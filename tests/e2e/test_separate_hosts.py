@@ -1,6 +1,8 @@
 """Hosts that have no folder in common with each other or with the launcher, and detached runs."""
 
 import re
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,9 +25,8 @@ def lab(tmp_path_factory, private):
 
 
 @pytest.fixture
-def laptop(lab, private, request):
-    folder = private / re.sub(r"\W", "", request.node.name)[:30]
-    folder.mkdir()
+def laptop(lab, private):
+    folder = Path(tempfile.mkdtemp(dir=private))
     with lab.shell(folder) as shell:
         shell.env["HALOGRAPH_CACHE"] = str(private / "cache")
         shell.config(hosts=["node0", "node1"], gpus_per_server=1)
