@@ -109,7 +109,7 @@ def _attempt(site: Site, task: Task, display: Display) -> RunRecord:
 
 
 def training_plan(site: Site, task: Task, out: str) -> LaunchPlan:
-    servers = []
+    servers, workers = [], task.staged.workers
     for index, server in enumerate(site.session.servers):
         job = Job(
             spec=task.spec,
@@ -118,11 +118,11 @@ def training_plan(site: Site, task: Task, out: str) -> LaunchPlan:
             prepare_seconds=task.staged.seconds,
             out=out,
             resume=task.resume,
-            environment=site.conditions() | {"commit": site.commit},
+            environment=site.conditions() | {"commit": site.commit, "workers": list(workers)},
         )
         # numpy's own thread pool would only compete with torch's.
         env = {JOB_VARIABLE: job.model_dump_json(), "OPENBLAS_NUM_THREADS": "1"}
-        servers.append(ServerPlan(index, server.workers, site.code(index), env))
+        servers.append(ServerPlan(index, workers[index], site.code(index), env))
     return LaunchPlan(("python", "-m", "runners"), tuple(servers), preload=("runners.worker",))
 
 

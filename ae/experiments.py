@@ -1,29 +1,27 @@
 """The experiments, as data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from runners.datasets.names import canonical_name, is_synthetic, title
+from ae import columns
+from ae.columns import Column
 from runners.errors import UserError, suggest
-from runners.spec import RunSpec, make_spec
+from runners.method_rules.base import divisors
+from runners.method_rules.vertex_cut import POLICIES
 
 REAL_DATASETS = ("ogbn-arxiv", "reddit", "ogbn-products")
 STAND_INS = ("synthetic-arxiv:0.1", "synthetic-reddit:0.015", "synthetic-products:0.02")
 
-_ARTIFACT_SETTINGS = {
-    "model": "graphsage",
-    "n_layers": 4,
-    "n_linear": 1,
-    "n_hidden": 64,
-    "norm": "layer",
-    "inductive": True,
-    "lr": 0.01,
-    "dropout": 0.5,
-}
-_FIRST_SEED = 7524
-# Their splits have so few training vertices that the subgraph of those has next to no edges.
-_TRANSDUCTIVE = ("cora", "citeseer", "pubmed")
+Rows = Mapping[str, Mapping[str, Any]]
+"""Each row's label and its own settings; `workers` among them uses only a part of the cluster."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    workers: tuple[int, ...]
+    """Per server."""
+    in_sandbox: bool
 
 
 @dataclass(frozen=True)
@@ -38,54 +36,124 @@ class Epochs:
 @dataclass(frozen=True)
 class Experiment:
     name: str
-    table: Literal["throughput", "accuracy"]
     title: str
-    rows: Mapping[str, Mapping[str, Any]]
-    """Each row's label and its own settings. The first is the baseline."""
+    rows: Callable[[Grid], Rows]
     settings: Mapping[str, Any]
     epochs: Epochs
+    layout: Literal["throughput", "accuracy", "columns"]
+    """The artifact's two tables, or one per dataset with a figure in each of `columns`."""
+    columns: Sequence[Column] = ()
 
 
-@dataclass(frozen=True)
-class PlannedRun:
-    experiment: str
-    row: str
-    trial: int
-    spec: RunSpec
-
-    def __str__(self) -> str:
-        trial = f" (trial {self.trial + 1})" if self.trial else ""
-        return f"{self.experiment} {title(self.spec.dataset)} {self.row}{trial}"
-
-
+_FULL_BATCH = {"method": "full-batch"}
 _EAS = {"method": "eas", "subgraph_hop": 1, "fanout": 15}
-
-EXPERIMENTS = {
-    experiment.name: experiment
-    for experiment in (
-        Experiment(
-            "AE1",
-            "throughput",
-            "Throughput Results",
-            rows={
-                "Opt_FB": {"method": "full-batch"},
-                "FLX": {"method": "flx", "flexible_hop": 3},
-                "CoB": {"method": "cob", "fanout": 25, "resample_every": 0},
-                "EAS": _EAS,
-            },
-            settings={"no_eval": True},
-            epochs=Epochs(100, 20, 12),
-        ),
-        Experiment(
-            "AE2",
-            "accuracy",
-            "Accuracy Comparison (FB vs. FLX-EAS)",
-            rows={"FB": {"method": "full-batch"}, "EAS": _EAS},
-            settings={"log_every": 10},
-            epochs=Epochs(1000, 60, 40, {"amazon-computers": 200}),
-        ),
-    )
+_GRANNDIS = {
+    "Opt_FB": _FULL_BATCH,
+    "FLX": {"method": "flx", "flexible_hop": 3},
+    "CoB": {"method": "cob", "fanout": 25, "resample_every": 0},
+    "EAS": _EAS,
 }
+
+
+def _parallelisms(grid: Grid) -> Rows:
+    """The hybrid has a stage per server where it can, and the pipeline as many as fit."""
+    rows: dict[str, dict[str, Any]] = {}
+    for depth in (8, 16, 32):
+        *fewer, most = (count for count in divisors(sum(grid.workers)) if count < depth)
+        kinds = {"graph": _FULL_BATCH}
+        if between := fewer[1:]:
+            stages = min(between, key=lambda count: abs(count - len(grid.workers)))
+            kinds["hybrid"] = {"method": "pipeline", "stages": stages}
+        kinds["pipeline"] = {"method": "pipeline", "stages": most}
+        rows |= {
+            f"{depth} layers, {kind}": own | {"n_layers": depth} for kind, own in kinds.items()
+        }
+    return rows
+
+
+def _policies(grid: Grid) -> Rows:
+    """Every server takes part, with 1, 2, 4, ... of its workers; the sandbox goes up to 4."""
+    limits = [max(count, 4) if grid.in_sandbox else count for count in grid.workers]
+    shapes = [tuple(min(2**power, limit) for limit in limits) for power in range(9)]
+    return {
+        f"{sum(shape)} workers, {policy}": {"policy": policy, "workers": shape}
+        for shape in shapes
+        for policy in POLICIES
+    }
+
+
+def _minibatches(grid: Grid) -> Rows:
+    """Graphs that suit the sandbox are small, so its batches are too. CoB's cover as much."""
+    size, num_workers = 256 if grid.in_sandbox else 1024, sum(grid.workers)
+    bulk = {"method": "bulk-sampling", "batch_size": size, "bulk": 16}
+    rows: dict[str, dict[str, Any]] = {
+        "CoB": {"method": "cob", "fanout": (15, 10, 5), "batch_size": size * max(grid.workers)}
+    }
+    rows |= {f"SAGE, k={k}": bulk | {"bulk": k} for k in (1, 4, 16)}
+    replications = [c for c in divisors(num_workers) if c * c <= num_workers]
+    rows |= {f"SAGE, k=16, c={c}": bulk | {"replication": c} for c in replications}
+    rows["LADIES, k=16"] = bulk | {"sampler": "ladies"}
+    rows[f"LADIES, k=16, c={replications[-1]}"] = bulk | {
+        "sampler": "ladies",
+        "replication": replications[-1],
+    }
+    return rows
+
+
+_ALL = (
+    Experiment(
+        "AE1",
+        "Throughput Results",
+        lambda _: _GRANNDIS,
+        {"no_eval": True},
+        Epochs(100, 20, 12),
+        "throughput",
+        (columns.TOTAL_TIME, columns.COMM_TIME, columns.SPEEDUP),
+    ),
+    Experiment(
+        "AE2",
+        "Accuracy Comparison (FB vs. FLX-EAS)",
+        lambda _: {"FB": _FULL_BATCH, "EAS": _EAS},
+        {},
+        Epochs(1000, 60, 40, {"amazon-computers": 200}),
+        "accuracy",
+    ),
+    Experiment(
+        "AE3",
+        "Graph, Hybrid and Pipeline Parallelism",
+        _parallelisms,
+        {"model": "deepgcn", "lr": 0.003},
+        Epochs(1000, 60, 20),
+        "columns",
+        (columns.EPOCH, columns.COMM, columns.TRAFFIC, columns.ACCURACY),
+    ),
+    Experiment(
+        "AE4",
+        "Vertex-Cut Policies",
+        _policies,
+        {"method": "vertex-cut", "lr": 0.003},
+        Epochs(100, 40, 20),
+        "columns",
+        (
+            *(columns.EPOCH, columns.COMPUTE, columns.BROADCAST, columns.REDUCE),
+            *(columns.GRADIENT_SYNC, columns.TRAFFIC, columns.REPLICATION, columns.BALANCE),
+            columns.ACCURACY,
+        ),
+    ),
+    Experiment(
+        "AE5",
+        "Bulk Sampling",
+        _minibatches,
+        {"log_every": 2, "lr": 0.003},
+        Epochs(50, 20, 10),
+        "columns",
+        (
+            *(columns.EPOCH, columns.SAMPLING, columns.FETCHING, columns.TRAINING),
+            *(columns.TRAFFIC, columns.ACCURACY, columns.TIME_TO_ACCURACY),
+        ),
+    ),
+)
+EXPERIMENTS = {experiment.name: experiment for experiment in _ALL}
 DEFAULT_EXPERIMENTS = ("AE1", "AE2")
 
 
@@ -98,41 +166,3 @@ def choose_experiments(names: Sequence[str]) -> list[Experiment]:
                 f"There is no experiment {name!r}. {suggest(name, [*EXPERIMENTS, 'all'])}"
             )
     return [EXPERIMENTS[name] for name in dict.fromkeys(name.upper() for name in names)]
-
-
-def plan_runs(
-    experiments: Sequence[Experiment],
-    datasets: Sequence[str],
-    in_sandbox: bool,
-    num_trials: int,
-    overrides: Mapping[str, Any],
-) -> list[PlannedRun]:
-    """Within a trial the rows follow each other, so a drifting machine affects them alike."""
-    runs = []
-    for experiment in experiments:
-        for dataset in dict.fromkeys(datasets):
-            common = _ARTIFACT_SETTINGS | _dataset_settings(dataset) | dict(experiment.settings)
-            common["n_epochs"] = _num_epochs(experiment.epochs, dataset, in_sandbox)
-            for trial in range(num_trials):
-                for row, own in experiment.rows.items():
-                    spec = make_spec(**{**common, **own, "seed": _FIRST_SEED + trial, **overrides})
-                    runs.append(PlannedRun(experiment.name, row, trial, spec))
-    return runs
-
-
-def _dataset_settings(dataset: str) -> dict[str, Any]:
-    name = canonical_name(title(dataset).partition(":")[0])
-    settings: dict[str, Any] = {"dataset": dataset}
-    if name in ("ogbn-products", "synthetic-products"):
-        settings |= {"lr": 0.003, "dropout": 0.3}
-    if name in _TRANSDUCTIVE:
-        settings["inductive"] = False
-    return settings
-
-
-def _num_epochs(epochs: Epochs, dataset: str, in_sandbox: bool) -> int:
-    if not in_sandbox:
-        return epochs.real_hosts
-    if is_synthetic(dataset):
-        return epochs.stand_ins_in_sandbox
-    return epochs.slow_starters.get(title(dataset).removesuffix(".npz"), epochs.sandbox)

@@ -17,13 +17,13 @@ from runners.datasets.names import candidate_paths, is_synthetic
 from runners.errors import UserError
 from runners.files import digest
 from runners.job import JOB_VARIABLE, Job, PreparedData
-from runners.method_rules import METHOD_RULES
 from runners.spec import RunSpec
 
 
 class Staged(BaseModel):
     data: tuple[PreparedData, ...]
     """Per host."""
+    workers: tuple[int, ...]
     seconds: float
 
 
@@ -60,15 +60,15 @@ class Stager:
         self._site, self._display = site, display
         self._done: dict[str, Staged | UserError] = {}
 
-    def stage(self, spec: RunSpec) -> Staged:
-        reach = METHOD_RULES[spec.method].reach(spec.model_dump()) if self._site.is_remote else 0
-        key = digest(
-            [spec.dataset, spec.dataset_path, spec.inductive, spec.seed, spec.no_eval, reach]
-        )
+    def stage(self, spec: RunSpec, workers: tuple[int, ...]) -> Staged:
+        """`spec` is fitted to `workers`."""
+        rules, data = spec.rules, [spec.dataset, spec.dataset_path, spec.directed, spec.seed]
+        views = [spec.inductive, spec.no_eval, workers, rules.placement(workers)]
+        key = digest([data, views, rules.reach() if self._site.is_remote else 0])
         if key not in self._done:
             try:
                 with self._display.activity("Preparing data"):
-                    self._done[key] = self._stage(spec)
+                    self._done[key] = self._stage(spec, workers)
             except UserError as error:
                 self._done[key] = error
         outcome = self._done[key]
@@ -76,17 +76,18 @@ class Stager:
             raise outcome
         return outcome
 
-    def _stage(self, spec: RunSpec) -> Staged:
+    def _stage(self, spec: RunSpec, workers: tuple[int, ...]) -> Staged:
         started, session = time.monotonic(), self._site.session
         session.connect()
         reader = locate(self._site, spec.dataset, spec.dataset_path)[0]
-        whole, _ = self._prepare(reader, spec, [])
+        job = Job(spec=spec, workers=workers, cache=reader.cache)
+        whole, _ = self._prepare(reader, job, [])
         lacking = [
             index
             for index, server in enumerate(session.servers)
             if any(_lacks(reader, server, name) for name in whole.features)
         ]
-        shards = self._prepare(reader, spec, lacking)[1] if lacking else {}
+        shards = self._prepare(reader, job, lacking)[1] if lacking else {}
         data = []
         for index, server in enumerate(session.servers):
             own = whole.model_copy(update={"features": shards.get(index, whole.features)})
@@ -97,14 +98,13 @@ class Stager:
             if sent:
                 self._display.say(f"Sent {sent / 1e6:.2f} MB of data to {server.host.name}")
             data.append(own)
-        return Staged(data=tuple(data), seconds=time.monotonic() - started)
+        return Staged(data=tuple(data), workers=workers, seconds=time.monotonic() - started)
 
     def _prepare(
-        self, reader: Server, spec: RunSpec, shards_for: list[int]
+        self, reader: Server, job: Job, shards_for: list[int]
     ) -> tuple[PreparedData, dict[int, tuple[str, ...]]]:
         site = self._site
         is_here = reader.agent is site.local.agent
-        job = Job(spec=spec, workers=site.session.workers, cache=reader.cache)
         cwd = str(CODE_ROOT) if is_here else site.code(0)
         argv = ("python", "-m", "runners.datasets", *map(str, shards_for))
         plan = LaunchPlan(argv, (ServerPlan(0, 1, cwd, {JOB_VARIABLE: job.model_dump_json()}),))

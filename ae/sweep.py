@@ -13,8 +13,8 @@ from statistics import fmean
 
 from ae.display import Display
 from ae.execution import Task, record_failure, run_task
-from ae.experiments import PlannedRun
 from ae.manifest import Cell, Manifest, find_sweeps
+from ae.planning import PlannedRun
 from ae.site import Site
 from ae.staging import Stager
 from launcher.errors import LaunchError
@@ -45,14 +45,15 @@ def prepare_sweep(
         out = folder / run.experiment / names[run.spec.dataset] / f"{_safe(run.row)}-{run.trial}"
         key = None
         try:
-            staged = stager.stage(run.spec)
+            staged = stager.stage(run.spec, run.workers)
         except (UserError, LaunchError) as error:
             if str(error) not in errors:
                 display.complain(f"Error: {error}")
             errors.append(str(error))
             record_failure(site, RunFiles(out), run.spec, "failed", str(error))
         else:
-            key = digest([run.spec.computation(), staged.data[0].split, site.conditions()])
+            cluster = site.conditions() | {"workers": run.workers}
+            key = digest([run.spec.computation(), staged.data[0].split, cluster])
             if finished := next(filter(_is_finished, earlier.get(key, [])), None):
                 display.say(f"{run}: skipped, finished in {finished} (--fresh repeats it)")
                 out = finished
@@ -138,4 +139,4 @@ def _folder_names(runs: Sequence[PlannedRun]) -> dict[str, str]:
 
 
 def _safe(text: str) -> str:
-    return re.sub(r"[^\w.-]", "_", text)[:60].lstrip(".") or "_"
+    return re.sub(r"[^\w.-]+", "_", text)[:60].lstrip(".") or "_"

@@ -1,66 +1,56 @@
 """The tables, in the layout of the GraNNDis artifact."""
 
-from collections.abc import Callable, Sequence
-from statistics import fmean
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 from tabulate import tabulate
 
-from ae.collect import Group, Row
+from ae.collect import Group
+from ae.columns import ACCURACY, TRAFFIC, WARM_UP_EPOCHS, Column
 from ae.experiments import Experiment
 from launcher.cluster import format_rate
 from runners.datasets.names import is_synthetic, title
-from runners.records import RunRecord
-
-WARM_UP_EPOCHS = 5
 
 _NO_RESULT = "n/a"
 
 
 def render(experiment: Experiment, groups: Sequence[Group]) -> str:
-    if experiment.table == "accuracy":
+    if experiment.layout == "accuracy":
         return _accuracy(experiment, groups)
-    return "\n".join(_throughput(experiment, group) for group in groups)
+    return "\n".join(_per_dataset(experiment, group) for group in groups)
 
 
-def steady(values: Sequence[float]) -> float | None:
-    """The mean per epoch after the warm-up; of all epochs if there are no others."""
-    return fmean(values[WARM_UP_EPOCHS:] or values) if values else None
-
-
-def _over_trials(row: Row, figure: Callable[[RunRecord], float | None]) -> float:
-    values = [value for value in map(figure, row.records) if value is not None]
-    return fmean(values) if values else float("nan")
-
-
-def _per_epoch(group: Group, key: str) -> pd.Series:
-    means = {
-        label: _over_trials(row, lambda record: steady(getattr(record, key)))
+def _series(group: Group, column: Column) -> pd.Series:
+    """Each row's figure, as the mean over its trials; NaN if any of them lacks it."""
+    baselines = {run.spec.get("seed"): run for run in next(iter(group.rows.values())).records}
+    figures = {
+        label: [column.figure(run, baselines.get(run.spec.get("seed"))) for run in row.records]
         for label, row in group.rows.items()
     }
-    return pd.Series(means, dtype=float)
+    means = {
+        label: pd.Series(own, dtype=float).mean(skipna=False) for label, own in figures.items()
+    }
+    return pd.Series(means, dtype=float).map(lambda value: _number(value, column.decimals))
 
 
-def _throughput(experiment: Experiment, group: Group) -> str:
-    total = 1000 * _per_epoch(group, "epoch_seconds")
-    frame = pd.DataFrame(
-        {
-            "Total Time (sec)": total,
-            "Comm Time (sec)": 1000 * _per_epoch(group, "comm_seconds"),
-            "Speedup": total.iloc[0] / total,
-        }
-    )
-    traffic = _per_epoch(group, "inter_server_bytes") / 1e6
+def _per_dataset(experiment: Experiment, group: Group) -> str:
+    frame = pd.DataFrame({column.heading: _series(group, column) for column in experiment.columns})
     num_epochs = max((len(record.loss) for record in group.records()), default=0)
-    first = WARM_UP_EPOCHS + 1 if num_epochs > WARM_UP_EPOCHS else 1
+    epochs = f"epochs {WARM_UP_EPOCHS + 1 if num_epochs > WARM_UP_EPOCHS else 1} to {num_epochs}"
+    if experiment.layout == "throughput":
+        traffic = ", ".join(f"{label} {size}" for label, size in _series(group, TRAFFIC).items())
+        notes = [
+            f"Unit: seconds per 1,000 epochs, from the mean of {epochs}. Comm includes gradient sync.",
+            f"Traffic between servers (MB per epoch): {traffic}",
+        ]
+    else:
+        meanings = [column.meaning for column in experiment.columns if column.meaning]
+        notes = [f"Unit: per epoch, from the mean of {epochs}.", " ".join(meanings)]
     return _lines(
         f"{experiment.title} for {title(group.dataset)}",
-        _table(frame, 2),
-        f"Unit: seconds per 1,000 epochs, from the mean of epochs {first} to {num_epochs}. "
-        "Comm includes gradient sync.",
-        "Traffic between servers (MB per epoch): "
-        + ", ".join(f"{label} {_number(size, 2)}" for label, size in traffic.items()),
+        _table(frame),
+        *notes,
         _cluster(group),
         _data(group),
         *_problems(group),
@@ -68,22 +58,13 @@ def _throughput(experiment: Experiment, group: Group) -> str:
 
 
 def _accuracy(experiment: Experiment, groups: Sequence[Group]) -> str:
-    columns = [
-        pd.Series(
-            {
-                label: _over_trials(row, lambda record: record.test_accuracy)
-                for label, row in group.rows.items()
-            },
-            name=title(group.dataset),
-        )
-        for group in groups
-    ]
+    columns = [_series(group, ACCURACY).rename(title(group.dataset)) for group in groups]
     clusters = [_cluster(group) for group in groups]
     if len(set(clusters)) > 1:
         clusters = [f"{title(g.dataset)}: {text}" for g, text in zip(groups, clusters, strict=True)]
     return _lines(
         experiment.title,
-        _table(pd.concat(columns, axis=1), 4),
+        _table(pd.concat(columns, axis=1)),
         "Unit: test accuracy, as a fraction, at the best validation epoch.",
         *dict.fromkeys(clusters),
         *(_data(group) for group in groups),
@@ -91,8 +72,8 @@ def _accuracy(experiment: Experiment, groups: Sequence[Group]) -> str:
     )
 
 
-def _table(frame: pd.DataFrame, decimals: int) -> str:
-    rows = [[label, *(_number(x, decimals) for x in row)] for label, row in frame.iterrows()]
+def _table(frame: pd.DataFrame) -> str:
+    rows = [[label, *row] for label, row in frame.iterrows()]
     return str(tabulate(rows, headers=["Method", *frame.columns], tablefmt="pretty"))
 
 
@@ -100,13 +81,18 @@ def _number(value: Any, decimals: int) -> str:
     return _NO_RESULT if pd.isna(value) else f"{value:.{decimals}f}"
 
 
+def _grid(workers: Sequence[int]) -> str:
+    counts = str(workers[0]) if len(set(workers)) == 1 else f"({' + '.join(map(str, workers))})"
+    return f"{len(workers)} x {counts}"
+
+
 def _cluster(group: Group) -> str:
     conditions = group.conditions
-    workers, rate = conditions["workers"], conditions["link_bits_per_second"]
-    counts = str(workers[0]) if len(set(workers)) == 1 else f"({' + '.join(map(str, workers))})"
-    records = group.records()
+    records, rate = group.records(), conditions["link_bits_per_second"]
+    used = {tuple(run.environment["workers"]) for run in records if "workers" in run.environment}
+    grids = ", ".join(map(_grid, sorted(used) or [conditions["workers"]]))
     devices = sorted({name for record in records for name in record.environment.get("devices", [])})
-    shape = f"{len(workers)} x {counts} (servers x workers)" + "".join(f", {d}" for d in devices)
+    shape = f"{grids} (servers x workers)" + "".join(f", {d}" for d in devices)
     if conditions["cluster"] == "ssh":
         return f"Cluster: {', '.join(conditions['hosts'])}; {shape}. Link: the hosts' own network."
     if conditions["cluster"] == "loopback":

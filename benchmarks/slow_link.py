@@ -4,8 +4,9 @@ from statistics import median
 
 import click
 
-from ae.experiments import EXPERIMENTS, plan_runs
-from ae.tables import steady
+from ae.columns import steady
+from ae.experiments import EXPERIMENTS, Grid
+from ae.planning import plan_runs
 from benchmarks.common import data_option, show, train
 from runners.flags import as_flags
 
@@ -16,7 +17,9 @@ _BYTES_PER_SECOND = 100e6 / 8
 @data_option
 @click.option("--rounds", default=3, help="The methods take turns; medians are shown.")
 def main(dataset_path: str, rounds: int) -> None:
-    runs = plan_runs([EXPERIMENTS["AE1"]], ["amazon-computers"], True, 1, {"n_epochs": 30})
+    runs = plan_runs(
+        [EXPERIMENTS["AE1"]], ["amazon-computers"], Grid((2, 2), True), 1, {"n_epochs": 30}
+    )
     records: dict[str, list] = {run.row: [] for run in runs}
     for run in runs * rounds:
         flags = f"{as_flags(run.spec)} --servers 2 --workers 2 --link 100mbit"

@@ -20,7 +20,7 @@ from launcher.transports.choose import make_transport
 
 INSTALLED_ENVIRONMENT = "<cache>/venv"
 
-_WORKERS_WITHOUT_GPU = 2
+WORKERS_WITHOUT_GPU = 2
 _CLOSE_SECONDS = 8
 
 Item = TypeVar("Item")
@@ -42,7 +42,7 @@ class Server:
 
     @property
     def workers(self) -> int:
-        return self.host.workers or len(self.host.gpus or self.gpus) or _WORKERS_WITHOUT_GPU
+        return self.host.workers or len(self.host.gpus or self.gpus) or WORKERS_WITHOUT_GPU
 
     @property
     def python(self) -> str:

@@ -1,15 +1,19 @@
 """One layer's share of the graph on one worker. Models see nothing else of the cluster."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from runners.comm.exchange import ExchangePlan
 from runners.comm.reduce import differentiable_sum
 from runners.comm.topology import Topology
+from runners.graph.csr import Ids
 from runners.kernels.adjacency import Adjacency
 from runners.kernels.dense import linear
 
@@ -26,6 +30,12 @@ class Rows:
     """The first rows are the worker's targets. No other worker has those as targets."""
     topology: Topology
 
+    @classmethod
+    def of(cls, ids: Ids, num_targets: int, topology: Topology) -> "Rows":
+        return cls(
+            torch.from_numpy(ids.astype(np.int64)).to(topology.device), num_targets, topology
+        )
+
     def __len__(self) -> int:
         return len(self.ids)
 
@@ -40,54 +50,72 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Block:
-    """A bipartite adjacency from the input rows and the halo to the output rows.
+class Block(ABC):
+    """Aggregation from input rows to output rows. Subclasses say how neighbours are summed.
 
     The output rows are the first input rows, so a layer's self term is a slice.
     """
 
     inputs: Rows
     outputs: Rows
-    adjacency: Adjacency
-    exchange: ExchangePlan
-    degrees: Tensor
+    degrees: NDArray[Any]
     """Of the input rows, in the whole graph, with the self-loop."""
-    num_kept: Tensor
-    """Edges of each output row in this block, with the self-loop."""
-    sends_raw_rows: bool = False
-    """Send rows at their full width even when the layer narrows them, as Opt_FB does."""
+    num_kept: NDArray[Any]
+    """The total weight of each output row's edges in this block: their number, if unweighted."""
 
-    def aggregate(self, x: Tensor, weight: Tensor, reduction: Reduction) -> Tensor:
-        """`reduce(x over each output row's neighbours) @ weight.T`: [inputs, in] to [outputs, out].
+    @abstractmethod
+    def sum_neighbours(self, x: Tensor) -> Tensor:
+        """[inputs, width] to [outputs, width]."""
 
-        The two commute, so the weight goes first when it makes the rows narrower.
-        """
-        narrows = weight.shape[0] < weight.shape[1]
-        if narrows and not self.sends_raw_rows:
-            return self._reduce(linear(x, weight), reduction)
-        if narrows:
-            return self._reduce(x, reduction, weight)
-        return linear(self._reduce(x, reduction), weight)
+    def sum_narrowed(self, x: Tensor, weight: Tensor) -> Tensor:
+        """The same with a weight that narrows the rows. It commutes, so it goes first."""
+        return self.sum_neighbours(linear(x, weight))
 
-    def _reduce(self, x: Tensor, reduction: Reduction, weight: Tensor | None = None) -> Tensor:
+    def aggregate(self, x: Tensor, weight: Tensor | None, reduction: Reduction) -> Tensor:
+        """`reduce(x over each output row's neighbours) @ weight.T`."""
         if reduction == "symmetric":
             x = x * self._source_scale.to(x.dtype)
-        parts = [x] if self.exchange.is_empty else [x, self.exchange.gather(x)]
-        if weight is not None:
-            parts = [linear(part, weight) for part in parts]
-        summed = self.adjacency @ (parts[0] if len(parts) == 1 else torch.cat(parts))
-        scale = self._symmetric_scale if reduction == "symmetric" else self._mean_scale
-        return summed * scale.to(x.dtype)
+        scale = (self._symmetric_scale if reduction == "symmetric" else self._mean_scale).to(
+            x.dtype
+        )
+        if weight is not None and weight.shape[0] < weight.shape[1]:
+            return self.sum_narrowed(x, weight) * scale
+        reduced = self.sum_neighbours(x) * scale
+        return reduced if weight is None else linear(reduced, weight)
 
     @cached_property
     def _mean_scale(self) -> Tensor:
-        return self.num_kept.double().reciprocal().unsqueeze(1)
+        return self.column(1 / self.num_kept)
 
     @cached_property
     def _source_scale(self) -> Tensor:
-        return self.degrees.double().rsqrt().unsqueeze(1)
+        return self.column(self.degrees**-0.5)
 
     @cached_property
     def _symmetric_scale(self) -> Tensor:
         """1/sqrt(degree), times degree/kept so that a sampled sum estimates the whole one."""
-        return self._mean_scale / self._source_scale[: len(self.outputs)]
+        return self.column(self.degrees[: len(self.outputs)] ** 0.5 / self.num_kept)
+
+    def column(self, values: NDArray[Any]) -> Tensor:
+        return torch.from_numpy(values).to(self.inputs.ids.device).unsqueeze(1)
+
+
+@dataclass(frozen=True)
+class HaloBlock(Block):
+    """The adjacency's columns are the input rows, and then a halo that is fetched from peers."""
+
+    adjacency: Adjacency
+    exchange: ExchangePlan
+    sends_raw_rows: bool = False
+    """Send rows at their full width even when the layer narrows them, as Opt_FB does."""
+
+    def sum_neighbours(self, x: Tensor) -> Tensor:
+        if self.exchange.is_empty:
+            return self.adjacency @ x
+        return self.adjacency @ torch.cat([x, self.exchange.gather(x)])
+
+    def sum_narrowed(self, x: Tensor, weight: Tensor) -> Tensor:
+        if self.exchange.is_empty or not self.sends_raw_rows:
+            return super().sum_narrowed(x, weight)
+        halo = self.exchange.gather(x)
+        return self.adjacency @ torch.cat([linear(x, weight), linear(halo, weight)])

@@ -14,7 +14,7 @@ from typing import Any
 from runners.errors import UserError
 from runners.files import atomic_writer
 from runners.job import PreparedData
-from runners.method_rules import flag
+from runners.method_rules.base import flag
 from runners.spec import RunSpec
 
 CHECKPOINT_VERSION = 1

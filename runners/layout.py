@@ -10,10 +10,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from numba import types
 
-from runners.block import Block, Rows
+from runners.block import Block, HaloBlock, Rows
 from runners.comm.exchange import ExchangePlan
 from runners.comm.topology import Topology
 from runners.datasets.loaded import View
@@ -38,7 +37,7 @@ class LayerRule:
 
 @dataclass(frozen=True)
 class Layout:
-    blocks: list[Block]
+    blocks: Sequence[Block]
     """From the input layer to the output layer."""
     input_ids: Ids
 
@@ -63,7 +62,7 @@ class LayoutBuilder:
         Collective: over the server when all rules stay within it, else over the cluster.
         """
         topology = self._topology
-        ids, rows = targets, self._rows(targets, len(targets))
+        ids, rows = targets, Rows.of(targets, len(targets), topology)
         blocks: list[Block] = []
         settled_rule = None
         for rule in reversed(rules):
@@ -100,19 +99,15 @@ class LayoutBuilder:
         positions[columns] = _ABSENT
 
         halo_counts = {peer: len(ids) for peer, ids in borrowed.items()}
-        return input_ids, Block(
-            inputs=self._rows(input_ids, outputs.num_targets),
+        return input_ids, HaloBlock(
+            inputs=Rows.of(input_ids, outputs.num_targets, topology),
             outputs=outputs,
             adjacency=adjacency,
             exchange=ExchangePlan(topology, len(input_ids), lent_rows, halo_counts),
-            degrees=torch.from_numpy(self._view.graph.degrees(input_ids)).to(topology.device),
-            num_kept=torch.from_numpy(np.diff(indptr)).to(topology.device),
+            degrees=self._view.graph.degrees(input_ids),
+            num_kept=np.diff(indptr),
             sends_raw_rows=rule.sends_raw_rows,
         )
-
-    def _rows(self, ids: Ids, num_targets: int) -> Rows:
-        on_device = torch.from_numpy(ids.astype(np.int64)).to(self._topology.device)
-        return Rows(on_device, num_targets, self._topology)
 
 
 @compiled((IDS, output(types.int32)))

@@ -10,6 +10,7 @@ from runners.comm.topology import INTER_SERVER, INTRA_SERVER, Topology, share
 from runners.records import RunRecord
 
 EPOCH, GRADIENT_SYNC = "epoch", "gradient_sync"
+_RECORDED_BY_NAME = {EPOCH, GRADIENT_SYNC, INTRA_SERVER, INTER_SERVER}
 
 LINK_VARIABLE = "HALOGRAPH_SANDBOX_INTERFACE"
 
@@ -40,6 +41,9 @@ class EpochMeasurement:
         record.intra_server_comm_seconds.append(mean(INTRA_SERVER))
         record.inter_server_comm_seconds.append(mean(INTER_SERVER))
         record.gradient_sync_seconds.append(mean(GRADIENT_SYNC))
+        phases = {name for span in spans for name in span} - _RECORDED_BY_NAME
+        for name in sorted(phases):
+            record.phase_seconds.setdefault(name, []).append(mean(name))
         record.intra_server_bytes.append(sum(intra_bytes))
         record.inter_server_bytes.append(sum(inter_bytes))
         record.busiest_server_bytes.append(int(np.bincount(topology.server_of, inter_bytes).max()))

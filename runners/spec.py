@@ -1,14 +1,23 @@
 """The settings of one run. Each field is also a flag of `halograph train`."""
 
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from runners.errors import UserError, suggest
-from runners.method_rules import METHOD_RULES, flag, settle_method_options
+from runners.method_rules import METHOD_RULES, rules_for, settle_options
+from runners.method_rules.base import MethodRules, flag
 
 # These change how a run is carried out, but not what it computes. The data counts by content.
 _OPERATIONAL = {"dataset", "dataset_path", "threads", "checkpoint_every"}
+
+_Fanout = Annotated[int, Field(ge=-1, lt=2**31)]
+
+
+def _option(description: str | None, **limits: Any) -> Any:
+    """A setting that only some methods take. Without a description it is not a flag."""
+    return Field(None, description=description, json_schema_extra={"option": True}, **limits)
 
 
 class RunSpec(BaseModel):
@@ -19,13 +28,18 @@ class RunSpec(BaseModel):
     dataset: str = Field(min_length=1, description="A dataset's name, or a file or folder.")
     dataset_path: str | None = Field(None, description="Folder of named datasets and downloads.")
     inductive: bool = Field(False, description="Train on the training vertices' subgraph only.")
+    directed: bool = Field(False, description="Keep edges one-way: targets read from sources.")
     method: str = Field("full-batch", description=f"One of: {', '.join(METHOD_RULES)}.")
 
-    model: Literal["graphsage", "gcn", "deepgcn"] = Field("graphsage", description="Model.")
+    model: Literal["graphsage", "gcn", "deepgcn", "gcnii"] = Field(
+        "graphsage", description="Model."
+    )
     n_layers: int = Field(4, ge=1, le=4096, description="Convolutions plus linear layers.")
     n_linear: int = Field(1, ge=0, description="Linear layers at the end.")
     n_hidden: int = Field(64, ge=1, le=65536, description="Hidden width.")
-    norm: Literal["layer", "batch", "none"] = Field("layer", description="Normalisation.")
+    norm: Literal["layer", "batch", "none"] | None = Field(
+        None, description="Normalisation [default: layer; for gcnii, none]."
+    )
 
     n_epochs: int = Field(100, ge=0, description="Epochs; 0 saves the initial weights.")
     lr: float = Field(0.01, ge=0, description="Adam's learning rate.")
@@ -42,34 +56,73 @@ class RunSpec(BaseModel):
     )
     checkpoint_every: int = Field(0, ge=0, description="Epochs between checkpoints; 0 for none.")
 
-    flexible_hop: int | None = Field(
-        None, ge=0, description="flx: hops to preload [default: the most that fit in memory]."
+    flexible_hop: int | None = _option("flx: hops to preload [default: all that fit].", ge=0)
+    subgraph_hop: int | None = _option("eas: hops beyond the server [1]; saint: walk length.", ge=0)
+    sampler: Literal["sage", "saint", "cluster", "eas", "ladies"] | None = _option(
+        "cob, bulk-sampling: the sampler [sage]."
     )
-    subgraph_hop: int | None = Field(
-        None, ge=0, description="eas: hops beyond the server [default: 1]; saint: walk length."
+    fanout: _Fanout | tuple[_Fanout, ...] | None = _option(
+        "Neighbours per vertex (ladies: vertices per layer), -1 for all; or one number per "
+        "convolution, the last first [cob: 25, eas: 15, bulk-sampling: 15,10,5, ladies: 1024]."
     )
-    fanout: int | None = Field(
-        None, ge=-1, lt=2**31, description="Neighbours per vertex, -1 for all [cob: 25, eas: 15]."
+    epoch_iter: int | None = _option("cob, eas: batches per epoch [1].", ge=1)
+    batch_size: int | None = _option(
+        "Targets per step: for cob and eas per server, for bulk-sampling per worker [1024].", ge=1
     )
-    sampler: Literal["sage", "saint", "cluster", "eas"] | None = Field(
-        None, description="cob: the sampler [default: sage]."
+    resample_every: int | None = _option(
+        "Epochs between samplings, 0 for once [cob: 1, eas: 0].", ge=0
     )
-    epoch_iter: int | None = Field(None, ge=1, description="cob, eas: batches per epoch [1].")
-    batch_size: int | None = Field(
-        None, ge=1, description="cob, eas: most targets per server and batch."
+
+    stages: int | None = _option("pipeline: stages [default: as many as fit].", ge=1)
+    chunks: int | None = _option("pipeline: chunks of vertices [4 per worker].", ge=1, le=4096)
+    no_shuffle: bool | None = _option("pipeline: keep one chunk order.")
+    history_every: int | None = _option("pipeline: epochs that a history is held [23].", ge=1)
+    historical_gradients: bool | None = _option("pipeline: use last epoch's for stale edges.")
+    gradient_factor: float | None = _option(
+        "pipeline: scales gradients to earlier chunks [2; 1 with either switch above].", ge=0
     )
-    resample_every: int | None = Field(
-        None, ge=0, description="Epochs between samplings, 0 for once [cob: 1, eas: 0]."
+
+    policy: str | None = _option("vertex-cut: oec, iec, cvc, hvc or FILE:FUNCTION [cvc].")
+    policy_source: str | None = _option(None)
+    masters: Literal["contiguous", "min-cut"] | None = _option("vertex-cut: masters [contiguous].")
+    hub_threshold: int | None = _option("hvc: a hub has more edges than this [1000].", ge=0)
+
+    bulk: int | None = _option(
+        "bulk-sampling: minibatches that a worker samples at once [4].", ge=1
     )
+    replication: int | None = _option(
+        "bulk-sampling: split graph and features in blocks, each on this many workers.", ge=1
+    )
+    replicate_graph: bool | None = _option(
+        "bulk-sampling: with --replication, split only features."
+    )
+
+    @field_validator("fanout", mode="before")
+    @classmethod
+    def _split_fanouts(cls, value: Any) -> Any:
+        return value.split(",") if isinstance(value, str) and "," in value else value
 
     @property
     def num_convs(self) -> int:
         return self.n_layers - self.n_linear
 
+    @property
+    def rules(self) -> MethodRules:
+        return rules_for(self.model_dump())
+
+    def fanouts(self) -> tuple[int, ...]:
+        """One per convolution, from the output layer inward."""
+        assert self.fanout is not None
+        return self.fanout if isinstance(self.fanout, tuple) else (self.fanout,) * self.num_convs
+
+    def fitted(self, workers: Sequence[int]) -> "RunSpec":
+        """Checked against a cluster, and with the defaults that depend on its size."""
+        return self.model_copy(update=self.rules.fit(sum(workers)))
+
     def computation(self) -> dict[str, Any]:
         """The settings that shape the result. Unset options are left out, so that adding an
         option to a later release does not make earlier runs look different."""
-        return self.model_dump(exclude=_OPERATIONAL, exclude_none=True)
+        return self.model_dump(mode="json", exclude=_OPERATIONAL, exclude_none=True)
 
 
 def make_spec(**settings: Any) -> RunSpec:
@@ -77,15 +130,18 @@ def make_spec(**settings: Any) -> RunSpec:
     try:
         spec = RunSpec(**settings)
     except ValidationError as error:
-        raise UserError(" ".join(_explain(dict(problem)) for problem in error.errors())) from None
+        first = {problem["loc"][0]: dict(problem) for problem in reversed(error.errors())}
+        raise UserError(" ".join(map(_explain, reversed(first.values())))) from None
     if spec.num_convs < 1:
         raise UserError(
             f"--n-layers {spec.n_layers} with --n-linear {spec.n_linear} leaves no convolution. "
             "--n-layers counts both kinds: raise it, or lower --n-linear."
         )
-    if spec.model == "deepgcn" and spec.n_linear < 1:
-        raise UserError("deepgcn ends in a linear layer: set --n-linear to 1 or more.")
-    return spec.model_copy(update=settle_method_options(spec.model_dump()))
+    if spec.model in ("deepgcn", "gcnii") and spec.n_linear < 1:
+        raise UserError(f"{spec.model} ends in a linear layer: set --n-linear to 1 or more.")
+    options = [name for name, field in RunSpec.model_fields.items() if field.json_schema_extra]
+    norm = spec.norm or ("none" if spec.model == "gcnii" else "layer")
+    return spec.model_copy(update=settle_options(spec.model_dump(), options) | {"norm": norm})
 
 
 def _explain(problem: dict[str, Any]) -> str:

@@ -9,7 +9,7 @@ from torch import Tensor
 from runners import events
 from runners.checkpoint_file import run_identity
 from runners.checkpoints import Checkpoints
-from runners.comm.reduce import sum_over_cluster
+from runners.comm.reduce import sum_over
 from runners.comm.topology import share
 from runners.context import Context
 from runners.datasets.raw import TEST, VAL
@@ -81,6 +81,7 @@ class Trainer:
     def finish(self) -> None:
         """Test the best weights, and write everything but the record."""
         context, record = self._context, self.record
+        self.method.complete(self.optimizer.weights)
         if not all(share(bool(self.optimizer.weights.isfinite().all()))):
             raise UserError("The last update made the weights non-finite. Lower --lr.")
         details = share(self.method.details)
@@ -102,7 +103,7 @@ class Trainer:
         topology = self._context.topology
         for loss in self.method.steps(epoch):
             with topology.meter.span(GRADIENT_SYNC):
-                sum_over_cluster(self.optimizer.gradients, topology)
+                self.method.sum_gradients(self.optimizer.gradients)
             yield loss
             self.optimizer.step()
 
@@ -123,6 +124,7 @@ class Trainer:
         if self._validation is None:
             return None
         record = self.record
+        self.method.complete(self.optimizer.weights)
         accuracy = self._validation.accuracy(self._validation.logits(self.model), VAL)
         assert accuracy is not None
         record.val_epochs.append(len(record.loss))
@@ -139,12 +141,16 @@ class Trainer:
         """Seeded weights can still differ in the last bit between processor types."""
         if not self._is_root:
             self.optimizer.weights.zero_()
-        sum_over_cluster(self.optimizer.weights, self._context.topology)
+        topology = self._context.topology
+        sum_over(topology.ranks, self.optimizer.weights, topology)
 
     def _save_checkpoint(self, epoch: int) -> None:
+        state = self.optimizer.state
+        for values in (self.optimizer.weights, state["mean"], state["mean_square"]):
+            self.method.complete(values)
         common = {
             "model": self._weights(),
-            "optimizer": self.optimizer.state,
+            "optimizer": state,
             "best_model": self._best_weights,
             "record": self.record.model_dump(),
         }

@@ -50,7 +50,7 @@ def run_job(job: Job) -> None:
 
 
 def make_context(job: Job, topology: Topology, seats: list[Seat]) -> Context:
-    own = seats[topology.rank]
+    spec, own = job.spec.fitted(topology.workers), seats[topology.rank]
     neighbours = [seat for seat in seats if seat.machine == own.machine]
     torch.set_num_threads(job.spec.threads or _share_of_cores(len(neighbours)))
     budget = memory_budget(topology.device, sum(seat.gpu == own.gpu for seat in neighbours))
@@ -58,7 +58,7 @@ def make_context(job: Job, topology: Topology, seats: list[Seat]) -> Context:
     if data is None:
         from runners.datasets.prepare import prepare  # Launched ranks skip its slow imports.
 
-        data = prepare(job.spec, topology.workers, cache)
+        data = prepare(spec, topology.workers, cache)
     dataset = Dataset(data, cache)
     views = [dataset.train, *([] if job.spec.no_eval else dataset.evaluation_views()[:1])]
     sums = [zlib.crc32(array.data) for array in (dataset.labels, *(view.owners for view in views))]
@@ -67,7 +67,7 @@ def make_context(job: Job, topology: Topology, seats: list[Seat]) -> Context:
             "The servers hold different data or partitions. Give them the same files and "
             f"library versions, and delete {cache.root / 'prepared'} on each."
         )
-    return Context(job.spec, dataset, topology, budget)
+    return Context(spec, dataset, topology, budget)
 
 
 def _share_of_cores(num_workers: int) -> int:

@@ -1,5 +1,6 @@
 """`halograph run` and `halograph report`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -7,12 +8,14 @@ import click
 from ae.config import Config
 from ae.control import attach
 from ae.doctor import examine_files
-from ae.experiments import DEFAULT_EXPERIMENTS, choose_experiments, plan_runs
+from ae.experiments import DEFAULT_EXPERIMENTS, Grid, choose_experiments
+from ae.planning import PlannedRun, plan_runs
 from ae.registry import all_journals, new_id
 from ae.sweep import SweepOptions, prepare_sweep
 from halograph.commands import options
 from halograph.commands.starting import describe, start
 from launcher.errors import LaunchError
+from launcher.session import WORKERS_WITHOUT_GPU
 from runners.datasets.names import is_synthetic
 from runners.errors import UserError
 from runners.flags import as_flags
@@ -62,11 +65,16 @@ def run(
         "checkpoint_every": checkpoint_every,
     } | ({} if n_epochs is None else {"n_epochs": n_epochs})
     chosen = choose_experiments(options.split_list(experiments, "--experiments"))
-    runs = plan_runs(chosen, names, cluster.kind == "sandbox", trials, overrides)
+
+    def plan(workers: Sequence[int]) -> list[PlannedRun]:
+        grid = Grid(tuple(workers), cluster.kind == "sandbox")
+        return plan_runs(chosen, names, grid, trials, overrides)
+
     synthetic = " (synthetic stand-ins)" if all(map(is_synthetic, names)) else ""
     click.echo(f"Datasets: {', '.join(names)}{synthetic}")
     if dry_run:
         workers = [host.workers for host in cluster.hosts]
+        runs = plan([count or WORKERS_WITHOUT_GPU for count in workers])
         click.echo(f"{len(runs)} runs on {describe(config, workers, cluster.link)}")
         for planned in runs:
             click.echo(f"{planned}: halograph train {as_flags(planned.spec)}")
@@ -77,7 +85,7 @@ def run(
         for finding in examine_files(started.site, logs.absolute(), names, dataset_path):
             if finding.status != "ok" or started.site.is_remote:
                 started.display.say(str(finding))
-        sweep = SweepOptions(fresh, retries)
+        runs, sweep = plan(started.site.session.workers), SweepOptions(fresh, retries)
         tasks, num_failed = prepare_sweep(started.site, runs, folder, sweep, started.display)
         num_failed = started.carry_out(tasks, num_failed, detach)
     if not detach:

@@ -34,14 +34,18 @@ def train(
     settings["dataset"] = anchored(settings["dataset"], Path.cwd())
     settings["dataset_path"] = options.dataset_folder(config, settings["dataset_path"])
     spec, run_id = make_spec(**settings), new_id()
+    if all(counts := [host.workers or 0 for host in config.cluster.hosts]):
+        spec.fitted(counts)  # Where the shape is known already, a misfit needs no login.
     if resume and out is None:
         raise UserError("--resume needs --out, the folder of the run to continue.")
     files = RunFiles((out or Path("Logs", f"train-{run_id}")).absolute())
     if not resume:
         refuse_results(files)
     with start(run_id, "train", config, files.folder) as started:
-        staged = Stager(started.site, started.display).stage(spec)
-        identity = run_identity(spec, staged.data[0], started.site.session.workers)
+        workers = started.site.session.workers
+        spec = spec.fitted(workers)
+        staged = Stager(started.site, started.display).stage(spec, workers)
+        identity = run_identity(spec, staged.data[0], workers)
         for checkpoint in files.saved_checkpoints():  # Another run's is refused before any change.
             read_checkpoint(checkpoint, identity)
         name = f"{spec.method} on {title(spec.dataset)}"

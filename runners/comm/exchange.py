@@ -1,6 +1,7 @@
 """Which rows go to which peer. Gather and sum-to-owner are each other's backward."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,15 @@ import torch
 from torch import Tensor
 
 from runners.comm.topology import Topology
-from runners.graph.csr import Ids
+from runners.graph.csr import Ids, places
 from runners.kernels.adjacency import Adjacency
 
 
 class ExchangePlan:
     """A worker holds `num_rows` rows, lends some to each peer, and borrows its halo from them.
 
-    The halo's rows are grouped by peer, in the order of `halo_counts`.
+    The halo's rows are grouped by peer, in the order of `halo_counts`. With a `phase`, the time
+    of its transfers is recorded under that name too.
     """
 
     def __init__(
@@ -24,18 +26,26 @@ class ExchangePlan:
         num_rows: int,
         lent_rows: Mapping[int, Ids],
         halo_counts: Mapping[int, int],
+        phase: str | None = None,
     ) -> None:
-        self._topology = topology
+        self._topology, self._phase = topology, phase
         self._lent_counts = {peer: len(rows) for peer, rows in lent_rows.items()}
         self._halo_counts = dict(halo_counts)
         rows = np.concatenate([np.empty(0, dtype=np.int32), *lent_rows.values()])
         self._selection = Adjacency(np.arange(len(rows) + 1), rows, num_rows, topology.device)
-        self.is_empty = len(rows) == 0 and not any(halo_counts.values())
+        self.num_halo_rows = sum(halo_counts.values())
+        self.partners = {peer for peer in lent_rows if len(lent_rows[peer]) or halo_counts[peer]}
+        self.is_empty = not self.partners
 
     def gather(self, rows: Tensor) -> Tensor:
         """[num_rows, width] to the halo's rows."""
         halo: Tensor = _Exchange.apply(rows, self._gather, self._sum_to_owner)
         return halo
+
+    def sum_to_owner(self, halo: Tensor) -> Tensor:
+        """The halo's rows to [num_rows, width]: for each row, the sum over its borrowers."""
+        rows: Tensor = _Exchange.apply(halo, self._sum_to_owner, self._gather)
+        return rows
 
     def _gather(self, rows: Tensor) -> Tensor:
         return self._move(self._selection.multiply(rows), self._lent_counts, self._halo_counts)
@@ -46,8 +56,23 @@ class ExchangePlan:
 
     def _move(self, rows: Tensor, sent: dict[int, int], received: dict[int, int]) -> Tensor:
         arrived = rows.new_empty(sum(received.values()), rows.shape[1])
-        self._topology.transfer(_by_peer(rows.detach(), sent), _by_peer(arrived, received))
+        with self._topology.meter.span(self._phase) if self._phase else nullcontext():
+            self._topology.transfer(_by_peer(rows.detach(), sent), _by_peer(arrived, received))
         return arrived
+
+
+def plan_exchange(
+    topology: Topology, own: Ids, wanted: Ids, holders: Ids, ranks: range, phase: str | None = None
+) -> tuple[ExchangePlan, Ids]:
+    """A plan that borrows the `wanted` vertices from their `holders`, and their order in the halo.
+
+    `own` names this worker's rows. Collective over `ranks`.
+    """
+    borrowed = {peer: wanted[holders == peer] for peer in ranks if peer != topology.rank}
+    lent = {peer: places(own, ids) for peer, ids in topology.swap_ids(borrowed, ranks).items()}
+    counts = {peer: len(ids) for peer, ids in borrowed.items()}
+    halo = np.concatenate([wanted[:0], *borrowed.values()])
+    return ExchangePlan(topology, len(own), lent, counts, phase), halo
 
 
 def _by_peer(rows: Tensor, counts: dict[int, int]) -> dict[int, Tensor]:

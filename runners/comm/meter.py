@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,6 +18,7 @@ class Meter:
     def __init__(self, device: torch.device) -> None:
         self._on_gpu = device.type == "cuda"
         self._spans: list[tuple[str, Any, Any]] = []
+        self._seconds: dict[str, float] = {}
         self._bytes: Counter[int] = Counter()
 
     def count(self, peer: int, num_bytes: int) -> None:
@@ -33,13 +34,19 @@ class Meter:
         """Seconds per span name and bytes per peer. Starts the next count."""
         if self._on_gpu:
             torch.cuda.synchronize()
-        seconds: dict[str, float] = {}
+        seconds = self._seconds
         for name, start, end in self._spans:
             elapsed = start.elapsed_time(end) / 1000 if self._on_gpu else end - start
             seconds[name] = seconds.get(name, 0.0) + elapsed
         sent = dict(self._bytes)
-        self._spans, self._bytes = [], Counter()
+        self._spans, self._seconds, self._bytes = [], {}, Counter()
         return seconds, sent
+
+    def absorb(self, other: "Meter", names: Sequence[str]) -> None:
+        """Take over a background thread's bytes and its `names` spans. Its waits delay no one."""
+        seconds, sent = other.collect()
+        self._bytes.update(sent)
+        self._seconds.update({name: seconds.get(name, 0.0) for name in names})
 
     def _mark(self) -> Any:
         if not self._on_gpu:

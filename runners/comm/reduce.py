@@ -1,6 +1,7 @@
-"""Sums over the cluster that cross the slow link once per server."""
+"""Sums over ranks that cross the slow link once per server."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 import torch
@@ -9,22 +10,24 @@ from torch import Tensor
 from runners.comm.topology import Topology
 
 
-def sum_over_cluster(values: Tensor, topology: Topology) -> None:
-    """Replace flat `values` with their sum over all ranks, the same bits on each.
+def sum_over(ranks: range, values: Tensor, topology: Topology) -> None:
+    """Replace flat `values` with their sum over `ranks`, the same bits on each.
 
     Each server sums at its first worker. Those workers reduce-scatter and all-gather, so a
     server sends 2(S-1)/S times the size, and then hand the result to their own workers.
     """
-    if topology.rank != topology.leader:
-        topology.transfer({topology.leader: values}, {})
-        topology.transfer({}, {topology.leader: values})
+    servers = {server: list(own) for server, own in groupby(ranks, topology.server_of.item)}
+    leader, *followers = servers[topology.server]
+    if topology.rank != leader:
+        topology.transfer({leader: values}, {})
+        topology.transfer({}, {leader: values})
         return
-    followers = topology.server_ranks[1:]
     _add_from(followers, values, {}, topology)
-    shards = dict(zip(topology.leaders, values.tensor_split(len(topology.leaders)), strict=True))
-    own = shards.pop(topology.rank)
-    _add_from(list(shards), own, shards, topology)
-    topology.transfer(dict.fromkeys(shards, own), shards)
+    leaders = [own[0] for own in servers.values()]
+    shards = dict(zip(leaders, values.tensor_split(len(leaders)), strict=True))
+    own_shard = shards.pop(leader)
+    _add_from(list(shards), own_shard, shards, topology)
+    topology.transfer(dict.fromkeys(shards, own_shard), shards)
     topology.transfer(dict.fromkeys(followers, values), {})
 
 
@@ -55,5 +58,5 @@ class _Sum(torch.autograd.Function):
 
 def _summed(values: Tensor, topology: Topology) -> Tensor:
     total = values.detach().clone(memory_format=torch.contiguous_format)
-    sum_over_cluster(total.view(-1), topology)
+    sum_over(topology.ranks, total.view(-1), topology)
     return total

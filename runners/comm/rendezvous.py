@@ -54,7 +54,7 @@ def join(token: str) -> tuple[Topology, list[Seat]]:
         nccl_group = dist.new_group(backend="nccl", timeout=timeout)
         # Every rank must take part in a group's first operation; later ones may be pairwise.
         dist.all_reduce(torch.zeros(1, device=device), group=nccl_group)
-    return Topology(rank, list(Counter(servers).values()), device, nccl_group), seats
+    return Topology(rank, list(Counter(servers).values()), device, timeout, nccl_group), seats
 
 
 def leave() -> None:

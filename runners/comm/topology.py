@@ -1,7 +1,9 @@
 """The servers × workers grid. Every send goes through it, so it counts bytes and waiting."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,12 @@ Tensors = Mapping[int, Tensor]
 INTRA_SERVER, INTER_SERVER = "intra_server", "inter_server"
 
 
+@dataclass(frozen=True)
+class Transfer:
+    wait: Callable[[], None]
+    """Call it once, before the tensors are read or changed."""
+
+
 class Topology:
     """Ranks are numbered server by server.
 
@@ -25,10 +33,17 @@ class Topology:
     """
 
     def __init__(
-        self, rank: int, workers: Sequence[int], device: torch.device, nccl_group: Any = None
+        self,
+        rank: int,
+        workers: Sequence[int],
+        device: torch.device,
+        timeout: timedelta,
+        nccl_group: Any = None,
+        gloo_group: Any = None,
     ) -> None:
         self.rank, self.workers, self.device = rank, tuple(workers), device
-        self._nccl_group = nccl_group
+        self._timeout, self._nccl_group, self._gloo_group = timeout, nccl_group, gloo_group
+        self._background: Topology | None = None
         self.meter = Meter(device)
         self.server_of = np.repeat(np.arange(len(workers), dtype=np.int32), workers)
         self.server = int(self.server_of[rank])
@@ -41,10 +56,23 @@ class Topology:
     def backend(self) -> str:
         return "gloo" if self._nccl_group is None else "nccl"
 
-    def transfer(self, sends: Tensors, receives: Tensors) -> None:
-        """Send to and receive from several peers at once, and wait for all of it.
+    def background(self) -> "Topology":
+        """The same grid on the host, with its own sockets and meter, for a second thread."""
+        if self._background is None:
+            many = len(self.ranks) > 1
+            group = dist.new_group(backend="gloo", timeout=self._timeout) if many else None
+            host = torch.device("cpu")
+            self._background = Topology(self.rank, self.workers, host, self._timeout, None, group)
+        return self._background
 
-        Tensors are contiguous, and both ends know their sizes. Empty ones are skipped.
+    def transfer(self, sends: Tensors, receives: Tensors) -> None:
+        self.begin(sends, receives).wait()
+
+    def begin(self, sends: Tensors, receives: Tensors) -> Transfer:
+        """Start to send to and receive from several peers at once.
+
+        Tensors are contiguous, and both ends know their sizes. Empty ones are skipped. Transfers
+        between two ranks match in the order in which they were begun.
         """
         sends = {peer: tensor for peer, tensor in sends.items() if tensor.numel()}
         receives = {peer: tensor for peer, tensor in receives.items() if tensor.numel()}
@@ -52,11 +80,10 @@ class Topology:
             self.meter.count(peer, tensor.nbytes)
         on_gpu = any(tensor.is_cuda for tensor in (*sends.values(), *receives.values()))
         if on_gpu and self._nccl_group is not None:
-            self._transfer_nccl(sends, receives)
-        else:
-            self._transfer_gloo(sends, receives)
+            return self._begin_nccl(sends, receives)
+        return self._begin_gloo(sends, receives)
 
-    def _transfer_gloo(self, sends: Tensors, receives: Tensors) -> None:
+    def _begin_gloo(self, sends: Tensors, receives: Tensors) -> Transfer:
         landing = {
             peer: tensor if tensor.is_cpu else torch.empty_like(tensor, device="cpu")
             for peer, tensor in receives.items()
@@ -64,26 +91,38 @@ class Topology:
         outgoing = {peer: tensor.cpu() for peer, tensor in sends.items()}
         # gloo sends only once the peer has announced its receive. With sends posted first, the
         # announcement queues behind the data, and the link carries one direction at a time.
-        pending: list[tuple[int, Any]] = []
         with self.meter.span(self._kind({*sends, *receives})):
-            pending += [(peer, dist.irecv(_bytes(data), peer)) for peer, data in landing.items()]
-            pending += [(peer, dist.isend(_bytes(data), peer)) for peer, data in outgoing.items()]
-        for peer, work in sorted(pending, key=lambda item: item[0] not in self.server_ranks):
-            with self.meter.span(self._kind({peer})):
-                work.wait()
-        for peer, tensor in receives.items():
-            if landing[peer] is not tensor:
-                tensor.copy_(landing[peer])
+            pending: list[tuple[int, Any]] = [
+                (peer, operation(_bytes(tensor), peer, self._gloo_group))
+                for operation, tensors in ((dist.irecv, landing), (dist.isend, outgoing))
+                for peer, tensor in tensors.items()
+            ]
 
-    def _transfer_nccl(self, sends: Tensors, receives: Tensors) -> None:
+        def wait() -> None:
+            for peer, work in sorted(pending, key=lambda item: item[0] not in self.server_ranks):
+                with self.meter.span(self._kind({peer})):
+                    work.wait()
+            for peer, tensor in receives.items():
+                if landing[peer] is not tensor:
+                    tensor.copy_(landing[peer])
+
+        return Transfer(wait)
+
+    def _begin_nccl(self, sends: Tensors, receives: Tensors) -> Transfer:
         operations = [
             dist.P2POp(operation, tensor, peer, self._nccl_group)
             for operation, tensors in ((dist.irecv, receives), (dist.isend, sends))
             for peer, tensor in tensors.items()
         ]
-        with self.meter.span(self._kind({*sends, *receives})):
-            for work in dist.batch_isend_irecv(operations):
-                work.wait()
+        # NCCL runs a group's operations in order, so an early receive would hold up later sends.
+        started = dist.batch_isend_irecv(operations) if sends else None
+
+        def wait() -> None:
+            with self.meter.span(self._kind({*sends, *receives})):
+                for work in started or dist.batch_isend_irecv(operations):
+                    work.wait()
+
+        return Transfer(wait)
 
     def _kind(self, peers: set[int]) -> str:
         return INTRA_SERVER if all(peer in self.server_ranks for peer in peers) else INTER_SERVER

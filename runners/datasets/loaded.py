@@ -28,6 +28,7 @@ class Dataset:
         self.labels: Ids = cache.open(data.labels)["labels"]
         self.split = cache.open(data.split)["split"]
         self.num_classes = int(self.labels.max()) + 1
+        self.placement = cache.open(data.train_owners)
         self.train = self._view(data.train_graph, data.train_owners)
 
     def evaluation_views(self) -> tuple[View, View]:

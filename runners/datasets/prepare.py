@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache as once
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +13,9 @@ from runners.datasets.raw import TEST, TRAIN, UNUSED, VAL, RawGraph, checked_lab
 from runners.datasets.sources import Source, find_source
 from runners.errors import UserError
 from runners.graph.csr import Graph, Ids, as_ids, where
-from runners.graph.partition import partition
+from runners.graph.placement import place
 from runners.job import PreparedData
 from runners.keys import make_key, shuffled
-from runners.method_rules import METHOD_RULES
 from runners.places import dataset_folder
 from runners.spec import RunSpec
 
@@ -26,7 +26,7 @@ def prepare(spec: RunSpec, workers: Sequence[int], cache: Cache) -> PreparedData
     Samples and preloaded neighbourhoods are never stored, so no hop or fanout can be stale.
     """
     source = find_source(spec.dataset, dataset_folder(spec.dataset_path, cache.root))
-    labels, graph, features = _convert(source, cache)
+    labels, graph, features = _convert(source, spec.directed, cache)
     split = _split(cache, labels, spec.seed)
     roles = cache.open(split)["split"]
     _check_split(roles, spec, source.origin)
@@ -37,14 +37,13 @@ def prepare(spec: RunSpec, workers: Sequence[int], cache: Cache) -> PreparedData
 
         return cache.entry("graph", [graph, split, kept], build) if spec.inductive else graph
 
-    def owners(of_graph: str, training_only: bool) -> str:
+    def owners(of_graph: str, training_only: bool, recipe: list[Any]) -> str:
         def build() -> Arrays:
             events.note(f"Partitioning {source.origin} for {sum(workers)} workers")
             members = roles == TRAIN if training_only else np.ones(len(roles), dtype=bool)
-            loaded = Graph(**cache.open(of_graph))
-            return {"owners": partition(loaded, members, roles == TRAIN, workers)}
+            return place(Graph(**cache.open(of_graph)), members, roles == TRAIN, recipe)
 
-        return cache.entry("owners", [of_graph, split, training_only, list(workers)], build)
+        return cache.entry("owners", [of_graph, split, training_only, recipe], build)
 
     train_graph = induced(TRAIN)
     return PreparedData(
@@ -53,9 +52,9 @@ def prepare(spec: RunSpec, workers: Sequence[int], cache: Cache) -> PreparedData
         split=split,
         graph=graph,
         train_graph=train_graph,
-        train_owners=owners(train_graph, spec.inductive),
+        train_owners=owners(train_graph, spec.inductive, spec.rules.placement(workers)),
         val_graph=None if spec.no_eval else induced(TRAIN, VAL),
-        eval_owners=None if spec.no_eval else owners(graph, False),
+        eval_owners=None if spec.no_eval else owners(graph, False, ["min-cut", *workers]),
     )
 
 
@@ -68,28 +67,29 @@ def cut_features(
     """
     (features,) = data.features
     ranks = range(sum(workers[:server]), sum(workers[: server + 1]))
-    reach = METHOD_RULES[spec.method].reach(spec.model_dump())
+    parts, reach = spec.rules.input_parts(ranks, sum(workers)), spec.rules.reach()
 
-    def owned(owners: str) -> Ids:
-        return where(np.isin(cache.open(owners)["owners"], ranks))
+    def owned(owners: str, by: Sequence[int]) -> Ids:
+        return where(np.isin(cache.open(owners)["owners"], by))
 
     def shard(ids: Ids, *inputs: object) -> str:
         def build() -> Arrays:
             return pack_features(unpack_features(cache.open(features))[ids], ids)
 
-        return cache.entry("features", [features, data.train_owners, server, *inputs], build)
+        return cache.entry("features", [features, data.train_owners, parts, *inputs], build)
 
-    distances = Graph(**cache.open(data.train_graph)).distances(owned(data.train_owners), reach)
+    graph = Graph(**cache.open(data.train_graph))
+    distances = graph.distances(owned(data.train_owners, parts), reach)
     hops = [hop for hop in range(reach + 1) if hop == 0 or (distances == hop).any()]
     shards = [shard(where(distances == hop), hop) for hop in hops]
-    if data.eval_owners not in (None, data.train_owners):
-        assert data.eval_owners is not None
-        evaluated = owned(data.eval_owners)
-        shards.append(shard(evaluated[distances[evaluated] > 0], data.eval_owners))
+    if data.eval_owners is not None:
+        evaluated = owned(data.eval_owners, ranks)
+        if len(missing := evaluated[distances[evaluated] > 0]):
+            shards.append(shard(missing, data.eval_owners, list(ranks)))
     return tuple(shards)
 
 
-def _convert(source: Source, cache: Cache) -> tuple[str, str, str]:
+def _convert(source: Source, directed: bool, cache: Cache) -> tuple[str, str, str]:
     @once
     def read() -> tuple[RawGraph, Arrays]:
         events.note(f"Converting {source.origin}")
@@ -99,11 +99,11 @@ def _convert(source: Source, cache: Cache) -> tuple[str, str, str]:
 
     def graph() -> Arrays:
         raw = read()[0]
-        return vars(Graph.from_edges(raw.sources, raw.targets, len(raw.labels)))
+        return vars(Graph.from_edges(raw.sources, raw.targets, len(raw.labels), directed))
 
     return (
         cache.entry("labels", source.fingerprint, lambda: read()[1]),
-        cache.entry("graph", source.fingerprint, graph),
+        cache.entry("graph", [source.fingerprint, directed], graph),
         cache.entry("features", source.fingerprint, lambda: pack_features(read()[0].features)),
     )
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from runners.jit import IDS, INDPTR, INT, MASK, compiled
 
@@ -26,9 +27,17 @@ class Graph:
     indices: Ids
 
     @classmethod
-    def from_edges(cls, sources: NDArray[Any], targets: NDArray[Any], num_vertices: int) -> "Graph":
-        """Symmetrise and deduplicate edges whose ends are all in [0, num_vertices)."""
-        return cls(*_symmetrise(as_ids(sources), as_ids(targets), num_vertices))
+    def from_edges(
+        cls, sources: NDArray[Any], targets: NDArray[Any], num_vertices: int, directed: bool = False
+    ) -> "Graph":
+        """Deduplicate edges whose ends are all in [0, num_vertices), and symmetrise them unless
+        they are `directed`, in which case each target aggregates from its sources."""
+        if not directed:
+            return cls(*_symmetrise(as_ids(sources), as_ids(targets), num_vertices))
+        kept = sources != targets
+        entries = (np.ones(kept.sum(), dtype=bool), (targets[kept], sources[kept]))
+        matrix = sparse.csr_array(entries, shape=(num_vertices, num_vertices))
+        return cls(matrix.indptr.astype(np.int64), as_ids(matrix.indices))
 
     @property
     def num_vertices(self) -> int:
@@ -46,6 +55,11 @@ class Graph:
         """CSR rows of `vertices`, each starting with the vertex itself."""
         indptr, indices = _rows(self.indptr, self.indices, vertices)
         return indptr, indices
+
+    def select(self, rows: Ids) -> "Graph":
+        """A matrix of only these rows. Its entries are still global ids."""
+        indptr, entries = self.neighbours(rows)
+        return Graph(indptr - np.arange(len(indptr)), np.delete(entries, indptr[:-1]))
 
     def induced(self, members: Mask) -> "Graph":
         """Keep the edges between members. Ids stay as they are; other vertices become isolated."""
@@ -68,6 +82,12 @@ class Graph:
 
 def as_ids(values: NDArray[Any]) -> Ids:
     return np.ascontiguousarray(values, dtype=np.int32)
+
+
+def places(ids: Ids, vertices: Ids) -> Ids:
+    """Where each of `vertices` is among the distinct `ids`."""
+    order = np.argsort(ids, kind="stable")
+    return as_ids(order[np.searchsorted(ids, vertices, sorter=order)])
 
 
 def where(mask: Mask) -> Ids:

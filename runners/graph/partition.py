@@ -54,7 +54,8 @@ def _subgraph(graph: Graph, vertices: Ids) -> sparse.csr_array:
     position[vertices] = np.arange(len(vertices))
     indptr = np.append(inner.indptr[vertices], inner.num_edges)
     ones = np.ones(inner.num_edges, dtype=np.int8)
-    return sparse.csr_array((ones, position[inner.indices], indptr), shape=(len(vertices),) * 2)
+    links = sparse.csr_array((ones, position[inner.indices], indptr), shape=(len(vertices),) * 2)
+    return links.maximum(links.T)  # METIS crashes on a directed graph.
 
 
 def _weights(degrees: NDArray[np.int64], is_training: Mask) -> NDArray[np.int64]:

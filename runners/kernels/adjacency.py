@@ -29,10 +29,18 @@ class Adjacency:
 
     @cached_property
     def transposed(self) -> "Adjacency":
-        indptr = self._indptr.cpu().long().numpy()
-        indices = self._indices.cpu().int().numpy()
-        flipped_indptr, flipped_indices = _transpose(indptr, indices, self.num_columns)
-        return Adjacency(flipped_indptr, flipped_indices, self.num_rows, self._indptr.device)
+        indptr, indices = _transpose(*self._on_host(), self.num_columns)
+        return Adjacency(indptr, indices, self.num_rows, self._indptr.device)
+
+    def rows(self, start: int, stop: int) -> "Adjacency":
+        indptr, indices = self._on_host()
+        own = indptr[start : stop + 1]
+        return Adjacency(
+            own - own[0], indices[own[0] : own[-1]], self.num_columns, self._indptr.device
+        )
+
+    def _on_host(self) -> tuple[Offsets, Ids]:
+        return self._indptr.cpu().long().numpy(), self._indices.cpu().int().numpy()
 
     def multiply(self, x: Tensor) -> Tensor:
         """[num_columns, width] to [num_rows, width], outside autograd."""

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from runners.comm.reduce import sum_over
 from runners.context import Context
 from runners.datasets.raw import TRAIN
 from runners.graph.csr import Ids
@@ -52,6 +53,14 @@ class Method(ABC):
         The trainer sums the gradients and updates the weights before it asks for the next.
         """
 
+    def sum_gradients(self, gradients: Tensor) -> None:
+        """Sum the flat gradients over the workers that share the weights."""
+        topology = self.context.topology
+        sum_over(topology.ranks, gradients, topology)
+
+    def complete(self, values: Tensor) -> None:  # noqa: B027
+        """Where workers keep only some weights current, make flat per-weight `values` whole."""
+
     def state(self) -> dict[str, Any]:
         """What this worker needs to resume, beyond the weights. Keyed samplers need nothing."""
         return {}
@@ -59,11 +68,17 @@ class Method(ABC):
     def restore(self, state: dict[str, Any]) -> None:  # noqa: B027
         """The inverse of `state`."""
 
+    def noise(self, epoch: int, step: int = 0) -> int:
+        return make_key(self.context.spec.seed, "dropout", epoch, step)
+
+    def loss(self, logits: Tensor, labels: Tensor, num_in_loss: int) -> Tensor:
+        """This worker's share of the mean, over the first rows of `logits`."""
+        logits = logits[: len(labels)].to(torch.promote_types(logits.dtype, torch.float32))
+        return functional.cross_entropy(logits, labels, reduction="sum") / num_in_loss
+
     def backward(self, batch: Batch, epoch: int, step: int = 0) -> Tensor:
-        noise = make_key(self.context.spec.seed, "dropout", epoch, step)
-        logits = self.model(batch.features, batch.layout.blocks, noise)[: len(batch.labels)]
-        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-        loss = functional.cross_entropy(logits, batch.labels, reduction="sum") / batch.num_in_loss
+        logits = self.model(batch.features, batch.layout.blocks, self.noise(epoch, step))
+        loss = self.loss(logits, batch.labels, batch.num_in_loss)
         loss.backward()
         return loss.detach()
 

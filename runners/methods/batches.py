@@ -12,7 +12,6 @@ from runners.errors import UserError
 from runners.graph.csr import Ids, Mask, where
 from runners.keys import make_key, shuffled
 from runners.layout import LayerRule, LayoutBuilder
-from runners.method_rules import METHOD_RULES
 from runners.methods.base import Batch, Method
 from runners.sampling.subgraphs import expand
 
@@ -61,8 +60,10 @@ class ServerBatches(Method):
 
     def expansion_rules(self, key: int) -> list[LayerRule]:
         spec, graph = self.context.spec, self.context.dataset.train.graph
-        assert spec.subgraph_hop is not None and spec.fanout is not None
-        return self.subgraph_rules(expand(graph, self.inside, spec.subgraph_hop, spec.fanout, key))
+        assert spec.subgraph_hop is not None
+        return self.subgraph_rules(
+            expand(graph, self.inside, spec.subgraph_hop, spec.fanouts()[0], key)
+        )
 
     def _batches(self, epoch: int) -> Iterator[Batch]:
         every = self.context.spec.resample_every
@@ -95,7 +96,7 @@ class ServerBatches(Method):
         context = self.context
         spec, graph = context.spec, context.dataset.train.graph
         roots = self._training if spec.sampler != "eas" else where(self.inside)
-        reachable = graph.closure(roots, METHOD_RULES[spec.method].reach(spec.model_dump()))
+        reachable = graph.closure(roots, spec.rules.reach())
         held = reachable[self._builder.holders(reachable, True) == context.topology.rank]
         size = len(held) * context.dataset.features.width * context.dtype.itemsize
         fits = size < context.memory_budget // 2

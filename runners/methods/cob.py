@@ -22,11 +22,10 @@ class CooperativeBatching(ServerBatches):
         if spec.sampler == "saint":
             assert spec.subgraph_hop is not None
             return self.subgraph_rules(random_walks(graph, targets, spec.subgraph_hop, key))
-        assert spec.fanout is not None
         return [
             LayerRule(
-                partial(sample_neighbours, graph, fanout=spec.fanout, key=make_key(key, layer)),
+                partial(sample_neighbours, graph, fanout=fanout, key=make_key(key, layer)),
                 within_server=True,
             )
-            for layer in range(spec.num_convs)
+            for layer, fanout in enumerate(reversed(spec.fanouts()))
         ]

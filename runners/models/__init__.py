@@ -3,10 +3,15 @@
 import torch
 
 from runners.models.base import Model
-from runners.models.networks import GCN, DeepGCN, GraphSAGE
+from runners.models.networks import GCN, GCNII, DeepGCN, GraphSAGE
 from runners.spec import RunSpec
 
-_MODELS: dict[str, type[Model]] = {"graphsage": GraphSAGE, "gcn": GCN, "deepgcn": DeepGCN}
+_MODELS: dict[str, type[Model]] = {
+    "graphsage": GraphSAGE,
+    "gcn": GCN,
+    "deepgcn": DeepGCN,
+    "gcnii": GCNII,
+}
 
 
 def build_model(spec: RunSpec, num_features: int, num_classes: int) -> Model:

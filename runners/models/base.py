@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 
 from runners.block import Block, Rows
@@ -23,7 +24,8 @@ class Model(nn.Module, ABC):
         super().__init__()
         self.num_layers = spec.num_convs
         self.convs, self.norms, self.linears = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
-        self._spec = spec
+        self._spec, self._num_features = spec, num_features
+        self.encoder: Linear | None = None
         self._build(num_features, num_classes)
 
     @abstractmethod
@@ -38,8 +40,33 @@ class Model(nn.Module, ABC):
             h = self.layer(index, h, block, noise)
         return h
 
+    @property
+    def carried_width(self) -> int:
+        """Of the rows that pass from one layer to the next."""
+        return self._spec.n_hidden
+
+    def aggregated_width(self, index: int) -> int:
+        return self._num_features if index == 0 and self.encoder is None else self._spec.n_hidden
+
+    def modules_of(self, index: int) -> list[nn.Module]:
+        """All that a layer uses. A norm goes with the layer of its index, or with the last."""
+        modules = [self.convs[index], self.norms[index : index + 1]]
+        if index == 0 and self.encoder is not None:
+            modules.append(self.encoder)
+        if index == self.num_layers - 1:
+            modules += [self.norms[index + 1 :], self.linears]
+        return modules
+
+    def flat_positions(self, layers: range) -> Tensor:
+        """Where the weights of `layers` lie in the concatenation of all parameters."""
+        own = {id(p) for i in layers for module in self.modules_of(i) for p in module.parameters()}
+        marks = [torch.full((p.numel(),), id(p) in own) for p in self.parameters()]
+        return torch.cat(marks).nonzero().squeeze(1)
+
     def _add_norms(self, count: int) -> None:
-        self.norms.extend(make_norm(self._spec.norm, self._spec.n_hidden) for _ in range(count))
+        self.norms.extend(
+            make_norm(str(self._spec.norm), self._spec.n_hidden) for _ in range(count)
+        )
 
     def _add_linears(self, num_classes: int) -> None:
         hidden, count = self._spec.n_hidden, self._spec.n_linear

@@ -1,5 +1,8 @@
 """The built-in models."""
 
+import math
+
+import torch
 from torch import Tensor
 
 from runners.block import Block
@@ -40,8 +43,41 @@ class DeepGCN(Model):
         self._add_linears(num_classes)
 
     def layer(self, index: int, h: Tensor, block: Block, noise: int) -> Tensor:
-        if index == 0:
+        if index == 0 and self.encoder is not None:
             h = self.encoder(h)
         activated = self._drop(index, self._activate(index, h, block.inputs), block.inputs, noise)
         h = self.convs[index](activated, block).add_(output_rows(h, block))
         return self._head(h, block.outputs, noise) if index == self.num_layers - 1 else h
+
+
+class GCNII(Model):
+    """GCNII (Chen et al., 2020): z = 0.9·Âh + 0.1·h⁰, then ReLU((1 - θ)z + θzW), θ = ln(1 + 0.5/l).
+
+    Every layer needs the encoder's output h⁰, so between layers a row is h and h⁰ side by side.
+    """
+
+    _ALPHA, _LAMBDA = 0.1, 0.5
+
+    @property
+    def carried_width(self) -> int:
+        return 2 * self._spec.n_hidden
+
+    def _build(self, num_features: int, num_classes: int) -> None:
+        hidden = self._spec.n_hidden
+        self.encoder = Linear(num_features, hidden)
+        self.convs.extend(Linear(hidden, hidden, bias=False) for _ in range(self.num_layers))
+        self._add_norms(self._spec.n_layers - 1)
+        self._add_linears(num_classes)
+
+    def layer(self, index: int, h: Tensor, block: Block, noise: int) -> Tensor:
+        if index == 0 and self.encoder is not None:
+            h = initial = self.encoder(self._drop(-1, h, block.inputs, noise)).relu()
+        else:
+            h, initial = h.chunk(2, dim=1)
+        initial = output_rows(initial, block)
+        smoothed = block.aggregate(self._drop(index, h, block.inputs, noise), None, "symmetric")
+        z = smoothed.lerp(initial, self._ALPHA)
+        h = z.lerp(self.convs[index](z), math.log1p(self._LAMBDA / (index + 1)))
+        if index == self.num_layers - 1:
+            return self._head(h, block.outputs, noise)
+        return torch.cat([self._activate(index, h, block.outputs), initial], dim=1)

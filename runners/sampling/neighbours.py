@@ -8,39 +8,50 @@ from runners.jit import IDS, INDPTR, INT, compiled, compiled_hash
 
 def sample_neighbours(graph: Graph, vertices: Ids, fanout: int, key: int) -> tuple[Offsets, Ids]:
     """Like `Graph.neighbours`, with each self-loop and at most `fanout` others (-1: all)."""
-    if fanout < 0:
-        return graph.neighbours(vertices)
-    indptr, indices = _sample(graph.indptr, graph.indices, vertices, fanout, key)
-    return indptr, indices
+    return sample_rows(graph, vertices, vertices, fanout, np.full(len(vertices), key))
 
 
-@compiled((INDPTR, IDS, IDS, INT, INT))
-def _sample(
-    indptr: Offsets, indices: Ids, vertices: Ids, fanout: int, key: int
+def sample_rows(
+    matrix: Graph, rows: Ids, vertices: Ids, fanout: int, keys: Offsets
 ) -> tuple[Offsets, Ids]:
-    starts = np.zeros(len(vertices) + 1, np.int64)
+    """The same where each of `vertices` has its own key, and its neighbours in one of `rows`."""
+    limit = fanout if fanout >= 0 else 2**31
+    indptr, picks = _sample(matrix.indptr, matrix.indices, rows, vertices, limit, keys)
+    return indptr, picks
+
+
+@compiled((INDPTR, IDS, IDS, IDS, INT, INDPTR))
+def _sample(
+    indptr: Offsets, indices: Ids, rows: Ids, vertices: Ids, fanout: int, keys: Offsets
+) -> tuple[Offsets, Ids]:
+    starts = np.zeros(len(rows) + 1, np.int64)
+    firsts, degrees = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
     max_degree = 0
-    for row, vertex in enumerate(vertices):
-        degree = indptr[vertex + 1] - indptr[vertex]
-        max_degree = max(max_degree, degree)
-        starts[row + 1] = starts[row] + min(degree, fanout) + 1
-    picks = np.empty(starts[-1], np.int32)
+    for index, row in enumerate(rows):
+        firsts[index], degrees[index] = indptr[row], indptr[row + 1] - indptr[row]
+        max_degree = max(max_degree, degrees[index])
+        starts[index + 1] = starts[index] + min(degrees[index], fanout) + 1
+    # First choose, and only then read: a loop of nothing but reads overlaps its cache misses.
+    edges = np.zeros(starts[-1], np.int64)
     taken_by = np.full(max_degree, -1, np.int32)
-    for row, vertex in enumerate(vertices):
-        first, degree = indptr[vertex], indptr[vertex + 1] - indptr[vertex]
-        slot = starts[row]
-        picks[slot] = vertex
+    for index in range(len(rows)):
+        first, degree, slot = firsts[index], degrees[index], starts[index] + 1
         if degree <= fanout:
             for step in range(degree):
-                picks[slot + 1 + step] = indices[first + step]
+                edges[slot + step] = first + step
             continue
         # Floyd's algorithm: a uniform subset in `fanout` draws, whatever the degree.
-        stream = compiled_hash(vertex, key)
+        stream = compiled_hash(vertices[index], keys[index])
         for step in range(fanout):
             last = degree - fanout + step
             position = (compiled_hash(step, stream) * (last + 1)) >> 32
-            if taken_by[position] == row:
-                position = last
-            taken_by[position] = row
-            picks[slot + 1 + step] = indices[first + position]
+            position = last if taken_by[position] == index else position
+            taken_by[position] = index
+            edges[slot + step] = first + position
+    picks = np.empty(len(edges), np.int32)
+    if len(indices):
+        for slot in range(len(edges)):
+            picks[slot] = indices[edges[slot]]
+    for index in range(len(rows)):
+        picks[starts[index]] = vertices[index]
     return starts, picks

@@ -10,7 +10,8 @@ from support.shell import ROOT
 
 from ae.config import default_config, load_config, parse_config
 from ae.doctor import TRAINING_PACKAGES
-from ae.experiments import EXPERIMENTS, plan_runs
+from ae.experiments import EXPERIMENTS, Grid
+from ae.planning import plan_runs
 from launcher.errors import LaunchError
 from runners.errors import UserError
 
@@ -88,7 +89,8 @@ def test_any_dict_is_understood_or_refused(values):
 def test_the_experiments_have_the_artifact_settings():
     both = [EXPERIMENTS["AE1"], EXPERIMENTS["AE2"]]
     runs = {
-        str(run): run.spec for run in plan_runs(both, ["ogbn-products", "pubmed"], False, 1, {})
+        str(run): run.spec
+        for run in plan_runs(both, ["ogbn-products", "pubmed"], Grid((4, 4), False), 1, {})
     }
     cob, eas = runs["AE1 Products CoB"], runs["AE2 pubmed EAS"]
     assert len(runs) == 12

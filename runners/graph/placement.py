@@ -1,0 +1,48 @@
+"""Where each method puts the vertices. A placement is computed once, and cached."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from runners.cache import Arrays
+from runners.graph.csr import Graph, Ids, Mask, where
+from runners.graph.partition import NO_OWNER, min_cut, partition
+
+
+def place(graph: Graph, members: Mask, training: Mask, recipe: Sequence[Any]) -> Arrays:
+    """`owners`, and whatever else the recipe makes. `runners.method_rules` writes the recipes."""
+    kind, *arguments = recipe
+    if kind == "min-cut":
+        return {"owners": partition(graph, members, training, arguments)}
+    vertices = where(members)
+    if kind == "chunks":
+        return _chunks(graph, vertices, training, *arguments)
+    (num_parts,) = arguments
+    owners = np.full(graph.num_vertices, NO_OWNER, dtype=np.int32)
+    if kind == "cyclic":
+        owners[vertices] = np.arange(len(vertices)) % num_parts
+    else:  # Contiguous ranges with equal numbers of edges.
+        degrees = graph.degrees(vertices)
+        owners[vertices] = (np.cumsum(degrees) - degrees) * num_parts // degrees.sum()
+    return {"owners": owners}
+
+
+def _chunks(graph: Graph, vertices: Ids, training: Mask, num_chunks: int, num_parts: int) -> Arrays:
+    """Min-cut chunks, each cut again into a piece per graph part.
+
+    Chunks come first, so they, and with them the result, do not depend on the number of parts.
+    Each chunk's pieces go to the parts that already hold most of their neighbours.
+    """
+    chunks, owners = np.full((2, graph.num_vertices), NO_OWNER, dtype=np.int32)
+    chunks[vertices] = min_cut(graph, vertices, training, [1] * num_chunks)
+    for chunk in range(num_chunks):
+        own = where(chunks == chunk)
+        pieces = min_cut(graph, own, training, [1] * num_parts)
+        indptr, neighbours = graph.neighbours(own)
+        placed = owners[neighbours] != NO_OWNER
+        pairs = np.repeat(pieces, np.diff(indptr))[placed] * num_parts + owners[neighbours[placed]]
+        links = np.bincount(pairs, minlength=num_parts**2).reshape(num_parts, num_parts)
+        owners[own] = linear_sum_assignment(links, maximize=True)[1][pieces]
+    return {"owners": owners, "chunks": chunks}

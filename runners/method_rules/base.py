@@ -1,0 +1,59 @@
+"""The rules of a method that has no options and keeps to a min-cut partition."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from runners.errors import UserError
+
+Settings = dict[str, Any]
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def listed(choices: Iterable[int]) -> str:
+    return ", ".join(map(str, choices))
+
+
+def divisors(number: int) -> list[int]:
+    return [candidate for candidate in range(1, number + 1) if number % candidate == 0]
+
+
+class MethodRules:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.num_convs: int = settings["n_layers"] - settings["n_linear"]
+
+    def defaults(self) -> Settings:
+        """Check the settings, and return the options that the method takes, with their defaults."""
+        return {}
+
+    def fit(self, num_workers: int) -> Settings:
+        """Check the settings against the cluster, and return the options that depend on it."""
+        return {}
+
+    def placement(self, workers: Sequence[int]) -> list[Any]:
+        """A recipe for `runners.graph.placement`."""
+        return ["min-cut", *workers]
+
+    def input_parts(self, ranks: range, num_workers: int) -> list[int]:
+        """The parts of that placement whose input features `ranks` read."""
+        return list(ranks)
+
+    def reach(self) -> int:
+        """How many hops beyond those parts they may read input features too."""
+        return 0
+
+    def refuse_batch_norm(self, reason: str) -> None:
+        if self.settings["norm"] == "batch":
+            raise UserError(
+                f"{self.settings['method']} {reason}, so it has no statistics over all rows for "
+                "--norm batch. Use --norm layer, or --method flx."
+            )
+
+    def check_fanouts(self, num_allowed: int) -> None:
+        fanout = self.settings["fanout"]
+        if isinstance(fanout, tuple) and len(fanout) != num_allowed:
+            each = f", or one for each of the {num_allowed} convolutions" if num_allowed > 1 else ""
+            raise UserError(f"--fanout has {len(fanout)} numbers. Give one{each}.")

@@ -1,0 +1,41 @@
+"""Rules of GNNPipe."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from runners.errors import UserError
+from runners.method_rules.base import MethodRules, Settings, divisors, listed
+
+_CHUNKS_PER_WORKER = 4
+_EPOCHS_PER_SNAPSHOT = 23
+
+
+class PipelineRules(MethodRules):
+    def defaults(self) -> Settings:
+        self.refuse_batch_norm("computes one chunk at a time")
+        # An edge between chunks is fresh in half of all orders, and only then carries a gradient.
+        loses_half = not self.settings["no_shuffle"] and not self.settings["historical_gradients"]
+        return {
+            "stages": None,
+            "chunks": None,
+            "no_shuffle": False,
+            "history_every": _EPOCHS_PER_SNAPSHOT,
+            "historical_gradients": False,
+            "gradient_factor": 2.0 if loses_half else 1.0,
+        }
+
+    def fit(self, num_workers: int) -> Settings:
+        valid = [count for count in divisors(num_workers) if count <= self.num_convs]
+        stages = self.settings["stages"] or valid[-1]
+        if stages not in valid:
+            raise UserError(
+                f"--stages {stages} must divide the {num_workers} workers and be at most the "
+                f"{self.num_convs} convolutions. Choose from: {listed(valid)}."
+            )
+        return {
+            "stages": stages,
+            "chunks": self.settings["chunks"] or _CHUNKS_PER_WORKER * num_workers,
+        }
+
+    def placement(self, workers: Sequence[int]) -> list[Any]:
+        return ["chunks", self.settings["chunks"], sum(workers) // self.settings["stages"]]
