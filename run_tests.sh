@@ -5,7 +5,7 @@ root=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd)
 . "$root/scripts/environment.sh"
 ensure_environment test
 cd "$root"
-set -- "$venv/bin/python" -m pytest -n 2 --dist loadfile "$@"
+set -- "$venv/bin/python" -m pytest -n 2 --dist loadgroup "$@"
 # Where it can, it leaves the tests nothing but a loopback of their own to send to.
 if unshare --net ip link set lo up 2>/dev/null; then
     exec unshare --net sh -c 'ip link set lo up && exec "$@"' sh "$@"

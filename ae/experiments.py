@@ -47,7 +47,7 @@ class Experiment:
 
 _FULL_BATCH = {"method": "full-batch"}
 _EAS = {"method": "eas", "subgraph_hop": 1, "fanout": 15}
-_GRANNDIS = {
+_GRANNDIS: Rows = {
     "Opt_FB": _FULL_BATCH,
     "FLX": {"method": "flx", "flexible_hop": 3},
     "CoB": {"method": "cob", "fanout": 25, "resample_every": 0},
@@ -60,7 +60,7 @@ def _parallelisms(grid: Grid) -> Rows:
     rows: dict[str, dict[str, Any]] = {}
     for depth in (8, 16, 32):
         *fewer, most = (count for count in divisors(sum(grid.workers)) if count < depth)
-        kinds = {"graph": _FULL_BATCH}
+        kinds: dict[str, dict[str, Any]] = {"graph": _FULL_BATCH}
         if between := fewer[1:]:
             stages = min(between, key=lambda count: abs(count - len(grid.workers)))
             kinds["hybrid"] = {"method": "pipeline", "stages": stages}

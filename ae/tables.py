@@ -41,7 +41,8 @@ def _per_dataset(experiment: Experiment, group: Group) -> str:
     if experiment.layout == "throughput":
         traffic = ", ".join(f"{label} {size}" for label, size in _series(group, TRAFFIC).items())
         notes = [
-            f"Unit: seconds per 1,000 epochs, from the mean of {epochs}. Comm includes gradient sync.",
+            f"Unit: seconds per 1,000 epochs, from the mean of {epochs}. "
+            "Comm includes gradient sync.",
             f"Traffic between servers (MB per epoch): {traffic}",
         ]
     else:

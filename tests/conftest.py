@@ -56,3 +56,11 @@ def lab_shell(lab, tmp_path):
     """A shell on the lab's network."""
     with lab.shell(tmp_path) as shell:
         yield shell
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a costly fixture go to one process: a file, or all of parity/."""
+    for item in items:
+        group = "parity" if item.path.parent.name == "parity" else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))

@@ -78,10 +78,7 @@ class Pipeline(Method):
 
     def steps(self, epoch: int) -> Iterator[Tensor]:
         spec, topology = self.context.spec, self.context.topology
-        order = np.arange(len(self._sizes))
-        order = (
-            order if spec.no_shuffle else shuffled(order, make_key(spec.seed, "chunks", epoch))
-        ).tolist()
+        order = self.chunk_order(epoch)
         noise, sends, passes = self.noise(epoch), list[Transfer](), []
 
         for history in self._histories:
@@ -112,6 +109,12 @@ class Pipeline(Method):
         for send in sends:
             send.wait()
         yield loss
+
+    def chunk_order(self, epoch: int) -> list[int]:
+        spec, order = self.context.spec, np.arange(len(self._sizes))
+        return list(
+            order if spec.no_shuffle else shuffled(order, make_key(spec.seed, "chunks", epoch))
+        )
 
     def sum_gradients(self, gradients: Tensor) -> None:
         if len(self._peers) > 1:

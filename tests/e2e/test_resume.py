@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import signal
 import time
 
@@ -74,6 +75,16 @@ def catch_while_writing(pid, folder):
             if set(folder.glob(".*.partial")) - known:
                 return os.kill(pid, signal.SIGKILL)
             os.kill(pid, signal.SIGCONT)
+
+
+def test_a_pipeline_resumes_with_its_history(shell, small_graph):
+    flags = "--method pipeline --servers 2 --history-every 4 --historical-gradients --log-every 3"
+    command = f"train {flags} --checkpoint-every 6 --dataset {small_graph} --n-epochs"
+    shell.halograph(f"{command} 12 --out whole").succeeds()
+    shutil.copytree(shell.folder / "whole/checkpoints", shell.folder / "out/checkpoints")
+    newest(shell.folder / "out").unlink()
+    assert "epoch-00000006" in shell.halograph(f"{command} 12 --out out --resume").succeeds().output
+    assert_same_run(shell.folder / "out", shell.folder / "whole")
 
 
 def test_retries_resume_after_a_lost_host(lab, lab_shell, small_graph, uninterrupted):

@@ -37,6 +37,36 @@ def test_a_sweep_survives_a_bad_dataset_keeps_its_logs_and_skips_what_is_done(sh
     shell.assert_nothing_left()
 
 
+SOME_ROWS = """
+from dataclasses import replace
+from ae.experiments import EXPERIMENTS
+from halograph.cli import main
+for name, kept in {"AE3": [1], "AE4": [2], "AE5": [0, 5]}.items():
+    def rows(grid, all_rows=EXPERIMENTS[name].rows, kept=kept):
+        return dict(list(all_rows(grid).items())[index] for index in kept)
+    EXPERIMENTS[name] = replace(EXPERIMENTS[name], rows=rows)
+main()
+"""
+
+
+def test_the_later_experiments_put_accuracy_beside_time_and_traffic(shell, small_graph):
+    """A row or two of each, as all 29 would take minutes."""
+    flags = "run --experiments AE3,ae4,AE5 --n-epochs 2 --datasets"
+    shell.start(sys.executable, "-c", SOME_ROWS, *flags.split(), small_graph).succeeds()
+    shell.start("sh", ROOT / "parse_ae.sh").succeeds()
+    expected = {
+        "AE3": ["8 layers, hybrid"],
+        "AE4": ["2 workers, cvc", "Broadcast (ms)", "Replication", "2 x 1 (servers"],
+        "AE5": ["SAGE, k=16, c=2", "Sampling (ms)", "Fetching (ms)", "To target (s)"],
+    }
+    for name, words in expected.items():
+        text = (shell.folder / f"{name}_results.log").read_text()
+        assert all(word in text for word in [*words, "Epoch (ms)", "Traffic (MB)", "Accuracy"]), (
+            text
+        )
+        assert name == "AE5" or "n/a" not in text
+
+
 def test_a_dry_run_names_the_datasets_and_contacts_nothing(shell):
     assert "(synthetic stand-ins)" in shell.halograph("run --dry-run").succeeds().output
     shell.config(hosts=["127.0.0.1:9"])

@@ -88,6 +88,29 @@ def test_counted_bytes_agree_with_the_kernel(shell, namespaces):
     assert not (shell.folder / "out/logits.npy").exists()
 
 
+def test_counted_bytes_agree_with_the_kernel_in_the_partitioned_mode(shell, namespaces):
+    flags = "--servers 2 --workers 2 --n-epochs 2 --no-eval --method bulk-sampling --replication 1"
+    shell.halograph(
+        f"train --dataset synthetic-arxiv:0.1 {flags} --fanout 5,5,5 --out out"
+    ).succeeds()
+    result = record(shell.folder / "out")
+    assert result["link_bytes"] == pytest.approx(result["inter_server_bytes"], rel=0.05)
+    assert {"sampling", "fetching", "training"} <= result["phase_seconds"].keys()
+
+
+@pytest.mark.parametrize(
+    ("flags", "choices"),
+    [
+        ("--method pipeline --stages 4", "at most the 3 convolutions. Choose from: 1, 2."),
+        ("--method bulk-sampling --replication 4", "Choose from: 1, 2."),
+        ("--method vertex-cut --policy xyz", "oec, iec, cvc, hvc, or FILE:FUNCTION"),
+    ],
+)
+def test_a_misfit_is_refused_before_any_login(shell, flags, choices):
+    shell.config(hosts=["127.0.0.1:9"] * 2, gpus_per_server=2)
+    shell.halograph(f"train --config configs.py --dataset cora {flags}").fails(choices)
+
+
 def test_gcn_reaches_its_known_accuracy_on_cora(shell, real_data):
     flags = "--model gcn --n-layers 2 --n-linear 0 --n-hidden 16 --norm none --weight-decay 5e-4"
     shell.halograph(

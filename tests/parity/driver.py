@@ -1,9 +1,10 @@
-"""Runs many small trainings in one process group, and saves every step's loss and gradients."""
+"""Runs many small trainings in one process group, and saves what each step computed and sent."""
 
 import json
 import sys
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from runners.comm.rendezvous import join, leave
@@ -15,37 +16,91 @@ from runners.trainer import Trainer
 from runners.worker import make_context
 
 
+def run_case(context, files):
+    topology, trainer = context.topology, Trainer(context, files)
+    trace = {"losses": [], "gradients": [], "owners": torch.tensor(context.dataset.train.owners)}
+    trace["initial"] = {
+        key: value.cpu().clone() for key, value in trainer.model.state_dict().items()
+    }
+    samples = record_samples(trainer.method) if context.spec.method == "bulk-sampling" else {}
+    topology.meter.collect()
+    sent = dict.fromkeys(topology.ranks, 0)
+    for epoch in range(context.spec.n_epochs):
+        for loss in trainer.steps(epoch):
+            sent = added(sent, topology.meter.collect()[1])
+            trace["losses"].append(sum(share(loss.item())))
+            trace["gradients"].append(whole_gradients(trainer))
+            topology.meter.collect()
+    trace["sent"] = torch.tensor(share(list(sent.values())))
+    trace["crossed"] = int(trace["sent"][topology.server_of[:, None] != topology.server_of].sum())
+    trace["samples"] = {key: value for own in share(samples) for key, value in own.items()}
+    trace["probe"] = share(PROBES.get(context.spec.method, lambda _: None)(trainer.method))
+    trainer.validate()
+    trainer.finish()
+    return trace | {"record": trainer.record.model_dump()}
+
+
+def added(totals, more):
+    return {peer: total + more.get(peer, 0) for peer, total in totals.items()}
+
+
+def whole_gradients(trainer):
+    flat = trainer.optimizer.gradients.clone()
+    trainer.method.complete(flat)
+    named = dict(trainer.model.named_parameters())
+    pieces = flat.cpu().split([parameter.numel() for parameter in named.values()])
+    return {name: piece.view_as(named[name]) for name, piece in zip(named, pieces, strict=True)}
+
+
+def record_samples(method):
+    samples, sample = {}, method.sampler.sample
+
+    def recording(batches, keys):
+        sampled = sample(batches, keys)
+        for key, batch, layers in zip(keys, batches, sampled, strict=True):
+            if len(batch):
+                samples[key] = [layer.ids[layer.columns].tolist() for layer in layers]
+        return sampled
+
+    method.sampler.sample = recording
+    return samples
+
+
+def inner_products(method):
+    """<gather(x), y> and <x, sum_to_owner(y)> for both phases of a vertex cut."""
+    block, products = method._batch.layout.blocks[0], []
+    options = {"dtype": torch.float64, "device": method.context.topology.device}
+    for plan in (block.broadcast, block.reduce):
+        x, y = (torch.randn(n, 3, **options) for n in (len(block.inputs), plan.num_halo_rows))
+        products.append(
+            [(plan.gather(x) * y).sum().item(), (x * plan.sum_to_owner(y)).sum().item()]
+        )
+    return products
+
+
+def distributed_product(method):
+    """A random selection with repeats, and the rows of Q·A that the 1.5D product gives for it."""
+    if method.context.spec.replicate_graph:
+        return None
+    members = np.flatnonzero(method.context.dataset.train.owners >= 0).astype(np.int32)
+    vertices = np.random.default_rng(method.context.topology.rank).choice(members, 40)
+    matrix, rows = method._blocks.select_rows(vertices)
+    method._background.meter.collect()
+    entries = [matrix.indices[matrix.indptr[row] : matrix.indptr[row + 1]].tolist() for row in rows]
+    return [vertices.tolist(), entries]
+
+
+PROBES = {"vertex-cut": inner_products, "bulk-sampling": distributed_product}
+
+
 def main(cases_file, out):
     topology, seats = join("parity")
     for name, settings in json.loads(Path(cases_file).read_text()).items():
-        spec, files = make_spec(**settings), RunFiles(Path(out, name))
+        files = RunFiles(Path(out, name))
         files.folder.mkdir(parents=True, exist_ok=True)
-        context = make_context(Job(spec=spec), topology, seats)
-        trainer = Trainer(context, files)
-        initial = {key: value.cpu().clone() for key, value in trainer.model.state_dict().items()}
-        losses, gradients = [], []
-        topology.meter.collect()
-        for epoch in range(spec.n_epochs):
-            for loss in trainer.steps(epoch):
-                losses.append(sum(share(loss.item())))
-                gradients.append(
-                    {k: p.grad.cpu().clone() for k, p in trainer.model.named_parameters()}
-                )
-        sent = topology.meter.collect()[1]
-        crossed = sum(
-            share(sum(n for peer, n in sent.items() if peer not in topology.server_ranks))
-        )
-        trainer.validate()
-        trainer.finish()
+        trace = run_case(make_context(Job(spec=make_spec(**settings)), topology, seats), files)
         if topology.rank == 0:
-            trace = {
-                "initial": initial,
-                "losses": losses,
-                "gradients": gradients,
-                "crossed": crossed,
-            }
-            trace["owners"] = torch.tensor(context.dataset.train.owners)
-            torch.save(trace | {"record": trainer.record.model_dump()}, files.folder / "trace.pt")
+            torch.save(trace, files.folder / "trace.pt")
     leave()
 
 

@@ -3,8 +3,26 @@
 import numpy as np
 import torch
 from torch import nn
-from torch_geometric.nn import GCNConv, SAGEConv
-from torch_geometric.utils import add_self_loops, remove_self_loops, subgraph, to_undirected
+from torch_geometric.nn import GCN2Conv, GCNConv, SAGEConv
+from torch_geometric.utils import (
+    add_self_loops,
+    coalesce,
+    remove_self_loops,
+    subgraph,
+    to_undirected,
+)
+
+
+class GCN2(GCN2Conv):
+    """PyG's layer, with its weight stored as `nn.Linear` stores one."""
+
+    def __init__(self, width, layer):
+        super().__init__(width, alpha=0.1, theta=0.5, layer=layer)
+        self.weight = nn.Parameter(self._parameters.pop("weight1").detach())
+
+    def __getattr__(self, name):
+        is_moved = name == "weight1" and "weight" in self._parameters
+        return self.weight.T if is_moved else super().__getattr__(name)
 
 
 class Reference(nn.Module):
@@ -22,7 +40,9 @@ class Reference(nn.Module):
         self.linears = nn.ModuleList(nn.Linear(*pair) for pair in pairs[num_convs:])
         norm = {"layer": nn.LayerNorm, "batch": nn.BatchNorm1d, "none": nn.Identity}[spec.norm]
         self.norms = nn.ModuleList(norm(hidden) for _ in range(spec.n_layers - 1 + self.is_deep))
-        if self.is_deep:
+        if spec.model == "gcnii":
+            self.convs = nn.ModuleList(GCN2(hidden, layer + 1) for layer in range(num_convs))
+        if spec.model in ("deepgcn", "gcnii"):
             self.encoder = nn.Linear(num_features, hidden)
 
     def forward(self, h, edges, drop=None):
@@ -33,8 +53,12 @@ class Reference(nn.Module):
 
         if self.is_deep:
             h = self.encoder(h)
+        initial = ()
+        if self.spec.model == "gcnii":
+            h = self.encoder(dropout(-1, h)).relu()
+            initial = (h,)
         for site, layer in enumerate([*self.convs, *self.linears]):
-            arguments = (edges,) if site < len(self.convs) else ()
+            arguments = (*initial, edges) if site < len(self.convs) else ()
             if self.is_deep:
                 out = layer(dropout(site, self.norms[site](h).relu()), *arguments)
                 h = h + out if arguments else out
@@ -45,10 +69,10 @@ class Reference(nn.Module):
         return h
 
 
-def whole_edges(sources, targets, num_vertices):
-    """Symmetric, without repeats, and with one self-loop per vertex."""
-    edges = torch.from_numpy(np.stack([sources, targets]).astype(np.int64))
-    edges = to_undirected(remove_self_loops(edges)[0], num_nodes=num_vertices)
+def whole_edges(sources, targets, num_vertices, directed=False):
+    """Symmetric unless `directed`, without repeats, and with one self-loop per vertex."""
+    edges = remove_self_loops(torch.from_numpy(np.stack([sources, targets]).astype(np.int64)))[0]
+    edges = (coalesce if directed else to_undirected)(edges, num_nodes=num_vertices)
     return add_self_loops(edges, num_nodes=num_vertices)[0]
 
 

@@ -110,3 +110,15 @@ def test_doctor_asks_hosts_for_every_requirement_but_the_ssh_client():
     setup.read(ROOT / "setup.cfg")
     required = set(re.findall(r"^\w+", setup["options"]["install_requires"], re.MULTILINE))
     assert set(TRAINING_PACKAGES) == required - {"fabric", "paramiko"}
+
+
+@given(st.lists(st.integers(1, 8), min_size=1, max_size=5), st.booleans())
+def test_every_experiment_fits_every_cluster(workers, in_sandbox):
+    runs = plan_runs(
+        list(EXPERIMENTS.values()), ["reddit"], Grid(tuple(workers), in_sandbox), 1, {}
+    )
+    assert {run.experiment for run in runs} == set(EXPERIMENTS)
+    assert len({str(run) for run in runs}) == len(runs)
+    for run in runs:
+        assert len(run.workers) == len(workers)
+        assert in_sandbox or all(a <= b for a, b in zip(run.workers, workers, strict=True))

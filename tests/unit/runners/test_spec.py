@@ -44,6 +44,13 @@ def test_defaults_follow_the_method(given_settings, expected):
         ({"method": "cob", "subgraph_hop": 1}, "--method eas"),
         ({"method": "cob", "norm": "batch"}, "--norm layer"),
         ({"method": "cob", "sampler": "cluster", "fanout": 2}, "with the cluster sampler"),
+        ({"method": "cob", "fanout": "5,5"}, "one for each of the 3 convolutions"),
+        ({"method": "cob", "fanout": "5;5"}, "--fanout '5;5' is not valid"),
+        ({"method": "cob", "sampler": "ladies"}, "needs --method bulk-sampling"),
+        ({"method": "pipeline", "norm": "batch"}, "one chunk at a time"),
+        ({"method": "vertex-cut", "hub_threshold": 3}, "with the cvc policy"),
+        ({"method": "vertex-cut", "policy": "none.py:f"}, "Cannot read the policy none.py"),
+        ({"method": "vertex-cut", "policy": f"{__file__}:f"}, "defines no 'f'"),
         ({"method": "cob", "batch_size": 2, "epoch_iter": 2}, "give only one"),
     ],
 )

@@ -1,0 +1,125 @@
+"""The graphs, cluster shapes and settings of the parity tests."""
+
+import itertools
+from pathlib import Path
+
+from support.graphs import random_graph
+
+from runners.spec import make_spec
+
+TOLERANCE = {"atol": 1e-8, "rtol": 0}
+SHAPES = {"1x1": [1], "2x2": [2, 2], "3x2": [2, 2, 2], "2+1": [2, 1], "2x1": [1, 1], "3+2": [3, 2]}
+GRAPHS = {
+    "sparse": random_graph(150, train_share=0.5),
+    "few-targets": random_graph(150, seed=1, train_share=0.03),
+    "tiny": random_graph(5, train_share=0),  # Fewer vertices than workers, and two for training.
+    "dense": random_graph(150, seed=2, degree=6, train_share=0.6),
+}
+EXACT_METHODS = {
+    "full-batch": {"method": "full-batch"},
+    **{f"flx{depth}": {"method": "flx", "flexible_hop": depth} for depth in range(4)},
+    "cob": {"method": "cob", "fanout": -1},
+    "eas": {"method": "eas", "subgraph_hop": 3, "fanout": -1},
+}
+VARIANTS = {
+    "graphsage": {"dataset": "sparse"},
+    "graphsage-inductive-no-dropout": {"dataset": "dense", "inductive": True, "dropout": 0},
+    "gcn-widening": {"dataset": "few-targets", "model": "gcn", "n_hidden": 24, "norm": "none"},
+    "gcn-no-linear": {
+        "dataset": "sparse",
+        "model": "gcn",
+        "n_layers": 3,
+        "n_linear": 0,
+        "inductive": True,
+    },
+    "deepgcn": {"dataset": "few-targets", "model": "deepgcn", "weight_decay": 0.01},
+    "gcnii-directed": {"dataset": "few-targets", "model": "gcnii", "directed": True},
+    "batch-norm": {"dataset": "sparse", "norm": "batch", "n_layers": 5, "n_linear": 2},
+    "deepgcn-batch-norm-empty-parts": {"dataset": "tiny", "model": "deepgcn", "norm": "batch"},
+    "empty-parts": {"dataset": "tiny", "inductive": True},
+}
+GRANNDIS = {
+    f"{method}/{variant}": EXACT_METHODS[method] | VARIANTS[variant]
+    for method, variant in itertools.product(EXACT_METHODS, VARIANTS)
+    if not (method == "cob" and "batch-norm" in variant)
+}
+SAMPLED = {
+    name: {"dataset": "dense", "method": "cob", "epoch_iter": 3, "n_epochs": 3} | settings
+    for name, settings in {
+        "sage": {"fanout": 2},
+        "sage-kept": {"fanout": 2, "resample_every": 2, "lr": 0, "dropout": 0},
+        "saint": {"sampler": "saint"},
+        "cluster": {"sampler": "cluster"},
+        "cob-eas": {"sampler": "eas", "fanout": 1},
+        "all-neighbours": {"fanout": -1, "lr": 0, "dropout": 0},
+        "eas": {"method": "eas", "fanout": 1, "epoch_iter": 1, "dropout": 0},
+    }.items()
+}
+
+# Six convolutions, so that six workers can be six stages.
+DEEP_VARIANTS = {
+    "graphsage": {"dataset": "sparse", "n_layers": 7, "weight_decay": 0.01},
+    "gcn-directed": {"dataset": "dense", "model": "gcn", "directed": True, "inductive": True},
+    "gcnii": {"dataset": "sparse", "model": "gcnii", "n_layers": 7},
+    "deepgcn-empty-parts": {"dataset": "tiny", "model": "deepgcn", "n_layers": 8, "n_linear": 2},
+}
+WHOLE_MINIBATCH = {"method": "bulk-sampling", "fanout": -1}
+LATER_METHODS = {
+    **{policy: {"method": "vertex-cut", "policy": policy} for policy in ("oec", "iec", "cvc")},
+    "hvc": {"method": "vertex-cut", "policy": "hvc", "hub_threshold": 3, "masters": "min-cut"},
+    "own-policy": {
+        "method": "vertex-cut",
+        "policy": f"{Path(__file__).with_name('policy.py')}:by_sum",
+    },
+    "pipeline": {"method": "pipeline", "chunks": 1},
+    "one-stage": {"method": "pipeline", "chunks": 1, "stages": 1},
+    "bulk-sage": WHOLE_MINIBATCH | {"replication": 1},
+    "bulk-ladies": WHOLE_MINIBATCH | {"sampler": "ladies"},
+}
+LATER = {
+    f"{method}/{variant}": LATER_METHODS[method] | DEEP_VARIANTS[variant]
+    for method, variant in itertools.product(LATER_METHODS, DEEP_VARIANTS)
+} | {"cvc/batch-norm": LATER_METHODS["cvc"] | VARIANTS["batch-norm"]}
+HYBRID = {
+    f"hybrid/{variant}": {"method": "pipeline", "chunks": 1, "stages": 2} | settings
+    for variant, settings in DEEP_VARIANTS.items()
+}
+
+_STALE = {"method": "pipeline", "chunks": 5, "history_every": 2, "n_epochs": 4}
+STALE = {
+    "stale/graphsage": _STALE | DEEP_VARIANTS["graphsage"],
+    "stale/gcnii": _STALE | DEEP_VARIANTS["gcnii"] | {"historical_gradients": True},
+}
+STALE_HYBRID = {f"{name}/hybrid": settings | {"stages": 2} for name, settings in STALE.items()}
+
+_BULK = {"dataset": "dense", "method": "bulk-sampling", "batch_size": 7, "n_epochs": 1}
+SAMPLERS = {
+    "sage": _BULK | {"fanout": (3, 2, 2)},
+    "ladies": _BULK | {"sampler": "ladies", "fanout": 9},
+}
+BULK = {f"{name}/k{k}": own | {"bulk": k} for name, own in SAMPLERS.items() for k in (1, 3)}
+BULK["every-batch"] = _BULK | {"fanout": -1, "lr": 0, "dropout": 0}
+MODES = {
+    "c1": {"replication": 1},
+    "c2": {"replication": 2},
+    "features": {"replication": 2, "replicate_graph": True},
+}
+BULK_MODES = {f"{name}/{mode}": SAMPLERS[name] | MODES[mode] for name in SAMPLERS for mode in MODES}
+
+_EVEN = GRANNDIS | SAMPLED | LATER | HYBRID | STALE | STALE_HYBRID | BULK | BULK_MODES
+CASES = {
+    "1x1": GRANNDIS | LATER | STALE | BULK,
+    "2x1": SAMPLED | LATER | STALE,
+    "2+1": GRANNDIS | LATER,
+    "2x2": _EVEN,
+    "3+2": LATER,
+    "3x2": _EVEN,
+}
+EXACT = [
+    (shape, case) for shape in SHAPES for case in GRANNDIS | LATER | HYBRID if case in CASES[shape]
+]
+COMMON = {"dtype": "float64", "n_hidden": 8, "n_epochs": 2, "seed": 5, "threads": 1}
+
+
+def spec_of(case):
+    return make_spec(**COMMON | _EVEN[case])

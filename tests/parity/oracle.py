@@ -1,0 +1,42 @@
+"""A case, computed by one process of PyG."""
+
+import torch
+from parity.cases import GRAPHS, spec_of
+from support.reference import Reference, induced, whole_edges
+
+from runners.kernels.dropout import keyed_dropout
+from runners.keys import make_key
+
+
+class OneProcess:
+    def __init__(self, case, initial):
+        self.spec = spec_of(case)
+        toy = GRAPHS[self.spec.dataset]
+        self.x, self.y = torch.tensor(toy.features).double(), torch.tensor(toy.labels)
+        self.split = torch.tensor(toy.split)
+        self.edges = whole_edges(toy.sources, toy.targets, len(self.y), self.spec.directed)
+        self.model = Reference(self.spec, self.x.shape[1], 3).double()
+        self.model.load_state_dict(initial)
+
+    def visible(self, last_role):
+        return self.split <= (last_role if self.spec.inductive else 3)
+
+    def summed_loss(self, members, counted, epoch):
+        ids, edges = induced(self.edges, members)
+
+        def drop(site, h):
+            """The product's masks, by global id. How they are applied is our own."""
+            key = make_key(make_key(self.spec.seed, "dropout", epoch, 0), site)
+            return h * keyed_dropout(torch.ones_like(h), ids, self.spec.dropout, key)
+
+        logits = self.model(self.x[ids], edges, drop)[counted[ids]]
+        return torch.nn.functional.cross_entropy(logits, self.y[ids][counted[ids]], reduction="sum")
+
+    def gradients(self):
+        return {name: parameter.grad for name, parameter in self.model.named_parameters()}
+
+    @torch.no_grad()
+    def evaluate(self, role):
+        ids, edges = induced(self.edges, self.visible(role))
+        logits = self.model.eval()(self.x[ids], edges)
+        return logits, (logits.argmax(1) == self.y[ids])[self.split[ids] == role].double().mean()

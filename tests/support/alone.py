@@ -1,0 +1,13 @@
+"""A trainer in the test's own process, as a cluster of one."""
+
+from runners.comm.rendezvous import join
+from runners.job import Job
+from runners.records import RunFiles
+from runners.spec import make_spec
+from runners.trainer import Trainer
+from runners.worker import make_context
+
+
+def make_trainer(folder, **settings):
+    spec = make_spec(**{"dtype": "float64", "n_hidden": 8, "threads": 1} | settings)
+    return Trainer(make_context(Job(spec=spec), *join("alone")), RunFiles(folder))
