@@ -33,6 +33,8 @@ class Handle:
             return f"started on {self.entry.machine}"
         is_running = self._signal(0)
         self._fetch(is_running)
+        if not is_running and self.journal.outcome() is None:
+            self.journal.end("died")
         return "running" if is_running else self.journal.outcome() or "died"
 
     def stop(self) -> str:
@@ -72,7 +74,6 @@ class Handle:
             if not name.startswith("."):
                 copy_file(journal / name, site.here(self.journal.folder / name), size)
         if not is_running:
-            self.journal.end(self.journal.outcome() or "died")
             self.entry = self.entry.model_copy(update={"remote": None})
             self.journal.save(self.entry)
             (journal / "..").remove()

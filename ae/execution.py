@@ -20,6 +20,7 @@ from runners import __version__
 from runners.errors import UserError, describe_os_error
 from runners.files import write_text
 from runners.job import JOB_VARIABLE, Job
+from runners.locks import wait_for
 from runners.records import RunFiles, RunRecord, read_record
 from runners.run_folder import claim_folder, set_aside
 from runners.spec import RunSpec
@@ -97,6 +98,7 @@ def _attempt(site: Site, task: Task, display: Display) -> RunRecord:
         if failure is None:
             if away:
                 _bring_back(site, away, files)
+            wait_for(files.result)
             return read_record(files.result)
     except (LaunchError, UserError) as error:
         raise _AttemptError(str(error)) from None

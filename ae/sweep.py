@@ -22,6 +22,7 @@ from runners.datasets.names import title
 from runners.errors import UserError, describe_os_error
 from runners.files import digest
 from runners.records import RunFiles, RunRecord, read_record
+from runners.run_folder import is_claimed
 
 
 @dataclass(frozen=True)
@@ -119,13 +120,12 @@ def _is_finished(folder: Path) -> bool:
 def _inherit_checkpoints(earlier: Sequence[Path], files: RunFiles) -> bool:
     """Copy an unfinished run's checkpoints, so that the earlier sweep's folder stays as it is."""
     for old in map(RunFiles, earlier):
-        if old.has_checkpoints():
+        if old.has_checkpoints() and not is_claimed(old):
             files.checkpoints.mkdir(parents=True)
             if old.remote_name.exists():
                 shutil.copy(old.remote_name, files.remote_name)
             for checkpoint in old.saved_checkpoints():
-                with suppress(FileNotFoundError):  # Its run may still be going, and pruning.
-                    shutil.copy(checkpoint, files.checkpoints)
+                shutil.copy(checkpoint, files.checkpoints)
             return True
     return False
 

@@ -1,19 +1,13 @@
 """Test accuracy on the real graphs: 200 epochs, three seeds, two servers of two workers."""
 
-from statistics import fmean
 
 import click
 
-from benchmarks.common import data_option, show, train
+from benchmarks.common import accuracy, data_option, show
 
 _GCN = "--model gcn --n-layers 2 --n-linear 0 --n-hidden 16 --norm none --weight-decay 5e-4"
 _SETTINGS = {"cora": _GCN, "citeseer": _GCN, "pubmed": _GCN, "amazon-computers": "--inductive"}
 _METHODS = ("full-batch", "eas")
-
-
-def accuracies(flags: str, dataset_path: str) -> str:
-    values = [train(f"{flags} --seed {seed}", dataset_path)["test_accuracy"] for seed in range(3)]
-    return f"{fmean(values):.4f} ({min(values):.3f} to {max(values):.3f})"
 
 
 @click.command(help=__doc__)
@@ -22,7 +16,7 @@ def main(dataset_path: str) -> None:
     rows = []
     for name, settings in _SETTINGS.items():
         flags = f"--dataset {name} {settings} --n-epochs 200 --servers 2 --workers 2"
-        rows.append([name, *(accuracies(f"{flags} --method {m}", dataset_path) for m in _METHODS)])
+        rows.append([name, *(accuracy(f"{flags} --method {m}", dataset_path) for m in _METHODS)])
     show(["Graph", *_METHODS], rows)
 
 

@@ -5,7 +5,9 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import click
@@ -24,6 +26,14 @@ def train(flags: str, dataset_path: str) -> dict[str, Any]:
         argv = [*HALOGRAPH, "train", *flags.split(), "--dataset-path", dataset_path, "--out", out]
         subprocess.run(argv, check=True, stdout=subprocess.DEVNULL)
         return dict(json.loads(Path(out, "result.json").read_text()))
+
+
+def accuracy(flags: str, dataset_path: str) -> str:
+    """The mean test accuracy of three seeds, and its range. The three run at once."""
+    with ThreadPoolExecutor(3) as pool:
+        commands = [f"{flags} --threads 1 --seed {seed}" for seed in range(3)]
+        values = [r["test_accuracy"] for r in pool.map(train, commands, [dataset_path] * 3)]
+    return f"{fmean(values):.4f} ({min(values):.3f} to {max(values):.3f})"
 
 
 def show(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

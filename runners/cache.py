@@ -1,18 +1,17 @@
 """The cache: immutable folders of plain arrays, each named by a key of all that shaped it."""
 
 import json
-import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 from numpy.typing import NDArray
 
 from runners.errors import UserError
 from runners.files import atomic_writer, digest, write_json
+from runners.locks import building
 from runners.places import cache_folder
 
 CACHE_VERSION = 1
@@ -40,8 +39,7 @@ class Cache:
         if not self.is_whole(name):
             folder = self.root / name
             folder.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(folder.with_name(f".{folder.name}.lock")):
-                os.listdir(folder.parent)  # Makes an NFS client forget that the entry was missing.
+            with building(folder):
                 if not self.is_whole(name):
                     _write(folder, build())
         return name

@@ -48,7 +48,11 @@ def read_checkpoint(path: Path, identity: dict[str, Any]) -> bytes | None:
     if hashlib.sha256(content).hexdigest() != expected:
         return None
     line, _, body = content.partition(b"\n")
-    stored = json.loads(line)
+    # A setting that is newer than the checkpoint had its default then.
+    defaults = {
+        name: field.default for name, field in RunSpec.model_fields.items() if name in identity
+    }
+    stored = defaults | json.loads(line)
     for name in {**identity, **stored}:
         if stored.get(name) != identity.get(name):
             what = name if name in ("data", "workers") else flag(name)

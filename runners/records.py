@@ -44,6 +44,10 @@ class RunFiles:
         return self.folder / "checkpoints"
 
     @property
+    def lock(self) -> Path:
+        return self.folder / ".lock"
+
+    @property
     def remote_name(self) -> Path:
         """Names the folder on the first host that holds an unfinished run's checkpoints."""
         return self.folder / ".remote"

@@ -14,7 +14,7 @@ from runners.records import RunFiles, read_record
 def claim_folder(files: RunFiles, resume: bool) -> Iterator[None]:
     """Hold the folder for one run. What an earlier attempt left there is moved to `attempt-N`."""
     files.folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(files.folder / ".lock", timeout=0)
+    lock = FileLock(files.lock, timeout=0)
     try:
         lock.acquire()
     except Timeout:
@@ -28,6 +28,14 @@ def claim_folder(files: RunFiles, resume: bool) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def is_claimed(files: RunFiles) -> bool:
+    try:
+        with FileLock(files.lock, timeout=0):
+            return False
+    except Timeout:
+        return True
 
 
 def refuse_results(files: RunFiles) -> None:

@@ -39,7 +39,11 @@ from runners.flags import as_flags
     "--checkpoint-every", type=click.IntRange(0), default=0, help="Epochs between checkpoints."
 )
 @options.retries_flag
-@click.option("--fresh", is_flag=True, help="Repeat runs that an earlier sweep finished.")
+@click.option(
+    "--fresh/--resume",
+    default=False,
+    help="Repeat all runs, or go on from earlier sweeps [default].",
+)
 @options.detach_flag
 @click.option("--dry-run", is_flag=True, help="Print the runs, and contact nothing.")
 def run(

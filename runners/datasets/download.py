@@ -8,13 +8,13 @@ from http import HTTPStatus
 from pathlib import Path
 
 import requests
-from filelock import FileLock
 
 from runners import events
 from runners.datasets.catalog import Remote
 from runners.datasets.raw import reading
 from runners.errors import UserError
 from runners.files import file_sha256
+from runners.locks import building
 
 MIRROR_VARIABLE = "HALOGRAPH_MIRROR"
 SKIP_CHECKSUM_VARIABLE = "HALOGRAPH_SKIP_CHECKSUM"
@@ -27,7 +27,7 @@ def download_dataset(remotes: tuple[Remote, ...], folder: Path) -> None:
     """Fetch and unpack `remotes`. `folder` appears only when it is complete."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     staging = folder.with_name(f".{folder.name}.download")
-    with FileLock(folder.with_name(f".{folder.name}.lock")):
+    with building(folder):
         if folder.exists():
             return
         staging.mkdir(exist_ok=True)

@@ -1,6 +1,9 @@
 """The main job and the SSH settings, against real OpenSSH servers."""
 
 import json
+import os
+import pty
+import shutil
 import subprocess
 import sys
 
@@ -168,6 +171,21 @@ def test_a_key_that_only_the_agent_has(lab, lab_shell):
     name = lab_shell.config(hosts=["node1"], ssh_config=str(config))
     lab_shell.halograph("launch -- true").fails("Permission denied", "ssh node1")
     assert client_of(lab_shell, name, SSH_AUTH_SOCK=str(socket)) == "fabric"
+
+
+def test_a_login_that_asks_a_question_is_answered_on_the_terminal(lab, lab_shell):
+    key = shutil.copy(lab.key, lab_shell.folder / "locked")
+    subprocess.run(["ssh-keygen", "-p", "-N", "sesame", "-f", key], check=True, capture_output=True)
+    config = lab.write_ssh_config(lab_shell.folder / "ssh_config", f"IdentityFile {key}")
+    lab_shell.config(hosts=["node0", "node1"], gpus_per_server=1, ssh_config=str(config))
+    ours, theirs = pty.openpty()
+    lab_shell.prefix += ["setsid", "--wait", "--ctty"]
+    running, shown = lab_shell.halograph("launch -- echo hello", stdin=theirs), b""
+    for num_prompts in (1, 2):
+        while shown.count(b"passphrase") < num_prompts:
+            shown += os.read(ours, 4096)
+        os.write(ours, b"sesame\n")
+    assert running.succeeds().output.count("] hello") == 2
 
 
 @pytest.mark.parametrize("setting", ["user certificate", "control master"])

@@ -1,5 +1,7 @@
 """A trainer in the test's own process, as a cluster of one."""
 
+from dataclasses import replace
+
 from runners.comm.rendezvous import join
 from runners.job import Job
 from runners.records import RunFiles
@@ -8,6 +10,7 @@ from runners.trainer import Trainer
 from runners.worker import make_context
 
 
-def make_trainer(folder, **settings):
+def make_trainer(folder, memory_budget=10**12, **settings):
     spec = make_spec(**{"dtype": "float64", "n_hidden": 8, "threads": 1} | settings)
-    return Trainer(make_context(Job(spec=spec), *join("alone")), RunFiles(folder))
+    context = make_context(Job(spec=spec), *join("alone"))
+    return Trainer(replace(context, memory_budget=memory_budget), RunFiles(folder))

@@ -1,6 +1,7 @@
 import os
 import pickle
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -20,6 +21,7 @@ from runners.datasets.raw import TEST, TRAIN
 from runners.datasets.synthetic import SHAPES, generate
 from runners.errors import UserError
 from runners.graph.csr import Graph, as_ids, where
+from runners.locks import building, wait_for
 from runners.spec import make_spec
 
 TOY = random_graph(60)
@@ -162,6 +164,18 @@ def test_of_many_at_once_only_one_builds(tmp_path):
     with ThreadPoolExecutor(6) as pool:
         names = set(pool.map(lambda _: Cache(tmp_path).entry("x", [1], build), range(6)))
     assert len(builds) == len(names) == 1
+
+
+def test_waiting_for_another_writer_is_bounded(tmp_path):
+    with building(tmp_path / "x"), pytest.raises(UserError, match="If it hangs"):
+        building(tmp_path / "x", patience=0.05).__enter__()
+
+
+def test_a_file_that_shows_late_is_waited_for_but_not_forever(tmp_path):
+    threading.Timer(0.2, (tmp_path / "late").touch).start()
+    wait_for(tmp_path / "late")
+    wait_for(tmp_path / "never", patience=0.05)
+    assert (tmp_path / "late").exists()
 
 
 def test_a_server_gets_only_the_features_within_its_reach(tmp_path):

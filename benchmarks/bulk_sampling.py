@@ -1,0 +1,122 @@
+"""Bulk sampling: speed against DGL, accuracy against full batch, and the 1.5D mode's shares."""
+
+import os
+import sys
+import time
+from statistics import median
+from unittest.mock import MagicMock
+
+import click
+import numpy as np
+
+from ae.columns import steady
+from benchmarks.common import accuracy, data_option, show, train
+from runners.datasets.synthetic import SHAPES, generate
+from runners.graph.csr import Graph, as_ids
+from runners.sampling.bulk import BulkSampler
+
+_AMAZON = "--dataset amazon-computers --inductive"
+_FANOUTS = (15, 10, 5)
+
+
+@click.group(help=__doc__)
+def main() -> None:
+    pass
+
+
+@main.command()
+def speed() -> None:
+    """Batches of 1024 on one thread. Needs `pip install --no-deps dgl==2.1.0`."""
+    os.environ |= {"OMP_NUM_THREADS": "1", "DGLBACKEND": "pytorch"}
+    import packaging.version
+    import torch
+
+    # DGL 2.1 imports two things that a current torch and setuptools lack; its sampler uses neither.
+    sys.modules |= {
+        "dgl.graphbolt": MagicMock(),
+        "setuptools.extern": MagicMock(packaging=packaging),
+    }
+    sys.modules["setuptools.extern.packaging"] = packaging
+    import dgl
+
+    torch.set_num_threads(1)
+    raw = generate(SHAPES["synthetic-products"], 300_000)
+    graph = Graph.from_edges(raw.sources, raw.targets, 300_000)
+    arrays = (
+        torch.from_numpy(graph.indptr),
+        torch.from_numpy(graph.indices).long(),
+        torch.empty(0, dtype=torch.int64),
+    )
+    their_graph, theirs = (
+        dgl.graph(("csc", arrays)),
+        dgl.dataloading.NeighborSampler(_FANOUTS[::-1]),
+    )
+    ours = BulkSampler(lambda vertices: (graph, vertices), graph, "sage", _FANOUTS)
+
+    def with_dgl(batches: list[np.ndarray]) -> list[int]:
+        blocks = [theirs.sample_blocks(their_graph, torch.from_numpy(b).long())[2] for b in batches]
+        return [sum(block.num_edges() for block in own) for own in blocks]
+
+    def with_ours(batches: list[np.ndarray]) -> list[int]:
+        sampled = ours.sample(batches, [int(batch[0]) for batch in batches])
+        return [
+            sum(int(layer.indptr[-1]) - (len(layer.indptr) - 1) for layer in own) for own in sampled
+        ]
+
+    contenders = {
+        "DGL NeighborSampler": with_dgl,
+        "Halograph, --bulk 1": lambda batches: [with_ours([batch])[0] for batch in batches],
+        "Halograph, --bulk 4": with_ours,
+    }
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    edges = {}
+    for batches in as_ids(np.random.default_rng(0).permutation(300_000)[: 15 * 4096]).reshape(
+        15, 4, -1
+    ):
+        for name, sample in contenders.items():
+            start = time.perf_counter()
+            edges[name] = np.mean(sample(list(batches)))
+            times[name].append((time.perf_counter() - start) / 4)
+    slowest = median(times["DGL NeighborSampler"])
+    print(f"Synthetic graph: {graph.num_vertices:,} vertices, {graph.num_edges:,} edges")
+    rows = [
+        [n, f"{1000 * median(t):.1f}", f"{slowest / median(t):.1f}", f"{edges[n]:,.0f}"]
+        for n, t in times.items()
+    ]
+    show(["Sampler", "ms per minibatch", "Speedup", "Edges sampled"], rows)
+
+
+@main.command("accuracy")
+@data_option
+def accuracies(dataset_path: str) -> None:
+    """Default settings on one worker: 200 epochs of full batch, and 40 of minibatches."""
+    methods = {
+        "full-batch": "--n-epochs 200",
+        "sage": "--method bulk-sampling --n-epochs 40 --log-every 2",
+        "ladies": "--method bulk-sampling --sampler ladies --n-epochs 40 --log-every 2",
+    }
+    rows = [[name, accuracy(f"{_AMAZON} {flags}", dataset_path)] for name, flags in methods.items()]
+    show(["Method", "Test accuracy"], rows)
+
+
+@main.command()
+@data_option
+def shares(dataset_path: str) -> None:
+    """The largest share that a rank holds, and the bytes between two unshaped sandbox servers."""
+    flags = f"{_AMAZON} --method bulk-sampling --batch-size 256 --n-epochs 2 --no-eval"
+    whole, rows = train(flags, dataset_path)["method_details"], []
+    for workers, c in [(1, 1), (2, 1), (4, 1), (4, 2)]:
+        record = train(f"{flags} --servers 2 --workers {workers} --replication {c}", dataset_path)
+        held = [
+            max(record["method_details"][key]) / whole[key][0]
+            for key in ("graph_bytes", "feature_bytes")
+        ]
+        ratio = (steady(record["link_bytes"]) or 0) / (steady(record["inter_server_bytes"]) or 1)
+        rows.append(
+            [2 * workers, c, *(f"{value:.3f}" for value in (c / (2 * workers), *held, ratio))]
+        )
+    show(["P", "c", "c/P", "Graph", "Features", "Kernel / counted"], rows)
+
+
+if __name__ == "__main__":
+    main()
