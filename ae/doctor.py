@@ -122,6 +122,8 @@ def table(findings: Sequence[Finding]) -> str:
 
 def python_versions(server: Server, packages: Sequence[str]) -> dict[str, str | None]:
     python, env = server.python, server.host.env
+    if not packages:
+        return {}
     return dict(server.agent.call("describe_python", python=python, packages=packages, env=env))
 
 
@@ -138,7 +140,7 @@ def _python(
     if missing := [name for name, version in found.items() if version is None]:
         return problem(f"{server.python} lacks {', '.join(missing)}", _INSTALL)
     if "torch" not in found:
-        return Finding(server.host.name, "python", "ok", f"{server.python}: {found['python']}")
+        return Finding(server.host.name, "python", "ok", server.python)
     if tuple(map(int, str(found["python"]).split(".")[:2])) < OLDEST_PYTHON:
         return problem(f"{server.python} is Python {found['python']}; 3.11 is the oldest", _INSTALL)
     first_torch = None if isinstance(of_first, LaunchError) else of_first["torch"]

@@ -1,6 +1,5 @@
 """Test accuracy on the real graphs: 200 epochs, three seeds, two servers of two workers."""
 
-
 import click
 
 from benchmarks.common import accuracy, data_option, show

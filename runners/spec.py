@@ -74,7 +74,7 @@ class RunSpec(BaseModel):
     )
 
     stages: int | None = _option("pipeline: stages [default: as many as fit].", ge=1)
-    chunks: int | None = _option("pipeline: chunks of vertices [4 per worker].", ge=1, le=4096)
+    chunks: int | None = _option("pipeline: chunks of vertices [4 per stage].", ge=1, le=4096)
     no_shuffle: bool | None = _option("pipeline: keep one chunk order.")
     history_every: int | None = _option("pipeline: epochs that a history is held [23].", ge=1)
     historical_gradients: bool | None = _option("pipeline: use last epoch's for stale edges.")

@@ -27,9 +27,10 @@ class Job:
         """Start `spawner`'s source under the job's own interpreter, which forks the ranks."""
         pipes = {rank["rank"]: os.pipe() for rank in plan["ranks"]}
         pipes[_REPORTS] = os.pipe()
+        quick_start = [] if plan["preload"] else ["-I", "-S"]  # It will only fork and exec.
         try:
             process = subprocess.Popen(
-                [plan["python"], "-c", wire.LOADER, "halograph-job"],
+                [plan["python"], *quick_start, "-c", wire.LOADER, "halograph-job"],
                 stdin=subprocess.PIPE,
                 stdout=pipes[plan["ranks"][0]["rank"]][1],
                 stderr=subprocess.STDOUT,

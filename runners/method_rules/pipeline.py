@@ -6,7 +6,7 @@ from typing import Any
 from runners.errors import UserError
 from runners.method_rules.base import MethodRules, Settings, divisors, listed
 
-_CHUNKS_PER_WORKER = 4
+_CHUNKS_PER_STAGE = 4  # Each has a piece per graph part, so that makes four pieces per worker.
 _EPOCHS_PER_SNAPSHOT = 23
 
 
@@ -34,7 +34,7 @@ class PipelineRules(MethodRules):
             )
         return {
             "stages": stages,
-            "chunks": self.settings["chunks"] or _CHUNKS_PER_WORKER * num_workers,
+            "chunks": self.settings["chunks"] or _CHUNKS_PER_STAGE * stages,
         }
 
     def placement(self, workers: Sequence[int]) -> list[Any]:

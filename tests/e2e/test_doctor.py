@@ -121,4 +121,4 @@ def test_install_builds_one_environment_for_hosts_that_share_a_cache(lab_shell):
     lab_shell.config(hosts=["node0", "node1"], cache_loc="shared", env=env)
     output = lab_shell.start(sys.executable, "-c", INSTALL).succeeds().output
     assert output.count("Installing into") == 1
-    assert f"node1: {lab_shell.folder}/shared/venv/bin/python: 3." in output
+    assert f"node1: {lab_shell.folder}/shared/venv/bin/python." in output
