@@ -57,10 +57,11 @@ def _has_failed(files: RunFiles) -> bool:
 
 
 def set_aside(files: RunFiles) -> None:
-    leftovers = [path for path in (*files.outputs(), files.logs) if path.exists()]
-    if leftovers:
-        names = (files.folder / f"attempt-{number}" for number in count(1))
-        folder = next(name for name in names if not name.exists())
-        folder.mkdir()
-        for path in leftovers:
-            path.rename(folder / path.name)
+    """Move an earlier attempt's files, and nothing else that the user keeps in the folder."""
+    leftovers = [path for path in files.outputs() if path.exists()]
+    names = (files.folder / f"attempt-{number}" for number in count(1))
+    folder = next(name for name in names if not name.exists())
+    for path in (*leftovers, *files.logs.glob("rank-*.log")):
+        target = folder / path.relative_to(files.folder)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        path.rename(target)

@@ -6,6 +6,7 @@ import pty
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -147,7 +148,10 @@ def test_a_non_finite_loss_fails_the_run_and_the_folder_can_be_used_again(shell,
     )
     assert "Trying again" not in failed.output
     assert record(shell.folder / "out")["status"] == "failed"
+    (shell.folder / "out/logs/notes.txt").touch()
     shell.halograph(command, small_graph).succeeds()
+    assert (shell.folder / "out/logs/notes.txt").exists()
+    assert "not finite" in "".join(map(Path.read_text, shell.folder.glob("out/attempt-1/logs/*")))
     assert record(shell.folder / "out/attempt-1")["status"] == "failed"
 
 
