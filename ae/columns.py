@@ -30,8 +30,8 @@ def _scaled(values: Callable[[RunRecord], Sequence[float]], factor: float) -> Fi
     return lambda run, _: steady([factor * value for value in values(run)])
 
 
-def _phase(name: str, meaning: str = "") -> Column:
-    figure = _scaled(lambda run: run.phase_seconds.get(name, []), 1000)
+def _phase(name: str, meaning: str = "", if_absent: Sequence[float] = ()) -> Column:
+    figure = _scaled(lambda run: run.phase_seconds.get(name, if_absent), 1000)
     return Column(f"{name.capitalize()} (ms)", figure, meaning=meaning)
 
 
@@ -82,7 +82,8 @@ ACCURACY = Column(
     4,
     "Accuracy is on the test set, at the best validation epoch.",
 )
-BROADCAST, REDUCE = _phase("broadcast"), _phase("reduce")
+# A policy that does not need a phase skips it, and so spends no time in it.
+BROADCAST, REDUCE = _phase("broadcast", if_absent=[0]), _phase("reduce", if_absent=[0])
 REPLICATION = Column("Replication", _replication, 2, "Replication is proxies per vertex.")
 BALANCE = Column("Balance", _balance, 2, "Balance is the most edges on a worker over the mean.")
 SAMPLING, FETCHING = _phase("sampling"), _phase("fetching")

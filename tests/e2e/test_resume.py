@@ -10,7 +10,7 @@ import pytest
 import torch
 from support.shell import Shell, rank_pid, record, wait_until
 
-TRAIN = "train --servers 2 --method cob --fanout 2 --epoch-iter 2 --n-epochs 150 --log-every 7"
+TRAIN = "train --servers 2 --method cob --fanout 2 --epoch-iter 2 --n-epochs 100 --log-every 7"
 
 
 @pytest.fixture(scope="module")

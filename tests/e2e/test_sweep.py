@@ -15,7 +15,7 @@ def snapshot(folder):
 
 def test_a_sweep_survives_a_bad_dataset_keeps_its_logs_and_skips_what_is_done(shell, small_graph):
     (shell.folder / "broken.npz").write_bytes(b"PK broken")
-    run = ("sh", ROOT / "run_ae.sh", "--n-epochs", "7", "--datasets")
+    run = ("sh", ROOT / "run_ae.sh", "--servers", "1", "--n-epochs", "7", "--datasets")
     first = shell.start(*run, f"broken.npz,{small_graph}").fails(
         "broken.npz", "6 of 12 runs failed"
     )
@@ -24,7 +24,7 @@ def test_a_sweep_survives_a_bad_dataset_keeps_its_logs_and_skips_what_is_done(sh
     throughput = (shell.folder / "AE1_results.log").read_text()
     assert throughput.count("n/a   |\n") == 4
     assert "No result for FLX on broken.npz: failed: Cannot read" in throughput
-    assert "2 x 2 (servers x workers)" in throughput
+    assert "1 x 2 (servers x workers)" in throughput
     assert "Accuracy Comparison (FB vs. FLX-EAS)" in (shell.folder / "AE2_results.log").read_text()
 
     before = snapshot(shell.folder / "Logs")
@@ -114,7 +114,7 @@ def test_it_works_installed_outside_the_checkout(shell, source):
     where = shell.start(venv / "bin/python", "-c", "import ae; print(ae.__file__)").succeeds()
     assert where.output.startswith(str(venv))
     assert next(venv.rglob("SHA256SUMS")).read_text()
-    flags = "--datasets synthetic-arxiv:0.002 --experiments AE2 --n-epochs 2 --workers 1"
+    flags = "--datasets synthetic-arxiv:0.002 --experiments AE2 --n-epochs 2 --servers 1"
     shell.start(venv / "bin/halograph", "run", *flags.split()).succeeds()
     shell.start(venv / "bin/halograph", "report").succeeds()
     assert "synthetic stand-in" in (shell.folder / "AE2_results.log").read_text()

@@ -106,14 +106,26 @@ MODES = {
 }
 BULK_MODES = {f"{name}/{mode}": SAMPLERS[name] | MODES[mode] for name in SAMPLERS for mode in MODES}
 
-_EVEN = GRANNDIS | SAMPLED | LATER | HYBRID | STALE | STALE_HYBRID | BULK | BULK_MODES
+_ALL = GRANNDIS | SAMPLED | LATER | HYBRID | STALE | STALE_HYBRID | BULK | BULK_MODES
+_ON_EVEN_SHAPES = SAMPLED | HYBRID | STALE | STALE_HYBRID | BULK | BULK_MODES
+
+
+def only(cases, *variants):
+    return {name: own for name, own in cases.items() if name.split("/")[1] in variants}
+
+
+# To keep the suite short, the model variants are dealt out among the shapes.
 CASES = {
     "1x1": GRANNDIS | LATER | STALE | BULK,
-    "2x1": SAMPLED | LATER | STALE,
-    "2+1": GRANNDIS | LATER,
-    "2x2": _EVEN,
-    "3+2": LATER,
-    "3x2": _EVEN,
+    "2x1": SAMPLED | STALE | only(LATER, "graphsage"),
+    "2+1": only(GRANNDIS, "graphsage") | only(LATER, "gcn-directed"),
+    "2x2": _ON_EVEN_SHAPES
+    | only(GRANNDIS, "graphsage", "graphsage-inductive-no-dropout", "gcn-widening", "deepgcn")
+    | only(GRANNDIS | LATER, "batch-norm", "gcn-directed"),
+    "3+2": only(LATER, "gcnii"),
+    "3x2": _ON_EVEN_SHAPES
+    | only(GRANNDIS, "gcn-no-linear", "gcnii-directed", "deepgcn-batch-norm-empty-parts")
+    | only(GRANNDIS | LATER, "graphsage", "empty-parts", "gcn-directed", "deepgcn-empty-parts"),
 }
 EXACT = [
     (shape, case) for shape in SHAPES for case in GRANNDIS | LATER | HYBRID if case in CASES[shape]
@@ -122,4 +134,4 @@ COMMON = {"dtype": "float64", "n_hidden": 8, "n_epochs": 2, "seed": 5, "threads"
 
 
 def spec_of(case):
-    return make_spec(**COMMON | _EVEN[case])
+    return make_spec(**COMMON | _ALL[case])

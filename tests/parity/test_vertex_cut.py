@@ -15,7 +15,8 @@ MASTERS = np.arange(150, dtype=np.int32) // 25
 
 
 def details(traces, shape, policy):
-    return traces(shape, f"{policy}/gcn-directed")["record"]["method_details"]
+    variant = "gcnii" if shape == "3+2" else "gcn-directed"
+    return traces(shape, f"{policy}/{variant}")["record"]["method_details"]
 
 
 @pytest.mark.parametrize(
