@@ -6,18 +6,15 @@ import shutil
 import signal
 import time
 
-import pytest
 import torch
-from support.shell import Shell, rank_pid, record, wait_until
+from support.shell import rank_pid, record, wait_until
 
-TRAIN = "train --servers 2 --method cob --fanout 2 --epoch-iter 2 --n-epochs 100 --log-every 7"
+TRAIN = "train --servers 2 --method cob --fanout 2 --epoch-iter 2 --log-every 7"
 
 
-@pytest.fixture(scope="module")
-def uninterrupted(tmp_path_factory, small_graph):
-    with Shell(tmp_path_factory.mktemp("whole")) as shell:
-        shell.halograph(f"{TRAIN} --out out --dataset", small_graph).succeeds()
-    return shell.folder / "out"
+def uninterrupted(shell, graph, num_epochs):
+    shell.halograph(f"{TRAIN} --n-epochs {num_epochs} --out whole --dataset", graph).succeeds()
+    return shell.folder / "whole"
 
 
 def assert_same_run(folder, other):
@@ -33,13 +30,11 @@ def newest(out):
     return max(out.glob("checkpoints/epoch-*.pt"), default=None)
 
 
-def test_kills_at_any_moment_and_a_damaged_checkpoint_change_nothing(
-    shell, small_graph, uninterrupted
-):
+def test_kills_at_any_moment_and_a_damaged_checkpoint_change_nothing(shell, small_graph):
     out, moments = shell.folder / "out", random.Random(0)
     command = f"{TRAIN} --checkpoint-every 1 --out out --resume --dataset"
     for victim in ("launcher", "writer", "worker"):
-        before, running = newest(out), shell.halograph(command, small_graph)
+        before, running = newest(out), shell.halograph(command, small_graph, "--n-epochs", 10**5)
         wait_until(
             lambda before=before: newest(out) != before and len(list(out.glob("*/epoch-*.pt"))) > 1
         )
@@ -58,10 +53,11 @@ def test_kills_at_any_moment_and_a_damaged_checkpoint_change_nothing(
     damaged[len(damaged) // 2] ^= 1
     name = newest(out).name
     newest(out).write_bytes(damaged)
-    output = shell.halograph(command, small_graph).succeeds().output
+    last = int(newest(out).stem[-8:]) + 15
+    output = shell.halograph(command, small_graph, "--n-epochs", last).succeeds().output
     assert f"Checkpoint {name} is damaged" in output
     assert "Resuming from epoch-" in output
-    assert_same_run(out, uninterrupted)
+    assert_same_run(out, uninterrupted(shell, small_graph, last))
     assert not list(out.glob("checkpoints/.*"))
 
 
@@ -87,18 +83,19 @@ def test_a_pipeline_resumes_with_its_history(shell, small_graph):
     assert_same_run(shell.folder / "out", shell.folder / "whole")
 
 
-def test_retries_resume_after_a_lost_host(lab, lab_shell, small_graph, uninterrupted):
+def test_retries_resume_after_a_lost_host(lab, lab_shell, small_graph):
     lab_shell.config(hosts=["node0", "node1"], gpus_per_server=1)
     command = TRAIN.replace("--servers 2", "--config configs.py")
     running = lab_shell.halograph(
-        f"{command} --checkpoint-every 5 --retries 1 --out out --dataset", small_graph
+        f"{command} --n-epochs 200 --checkpoint-every 5 --retries 1 --out out --dataset",
+        small_graph,
     )
     wait_until(lambda: newest(lab_shell.folder / "out"))
     for login in lab.logins(1):
         login.kill()
     assert "Lost node1" in running.succeeds().output
     assert "Resuming from epoch-" in running.output
-    assert_same_run(lab_shell.folder / "out", uninterrupted)
+    assert_same_run(lab_shell.folder / "out", uninterrupted(lab_shell, small_graph, 200))
 
 
 def test_sweeps_share_hosts_and_a_cache_and_stop_alone(lab_shell):

@@ -65,17 +65,18 @@ def test_other_placements_get_the_rows_that_they_read(laptop, method):
     assert len(record(laptop.folder / "out")["loss"]) == 2
 
 
-def test_a_killed_launcher_finds_the_checkpoints_that_stayed_on_the_host(laptop):
+def test_a_killed_launcher_finds_the_checkpoints_that_stayed_on_the_host(lab, laptop):
     command = (
         "train --config configs.py --dataset graph.npz --checkpoint-every 5 --out out --n-epochs"
     )
-    running = laptop.halograph(f"{command} 120")
+    running = laptop.halograph(f"{command} 100000")
     running.wait_for("Epoch 20/")
     running.process.kill()
     laptop.assert_nothing_left()
     laptop.halograph(f"{command} 9").fails("Add --resume")
-    assert "Resuming from" in laptop.halograph(f"{command} 120 --resume").succeeds().output
-    assert len(record(laptop.folder / "out")["loss"]) == 120
+    last = int(max(lab.cache(0).glob("out/*/checkpoints/epoch-*.pt")).stem[-8:]) + 3
+    assert "Resuming from" in laptop.halograph(f"{command} {last} --resume").succeeds().output
+    assert len(record(laptop.folder / "out")["loss"]) == last
 
 
 def test_a_script_and_its_modules_are_sent(laptop):
