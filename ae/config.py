@@ -19,7 +19,7 @@ from launcher.cluster import (
 )
 from launcher.errors import LaunchError
 from runners.datasets.names import anchored
-from runners.errors import UserError, describe_os_error, suggest
+from runners.errors import UserError, describe_os_error, describe_syntax_error, suggest
 
 SSH_CONFIG_VARIABLE = "HALOGRAPH_SSH_CONFIG"
 
@@ -189,7 +189,7 @@ def _execute(path: Path) -> dict[str, Any]:
     try:
         exec(compile(source, str(path), "exec"), namespace)
     except SyntaxError as error:
-        raise UserError(f"{path}, line {error.lineno}: {error.msg}. It must be Python.") from None
+        raise UserError(describe_syntax_error(path, error)) from None
     except (Exception, SystemExit) as error:  # The user's own program may raise anything.
         lines = [
             f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)

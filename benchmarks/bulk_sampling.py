@@ -89,11 +89,13 @@ def speed() -> None:
 @main.command("accuracy")
 @data_option
 def accuracies(dataset_path: str) -> None:
-    """Default settings on one worker: 200 epochs of full batch, and 40 of minibatches."""
+    """Default settings on one worker. 100 epochs of minibatches are 900 steps."""
+    minibatches = "--method bulk-sampling --n-epochs 100 --log-every 2"
     methods = {
-        "full-batch": "--n-epochs 200",
-        "sage": "--method bulk-sampling --n-epochs 40 --log-every 2",
-        "ladies": "--method bulk-sampling --sampler ladies --n-epochs 40 --log-every 2",
+        "full-batch, 200 epochs": "--n-epochs 200",
+        "full-batch, 900 epochs": "--n-epochs 900",
+        "sage, 100 epochs": minibatches,
+        "ladies, 100 epochs": f"{minibatches} --sampler ladies",
     }
     rows = [[name, accuracy(f"{_AMAZON} {flags}", dataset_path)] for name, flags in methods.items()]
     show(["Method", "Test accuracy"], rows)

@@ -19,3 +19,8 @@ def describe_os_error(error: OSError) -> str:
     """The file and the system's reason, without Python's `[Errno N]` framing."""
     reason = error.strerror or str(error)
     return f"{error.filename}: {reason}" if error.filename else reason
+
+
+def describe_syntax_error(file: object, error: SyntaxError) -> str:
+    where = f", line {error.lineno}" if error.lineno else ""
+    return f"{file}{where}: {error.msg}. It must be Python."

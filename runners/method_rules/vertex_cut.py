@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from runners.errors import UserError, describe_os_error
+from runners.errors import UserError, describe_os_error, describe_syntax_error
 from runners.method_rules.base import MethodRules, Settings
 
 POLICIES = ("oec", "iec", "cvc", "hvc")
@@ -39,9 +39,7 @@ def _read_policy(policy: str) -> str:
     except OSError as error:
         raise UserError(f"Cannot read the policy {describe_os_error(error)}.") from None
     except SyntaxError as error:
-        raise UserError(
-            f"{file}, line {error.lineno}: {error.msg}. It must be UTF-8 Python."
-        ) from None
+        raise UserError(describe_syntax_error(file, error)) from None
     functions = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
     if function not in functions:
         raise UserError(
