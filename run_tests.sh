@@ -5,6 +5,8 @@ root=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd)
 . "$root/scripts/environment.sh"
 ensure_environment test
 cd "$root"
+# Compile the kernels once, or the first tests all do it at the same time.
+"$venv/bin/python" -c 'import runners.worker'
 set -- "$venv/bin/python" -m pytest -n 2 --dist loadgroup "$@"
 # Where it can, it leaves the tests nothing but a loopback of their own to send to.
 if unshare --net ip link set lo up 2>/dev/null; then

@@ -28,11 +28,11 @@ def train(flags: str, dataset_path: str) -> dict[str, Any]:
         return dict(json.loads(Path(out, "result.json").read_text()))
 
 
-def accuracy(flags: str, dataset_path: str) -> str:
-    """The mean test accuracy of three seeds, and its range. The three run at once."""
+def accuracy(flags: str, dataset_path: str, num_seeds: int = 3) -> str:
+    """The mean test accuracy over seeds 0, 1, ..., and its range. Up to three run at once."""
     with ThreadPoolExecutor(3) as pool:
-        commands = [f"{flags} --threads 1 --seed {seed}" for seed in range(3)]
-        values = [r["test_accuracy"] for r in pool.map(train, commands, [dataset_path] * 3)]
+        commands = [f"{flags} --threads 1 --seed {seed}" for seed in range(num_seeds)]
+        values = [r["test_accuracy"] for r in pool.map(train, commands, [dataset_path] * num_seeds)]
     return f"{fmean(values):.4f} ({min(values):.3f} to {max(values):.3f})"
 
 

@@ -9,6 +9,7 @@ _COMMON = "--dataset amazon-computers --inductive --n-layers 32"
 _MODELS = {
     "deepgcn": "--model deepgcn --lr 0.003",
     "gcnii": "--model gcnii",
+    "gcnii with layer norm": "--model gcnii --norm layer",
 }
 
 
@@ -42,14 +43,15 @@ def speed(dataset_path: str) -> None:
 
 @main.command("accuracy")
 @data_option
-def accuracies(dataset_path: str) -> None:
+@click.option("--seeds", default=1, help="Each takes about ten minutes of one core.")
+def accuracies(dataset_path: str, seeds: int) -> None:
     """200 epochs. One worker with 16 chunks computes just what four stages do."""
     methods = ("full-batch", "pipeline --chunks 16")
     rows = [
         [
             model,
             *(
-                accuracy(f"{_COMMON} {flags} --n-epochs 200 --method {m}", dataset_path)
+                accuracy(f"{_COMMON} {flags} --n-epochs 200 --method {m}", dataset_path, seeds)
                 for m in methods
             ),
         ]

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from runners.cache import Arrays
 from runners.graph.csr import Graph, Ids, Mask, where
@@ -35,6 +34,8 @@ def _chunks(graph: Graph, vertices: Ids, training: Mask, num_chunks: int, num_pa
     Chunks come first, so they, and with them the result, do not depend on the number of parts.
     Each chunk's pieces go to the parts that already hold most of their neighbours.
     """
+    from scipy.optimize import linear_sum_assignment  # Slow to import, and needed only here.
+
     chunks, owners = np.full((2, graph.num_vertices), NO_OWNER, dtype=np.int32)
     chunks[vertices] = min_cut(graph, vertices, training, [1] * num_chunks)
     for chunk in range(num_chunks):
