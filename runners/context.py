@@ -33,5 +33,9 @@ class Context:
         rows = torch.from_numpy(self.dataset.features.rows(vertices))
         return rows.to(device or self.topology.device, self.dtype)
 
+    def inputs(self, vertices: Ids) -> Tensor:
+        """The features of `vertices`, to be given to a model as they are, epoch after epoch."""
+        return self.features(vertices)
+
     def labels(self, vertices: Ids) -> Tensor:
         return torch.from_numpy(self.dataset.labels[vertices]).to(self.topology.device, torch.int64)

@@ -18,7 +18,7 @@ class Evaluator:
         self._context, self.targets = context, targets
         rules = [LayerRule(view.graph.neighbours, within_server=False)] * context.spec.num_convs
         self._layout = LayoutBuilder(view, context.topology).build(targets, rules)
-        self._features = context.features(self._layout.input_ids)
+        self._features = context.inputs(self._layout.input_ids)
 
     @torch.no_grad()
     def logits(self, model: Model) -> Tensor:

@@ -6,6 +6,7 @@ from types import UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 import click
+from pydantic import ByteSize
 
 from runners.method_rules.base import flag
 from runners.spec import RunSpec
@@ -35,7 +36,7 @@ def _click_type(annotation: Any) -> Any:
         return _click_type(get_args(annotation)[0])
     if get_origin(annotation) is Literal:
         return click.Choice(get_args(annotation))
-    return str if get_origin(annotation) is Annotated else annotation
+    return str if get_origin(annotation) is Annotated or annotation is ByteSize else annotation
 
 
 def as_flags(spec: RunSpec) -> str:

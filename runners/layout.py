@@ -42,6 +42,11 @@ class Layout:
     input_ids: Ids
 
 
+def arranged(view: View, vertices: Ids) -> Ids:
+    """Distinct `vertices` in the order in which their rows should lie in memory."""
+    return np.sort(vertices)
+
+
 class LayoutBuilder:
     def __init__(self, view: View, topology: Topology) -> None:
         self._view, self._topology = view, topology
@@ -90,7 +95,9 @@ class LayoutBuilder:
         own = borrowed.pop(topology.rank)
         lent = topology.swap_ids(borrowed, ranks)
         only_lent = [_claim_new(ids, positions) for ids in lent.values()]
-        input_ids = np.concatenate([output_ids, np.sort(np.concatenate([own, *only_lent]))])
+        input_ids = np.concatenate(
+            [output_ids, arranged(self._view, np.concatenate([own, *only_lent]))]
+        )
 
         columns = np.concatenate([input_ids, *borrowed.values()])
         positions[columns] = np.arange(len(columns), dtype=np.int32)

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ByteSize, ConfigDict, Field, ValidationError, field_validator
 
 from runners.errors import UserError, suggest
-from runners.method_rules import METHOD_RULES, rules_for, settle_options
+from runners.method_rules import DEFAULT_METHOD, METHOD_RULES, rules_for, settle_options
 from runners.method_rules.base import MethodRules, flag
 
 # These change how a run is carried out, but not what it computes. The data counts by content.
-_OPERATIONAL = {"dataset", "dataset_path", "threads", "checkpoint_every"}
+_OPERATIONAL = {"dataset", "dataset_path", "threads", "checkpoint_every", "device_memory"}
 
 _Fanout = Annotated[int, Field(ge=-1, lt=2**31)]
 
@@ -29,7 +29,7 @@ class RunSpec(BaseModel):
     dataset_path: str | None = Field(None, description="Folder of named datasets and downloads.")
     inductive: bool = Field(False, description="Train on the training vertices' subgraph only.")
     directed: bool = Field(False, description="Keep edges one-way: targets read from sources.")
-    method: str = Field("full-batch", description=f"One of: {', '.join(METHOD_RULES)}.")
+    method: str = Field(DEFAULT_METHOD, description=f"One of: {', '.join(METHOD_RULES)}.")
 
     model: Literal["graphsage", "gcn", "deepgcn", "gcnii"] = Field(
         "graphsage", description="Model."
@@ -55,8 +55,19 @@ class RunSpec(BaseModel):
         None, ge=1, le=1024, description="Threads per worker [default: its share of the cores]."
     )
     checkpoint_every: int = Field(0, ge=0, description="Epochs between checkpoints; 0 for none.")
+    device_memory: ByteSize | None = Field(
+        None,
+        gt=0,
+        description="Memory per worker to plan on, such as 16GB [default: what is free].",
+    )
 
-    flexible_hop: int | None = _option("flx: hops to preload [default: all that fit].", ge=0)
+    wire: Literal["float32", "bfloat16", "int8"] | None = _option(
+        "Round the rows that cross servers to this type, which is approximate [default: don't]."
+    )
+    recompute: bool | None = _option("Keep fewer activations, and compute them again in backward.")
+    flexible_hop: int | None = _option(
+        "Hops to preload [flx: all that fit; min-cover: 1, the inputs].", ge=0
+    )
     subgraph_hop: int | None = _option("eas: hops beyond the server [1]; saint: walk length.", ge=0)
     sampler: Literal["sage", "saint", "cluster", "eas", "ladies"] | None = _option(
         "cob, bulk-sampling: the sampler [sage]."

@@ -53,7 +53,8 @@ def make_context(job: Job, topology: Topology, seats: list[Seat]) -> Context:
     spec, own = job.spec.fitted(topology.workers), seats[topology.rank]
     neighbours = [seat for seat in seats if seat.machine == own.machine]
     torch.set_num_threads(job.spec.threads or _share_of_cores(len(neighbours)))
-    budget = memory_budget(topology.device, sum(seat.gpu == own.gpu for seat in neighbours))
+    num_sharers = sum(seat.gpu == own.gpu for seat in neighbours)
+    budget = spec.device_memory or memory_budget(topology.device, num_sharers)
     cache, data = Cache(job.cache), job.data
     if data is None:
         from runners.datasets.prepare import prepare  # Launched ranks skip its slow imports.

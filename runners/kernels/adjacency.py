@@ -54,6 +54,10 @@ class Adjacency:
             include_last_offset=True,
         )
 
+    def add_product(self, x: Tensor, total: Tensor) -> Tensor:
+        """`total += self.multiply(x)`, for a contiguous `total`."""
+        return total.add_(self.multiply(x)) if len(self._indices) else total
+
     def __matmul__(self, x: Tensor) -> Tensor:
         product: Tensor = _Product.apply(x, self)
         return product

@@ -4,6 +4,7 @@ from runners.errors import UserError, suggest
 from runners.method_rules import bulk_sampling, granndis, pipeline, vertex_cut
 from runners.method_rules.base import MethodRules, Settings, flag
 
+DEFAULT_METHOD = "full-batch"
 METHOD_RULES: dict[str, type[MethodRules]] = {
     "full-batch": MethodRules,
     "flx": granndis.FlxRules,

@@ -16,7 +16,7 @@ from runners.context import Context
 from runners.datasets.raw import TRAIN
 from runners.graph.csr import Ids, where
 from runners.keys import make_key
-from runners.layout import Layout
+from runners.layout import Layout, arranged
 from runners.memory import preloading_bytes
 from runners.models.base import Model
 
@@ -107,14 +107,15 @@ class Method(ABC):
     def targets(self, every_row: bool) -> tuple[Ids, Ids]:
         """The rows to compute, and those of them in the loss, which come first."""
         context, view = self.context, self.context.dataset.train
-        in_loss = context.owned(view, TRAIN)
+        in_loss = arranged(view, context.owned(view, TRAIN))
         if not every_row:
             return in_loss, in_loss
-        return np.concatenate([in_loss, np.setdiff1d(context.owned(view), in_loss)]), in_loss
+        others = arranged(view, np.setdiff1d(context.owned(view), in_loss))
+        return np.concatenate([in_loss, others]), in_loss
 
     def whole_batch(self, layout: Layout, in_loss: Ids) -> Batch:
         """The batch of all training vertices, with its inputs loaded."""
         context = self.context
         self.details["rows_per_layer"] = [len(block.inputs) for block in layout.blocks]
         num_train = int((context.dataset.split == TRAIN).sum())
-        return Batch(layout, context.features(layout.input_ids), context.labels(in_loss), num_train)
+        return Batch(layout, context.inputs(layout.input_ids), context.labels(in_loss), num_train)
