@@ -6,6 +6,7 @@ root=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd)
 ensure_environment test
 cd "$root"
 # Compile the kernels once, or the first tests all do it at the same time.
+export NUMBA_CACHE_DIR="${NUMBA_CACHE_DIR:-$venv}"
 "$venv/bin/python" -c 'import runners.worker'
 set -- "$venv/bin/python" -m pytest -n 2 --dist loadgroup "$@"
 # Where it can, it leaves the tests nothing but a loopback of their own to send to.

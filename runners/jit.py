@@ -6,6 +6,7 @@ from typing import Any
 import numba
 from numba import types
 
+from runners.kernel_cache import KernelCache
 from runners.keys import keyed_hash
 
 
@@ -24,14 +25,22 @@ MASK = array(types.boolean)
 INT = types.int64
 
 
-def compiled(*signatures: tuple[Any, ...]) -> Callable[[Callable[..., Any]], Any]:
+def compiled(*signatures: tuple[Any, ...], **options: Any) -> Callable[[Callable[..., Any]], Any]:
     """Compile at import, for exactly these argument types, and cache the machine code.
 
-    Workers are forked after their imports, so a server loads each kernel once. Fixed signatures
-    also make every process fill numba's cache in the same order, so concurrent writers agree.
+    Workers are forked after their imports, so a server loads each kernel once. Whatever a kernel
+    calls or reads must be defined above it, since it is part of the cache's key.
     """
-    decorator: Callable[[Callable[..., Any]], Any]
-    decorator = numba.njit(list(signatures), cache=True, nogil=True)
+
+    def decorator(function: Callable[..., Any]) -> Any:
+        kernel: Any = numba.njit(nogil=True, **options)(function)
+        if not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+            kernel._cache = KernelCache(function, options)
+            for signature in signatures:
+                kernel.compile(signature)
+            kernel.disable_compile()
+        return kernel
+
     return decorator
 
 

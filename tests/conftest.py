@@ -7,13 +7,18 @@ from support.graphs import random_graph, write_npz
 from support.lab import Lab
 from support.shell import Shell, require
 
+from runners.kernel_cache import kernel_folders
+
+# Every copy of the code and every test host shares the compiled kernels, whatever its HOME.
+os.environ.setdefault("NUMBA_CACHE_DIR", str(kernel_folders()[0].parent))
+
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
 
 @pytest.fixture(autouse=True, scope="session")
 def _isolated(tmp_path_factory):
-    """No test touches the user's cache, and no download leaves this machine."""
+    """No test touches the user's data, and no download leaves this machine."""
     os.environ["HALOGRAPH_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["HALOGRAPH_MIRROR"] = "http://127.0.0.1:9"
     os.environ["NO_PROXY"] = "127.0.0.1"

@@ -101,6 +101,7 @@ class Lab:
         variables = {
             "HALOGRAPH_CACHE": cache,
             "HALOGRAPH_MIRROR": "http://127.0.0.1:9",
+            "NUMBA_CACHE_DIR": os.environ["NUMBA_CACHE_DIR"],
             TAG: self.tag,
             "HOME": cache,
         }
@@ -111,7 +112,7 @@ class Lab:
             f"TrustedUserCAKeys {self.authority}.pub",
             "Port 22\nPort 2222\nListenAddress 0.0.0.0\nPidFile none\nStrictModes no",
             "PasswordAuthentication no\nKbdInteractiveAuthentication no\nUsePAM no",
-            "SetEnv " + " ".join(f"{name}={value}" for name, value in variables.items()),
+            "SetEnv " + " ".join(f'"{name}={value}"' for name, value in variables.items()),
         ]
         config = self.folder / f"sshd{index}.conf"
         config.write_text("\n".join(options) + "\n")

@@ -1,0 +1,122 @@
+"""Compiled kernels on disk: one immutable file each, named by a key of all that shaped it.
+
+numba's own cache is keyed by a file's path, misses changes to what a kernel calls, and has an
+index that concurrent writers overwrite. Here the writers of one name all write equivalent code,
+and rename it into place, so hosts that share a folder need no lock.
+"""
+
+import hashlib
+import os
+import pickle
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import llvmlite
+import numba
+import numpy as np
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
+from numba.core.serialize import dumps
+
+from runners.files import atomic_writer, digest
+from runners.places import CACHE_VARIABLE
+
+_FORMAT_VERSION = 1
+_CHECKSUM_BYTES = 32
+
+
+def kernel_folders() -> list[Path]:
+    """Kernels are read from any of these, and written to the first that allows it.
+
+    The user's folder comes before the data cache, so that a new one of those compiles nothing.
+    """
+    chosen, data = os.environ.get("NUMBA_CACHE_DIR"), os.environ.get(CACHE_VARIABLE)
+    base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    places = [chosen or f"{base}/halograph", *([data] if data else [])]
+    return [Path(os.path.expanduser(place), "kernels").absolute() for place in places]
+
+
+class KernelCache(NullCache):
+    """What a numba dispatcher asks before it compiles, and tells afterwards."""
+
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        self._name = function.__name__.strip("_")
+        self._inputs = [
+            _FORMAT_VERSION,
+            *(library.__version__ for library in (numba, llvmlite, np)),
+            sys.implementation.cache_tag,
+            [str(getattr(numba.config, name)) for name in ("OPT", "BOUNDSCHECK")],
+            _describe(options),
+            _describe(function),
+        ]
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        name = self._file_name(signature, context.codegen())
+        for folder in kernel_folders():
+            with suppress(OSError):
+                stored = (folder / name).read_bytes()
+                checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+                if hashlib.sha256(payload).digest() == checksum:
+                    # Machine code needs numba's allocator only. The rest is slow to import.
+                    rtsys.initialize(context)
+                    return CompileResult._rebuild(context, *pickle.loads(payload))
+        return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        """With no folder to write to, the kernel still runs, and is compiled again next time."""
+        if result.library.has_dynamic_globals:  # It holds addresses of this process.
+            return
+        name, payload = self._file_name(signature, result.codegen), dumps(result._reduce())
+        for folder in kernel_folders():
+            with suppress(OSError):
+                folder.mkdir(parents=True, exist_ok=True)
+                with atomic_writer(folder / name) as file:
+                    file.write(hashlib.sha256(payload).digest() + payload)
+                return
+
+    def _file_name(self, signature: Any, codegen: Any) -> str:
+        processor = codegen.magic_tuple()
+        return f"{self._name}-{digest([self._inputs, str(signature), processor])}.kernel"
+
+
+def _describe(value: Any) -> Any:
+    """A value that numba would freeze into a kernel, without paths, line numbers or addresses."""
+    if hasattr(value, "py_func"):
+        return [_describe(value.py_func), _describe(value.targetoptions)]
+    if isinstance(value, FunctionType):
+        return _describe_function(value)
+    if isinstance(value, numba.core.extending._Intrinsic):
+        return _describe(value._defn)
+    if isinstance(value, CodeType):
+        return [value.co_code.hex(), value.co_names, _describe(value.co_consts)]
+    if isinstance(value, ModuleType):
+        return value.__name__
+    if isinstance(value, np.ndarray):
+        return [str(value.dtype), value.tolist()]
+    if isinstance(value, tuple | list):
+        return [_describe(item) for item in value]
+    if isinstance(value, dict):
+        return {str(key): _describe(item) for key, item in value.items()}
+    if isinstance(value, set | frozenset):
+        return sorted(map(repr, value))
+    return repr(value)
+
+
+def _describe_function(function: FunctionType) -> Any:
+    name = [function.__module__, function.__qualname__]
+    if function.__module__.partition(".")[0] in ("numba", "llvmlite", "numpy"):
+        return name  # Their versions stand for their code.
+    scope = function.__globals__
+    used = {key: scope[key] for key in _names(function.__code__) if key in scope}
+    enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
+    return [name, *map(_describe, (function.__code__, function.__defaults__, used, enclosed))]
+
+
+def _names(code: CodeType) -> set[str]:
+    inner = [_names(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
+    return set(code.co_names).union(*inner)
