@@ -18,7 +18,7 @@ from runners.errors import UserError
 
 TRAINING_PACKAGES = (
     *("torch", "numpy", "scipy", "numba", "pymetis", "pydantic", "click"),
-    *("filelock", "psutil", "requests", "pandas", "rich", "tabulate"),
+    *("filelock", "psutil", "requests", "pandas", "pyarrow", "rich", "tabulate"),
 )
 OLDEST_PYTHON = (3, 11)
 

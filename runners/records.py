@@ -80,6 +80,8 @@ class RunRecord(BaseModel):
     environment: dict[str, Any] = {}
     dataset: dict[str, Any] = {}
     method_details: dict[str, Any] = {}
+    approximate: bool | None = None
+    plan: dict[str, Any] | None = None
 
     loss: list[float] = []
     epoch_seconds: list[float] = []
@@ -91,6 +93,7 @@ class RunRecord(BaseModel):
     inter_server_bytes: list[int] = []
     intra_server_bytes: list[int] = []
     busiest_server_bytes: list[int] = []
+    pair_bytes: list[list[int]] = []
     link_bytes: list[int] | None = None
     setup_seconds: float | None = None
     peak_memory_bytes: list[int] = []
