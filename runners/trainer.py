@@ -11,10 +11,12 @@ from runners.checkpoint_file import run_identity
 from runners.checkpoints import Checkpoints
 from runners.comm.reduce import sum_over
 from runners.comm.topology import share
+from runners.comm.wire import Wire
 from runners.context import Context
 from runners.datasets.raw import TEST, VAL
 from runners.errors import UserError
 from runners.evaluation import Evaluator
+from runners.keys import make_key
 from runners.measurement import EPOCH, GRADIENT_SYNC, EpochMeasurement
 from runners.memory import peak_memory
 from runners.methods.table import METHODS
@@ -37,7 +39,7 @@ class Trainer:
         self.model = model.to(topology.device, weight_type)
         self.optimizer = FlatAdam(self.model, spec.lr, spec.weight_decay)
         self._take_weights_of_root()
-        self.method = METHODS[spec.method](context, self.model)
+        self.method = METHODS[spec.method](context, self.model, self.optimizer.gradients)
         self.record = RunRecord(
             status="ok", spec=spec.model_dump() | self.method.settled, dataset=dataset.summary()
         )
@@ -100,12 +102,15 @@ class Trainer:
     def steps(self, epoch: int) -> Iterator[Tensor]:
         """Yield this rank's share of each step's loss, while the model holds the cluster's summed
         gradients. The weights are updated when the caller asks for more."""
-        topology = self._context.topology
+        spec, topology = self._context.spec, self._context.topology
+        if spec.wire is not None:
+            topology.wire = Wire(spec.wire, make_key(spec.seed, "wire", epoch, topology.rank))
         for loss in self.method.steps(epoch):
             with topology.meter.span(GRADIENT_SYNC):
-                self.method.sum_gradients(self.optimizer.gradients)
+                self.method.sum_gradients()
             yield loss
             self.optimizer.step()
+        topology.wire = None
 
     def _train_epoch(self, epoch: int) -> None:
         topology = self._context.topology

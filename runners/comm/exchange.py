@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from runners.comm.route import Route
 from runners.comm.topology import Topology
 from runners.graph.csr import Ids, places
 from runners.kernels.adjacency import Adjacency
@@ -28,9 +29,8 @@ class ExchangePlan:
         halo_counts: Mapping[int, int],
         phase: str | None = None,
     ) -> None:
-        self._topology, self._phase = topology, phase
-        self._lent_counts = {peer: len(rows) for peer, rows in lent_rows.items()}
-        self._halo_counts = dict(halo_counts)
+        lent_counts = {peer: len(rows) for peer, rows in lent_rows.items()}
+        self._route, self._phase = Route(topology, lent_counts, dict(halo_counts)), phase
         rows = np.concatenate([np.empty(0, dtype=np.int32), *lent_rows.values()])
         self._selection = Adjacency(np.arange(len(rows) + 1), rows, num_rows, topology.device)
         self.num_halo_rows = sum(halo_counts.values())
@@ -39,26 +39,28 @@ class ExchangePlan:
 
     def gather(self, rows: Tensor) -> Tensor:
         """[num_rows, width] to the halo's rows."""
-        halo: Tensor = _Exchange.apply(rows, self._gather, self._sum_to_owner)
+        halo: Tensor = _Exchange.apply(rows, self.borrow, self.give_back)
         return halo
 
     def sum_to_owner(self, halo: Tensor) -> Tensor:
         """The halo's rows to [num_rows, width]: for each row, the sum over its borrowers."""
-        rows: Tensor = _Exchange.apply(halo, self._sum_to_owner, self._gather)
+        rows: Tensor = _Exchange.apply(halo, self.give_back, self.borrow)
         return rows
 
-    def _gather(self, rows: Tensor) -> Tensor:
-        return self._move(self._selection.multiply(rows), self._lent_counts, self._halo_counts)
+    def borrow(self, rows: Tensor) -> Tensor:
+        """`gather`, outside autograd."""
+        return self._move(self._selection.multiply(rows), self._route)
 
-    def _sum_to_owner(self, halo: Tensor) -> Tensor:
-        returned = self._move(halo.contiguous(), self._halo_counts, self._lent_counts)
-        return self._selection.transposed.multiply(returned)
+    def give_back(self, halo: Tensor, total: Tensor | None = None) -> Tensor:
+        """`sum_to_owner`, outside autograd; added to `total` if there is one."""
+        returned, summing = self._move(halo, self._route.reversed), self._selection.transposed
+        return summing.multiply(returned) if total is None else summing.add_product(returned, total)
 
-    def _move(self, rows: Tensor, sent: dict[int, int], received: dict[int, int]) -> Tensor:
-        arrived = rows.new_empty(sum(received.values()), rows.shape[1])
-        with self._topology.meter.span(self._phase) if self._phase else nullcontext():
-            self._topology.transfer(_by_peer(rows.detach(), sent), _by_peer(arrived, received))
-        return arrived
+    def _move(self, rows: Tensor, route: Route) -> Tensor:
+        if self.is_empty:
+            return rows
+        with route.topology.meter.span(self._phase) if self._phase else nullcontext():
+            return route.begin(rows)()
 
 
 def plan_exchange(
@@ -73,10 +75,6 @@ def plan_exchange(
     counts = {peer: len(ids) for peer, ids in borrowed.items()}
     halo = np.concatenate([wanted[:0], *borrowed.values()])
     return ExchangePlan(topology, len(own), lent, counts, phase), halo
-
-
-def _by_peer(rows: Tensor, counts: dict[int, int]) -> dict[int, Tensor]:
-    return dict(zip(counts, torch.split(rows, list(counts.values())), strict=True))
 
 
 class _Exchange(torch.autograd.Function):

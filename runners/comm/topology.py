@@ -12,6 +12,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from runners.comm.meter import Meter
+from runners.comm.wire import Wire
 from runners.graph.csr import Ids
 
 Tensors = Mapping[int, Tensor]
@@ -45,6 +46,8 @@ class Topology:
         self._timeout, self._nccl_group, self._gloo_group = timeout, nccl_group, gloo_group
         self._background: Topology | None = None
         self.meter = Meter(device)
+        self.wire: Wire | None = None
+        """Set during a training step that rounds its rows. Evaluation is always exact."""
         self.server_of = np.repeat(np.arange(len(workers), dtype=np.int32), workers)
         self.server = int(self.server_of[rank])
         self.ranks = range(sum(workers))
@@ -68,19 +71,22 @@ class Topology:
     def transfer(self, sends: Tensors, receives: Tensors) -> None:
         self.begin(sends, receives).wait()
 
-    def begin(self, sends: Tensors, receives: Tensors) -> Transfer:
+    def begin(self, sends: Tensors, receives: Tensors, early: bool = False) -> Transfer:
         """Start to send to and receive from several peers at once.
 
         Tensors are contiguous, and both ends know their sizes. Empty ones are skipped. Transfers
-        between two ranks match in the order in which they were begun.
+        between two ranks match in the order in which they were begun. An `early` one is a
+        receive that is begun before this worker has sent all that its peer is waiting for.
         """
         sends = {peer: tensor for peer, tensor in sends.items() if tensor.numel()}
         receives = {peer: tensor for peer, tensor in receives.items() if tensor.numel()}
+        if not sends and not receives:
+            return Transfer(lambda: None)
         for peer, tensor in sends.items():
             self.meter.count(peer, tensor.nbytes)
         on_gpu = any(tensor.is_cuda for tensor in (*sends.values(), *receives.values()))
         if on_gpu and self._nccl_group is not None:
-            return self._begin_nccl(sends, receives)
+            return self._begin_nccl(sends, receives, early)
         return self._begin_gloo(sends, receives)
 
     def _begin_gloo(self, sends: Tensors, receives: Tensors) -> Transfer:
@@ -108,14 +114,15 @@ class Topology:
 
         return Transfer(wait)
 
-    def _begin_nccl(self, sends: Tensors, receives: Tensors) -> Transfer:
+    def _begin_nccl(self, sends: Tensors, receives: Tensors, early: bool) -> Transfer:
         operations = [
             dist.P2POp(operation, tensor, peer, self._nccl_group)
             for operation, tensors in ((dist.irecv, receives), (dist.isend, sends))
             for peer, tensor in tensors.items()
         ]
         # NCCL runs a group's operations in order, so an early receive would hold up later sends.
-        started = dist.batch_isend_irecv(operations) if sends else None
+        # It runs them on a stream of its own, and `wait` holds up our stream, not the host.
+        started = None if early else dist.batch_isend_irecv(operations)
 
         def wait() -> None:
             with self.meter.span(self._kind({*sends, *receives})):

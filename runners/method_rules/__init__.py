@@ -1,7 +1,7 @@
 """What must be known about each method before any process starts. No torch and no numpy."""
 
 from runners.errors import UserError, suggest
-from runners.method_rules import bulk_sampling, granndis, pipeline, vertex_cut
+from runners.method_rules import bulk_sampling, granndis, min_cover, pipeline, vertex_cut
 from runners.method_rules.base import MethodRules, Settings, flag
 
 DEFAULT_METHOD = "full-batch"
@@ -13,6 +13,7 @@ METHOD_RULES: dict[str, type[MethodRules]] = {
     "pipeline": pipeline.PipelineRules,
     "vertex-cut": vertex_cut.VertexCutRules,
     "bulk-sampling": bulk_sampling.BulkSamplingRules,
+    "min-cover": min_cover.MinCoverRules,
 }
 
 

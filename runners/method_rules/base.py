@@ -1,4 +1,4 @@
-"""The rules of a method that has no options and keeps to a min-cut partition."""
+"""The rules of an exact method that works on the whole graph and keeps to a min-cut partition."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -27,7 +27,7 @@ class MethodRules:
 
     def defaults(self) -> Settings:
         """Check the settings, and return the options that the method takes, with their defaults."""
-        return {}
+        return {"wire": None, "recompute": None}
 
     def fit(self, num_workers: int) -> Settings:
         """Check the settings against the cluster, and return the options that depend on it."""
@@ -50,6 +50,14 @@ class MethodRules:
             raise UserError(
                 f"{self.settings['method']} {reason}, so it has no statistics over all rows for "
                 "--norm batch. Use --norm layer, or --method flx."
+            )
+
+    def check_flexible_hop(self) -> None:
+        hop = self.settings["flexible_hop"]
+        if hop is not None and hop > self.num_convs:
+            raise UserError(
+                f"--flexible-hop {hop} is more than the model's {self.num_convs} "
+                f"convolutions. Choose from 0 to {self.num_convs}."
             )
 
     def check_fanouts(self, num_allowed: int) -> None:

@@ -17,15 +17,15 @@ def _every_hop(rules: MethodRules, advice: str) -> Settings:
 
 class FlxRules(MethodRules):
     def defaults(self) -> Settings:
-        if self.reach() > self.num_convs:
-            raise UserError(
-                f"--flexible-hop {self.reach()} is more than the model's {self.num_convs} "
-                f"convolutions. Choose from 0 to {self.num_convs}."
-            )
+        self.check_flexible_hop()
         if self.settings["fanout"] not in (None, -1):
             raise UserError("flx is exact and keeps every neighbour: drop --fanout, or use cob.")
         advice = "Use --flexible-hop to preload less."
-        return {"flexible_hop": None, "fanout": None, **_every_hop(self, advice)}
+        return super().defaults() | {
+            "flexible_hop": None,
+            "fanout": None,
+            **_every_hop(self, advice),
+        }
 
     def reach(self) -> int:
         hop = self.settings["flexible_hop"]
@@ -43,7 +43,7 @@ class CobRules(MethodRules):
         return min(self.settings["subgraph_hop"] or 0, self.num_convs)
 
     def _sampling(self, sampler: str) -> Settings:
-        options: Settings = {"sampler": sampler}
+        options: Settings = {"sampler": sampler, "recompute": None}
         if sampler == "sage":
             options |= {"fanout": 25, **_every_hop(self, "Use --method eas to stop earlier.")}
         elif sampler == "saint":

@@ -16,6 +16,7 @@ class PipelineRules(MethodRules):
         # An edge between chunks is fresh in half of all orders, and only then carries a gradient.
         loses_half = not self.settings["no_shuffle"] and not self.settings["historical_gradients"]
         return {
+            "wire": None,
             "stages": None,
             "chunks": None,
             "no_shuffle": False,

@@ -16,7 +16,7 @@ _MAX_POLICY_BYTES = 16_000  # It reaches the ranks inside one environment variab
 class VertexCutRules(MethodRules):
     def defaults(self) -> Settings:
         policy = self.settings["policy"] or "cvc"
-        options: Settings = {"policy": policy, "masters": "contiguous"}
+        options = super().defaults() | {"policy": policy, "masters": "contiguous"}
         if policy == "hvc":
             return options | {"hub_threshold": 1000}
         if policy in POLICIES:

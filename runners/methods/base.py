@@ -1,7 +1,7 @@
 """What the trainer asks of a method."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,7 @@ from runners.keys import make_key
 from runners.layout import Layout, arranged
 from runners.memory import preloading_bytes
 from runners.models.base import Model
+from runners.passes import forward_and_backward
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,9 @@ class Batch:
 class Method(ABC):
     """Every rank makes the same calls in the same order, whatever its share of the graph."""
 
-    def __init__(self, context: Context, model: Model) -> None:
-        self.context, self.model = context, model
+    def __init__(self, context: Context, model: Model, gradients: Tensor) -> None:
+        """The model's gradients are views of the flat `gradients`."""
+        self.context, self.model, self.gradients = context, model, gradients
         self.settled: dict[str, Any] = {}
         """Settings that the method chose itself, for the record's spec."""
         self.details: dict[str, Any] = {}
@@ -75,10 +77,10 @@ class Method(ABC):
         The trainer sums the gradients and updates the weights before it asks for the next.
         """
 
-    def sum_gradients(self, gradients: Tensor) -> None:
+    def sum_gradients(self) -> None:
         """Sum the flat gradients over the workers that share the weights."""
         topology = self.context.topology
-        sum_over(topology.ranks, gradients, topology)
+        sum_over(topology.ranks, self.gradients, topology)
 
     def complete(self, values: Tensor) -> None:  # noqa: B027
         """Where workers keep only some weights current, make flat per-weight `values` whole."""
@@ -96,13 +98,29 @@ class Method(ABC):
     def loss(self, logits: Tensor, labels: Tensor, num_in_loss: int) -> Tensor:
         """This worker's share of the mean, over the first rows of `logits`."""
         logits = logits[: len(labels)].to(torch.promote_types(logits.dtype, torch.float32))
+        if labels.dim() == 2:  # Several labels per vertex, each a question of yes or no.
+            total = functional.binary_cross_entropy_with_logits(
+                logits, labels.to(logits.dtype), reduction="sum"
+            )
+            return total / (num_in_loss * labels.shape[1])
         return functional.cross_entropy(logits, labels, reduction="sum") / num_in_loss
 
-    def backward(self, batch: Batch, epoch: int, step: int = 0) -> Tensor:
-        logits = self.model(batch.features, batch.layout.blocks, self.noise(epoch, step))
-        loss = self.loss(logits, batch.labels, batch.num_in_loss)
-        loss.backward()
-        return loss.detach()
+    def backward(
+        self,
+        batch: Batch,
+        epoch: int,
+        step: int = 0,
+        on_passed: Callable[[int], None] | None = None,
+    ) -> Tensor:
+        return forward_and_backward(
+            self.model,
+            batch.features,
+            batch.layout.blocks,
+            self.noise(epoch, step),
+            lambda logits: self.loss(logits, batch.labels, batch.num_in_loss),
+            recompute=bool(self.context.spec.recompute),
+            on_passed=on_passed,
+        )
 
     def targets(self, every_row: bool) -> tuple[Ids, Ids]:
         """The rows to compute, and those of them in the loss, which come first."""

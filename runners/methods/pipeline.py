@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from runners.comm.reduce import sum_over
-from runners.comm.topology import Transfer
+from runners.comm.route import Route
 from runners.datasets.raw import TRAIN
 from runners.graph.csr import where
 from runners.history import LayerHistory, build_chunks, chunk_blocks
@@ -79,7 +79,7 @@ class Pipeline(Method):
     def steps(self, epoch: int) -> Iterator[Tensor]:
         spec, topology = self.context.spec, self.context.topology
         order = self.chunk_order(epoch)
-        noise, sends, passes = self.noise(epoch), list[Transfer](), []
+        noise, sends, passes = self.noise(epoch), [], []
 
         for history in self._histories:
             history.start_forward()
@@ -90,7 +90,7 @@ class Pipeline(Method):
             if self._next is None:
                 h = self.loss(h, self._labels[chunk], self._num_train)
             else:
-                sends.append(topology.begin({self._next: h.detach().contiguous()}, {}))
+                sends.append(Route(topology, {self._next: len(h)}, {}).begin(h))
             passes.append((inputs, h))
 
         for history in self._histories:
@@ -105,9 +105,9 @@ class Pipeline(Method):
                 loss += outputs.detach()
             if self._previous is not None:
                 assert inputs.grad is not None
-                sends.append(topology.begin({self._previous: inputs.grad.contiguous()}, {}))
-        for send in sends:
-            send.wait()
+                sends.append(Route(topology, {self._previous: len(inputs)}, {}).begin(inputs.grad))
+        for wait in sends:
+            wait()
         yield loss
 
     def chunk_order(self, epoch: int) -> list[int]:
@@ -116,11 +116,11 @@ class Pipeline(Method):
             order if spec.no_shuffle else shuffled(order, make_key(spec.seed, "chunks", epoch))
         )
 
-    def sum_gradients(self, gradients: Tensor) -> None:
+    def sum_gradients(self) -> None:
         if len(self._peers) > 1:
-            own = gradients[self._own_weights]
+            own = self.gradients[self._own_weights]
             sum_over(self._peers, own, self.context.topology)
-            gradients[self._own_weights] = own
+            self.gradients[self._own_weights] = own
 
     def complete(self, values: Tensor) -> None:
         topology, own = self.context.topology, values[self._own_weights]
@@ -164,13 +164,11 @@ class Pipeline(Method):
         if peer is None:
             yield from [None] * len(order)
             return
-        context, width = self.context, self.model.carried_width
-        options: dict[str, Any] = {"dtype": context.dtype, "device": context.topology.device}
-        buffers = [torch.empty(self._sizes[chunk], width, **options) for chunk in order]
-        transfers = [context.topology.begin({}, {peer: buffer}) for buffer in buffers]
-        for buffer, transfer in zip(buffers, transfers, strict=True):
-            transfer.wait()
-            yield buffer
+        topology, width = self.context.topology, self.model.carried_width
+        nothing = torch.empty(0, width, dtype=self.context.dtype, device=topology.device)
+        routes = [Route(topology, {}, {peer: self._sizes[chunk]}) for chunk in order]
+        for wait in [route.begin(nothing, early=True) for route in routes]:
+            yield wait()
 
     def _layer_costs(self) -> list[float]:
         view, model = self.context.dataset.train, self.model

@@ -6,6 +6,7 @@ from runners.methods.cob import CooperativeBatching
 from runners.methods.eas import ExpansionAwareSampling
 from runners.methods.flx import FlexiblePreloading
 from runners.methods.full_batch import FullBatch
+from runners.methods.min_cover import MinCover
 from runners.methods.pipeline import Pipeline
 from runners.methods.vertex_cut import VertexCut
 
@@ -17,4 +18,5 @@ METHODS: dict[str, type[Method]] = {
     "pipeline": Pipeline,
     "vertex-cut": VertexCut,
     "bulk-sampling": BulkSampling,
+    "min-cover": MinCover,
 }

@@ -18,6 +18,7 @@ GRAPHS = {
 EXACT_METHODS = {
     "full-batch": {"method": "full-batch"},
     **{f"flx{depth}": {"method": "flx", "flexible_hop": depth} for depth in range(4)},
+    **{f"cover{depth}": {"method": "min-cover", "flexible_hop": depth} for depth in range(2)},
     "cob": {"method": "cob", "fanout": -1},
     "eas": {"method": "eas", "subgraph_hop": 3, "fanout": -1},
 }
@@ -71,6 +72,7 @@ LATER_METHODS = {
         "method": "vertex-cut",
         "policy": f"{Path(__file__).with_name('policy.py')}:by_sum",
     },
+    "cover-recomputed": {"method": "min-cover", "flexible_hop": 2, "recompute": True},
     "pipeline": {"method": "pipeline", "chunks": 1},
     "one-stage": {"method": "pipeline", "chunks": 1, "stages": 1},
     "bulk-sage": WHOLE_MINIBATCH | {"replication": 1},
@@ -79,7 +81,15 @@ LATER_METHODS = {
 LATER = {
     f"{method}/{variant}": LATER_METHODS[method] | DEEP_VARIANTS[variant]
     for method, variant in itertools.product(LATER_METHODS, DEEP_VARIANTS)
-} | {"cvc/batch-norm": LATER_METHODS["cvc"] | VARIANTS["batch-norm"]}
+} | {
+    f"{method}/batch-norm": LATER_METHODS[method] | VARIANTS["batch-norm"]
+    for method in ("cvc", "cover-recomputed")
+}
+# Wide enough for its gradients to travel in several buckets.
+LATER["cover-overlapped/graphsage"] = DEEP_VARIANTS["graphsage"] | {
+    "method": "min-cover",
+    "n_hidden": 64,
+}
 HYBRID = {
     f"hybrid/{variant}": {"method": "pipeline", "chunks": 1, "stages": 2} | settings
     for variant, settings in DEEP_VARIANTS.items()

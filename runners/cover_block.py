@@ -1,0 +1,191 @@
+"""A layer in which only the minimum cover of the cut edges crosses between servers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from runners.block import Block, Rows
+from runners.comm.exchange import ExchangePlan, plan_exchange
+from runners.comm.route import Route
+from runners.comm.topology import Topology
+from runners.datasets.loaded import View
+from runners.graph.cover import Crossings
+from runners.graph.csr import Ids, Mask, Offsets, as_ids, where
+from runners.kernels.adjacency import Adjacency
+
+_ABSENT = -1
+
+
+@dataclass(frozen=True)
+class CoverBlock(Block):
+    """Forward, a worker
+
+    1. borrows its `halo` from the workers of its own server,
+    2. forms the rows and partial sums that it owes other servers, and sends them on `crossing`,
+    3. sums its interior edges while those travel,
+    4. shares the rows that arrived with its server's other readers, by `fan_out`,
+    5. adds the edges from the halo, the arrived rows and the shared ones.
+
+    Backward is the transpose of each step, in the opposite order.
+    """
+
+    halo: ExchangePlan
+    from_own: Adjacency
+    from_halo: Adjacency
+    crossing: Route
+    interior: Adjacency
+    fan_out: ExchangePlan
+    exterior: Adjacency
+
+    def sum_neighbours(self, x: Tensor) -> Tensor:
+        total: Tensor = _CoverSum.apply(x, self)
+        return total
+
+
+class _CoverSum(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, block: CoverBlock) -> Tensor:
+        ctx.block = block
+        halo = block.halo.borrow(x)
+        wait = block.crossing.begin(block.from_halo.add_product(halo, block.from_own.multiply(x)))
+        total = block.interior.multiply(x)
+        arrived = wait()
+        foreign = torch.cat([halo, arrived, block.fan_out.borrow(arrived)])
+        return block.exterior.add_product(foreign, total)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        block: CoverBlock = ctx.block
+        foreign = block.exterior.transposed.multiply(gradient)
+        ends = [block.halo.num_halo_rows, len(foreign) - block.fan_out.num_halo_rows]
+        halo, arrived, shared = foreign.tensor_split(ends)
+        wait = block.crossing.reversed.begin(block.fan_out.give_back(shared, arrived))
+        total = block.interior.transposed.multiply(gradient)
+        sent = wait()
+        block.from_own.transposed.add_product(sent, total)
+        return block.halo.give_back(block.from_halo.transposed.add_product(sent, halo), total), None
+
+
+@dataclass(frozen=True)
+class _Edges:
+    """Each edge's row, and the vertex that it reads."""
+
+    rows: Ids
+    sources: Ids
+
+    @classmethod
+    def of(cls, indptr: Offsets, sources: Ids, kept: Mask) -> "_Edges":
+        edges = np.flatnonzero(kept)
+        return cls(as_ids(np.searchsorted(indptr, edges, "right") - 1), sources[edges])
+
+    def __getitem__(self, kept: Mask) -> "_Edges":
+        return _Edges(self.rows[kept], self.sources[kept])
+
+    def __add__(self, other: "_Edges") -> "_Edges":
+        return _Edges(np.r_[self.rows, other.rows], np.r_[self.sources, other.sources])
+
+
+def cover_block(
+    view: View, topology: Topology, crossings: Crossings, input_ids: Ids, outputs: Rows
+) -> CoverBlock:
+    """For the first of this worker's `input_ids` as `outputs`. Collective over the server."""
+    owners, rank, ranks = view.owners, topology.rank, topology.server_ranks
+    is_inside = (owners >= ranks.start) & (owners < ranks.stop)
+    own_places = _places(input_ids, len(owners))
+    leaving = crossings[crossings.senders == rank].in_order()
+    arriving = crossings[crossings.receivers == rank].in_order()
+    owed = _owed_edges(view, topology, crossings, leaving, is_inside)
+    is_own = owners[owed.sources] == rank
+    owed_own, owed_halo = owed[is_own], owed[~is_own]
+
+    landings = np.full(len(owners), _ABSENT, dtype=np.int32)
+    entering = crossings[np.isin(crossings.receivers, ranks) & ~crossings.is_sum]
+    landings[entering.vertices] = entering.receivers
+    interior, foreign = _split_edges(
+        view, topology, input_ids, len(outputs), is_inside | (landings != _ABSENT)
+    )
+
+    is_read = view.graph.mask(np.r_[foreign.sources, owed_halo.sources])
+    wanted = where(is_read & is_inside)
+    halo, halo_ids = plan_exchange(topology, input_ids, wanted, owners[wanted], ranks)
+    wanted = where(is_read & ~is_inside & (landings != rank))
+    arrived_ids = np.where(arriving.is_sum, _ABSENT, arriving.vertices)
+    fan_out, shared_ids = plan_exchange(topology, arrived_ids, wanted, landings[wanted], ranks)
+
+    foreign_ids = np.concatenate([halo_ids, arrived_ids, shared_ids])
+    foreign_places, sums = _places(foreign_ids, len(owners)), where(arriving.is_sum)
+
+    def matrix(rows: Ids, columns: Ids, num_rows: int, num_columns: int) -> Adjacency:
+        indptr = np.r_[0, np.cumsum(np.bincount(rows, minlength=num_rows))]
+        columns = as_ids(columns[np.argsort(rows, kind="stable")])
+        return Adjacency(indptr, columns, num_columns, topology.device)
+
+    degrees = view.graph.degrees(input_ids)
+    return CoverBlock(
+        inputs=Rows.of(input_ids, outputs.num_targets, topology),
+        outputs=outputs,
+        degrees=degrees,
+        num_kept=degrees[: len(outputs)],
+        halo=halo,
+        from_own=matrix(owed_own.rows, own_places[owed_own.sources], len(leaving), len(input_ids)),
+        from_halo=matrix(
+            owed_halo.rows, foreign_places[owed_halo.sources], len(leaving), len(halo_ids)
+        ),
+        crossing=Route(topology, _counts(leaving.receivers), _counts(arriving.senders)),
+        interior=interior,
+        fan_out=fan_out,
+        exterior=matrix(
+            np.r_[foreign.rows, own_places[arriving.vertices[sums]]],
+            np.r_[foreign_places[foreign.sources], len(halo_ids) + sums],
+            len(outputs),
+            len(foreign_ids),
+        ),
+    )
+
+
+def _split_edges(
+    view: View, topology: Topology, input_ids: Ids, num_outputs: int, is_at_hand: Mask
+) -> tuple[Adjacency, _Edges]:
+    """The edges among this worker's own rows, and those from the other rows that its server has.
+    The rest are in partial sums."""
+    indptr, sources = view.graph.neighbours(input_ids[:num_outputs])
+    own_places = _places(input_ids, len(view.owners))
+    is_own = (own_places != _ABSENT)[sources]
+    others = _Edges.of(indptr, sources, ~is_own)
+    indptr = indptr - np.r_[0, np.cumsum(np.bincount(others.rows, minlength=num_outputs))]
+    interior = Adjacency(indptr, own_places[sources[is_own]], len(input_ids), topology.device)
+    return interior, others[is_at_hand[others.sources]]
+
+
+def _owed_edges(
+    view: View, topology: Topology, crossings: Crossings, leaving: Crossings, is_inside: Mask
+) -> _Edges:
+    """What each `leaving` row is made of. A sum leaves out rows that its server gets anyway."""
+
+    def keys(receivers: Ids, vertices: Ids) -> Offsets:
+        return topology.server_of[receivers].astype(np.int64) * len(view.owners) + vertices
+
+    sums, whole = where(leaving.is_sum), where(~leaving.is_sum)
+    indptr, sources = view.graph.neighbours(leaving.vertices[sums])
+    parts = _Edges.of(indptr, sources, is_inside[sources])
+    parts = _Edges(sums[parts.rows], parts.sources)
+    sent = crossings[is_inside[crossings.vertices] & ~crossings.is_sum]
+    is_sent = np.isin(
+        keys(leaving.receivers[parts.rows], parts.sources), keys(sent.receivers, sent.vertices)
+    )
+    return parts[~is_sent] + _Edges(whole, leaving.vertices[whole])
+
+
+def _places(ids: Ids, num_vertices: int) -> Ids:
+    places = np.full(num_vertices, _ABSENT, dtype=np.int32)
+    present = where(ids != _ABSENT)
+    places[ids[present]] = present
+    return places
+
+
+def _counts(peers: Ids) -> dict[int, int]:
+    ranks, counts = np.unique(peers, return_counts=True)
+    return dict(zip(ranks.tolist(), counts.tolist(), strict=True))

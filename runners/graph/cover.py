@@ -1,0 +1,101 @@
+"""The fewest rows that carry a layer's cut edges from one server to another.
+
+An edge is served if its source's row crosses, or if a partial sum for its destination does. So
+the fewest rows are a minimum vertex cover of the bipartite graph of cut edges (as in SuperGCN,
+Zhuang et al., 2024), which is as large as a maximum matching (König's theorem).
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from runners.graph.csr import Graph, Ids, Mask, as_ids
+
+_EDGES_PER_BLOCK = 1 << 20
+
+
+@dataclass(frozen=True)
+class Crossings:
+    """Rows that travel between servers, with the ranks at both ends."""
+
+    vertices: Ids
+    is_sum: Mask
+    """A partial sum for the vertex, rather than its own row."""
+    senders: Ids
+    receivers: Ids
+
+    @classmethod
+    def joined(cls, parts: list["Crossings"]) -> "Crossings":
+        none = np.empty(0, dtype=np.int32)
+        columns = [vars(part).values() for part in (cls(none, none > 0, none, none), *parts)]
+        return cls(*map(np.concatenate, zip(*columns, strict=True)))
+
+    def __len__(self) -> int:
+        return len(self.vertices)
+
+    def __getitem__(self, index: NDArray[Any]) -> "Crossings":
+        return Crossings(*(column[index] for column in vars(self).values()))
+
+    def in_order(self) -> "Crossings":
+        """Both ends of a transfer list its rows in this order."""
+        return self[np.lexsort([self.vertices, self.is_sum, self.receivers, self.senders])]
+
+
+def crossings_into(graph: Graph, owners: Ids, server_of: Ids, targets: Ids) -> Crossings:
+    """What the other servers send so that one server can aggregate for its `targets`."""
+    if len(targets) == 0:
+        return Crossings.joined([])
+    servers = server_of[owners]
+    destinations, sources = _cut_edges(graph, servers != servers[targets[0]], targets)
+    origins = servers[sources]
+    pairs = (origins == server for server in np.flatnonzero(np.bincount(origins)))
+    return Crossings.joined([_cover(destinations[own], sources[own], owners) for own in pairs])
+
+
+def _cut_edges(graph: Graph, is_foreign: Mask, targets: Ids) -> tuple[Ids, Ids]:
+    destinations, sources = [], []
+    num_blocks = 1 + int(graph.degrees(targets).sum()) // _EDGES_PER_BLOCK
+    for block in np.array_split(targets, num_blocks):
+        indptr, neighbours = graph.neighbours(block)
+        is_cut = is_foreign[neighbours]
+        destinations.append(np.repeat(block, np.diff(indptr))[is_cut])
+        sources.append(neighbours[is_cut])
+    return np.concatenate(destinations), np.concatenate(sources)
+
+
+def _cover(destinations: Ids, sources: Ids, owners: Ids) -> Crossings:
+    """A row lands on a worker that reads it, and a sum is formed by one that holds a part of it."""
+    is_summed, is_sent = minimum_cover(destinations, sources, len(owners))
+    by_row = is_sent[sources]
+    partners = np.empty(len(owners), dtype=np.int32)
+    partners[sources[by_row]] = owners[destinations[by_row]]
+    partners[destinations[~by_row]] = owners[sources[~by_row]]
+    vertices = as_ids(np.flatnonzero(is_summed | is_sent))
+    is_sum, near, far = is_summed[vertices], owners[vertices], partners[vertices]
+    return Crossings(vertices, is_sum, np.where(is_sum, far, near), np.where(is_sum, near, far))
+
+
+def minimum_cover(rows: Ids, columns: Ids, size: int) -> tuple[Mask, Mask]:
+    """The covered rows and columns, of ids below `size`, for distinct bipartite edges.
+
+    The result is the same for every maximum matching, so hosts agree on it without talking.
+    """
+    from scipy.sparse.csgraph import maximum_bipartite_matching  # Slow to import.
+
+    edges = sparse.csr_array((np.ones(len(rows), dtype=bool), (rows, columns)), (size, size))
+    row_of = maximum_bipartite_matching(edges, perm_type="row")
+    is_matched = np.zeros(size, dtype=bool)
+    is_matched[row_of[row_of >= 0]] = True
+    # Follow alternating paths from the unmatched rows. They cover columns and release rows.
+    covered_rows, covered_columns = is_matched, np.zeros(size, dtype=bool)
+    frontier = np.flatnonzero(~is_matched & (np.diff(edges.indptr) > 0))
+    while len(frontier):
+        reached = edges[frontier].indices
+        reached = np.unique(reached[~covered_columns[reached]])
+        covered_columns[reached] = True
+        frontier = row_of[reached]
+        covered_rows[frontier] = False
+    return covered_rows, covered_columns

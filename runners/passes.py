@@ -1,0 +1,58 @@
+"""One forward and backward pass through a model's layers."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from runners.block import Block
+from runners.models.base import Model
+
+
+def segments(num_layers: int, recompute: bool) -> list[range]:
+    """Runs of layers whose activations are held at one time. About √L of them need the least."""
+    size = math.isqrt(num_layers) if recompute else num_layers
+    return [range(max(stop - size, 0), stop) for stop in range(num_layers, 0, -size)][::-1]
+
+
+def forward_and_backward(
+    model: Model,
+    inputs: Tensor,
+    blocks: Sequence[Block],
+    noise: int,
+    loss_of: Callable[[Tensor], Tensor],
+    *,
+    recompute: bool = False,
+    on_passed: Callable[[int], None] | None = None,
+) -> Tensor:
+    """Returns the loss. `on_passed(layer)` is called as backward leaves each layer but the first.
+
+    With `recompute`, only each segment's input is kept, and all but the last segment run twice,
+    their exchanges included (activation checkpointing, Chen et al., 2016).
+    """
+
+    def run(layers: range, h: Tensor) -> Tensor:
+        for layer in layers:
+            if on_passed is not None and layer > 0 and h.requires_grad:
+                h.register_hook(lambda _, layer=layer: on_passed(layer))
+            h = model.layer(layer, h, blocks[layer], noise)
+        return h
+
+    *lower, top = segments(len(blocks), recompute)
+    starts = [inputs]
+    if lower:
+        with torch.no_grad():
+            statistics = [buffer.clone() for buffer in model.buffers()]
+            for layers in lower:
+                starts.append(run(layers, starts[-1]))
+            for buffer, before in zip(model.buffers(), statistics, strict=True):
+                buffer.copy_(before)  # Batch norm counts the second run only.
+        for h in starts[1:]:
+            h.requires_grad_()
+    loss = loss_of(run(top, starts[-1]))
+    loss.backward()
+    for layers in reversed(lower):
+        gradient = starts.pop().grad
+        run(layers, starts[-1]).backward(gradient)
+    return loss.detach()
