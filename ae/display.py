@@ -16,6 +16,7 @@ class Display:
     def __init__(self, on_line: Callable[[str], None] = lambda _: None) -> None:
         self._on_line = on_line
         self._progress: Progress | None = None
+        self._summaries: set[str] = set()
 
     def say(self, text: str) -> None:
         self._on_line(text)
@@ -50,7 +51,11 @@ class Display:
 
     def show(self, event: events.Event) -> None:
         line = events.describe(event)
-        if self._progress is None or event["kind"] not in ("epoch", "download"):
+        if event["kind"] == "dataset":  # Each placement and each seed prepares it anew.
+            if event["text"] in self._summaries:
+                return
+            self._summaries.add(event["text"])
+        if self._progress is None or event["kind"] not in ("epoch", "progress"):
             if line:
                 self.say(line)
             return

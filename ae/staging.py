@@ -60,15 +60,16 @@ class Stager:
         self._site, self._display = site, display
         self._done: dict[str, Staged | UserError] = {}
 
-    def stage(self, spec: RunSpec, workers: tuple[int, ...]) -> Staged:
-        """`spec` is fitted to `workers`."""
+    def stage(self, spec: RunSpec, workers: tuple[int, ...], for_training: bool = True) -> Staged:
+        """`spec` is fitted to `workers`. Without `for_training`, the graph needs no labels."""
         rules, data = spec.rules, [spec.dataset, spec.dataset_path, spec.directed, spec.seed]
+        data += [spec.id_column, spec.label_column, spec.feature_columns, for_training]
         views = [spec.inductive, spec.no_eval, workers, rules.placement(workers)]
         key = digest([data, views, rules.reach() if self._site.is_remote else 0])
         if key not in self._done:
             try:
                 with self._display.activity("Preparing data"):
-                    self._done[key] = self._stage(spec, workers)
+                    self._done[key] = self._stage(spec, workers, for_training)
             except UserError as error:
                 self._done[key] = error
         outcome = self._done[key]
@@ -76,11 +77,11 @@ class Stager:
             raise outcome
         return outcome
 
-    def _stage(self, spec: RunSpec, workers: tuple[int, ...]) -> Staged:
+    def _stage(self, spec: RunSpec, workers: tuple[int, ...], for_training: bool) -> Staged:
         started, session = time.monotonic(), self._site.session
         session.connect()
         reader = locate(self._site, spec.dataset, spec.dataset_path)[0]
-        job = Job(spec=spec, workers=workers, cache=reader.cache)
+        job = Job(spec=spec, workers=workers, cache=reader.cache, for_training=for_training)
         whole, _ = self._prepare(reader, job, [])
         lacking = [
             index

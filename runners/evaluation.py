@@ -1,13 +1,17 @@
 """Exact evaluation. Each worker computes only its own vertices, whatever the training method."""
 
+from typing import Any
+
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from runners.comm.topology import share
 from runners.context import Context
 from runners.datasets.loaded import View
 from runners.graph.csr import Ids
 from runners.layout import LayerRule, LayoutBuilder
+from runners.metrics import Scores, score
 from runners.models.base import Model
 
 
@@ -27,11 +31,17 @@ class Evaluator:
         model.train()
         return logits.to("cpu", torch.promote_types(logits.dtype, torch.float32))
 
-    def accuracy(self, logits: Tensor, role: int) -> float | None:
+    def scores(self, logits: Tensor, role: int) -> Scores | None:
         """Over the cluster's targets in one split; None if that split is empty."""
         dataset = self._context.dataset
         counted = dataset.split[self.targets] == role
-        correct = logits.argmax(1).numpy() == dataset.labels[self.targets]
-        counts = share([int(correct[counted].sum()), int(counted.sum())])
-        num_correct, num_counted = map(sum, zip(*counts, strict=True))
-        return num_correct / num_counted if num_counted else None
+        return score(logits.numpy()[counted], dataset.labels[self.targets[counted]], self._gather)
+
+    def accuracy(self, logits: Tensor, role: int) -> float | None:
+        scores = self.scores(logits, role)
+        return None if scores is None else scores.accuracy
+
+    def _gather(self, values: NDArray[Any]) -> list[NDArray[Any]]:
+        topology, words = self._context.topology, values.view(np.int32)
+        others = topology.swap_ids(dict.fromkeys(topology.ranks, words), topology.ranks)
+        return [others.get(rank, words).view(values.dtype) for rank in topology.ranks]

@@ -12,6 +12,7 @@ Event = dict[str, Any]
 
 _PREFIX = "@halograph "
 _SECONDS_BETWEEN_TRANSFER_EVENTS = 0.2
+_LARGE_FILE_BYTES = 50_000_000
 
 
 def emit(kind: str, **fields: Any) -> None:
@@ -39,13 +40,13 @@ def parse(line: str) -> Event | None:
 
 def describe(event: Event) -> str | None:
     """The event as a plain line, or None when it only moves a progress bar."""
-    if event["kind"] == "note":
+    if event["kind"] in ("note", "dataset"):
         return str(event["text"])
     if event["kind"] == "error":
         return f"Error: {event['text']}"
-    if event["kind"] == "download" and event["milestone"]:
+    if event["kind"] == "progress" and event["milestone"]:
         total = f" of {event['total'] / 1e6:.1f}" if event["total"] else ""
-        return f"Downloading {event['name']}: {event['done'] / 1e6:.1f}{total} MB"
+        return f"{event['verb']} {event['name']}: {event['done'] / 1e6:.1f}{total} MB"
     if event["kind"] == "epoch" and event["milestone"]:
         accuracy = event["val_accuracy"]
         return (
@@ -56,16 +57,28 @@ def describe(event: Event) -> str | None:
     return None
 
 
-class DownloadProgress:
+class Progress:
     """Emits a few events a second, and marks one milestone per tenth of the file."""
 
-    def __init__(self, name: str, total: int | None) -> None:
-        self._name, self._total = name, total
-        self._last_time, self._last_tenth = 0.0, -1
+    def __init__(self, verb: str, name: str, total: int | None) -> None:
+        self._fields = {"verb": verb, "name": name, "total": total}
+        self._total, self._last_time, self._last_tenth = total, 0.0, -1
 
     def update(self, done: int) -> None:
         tenth = 10 * done // self._total if self._total else 0
         milestone, now = tenth != self._last_tenth, time.monotonic()
         if milestone or now - self._last_time > _SECONDS_BETWEEN_TRANSFER_EVENTS:
             self._last_time, self._last_tenth = now, tenth
-            emit("download", name=self._name, done=done, total=self._total, milestone=milestone)
+            emit("progress", **self._fields, done=done, milestone=milestone)
+
+
+class ReadingProgress(Progress):
+    """Silent for a file that is read in a moment."""
+
+    def __init__(self, name: str, total: int) -> None:
+        super().__init__("Reading", name, total)
+        self._is_large = total >= _LARGE_FILE_BYTES
+
+    def update(self, done: int) -> None:
+        if self._is_large:
+            super().update(done)

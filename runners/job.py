@@ -40,6 +40,8 @@ class Job(BaseModel):
     cache: str | None = None
     data: PreparedData | None = None
     """Ranks prepare the data themselves when it is absent."""
+    for_training: bool = True
+    """False to prepare a graph only for predictions, which need no labels."""
     prepare_seconds: float = 0.0
     out: str = ""
     resume: bool = False

@@ -1,7 +1,9 @@
 """Writing the model, its logits and its predictions."""
 
 import io
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -9,11 +11,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from runners import events
 from runners.context import Context
-from runners.datasets.loaded import Dataset, View
-from runners.datasets.raw import SPLIT_NAMES
+from runners.datasets.loaded import View
 from runners.files import atomic_writer
 from runners.graph.csr import where
+from runners.predictions import HEADER, PredictionTable
 from runners.records import RunFiles
 
 _ROWS_PER_BLOCK = 100_000
@@ -31,45 +34,67 @@ def write_model(files: RunFiles, weights: Mapping[str, Tensor]) -> None:
         file.write(serialise(dict(weights)))
 
 
-def write_predictions(files: RunFiles, context: Context, view: View, logits: Tensor) -> None:
-    """Collect every worker's `logits` at rank 0, one block of vertex ids at a time. Collective."""
-    topology, dataset = context.topology, context.dataset
-    starts = range(0, len(view.owners), _ROWS_PER_BLOCK)
-    if topology.rank != 0:
-        cuts = np.searchsorted(context.owned(view), starts[1:]).tolist()
-        for piece in logits.tensor_split(cuts):
-            topology.transfer({0: piece}, {})
+def write_predictions(
+    files: RunFiles,
+    context: Context,
+    view: View,
+    logits: Tensor,
+    class_names: Sequence[str] | None = None,
+    multi_label: bool | None = None,
+) -> None:
+    """Write every worker's `logits` and the predictions that follow from them. Collective.
+
+    `class_names` and `multi_label` are the model's, if it was trained on another graph.
+    """
+    blocks, dataset = collected_rows(context, view, logits), context.dataset
+    if context.topology.rank != 0:
+        deque(blocks, maxlen=0)
         return
-    with atomic_writer(files.logits) as logits_file, atomic_writer(files.predictions) as table:
+    multi_label = dataset.is_multi_label if multi_label is None else multi_label
+    table = PredictionTable(dataset, class_names)
+    formula = table.first_formula()
+    with ExitStack() as stack:
+        logits_file = stack.enter_context(atomic_writer(files.logits))
         shape = (len(view.owners), logits.shape[1])
         header = {"descr": logits.numpy().dtype.str, "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(logits_file, header)
-        table.write(b"id,split,label,prediction,confidence\n")
-        for start in starts:
-            owners = view.owners[start : start + _ROWS_PER_BLOCK]
-            rows = {rank: where(owners == rank) for rank in topology.ranks}
-            own, logits = logits.tensor_split([len(rows[0])])
-            pieces = {rank: own.new_empty(len(rows[rank]), shape[1]) for rank in topology.ranks[1:]}
-            topology.transfer({}, pieces)
-            block = np.empty((len(owners), shape[1]), dtype=own.numpy().dtype)
-            for rank, piece in {0: own, **pieces}.items():
-                block[rows[rank]] = piece.numpy()
+        copies = {False: stack.enter_context(atomic_writer(files.predictions))}
+        if formula is not None:
+            copies[True] = stack.enter_context(atomic_writer(files.spreadsheet))
+        for for_spreadsheet, file in copies.items():
+            file.write(HEADER.encode("utf-8-sig" if for_spreadsheet else "utf-8"))
+        for start, block in blocks:
             logits_file.write(block.tobytes())
-            table.write(_prediction_lines(dataset, start, block).encode())
-
-
-def _prediction_lines(dataset: Dataset, start: int, logits: NDArray[Any]) -> str:
-    confidences, classes = torch.from_numpy(logits).softmax(1).max(1)
-    ids = range(start, start + len(logits))
-    columns = (
-        dataset.split[start : ids.stop],
-        dataset.labels[start : ids.stop],
-        classes,
-        confidences,
-    )
-    return "".join(
-        f"{vertex},{SPLIT_NAMES[role]},{label if label >= 0 else ''},{chosen},{confidence:.6f}\n"
-        for vertex, role, label, chosen, confidence in zip(
-            ids, *(column.tolist() for column in columns), strict=True
+            for for_spreadsheet, file in copies.items():
+                file.write(table.lines(start, block, multi_label, for_spreadsheet).encode())
+    if formula is not None:
+        events.note(
+            f"Warning: a spreadsheet would take {formula[:60]!r} in {files.predictions.name} for "
+            f"a formula. Open {files.spreadsheet.name} there instead."
         )
-    )
+
+
+def collected_rows(
+    context: Context, view: View, rows: Tensor
+) -> Iterator[tuple[int, NDArray[Any]]]:
+    """Rank 0 gets the `rows` of all workers' own vertices, in blocks, each with its first vertex.
+
+    Every rank must exhaust the iterator.
+    """
+    topology = context.topology
+    starts = range(0, len(view.owners), _ROWS_PER_BLOCK)
+    if topology.rank != 0:
+        cuts = np.searchsorted(context.owned(view), starts[1:]).tolist()
+        for piece in rows.tensor_split(cuts):
+            topology.transfer({0: piece}, {})
+        return
+    for start in starts:
+        owners, width = view.owners[start : start + _ROWS_PER_BLOCK], rows.shape[1]
+        places = {rank: where(owners == rank) for rank in topology.ranks}
+        own, rows = rows.tensor_split([len(places[0])])
+        pieces = {rank: own.new_empty(len(places[rank]), width) for rank in topology.ranks[1:]}
+        topology.transfer({}, pieces)
+        block = np.empty((len(owners), width), dtype=own.numpy().dtype)
+        for rank, piece in {0: own, **pieces}.items():
+            block[places[rank]] = piece.numpy()
+        yield start, block

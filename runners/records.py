@@ -36,6 +36,11 @@ class RunFiles:
         return self.folder / "predictions.csv"
 
     @property
+    def spreadsheet(self) -> Path:
+        """Only where a spreadsheet would take some text of `predictions` for a formula."""
+        return self.folder / "predictions-spreadsheet.csv"
+
+    @property
     def logs(self) -> Path:
         return self.folder / "logs"
 
@@ -54,7 +59,7 @@ class RunFiles:
 
     def outputs(self) -> list[Path]:
         """The files of a finished run, in the order in which they are written."""
-        return [self.model, self.logits, self.predictions, self.result]
+        return [self.model, self.logits, self.predictions, self.spreadsheet, self.result]
 
     def checkpoint(self, epoch: int) -> Path:
         return self.checkpoints / f"epoch-{epoch:08d}.pt"
@@ -103,6 +108,15 @@ class RunRecord(BaseModel):
     best_epoch: int | None = None
     val_accuracy: float | None = None
     test_accuracy: float | None = None
+    val_micro_f1: float | None = None
+    test_micro_f1: float | None = None
+    val_macro_f1: float | None = None
+    test_macro_f1: float | None = None
+    val_roc_auc: float | None = None
+    test_roc_auc: float | None = None
+    metric: str | None = None
+    val_scores: list[float] = []
+    stopped_early: bool = False
 
     def write(self, path: Path) -> None:
         write_json(path, self.model_dump())

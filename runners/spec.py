@@ -29,6 +29,20 @@ class RunSpec(BaseModel):
     dataset_path: str | None = Field(None, description="Folder of named datasets and downloads.")
     inductive: bool = Field(False, description="Train on the training vertices' subgraph only.")
     directed: bool = Field(False, description="Keep edges one-way: targets read from sources.")
+    id_column: str | None = Field(
+        None, min_length=1, description="Tables: the column of ids [default: by its name]."
+    )
+    label_column: str | None = Field(
+        None,
+        min_length=1,
+        description="Tables: the column of classes, or for multi-label data several 0/1 columns, "
+        "as in a,b or 'tag_*' [default: by its name].",
+    )
+    feature_columns: str | None = Field(
+        None,
+        min_length=1,
+        description="Tables: the features, as in age,size or 'f*', or none [default: the rest].",
+    )
     method: str = Field(DEFAULT_METHOD, description=f"One of: {', '.join(METHOD_RULES)}.")
 
     model: Literal["graphsage", "gcn", "deepgcn", "gcnii"] = Field(
@@ -50,6 +64,16 @@ class RunSpec(BaseModel):
         "float32", description="Type of the activations."
     )
     log_every: int = Field(10, ge=1, description="Epochs between progress lines and evaluations.")
+    metric: Literal["accuracy", "micro-f1", "macro-f1", "roc-auc"] | None = Field(
+        None,
+        description="The validation figure that picks the best epoch "
+        "[default: accuracy; for multi-label data, micro-f1].",
+    )
+    patience: int | None = Field(
+        None,
+        ge=1,
+        description="Stop once a validation finds the best this many epochs old [default: never].",
+    )
     no_eval: bool = Field(False, description="Skip evaluation, logits and predictions.")
     threads: int | None = Field(
         None, ge=1, le=1024, description="Threads per worker [default: its share of the cores]."
@@ -150,6 +174,9 @@ def make_spec(**settings: Any) -> RunSpec:
         )
     if spec.model in ("deepgcn", "gcnii") and spec.n_linear < 1:
         raise UserError(f"{spec.model} ends in a linear layer: set --n-linear to 1 or more.")
+    for name in ("metric", "patience"):
+        if spec.no_eval and getattr(spec, name) is not None:
+            raise UserError(f"{flag(name)} needs validation. Leave out either it or --no-eval.")
     options = [name for name, field in RunSpec.model_fields.items() if field.json_schema_extra]
     norm = spec.norm or ("none" if spec.model == "gcnii" else "layer")
     return spec.model_copy(update=settle_options(spec.model_dump(), options) | {"norm": norm})

@@ -14,7 +14,7 @@ find_python() {
     return 1
 }
 
-# Usage: ensure_environment [EXTRA]
+# Usage: ensure_environment [EXTRA,...]
 ensure_environment() {
     stamp=$venv/.installed${1:+-$1}
     wanted=$(cat "$root/setup.cfg" "$root/constraints.txt" | cksum)

@@ -16,7 +16,7 @@ from runners.job import JOB_VARIABLE, Job
 def main() -> None:
     job = Job.model_validate_json(os.environ[JOB_VARIABLE])
     cache = Cache(job.cache)
-    data = prepare(job.spec, job.workers, cache)
+    data = prepare(job.spec, job.workers, cache, job.for_training)
     shards = {
         server: cut_features(data, job.spec, job.workers, int(server), cache)
         for server in sys.argv[1:]

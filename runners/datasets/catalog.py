@@ -1,5 +1,6 @@
 """The datasets that can be downloaded by name."""
 
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,15 +29,36 @@ class KnownDataset:
     remotes: tuple[Remote, ...]
 
 
+def _dgl_url(name: str) -> str:
+    return f"https://data.dgl.ai/dataset/{name}.zip"
+
+
+def _dgl_folder(name: str) -> str:
+    """DGL adds a hash of the address to the name."""
+    return f"{name}_{hashlib.sha1(_dgl_url(name).encode()).hexdigest()[:8]}"
+
+
+def _from_dgl(name: str, size: int | None = None) -> KnownDataset:
+    folders = (name, name.capitalize(), _dgl_folder(name))
+    return KnownDataset(folders, (Remote(_dgl_url(name), size),))
+
+
 def _planetoid(name: str, pyg_name: str) -> KnownDataset:
     base = "https://github.com/kimiyoung/planetoid/raw/master/data"
     remotes = tuple(Remote(f"{base}/ind.{name}.{part}") for part in PLANETOID_PARTS)
-    return KnownDataset((name, pyg_name), remotes)
+    return KnownDataset((name, pyg_name, f"Planetoid/{pyg_name}", _dgl_folder(name)), remotes)
 
 
-def _ogb(name: str, size: int) -> KnownDataset:
-    remote = Remote(f"https://snap.stanford.edu/ogb/data/nodeproppred/{name}.zip", size)
-    return KnownDataset((f"ogbn_{name}", f"ogbn-{name}", name), (remote,))
+def _ogb(name: str, size: int | None, ending: str = "") -> KnownDataset:
+    remote = Remote(f"https://snap.stanford.edu/ogb/data/nodeproppred/{name}{ending}.zip", size)
+    folders = (
+        f"ogbn_{name}",
+        f"ogbn-{name}",
+        name + ending,
+        f"ogbn_{name}_pyg",
+        f"ogbn_{name}_dgl",
+    )
+    return KnownDataset(folders, (remote,))
 
 
 CATALOG = {
@@ -45,7 +67,8 @@ CATALOG = {
     "pubmed": _planetoid("pubmed", "PubMed"),
     "ogbn-arxiv": _ogb("arxiv", 83_058_288),
     "ogbn-products": _ogb("products", 1_480_993_786),
-    "reddit": KnownDataset(
-        ("reddit", "Reddit"), (Remote("https://data.dgl.ai/dataset/reddit.zip", 1_397_962_821),)
-    ),
+    "ogbn-papers100m": _ogb("papers100M", None, "-bin"),
+    "reddit": _from_dgl("reddit", 1_397_962_821),
+    "flickr": _from_dgl("flickr"),
+    "yelp": _from_dgl("yelp"),
 }

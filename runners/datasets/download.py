@@ -11,6 +11,7 @@ import requests
 
 from runners import events
 from runners.datasets.catalog import Remote
+from runners.datasets.limits import require_disk
 from runners.datasets.raw import reading
 from runners.errors import UserError
 from runners.files import file_sha256
@@ -84,7 +85,10 @@ def _fetch_rest(url: str, partial: Path) -> None:
         if response.status_code != HTTPStatus.PARTIAL_CONTENT:
             done = 0
         length = response.headers.get("Content-Length")
-        progress = events.DownloadProgress(partial.stem, done + int(length) if length else None)
+        require_disk(int(length or 0), partial.parent, f"{partial.stem} takes another")
+        progress = events.Progress(
+            "Downloading", partial.stem, done + int(length) if length else None
+        )
         with partial.open("ab" if done else "wb") as file:
             for chunk in response.iter_content(1 << 16):
                 done += file.write(chunk)
@@ -111,12 +115,8 @@ def _unpack(archive: Path, folder: Path) -> Path:
     events.note(f"Unpacking {archive.name}")
     shutil.rmtree(folder, ignore_errors=True)
     with reading(archive), zipfile.ZipFile(archive) as members:
-        needed, free = sum(m.file_size for m in members.infolist()), shutil.disk_usage(archive).free
-        if needed > free:
-            raise UserError(
-                f"{archive} unpacks to {needed:,} bytes, but its disk has {free:,} free. "
-                "Free some space, or choose another --dataset-path."
-            )
+        needed = sum(member.file_size for member in members.infolist())
+        require_disk(needed, archive.parent, f"{archive} unpacks to")
         members.extractall(folder)
     inside = list(folder.iterdir())
     return inside[0] if len(inside) == 1 and inside[0].is_dir() else folder

@@ -4,12 +4,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from runners.cache import Cache
 from runners.datasets.features import Features
 from runners.datasets.raw import SPLIT_NAMES
+from runners.datasets.texts import Texts
 from runners.graph.csr import Graph, Ids
 from runners.job import PreparedData
+
+_MAX_NAMES_IN_SUMMARY = 10_000
 
 
 @dataclass(frozen=True)
@@ -25,9 +29,18 @@ class Dataset:
         self.prepared = data
         self._cache = cache
         self.features = Features([cache.open(name) for name in data.features])
-        self.labels: Ids = cache.open(data.labels)["labels"]
+        labelling = cache.open(data.labels)
+        self.labels: NDArray[Any] = labelling["labels"]
+        """A class per vertex, or for multi-label data a 0/1 row; -1 throughout where unknown."""
+        self.is_multi_label = self.labels.ndim == 2
+        self.id_texts = Texts.among(labelling, "ids")
+        """The user's ids; None where vertices are known by their numbers."""
+        self._classes = Texts.among(labelling, "classes")
+        self._feature_names = Texts.among(labelling, "features")
         self.split = cache.open(data.split)["split"]
-        self.num_classes = int(self.labels.max()) + 1
+        self.num_classes = (
+            self.labels.shape[1] if self.is_multi_label else int(self.labels.max()) + 1
+        )
         self.placement = cache.open(data.train_owners)
         self.train = self._view(data.train_graph, data.train_owners)
 
@@ -39,17 +52,34 @@ class Dataset:
             data.graph, data.eval_owners
         )
 
+    def class_names(self) -> list[str]:
+        """In the order of the logits' columns. Classes without names go by their numbers."""
+        return self._classes.strings() if self._classes else list(map(str, range(self.num_classes)))
+
+    def feature_names(self) -> list[str] | None:
+        """In the order of the model's inputs; None unless the graph came from tables."""
+        return self._feature_names.strings() if self._feature_names else None
+
     def summary(self) -> dict[str, Any]:
         counts = np.bincount(self.split, minlength=len(SPLIT_NAMES)).tolist()
+        graph = Graph(**self._cache.open(self.prepared.graph))
+        names = {"class_names": self._classes, "feature_names": self._feature_names}
         return {
             "key": self.prepared.split,
             "num_vertices": len(self.labels),
-            "num_edges": Graph(**self._cache.open(self.prepared.graph)).num_edges,
+            "num_edges": graph.num_edges,
             "num_features": self.features.width,
             "num_classes": self.num_classes,
             **{
                 f"num_{name}": count
                 for name, count in zip(SPLIT_NAMES[1:], counts[1:], strict=True)
+            },
+            "multi_label": self.is_multi_label,
+            "weighted": graph.weights is not None,
+            **{
+                key: texts.strings()
+                for key, texts in names.items()
+                if texts and len(texts) <= _MAX_NAMES_IN_SUMMARY
             },
         }
 

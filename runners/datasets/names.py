@@ -5,7 +5,7 @@ from pathlib import Path, PurePath
 
 from runners.datasets.catalog import CATALOG
 
-_ALIASES = {"arxiv": "ogbn-arxiv", "products": "ogbn-products"}
+_ALIASES = {"arxiv": "ogbn-arxiv", "products": "ogbn-products", "papers100m": "ogbn-papers100m"}
 
 
 def canonical_name(dataset: str) -> str:

@@ -1,23 +1,21 @@
-"""The gnn-benchmark npz format (Shchur et al., 2018) and DGL's Reddit files."""
+"""npz files: gnn-benchmark's (Shchur et al., 2018), edge arrays, scipy's, and DGL's Reddit."""
 
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from scipy import sparse
-
-from runners.datasets.raw import TEST, RawGraph, reading
+from runners.datasets.arrays import EDGES, FEATURES, SPLITS, WEIGHTS, NamedArrays, edge_ends
+from runners.datasets.npy import CSR_PARTS, open_npz
+from runners.datasets.raw import TEST, RawGraph
 from runners.errors import UserError
 
-_CSR_PARTS = ("data", "indices", "indptr", "shape")
+_HINT = "An npz graph has edge_index, or else adj_*, labels, and attr_* or attr_matrix. "
 
 
 def find_npz(path: Path) -> list[Path] | None:
     if path.is_file():
         with path.open("rb") as file:
-            is_archive = file.read(2) == b"PK" and path.suffix != ".zip"
+            is_archive = file.read(2) == b"PK" and path.suffix not in (".zip", ".xlsx", ".pt")
         return [path] if is_archive or path.suffix == ".npz" else None
-    files = sorted(path.glob("*.npz"))
+    files = sorted(path.glob("[!.]*.npz")) or sorted(path.glob("raw/[!.]*.npz"))
     if len(files) > 1:
         names = ", ".join(file.name for file in files)
         raise UserError(f"{path} holds several graphs ({names}). Give --dataset one of the files.")
@@ -25,27 +23,40 @@ def find_npz(path: Path) -> list[Path] | None:
 
 
 def read_npz(files: list[Path]) -> RawGraph:
-    path = files[0]
-    with reading(path), np.load(path, allow_pickle=False) as arrays:
-        dense = "attr_matrix" in arrays
-        needed = [f"adj_{part}" for part in _CSR_PARTS] + ["labels"]
-        needed += [] if dense else [f"attr_{part}" for part in _CSR_PARTS]
-        if missing := [name for name in needed if name not in arrays]:
-            raise UserError(
-                f"{path} lacks the arrays {', '.join(missing)}. "
-                "An npz graph has adj_*, labels, and attr_* or attr_matrix: see docs/data.md."
-            )
-        edges = _csr(arrays, "adj").tocoo()
-        features = arrays["attr_matrix"] if dense else _csr(arrays, "attr")
+    """gnn-benchmark's format, which has neither weights nor a split."""
+    with open_npz(files[0]) as arrays:
+        dense = "attr_matrix" in arrays.names
+        needed = [f"adj_{part}" for part in CSR_PARTS] + ["labels"]
+        needed += [] if dense else [f"attr_{part}" for part in CSR_PARTS]
+        arrays.require(*needed, hint=_HINT)
+        edges = arrays.csr("adj_").tocoo()
+        features = arrays["attr_matrix"] if dense else arrays.csr("attr_")
         return RawGraph(edges.row, edges.col, features, arrays["labels"], None)
 
 
-def _csr(arrays: Any, prefix: str) -> sparse.csr_array:
-    data, indices, indptr, shape = (arrays[f"{prefix}_{part}"] for part in _CSR_PARTS)
-    matrix = sparse.csr_array((data, indices, indptr), shape=tuple(shape))
-    matrix.check_format(full_check=True)
-    matrix.eliminate_zeros()
-    return matrix
+def find_named_arrays(path: Path) -> list[Path] | None:
+    if files := find_npz(path):
+        with open_npz(files[0]) as arrays:
+            if arrays.names & {*EDGES, "format", *(name for role in SPLITS for name in role)}:
+                return files
+    return None
+
+
+def read_named_arrays(files: list[Path]) -> RawGraph:
+    with open_npz(files[0]) as arrays:
+        named = NamedArrays(arrays.names, arrays.read, arrays.path)
+        weights, size = named.first(WEIGHTS), named.first(("num_nodes",))
+        if name := next((name for name in EDGES if name in arrays.names), None):
+            sources, targets = edge_ends(arrays.read(name, True), arrays.path, name == "edges")
+        elif "format" in arrays.names:
+            sources, targets, size = arrays.entries()
+            weights = arrays["data"]
+        else:
+            arrays.require(*(f"adj_{part}" for part in CSR_PARTS), hint=_HINT)
+            edges = arrays.csr("adj_").tocoo()
+            sources, targets, size = edges.row, edges.col, edges.shape[0]
+        features = arrays.csr("attr_") if "attr_data" in arrays.names else named.first(FEATURES)
+        return named.graph(sources, targets, features, weights, None if size is None else int(size))
 
 
 def find_reddit(path: Path) -> list[Path] | None:
@@ -58,10 +69,10 @@ def find_reddit(path: Path) -> list[Path] | None:
 
 def read_reddit(files: list[Path]) -> RawGraph:
     graph_file, data_file = files
-    with reading(graph_file):
-        edges = sparse.load_npz(graph_file).tocoo()
-    with reading(data_file), np.load(data_file, allow_pickle=False) as arrays:
+    with open_npz(graph_file) as arrays:
+        sources, targets, _ = arrays.entries()
+    with open_npz(data_file) as arrays:
         split = arrays["node_types"]  # Its codes 1, 2 and 3 are our TRAIN, VAL and TEST.
         if split.min() < 0 or split.max() > TEST:
             raise UserError(f"{data_file}: node_types must be 1 (train), 2 (val) or 3 (test).")
-        return RawGraph(edges.row, edges.col, arrays["feature"], arrays["label"], split)
+        return RawGraph(sources, targets, arrays.read("feature", True), arrays["label"], split)

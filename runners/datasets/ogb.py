@@ -1,4 +1,4 @@
-"""Node-property datasets of the Open Graph Benchmark (Hu et al., 2020), in its CSV layout."""
+"""Node-property datasets of the Open Graph Benchmark (Hu et al., 2020), as CSV or binary."""
 
 from pathlib import Path
 from typing import Any
@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from runners.datasets.raw import RawGraph, reading, split_from_ids
+from runners.datasets.arrays import edge_ends
+from runners.datasets.limits import require_memory, require_vertices
+from runners.datasets.npy import open_npz
+from runners.datasets.raw import RawGraph, check_ids, reading, split_from_ids
 from runners.errors import UserError
 
 _RAW = ("edge", "node-feat", "node-label", "num-node-list", "num-edge-list")
@@ -14,7 +17,15 @@ _SPLIT = ("train", "valid", "test")
 
 
 def find_ogb(path: Path) -> list[Path] | None:
-    files = [path / "raw" / f"{name}.csv.gz" for name in _RAW]
+    return _with_split(path, [path / "raw" / f"{name}.csv.gz" for name in _RAW])
+
+
+def find_binary_ogb(path: Path) -> list[Path] | None:
+    files = [path / "raw/data.npz", path / "raw/node-label.npz"]
+    return _with_split(path, files) if files[1].exists() or (path / "split").exists() else None
+
+
+def _with_split(path: Path, files: list[Path]) -> list[Path] | None:
     if not any(file.exists() for file in files):
         return None
     splits = sorted(folder for folder in path.glob("split/*") if folder.is_dir())
@@ -26,26 +37,62 @@ def find_ogb(path: Path) -> list[Path] | None:
 
 def read_ogb(files: list[Path]) -> RawGraph:
     edge_file, feature_file, label_file, num_vertices_file, num_edges_file, *split_files = files
-    num_vertices = int(_table(num_vertices_file, np.int64, columns=1).sum())
-    num_edges = int(_table(num_edges_file, np.int64, columns=1).sum())
-    edges = _table(edge_file, np.int64, rows=num_edges, columns=2)
-    features = _table(feature_file, np.float32, rows=num_vertices)
-    labels = _table(label_file, np.float64, rows=num_vertices, columns=1)[:, 0]
-    split = None
-    if split_files:
-        ids = [_table(file, np.int64, columns=1)[:, 0] for file in split_files]
-        split = split_from_ids(num_vertices, ids, split_files[0].parent)
-    return RawGraph(edges[:, 0], edges[:, 1], features, labels, split)
+    num_vertices, num_edges = (sum(_list(file).tolist()) for file in files[3:5])
+    require_vertices(num_vertices, num_vertices_file)
+    require_memory(8 * num_edges, f"{num_edges_file}, with {num_edges:,} edges,")
+    edges = _table(edge_file, np.int32, num_edges, 2, ids_below=num_vertices)
+    features = _table(feature_file, np.float32, num_vertices)
+    labels = _table(label_file, np.float64, num_vertices)
+    return RawGraph(edges[:, 0], edges[:, 1], features, labels, _split(split_files, num_vertices))
+
+
+def read_binary_ogb(files: list[Path]) -> RawGraph:
+    data_file, label_file, *split_files = files
+    with open_npz(label_file) as arrays:
+        labels = arrays["node_label"]
+        split = _split(split_files, len(labels))
+    with open_npz(data_file) as arrays:
+        features = arrays.read("node_feat", narrow=True)  # The largest first: it may be refused.
+        sources, targets = edge_ends(arrays.read("edge_index", narrow=True), data_file)
+    return RawGraph(sources, targets, features, labels, split)
+
+
+def _split(files: list[Path], num_vertices: int) -> Any:
+    if not files:
+        return None
+    return split_from_ids(num_vertices, [_list(file) for file in files], files[0].parent)
+
+
+def _list(path: Path) -> NDArray[np.int64]:
+    return np.concatenate([np.empty((0, 1), np.int64), *_blocks(path, np.int64, 1)])[:, 0]
 
 
 def _table(
-    path: Path, dtype: Any, rows: int | None = None, columns: int | None = None
+    path: Path, dtype: Any, rows: int, columns: int | None = None, ids_below: int | None = None
 ) -> NDArray[Any]:
-    import pandas as pd  # Slow to import, and no other format needs it.
-
-    with reading(path):
-        table: NDArray[Any] = pd.read_csv(path, header=None, dtype=dtype).to_numpy()
-    for what, expected, found in (("rows", rows, len(table)), ("columns", columns, table.shape[1])):
-        if expected not in (None, found):
-            raise UserError(f"{path} has {found} {what}, not {expected}. Download it again.")
+    table, done = np.empty((0, columns or 0), dtype), 0
+    with reading(path), np.errstate(over="ignore"):
+        for block in _blocks(path, np.float64 if ids_below is None else np.int64, columns):
+            if done == 0:
+                require_memory(rows * block.shape[1] * table.itemsize, path)
+                table = np.empty((rows, block.shape[1]), dtype, "C" if ids_below is None else "F")
+            if ids_below is not None:
+                check_ids(block, ids_below, f"{path}: an edge")
+            if done + len(block) > rows:
+                raise UserError(f"{path} has more than {rows} rows. Download it again.")
+            table[done : done + len(block)] = block
+            done += len(block)
+    if done != rows:
+        raise UserError(f"{path} has {done} rows, not {rows}. Download it again.")
     return table
+
+
+def _blocks(path: Path, dtype: Any, columns: int | None) -> Any:
+    from runners.datasets.tables.delimited import number_blocks  # Imports pyarrow, which is slow.
+
+    for block in number_blocks(path, dtype):
+        if columns not in (None, block.shape[1]):
+            raise UserError(
+                f"{path} has {block.shape[1]} columns, not {columns}. Download it again."
+            )
+        yield block

@@ -1,16 +1,19 @@
 """Converting, splitting and partitioning a dataset, each once."""
 
+import os
 from collections.abc import Sequence
-from functools import cache as once
 from typing import Any
 
 import numpy as np
 
 from runners import events
 from runners.cache import Arrays, Cache
+from runners.datasets.convert import Converted, convert
 from runners.datasets.features import pack_features, unpack_features
-from runners.datasets.raw import TEST, TRAIN, UNUSED, VAL, RawGraph, checked_labels
+from runners.datasets.raw import TEST, TRAIN, UNUSED, VAL, is_labelled
 from runners.datasets.sources import Source, find_source
+from runners.datasets.summary import describe
+from runners.datasets.tables.columns import Chosen, MissingLabelError
 from runners.errors import UserError
 from runners.graph.csr import Graph, Ids, as_ids, where
 from runners.graph.placement import place
@@ -20,20 +23,28 @@ from runners.places import dataset_folder
 from runners.spec import RunSpec
 
 
-def prepare(spec: RunSpec, workers: Sequence[int], cache: Cache) -> PreparedData:
-    """Bring everything that the run reads into the cache.
+def prepare(
+    spec: RunSpec, workers: Sequence[int], cache: Cache, for_training: bool = True
+) -> PreparedData:
+    """Bring everything that the run reads into the cache, and say what that is.
 
     Samples and preloaded neighbourhoods are never stored, so no hop or fanout can be stale.
+    Without `for_training`, the graph needs no labels, and every view is the whole graph.
     """
-    source = find_source(spec.dataset, dataset_folder(spec.dataset_path, cache.root))
-    labels, graph, features = _convert(source, spec.directed, cache)
+    source, converted = _converted(spec, cache, for_training)
+    labels, graph, features = converted.labels, converted.graph, converted.features
     split = _split(cache, labels, spec.seed)
     roles = cache.open(split)["split"]
-    _check_split(roles, spec, source.origin)
+    if _is_first_rank():
+        width = int(cache.open(features)["shape"][1])
+        parts = (Graph(**cache.open(graph)), spec.directed, width, cache.open(labels), roles)
+        events.emit("dataset", text=describe(source.origin, *parts, converted.notes))
+    if for_training:
+        _check_split(roles, spec, source.origin)
 
     def induced(*kept: int) -> str:
         def build() -> Arrays:
-            return vars(Graph(**cache.open(graph)).induced(np.isin(roles, kept)))
+            return Graph(**cache.open(graph)).induced(np.isin(roles, kept)).arrays()
 
         return cache.entry("graph", [graph, split, kept], build) if spec.inductive else graph
 
@@ -45,6 +56,18 @@ def prepare(spec: RunSpec, workers: Sequence[int], cache: Cache) -> PreparedData
 
         return cache.entry("owners", [of_graph, split, training_only, recipe], build)
 
+    if not for_training:
+        everyone = owners(graph, False, ["min-cut", *workers])
+        return PreparedData(
+            labels=labels,
+            features=(features,),
+            split=split,
+            graph=graph,
+            train_graph=graph,
+            train_owners=everyone,
+            val_graph=graph,
+            eval_owners=everyone,
+        )
     train_graph = induced(TRAIN)
     return PreparedData(
         labels=labels,
@@ -89,29 +112,32 @@ def cut_features(
     return tuple(shards)
 
 
-def _convert(source: Source, directed: bool, cache: Cache) -> tuple[str, str, str]:
-    @once
-    def read() -> tuple[RawGraph, Arrays]:
-        events.note(f"Converting {source.origin}")
-        raw = source.read()
-        labels: Arrays = {"labels": checked_labels(raw, source.origin)}
-        return raw, labels | ({} if raw.split is None else {"split": raw.split.astype(np.uint8)})
+def _converted(spec: RunSpec, cache: Cache, for_training: bool) -> tuple[Source, Converted]:
+    folder = dataset_folder(spec.dataset_path, cache.root)
+    chosen = Chosen(spec.id_column, spec.label_column, spec.feature_columns)
+    source = find_source(spec.dataset, folder, chosen)
+    if for_training and chosen != Chosen() and not source.has_columns:
+        raise UserError(
+            f"{source.origin} is not a folder of tables, so it has no columns to choose. "
+            "Leave out --id-column, --label-column and --feature-columns."
+        )
+    try:
+        return source, convert(source, spec.directed, cache)
+    except MissingLabelError:
+        if for_training:
+            raise
+    return _converted(spec.model_copy(update={"label_column": None}), cache, for_training)
 
-    def graph() -> Arrays:
-        raw = read()[0]
-        return vars(Graph.from_edges(raw.sources, raw.targets, len(raw.labels), directed))
 
-    return (
-        cache.entry("labels", source.fingerprint, lambda: read()[1]),
-        cache.entry("graph", [source.fingerprint, directed], graph),
-        cache.entry("features", source.fingerprint, lambda: pack_features(read()[0].features)),
-    )
+def _is_first_rank() -> bool:
+    """Under torchrun and srun every rank prepares the data, but one summary is enough."""
+    return os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0")) == "0"
 
 
 def _split(cache: Cache, labels: str, seed: int) -> str:
     """The source's own split, or a seeded 60/20/20. Either way, of the labelled vertices only."""
     arrays = cache.open(labels)
-    labelled = arrays["labels"] >= 0
+    labelled = is_labelled(arrays["labels"])
     if "split" in arrays:
         return cache.entry("split", [labels], lambda: {"split": arrays["split"] * labelled})
 
@@ -128,6 +154,9 @@ def _split(cache: Cache, labels: str, seed: int) -> str:
 
 def _check_split(roles: np.ndarray, spec: RunSpec, origin: str) -> None:
     if not (roles == TRAIN).any():
-        raise UserError(f"{origin} has no labelled training vertex. Check its labels and split.")
+        raise UserError(
+            f"{origin} has no labelled training vertex. Give some vertices both a label and the "
+            "split `train`, or give no split; for tables, see --label-column."
+        )
     if not spec.no_eval and not (roles == VAL).any():
         raise UserError(f"{origin} has no labelled validation vertex. Add some, or use --no-eval.")

@@ -1,56 +1,65 @@
 """What every reader returns, and the checks that all formats share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from runners.datasets.limits import MAX_CLASSES, MAX_FEATURES, require_vertices
+from runners.datasets.texts import Texts
 from runners.errors import UserError
-from runners.graph.csr import MAX_VERTICES
 
 UNLABELLED = -1
 UNUSED, TRAIN, VAL, TEST = range(4)
 SPLIT_NAMES = ("", "train", "val", "test")
+CLASS_SEPARATOR = "|"
+"""Between the classes of a vertex that has several."""
 
-_MAX_CLASSES = 1_000_000
+LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
 class RawGraph:
     sources: NDArray[Any]
     targets: NDArray[Any]
-    features: NDArray[Any] | sparse.csr_array
+    features: NDArray[Any] | sparse.csr_array | None
     labels: NDArray[Any]
-    """A class per vertex; negative or NaN where it is unknown."""
+    """A class per vertex, or for multi-label data a 0/1 row; negative or NaN where unknown."""
     split: NDArray[Any] | None
     """`UNUSED`, `TRAIN`, `VAL` or `TEST` per vertex; None when the source has no split."""
+    weights: NDArray[Any] | None = None
+    ids: Texts | None = None
+    class_names: Texts | None = None
+    feature_names: Texts | None = None
+    notes: tuple[str, ...] = ()
+    """What the reader assumed, dropped or filled, for the user."""
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: object) -> Iterator[None]:
     """Name the file for whatever goes wrong while it is parsed."""
     try:
         yield
     except UserError:
         raise
-    # Damaged input surfaces as nearly any exception from zlib, zipfile, pickle, numpy or pandas.
+    # Damaged input surfaces as nearly any exception from zlib, zipfile, pickle, numpy or pyarrow.
     except Exception as error:
         raise UserError(
-            f"Cannot read {path}: {error or type(error).__name__}. "
+            f"Cannot read {path}: {str(error).rstrip('.') or type(error).__name__}. "
             "If it is damaged or cut short, download or write it again."
         ) from None
 
 
-def split_from_ids(num_vertices: int, ids_per_role: list[NDArray[Any]], origin: Path) -> Any:
+def split_from_ids(num_vertices: int, ids_per_role: Sequence[NDArray[Any]], origin: object) -> Any:
     """The split for lists of training, validation and test vertices."""
     split = np.full(num_vertices, UNUSED, dtype=np.uint8)
     for role, ids in zip((TRAIN, VAL, TEST), ids_per_role, strict=True):
         check_ids(ids, num_vertices, f"{origin}: the {SPLIT_NAMES[role]} split")
+        ids = ids.astype(np.int64)
         if split[ids].any():
             vertex = ids[split[ids] != UNUSED][0]
             raise UserError(f"{origin}: vertex {vertex} is in two splits. Keep it in only one.")
@@ -59,38 +68,84 @@ def split_from_ids(num_vertices: int, ids_per_role: list[NDArray[Any]], origin: 
 
 
 def check_ids(ids: NDArray[Any], num_vertices: int, what: str) -> None:
-    if len(ids) and (ids.min() < 0 or ids.max() >= num_vertices):
+    if ids.size == 0:
+        return
+    if ids.dtype.kind not in "iu":
+        raise UserError(f"{what} names vertices by {ids.dtype} values. Save them as integers.")
+    if ids.min() < 0 or ids.max() >= num_vertices:
         wrong = ids.min() if ids.min() < 0 else ids.max()
         raise UserError(f"{what} names vertex {wrong}, but ids go from 0 to {num_vertices - 1}.")
 
 
-def checked_labels(raw: RawGraph, origin: str) -> NDArray[np.int32]:
-    """Check that the parts of `raw` fit together, and return its labels as integers."""
-    if raw.features.ndim != 2 or 0 in raw.features.shape or raw.features.dtype.kind not in "biuf":
-        raise UserError(
-            f"{origin}: the features must be numbers, a row per vertex; "
-            f"found {raw.features.dtype} of shape {raw.features.shape}."
-        )
-    num_vertices = raw.features.shape[0]
-    if num_vertices > MAX_VERTICES:
-        raise UserError(f"{origin} has {num_vertices:,} vertices; the limit is {MAX_VERTICES:,}.")
-    for name, values in (("labels", raw.labels), ("split", raw.split)):
-        if values is not None and values.shape != (num_vertices,):
+def is_labelled(labels: NDArray[Any]) -> NDArray[np.bool_]:
+    return (labels if labels.ndim == 1 else labels[:, 0]) >= 0
+
+
+def checked(raw: RawGraph, origin: str) -> RawGraph:
+    """Check that the parts of `raw` fit together, and return it with integer labels."""
+    labels = raw.labels[:, 0] if raw.labels.shape[1:] == (1,) else raw.labels
+    if raw.features is not None:
+        _check_features(raw.features, origin)
+    num_vertices = (labels if raw.features is None else raw.features).shape[:1] or (0,)
+    require_vertices(num_vertices[0], origin)
+    for name, values, max_ndim in (("labels", labels, 2), ("split", raw.split, 1)):
+        if values is not None and (values.shape[:1] != num_vertices or values.ndim > max_ndim):
             raise UserError(
-                f"{origin}: there are features for {num_vertices} vertices, but the {name} "
+                f"{origin}: there are {num_vertices[0]} vertices, but the {name} "
                 f"array has shape {values.shape}. Give one value per vertex."
             )
+    if raw.sources.ndim != 1 or raw.sources.shape != raw.targets.shape:
+        raise UserError(
+            f"{origin}: the edges' sources and targets are not two lists of one length."
+        )
     for ends in (raw.sources, raw.targets):
-        check_ids(ends, num_vertices, f"{origin}: an edge")
-    limit = float(np.finfo(np.float32).max)
-    if not (-limit <= float(raw.features.min()) and float(raw.features.max()) <= limit):
+        check_ids(ends, num_vertices[0], f"{origin}: an edge")
+    if raw.weights is not None:
+        _check_weights(raw.weights, len(raw.sources), origin)
+    integers = _class_numbers if labels.ndim == 1 else _class_flags
+    return replace(raw, labels=integers(labels, origin))
+
+
+def _check_features(features: Any, origin: str) -> None:
+    if features.ndim != 2 or 0 in features.shape or features.dtype.kind not in "biuf":
+        raise UserError(
+            f"{origin}: the features must be numbers, a row per vertex; "
+            f"found {features.dtype} of shape {features.shape}."
+        )
+    if features.shape[1] > MAX_FEATURES:
+        raise UserError(
+            f"{origin} has {features.shape[1]:,} features; the limit is {MAX_FEATURES:,}."
+        )
+    if not (float(features.min()) >= -LARGEST_FLOAT and float(features.max()) <= LARGEST_FLOAT):
         raise UserError(f"{origin}: a feature is NaN or infinite. Fill or drop such values.")
-    return _integer_labels(raw.labels, origin)
 
 
-def _integer_labels(labels: NDArray[Any], origin: str) -> NDArray[np.int32]:
+def _check_weights(weights: NDArray[Any], num_edges: int, origin: str) -> None:
+    if weights.shape != (num_edges,) or weights.dtype.kind not in "biuf":
+        raise UserError(
+            f"{origin}: there are {num_edges} edges, but the weights are {weights.dtype} of shape "
+            f"{weights.shape}. Give one number per edge."
+        )
+    if num_edges and not (weights.min() >= 0 and float(weights.max()) <= LARGEST_FLOAT):
+        raise UserError(f"{origin}: an edge's weight is negative, NaN or infinite. Correct it.")
+
+
+def _class_numbers(labels: NDArray[Any], origin: str) -> NDArray[np.int32]:
     if labels.dtype.kind in "biuf":
         known = np.where(labels >= 0, labels.astype(np.float64), UNLABELLED)
-        if (known == np.floor(known)).all() and known.max() < _MAX_CLASSES:
+        if (known == np.floor(known)).all() and known.max() < MAX_CLASSES:
             return known.astype(np.int32)
-    raise UserError(f"{origin}: labels must be whole numbers below {_MAX_CLASSES:,}, from 0 up.")
+    raise UserError(f"{origin}: labels must be whole numbers below {MAX_CLASSES:,}, from 0 up.")
+
+
+def _class_flags(labels: NDArray[Any], origin: str) -> NDArray[np.int8]:
+    if labels.dtype.kind in "biuf" and 0 < labels.shape[1] <= MAX_CLASSES:
+        unknown = ~(labels >= 0).any(axis=1)
+        if (((labels == 0) | (labels == 1)).all(axis=1) | unknown).all():
+            flags: NDArray[np.int8] = (labels == 1).astype(np.int8)
+            flags[unknown] = UNLABELLED
+            return flags
+    raise UserError(
+        f"{origin}: labels with several columns are multi-label data, so a vertex's row must be "
+        "all 0s and 1s, or all negative or NaN if it is unknown."
+    )

@@ -6,21 +6,29 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from runners.datasets import npz, ogb, planetoid, synthetic
+from runners.datasets import dgl_file, graphsaint, npz, ogb, planetoid, synthetic
 from runners.datasets.catalog import CATALOG
 from runners.datasets.names import candidate_paths, canonical_name
 from runners.datasets.raw import RawGraph
+from runners.datasets.tables.columns import Chosen
+from runners.datasets.tables.files import explain_missing_tables, find_tables
 from runners.errors import UserError, suggest
 from runners.files import file_sha256
 
 # In the order in which they are tried: how to find a format's files, and how to read them.
+# A reader's name is part of its datasets' keys in the cache.
 _FORMATS = (
     (planetoid.find_planetoid, planetoid.read_planetoid),
     (ogb.find_ogb, ogb.read_ogb),
+    (ogb.find_binary_ogb, ogb.read_binary_ogb),
     (npz.find_reddit, npz.read_reddit),
+    (graphsaint.find_graphsaint, graphsaint.read_graphsaint),
+    (npz.find_named_arrays, npz.read_named_arrays),
     (npz.find_npz, npz.read_npz),
+    (dgl_file.find_dgl_file, dgl_file.read_dgl_file),
 )
 
+_TABLES_VERSION = 1  # Raise it when the same tables would give another graph.
 _MAX_HASHED_BYTES = 256 << 20
 
 
@@ -30,9 +38,10 @@ class Source:
     fingerprint: Any
     """Changes whenever the content does."""
     read: Callable[[], RawGraph]
+    has_columns: bool = False
 
 
-def find_source(dataset: str, dataset_path: Path) -> Source:
+def find_source(dataset: str, dataset_path: Path, chosen: Chosen | None = None) -> Source:
     """Resolve a stand-in, a folder under `dataset_path`, a path, or a name to download."""
     if stand_in := synthetic.parse_synthetic(dataset):
         shape, num_vertices = stand_in
@@ -42,7 +51,7 @@ def find_source(dataset: str, dataset_path: Path) -> Source:
     known = CATALOG.get(canonical_name(dataset))
     for candidate in candidate_paths(str(path), dataset_path):
         if candidate.exists():
-            return _recognise(candidate)
+            return _recognise(candidate, chosen or Chosen())
     if known is None:
         present = [entry.name for entry in dataset_path.glob("[!.]*")]
         raise UserError(
@@ -52,10 +61,14 @@ def find_source(dataset: str, dataset_path: Path) -> Source:
     from runners.datasets.download import download_dataset  # Imports requests, which is slow.
 
     download_dataset(known.remotes, dataset_path / known.folders[0])
-    return _recognise(dataset_path / known.folders[0])
+    return _recognise(dataset_path / known.folders[0], Chosen())
 
 
-def _recognise(path: Path) -> Source:
+def _recognise(path: Path, chosen: Chosen) -> Source:
+    if tables := find_tables(path):
+        contents = [[file.name, _fingerprint(file)] for file in tables]
+        key = ["tables", _TABLES_VERSION, vars(chosen), contents]
+        return Source(str(path), key, partial(_read_tables, tables, chosen), has_columns=True)
     for find, read in _FORMATS:
         if files := find(path):
             if missing := [str(file.relative_to(path)) for file in files if not file.is_file()]:
@@ -65,10 +78,22 @@ def _recognise(path: Path) -> Source:
                 )
             fingerprint = [read.__name__, *map(_fingerprint, files)]
             return Source(str(path), fingerprint, partial(read, files))
+    explain_missing_tables(path)
+    if path.suffix in (".pt", ".pth", ".pkl", ".pickle"):
+        raise UserError(
+            f"{path} is a pickle, and opening it could run code. If you trust it, load it in "
+            "Python and pass the graph itself, or save its arrays as npz: see docs/data.md."
+        )
     raise UserError(
-        f"{path} is not in a format that Halograph reads (Planetoid, npz, OGB or Reddit; "
-        "unpack a zip first). See docs/data.md."
+        f"{path} is not in a format that Halograph reads (a folder with nodes and edges tables, "
+        "npz, DGL, Planetoid, OGB, GraphSAINT or Reddit; unpack a zip first). See docs/data.md."
     )
+
+
+def _read_tables(files: list[Path], chosen: Chosen) -> RawGraph:
+    from runners.datasets.tables.graph import read_tables  # Imports pyarrow, which is slow.
+
+    return read_tables(files, chosen)
 
 
 def _fingerprint(file: Path) -> Any:

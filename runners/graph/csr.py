@@ -4,16 +4,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numba import types
 from numpy.typing import NDArray
 from scipy import sparse
 
-from runners.jit import IDS, INDPTR, INT, MASK, compiled
+from runners.jit import IDS, INDPTR, INT, MASK, array, compiled
 
 Ids = NDArray[np.int32]
 Offsets = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+Weights = NDArray[np.float32]
 
 MAX_VERTICES = 2**31 - 1
+SELF_LOOP_WEIGHT = 1.0
 
 
 @dataclass(frozen=True)
@@ -25,19 +28,54 @@ class Graph:
 
     indptr: Offsets
     indices: Ids
+    weights: Weights | None = None
+    """One per entry of `indices`; None when every edge weighs 1."""
 
     @classmethod
     def from_edges(
-        cls, sources: NDArray[Any], targets: NDArray[Any], num_vertices: int, directed: bool = False
+        cls,
+        sources: NDArray[Any],
+        targets: NDArray[Any],
+        num_vertices: int,
+        directed: bool = False,
+        weights: NDArray[Any] | None = None,
     ) -> "Graph":
         """Deduplicate edges whose ends are all in [0, num_vertices), and symmetrise them unless
-        they are `directed`, in which case each target aggregates from its sources."""
+        they are `directed`, in which case each target aggregates from its sources.
+
+        The `weights` of repeats add up, and a weight of 0 is no edge. Symmetrising takes the
+        heavier direction, so it does not matter whether an edge is listed one way or both.
+        """
+        if weights is not None:
+            return cls._from_weighted_edges(sources, targets, num_vertices, directed, weights)
         if not directed:
             return cls(*_symmetrise(as_ids(sources), as_ids(targets), num_vertices))
         kept = sources != targets
         entries = (np.ones(kept.sum(), dtype=bool), (targets[kept], sources[kept]))
         matrix = sparse.csr_array(entries, shape=(num_vertices, num_vertices))
         return cls(matrix.indptr.astype(np.int64), as_ids(matrix.indices))
+
+    @classmethod
+    def _from_weighted_edges(
+        cls,
+        sources: NDArray[Any],
+        targets: NDArray[Any],
+        num_vertices: int,
+        directed: bool,
+        weights: NDArray[Any],
+    ) -> "Graph":
+        kept = (sources != targets) & (weights != 0)
+        entries = (weights[kept].astype(np.float32, copy=False), (targets[kept], sources[kept]))
+        matrix = sparse.csr_array(entries, shape=(num_vertices, num_vertices))
+        if not directed:
+            matrix = matrix.maximum(matrix.T)
+        matrix.sort_indices()
+        combined = None if (matrix.data == 1).all() else matrix.data
+        return cls(matrix.indptr.astype(np.int64), as_ids(matrix.indices), combined)
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """What `Graph(**arrays)` takes."""
+        return {name: values for name, values in vars(self).items() if values is not None}
 
     @property
     def num_vertices(self) -> int:
@@ -56,14 +94,33 @@ class Graph:
         indptr, indices = _rows(self.indptr, self.indices, vertices)
         return indptr, indices
 
+    def weights_of(self, rows: Ids, indptr: Offsets, sources: Ids) -> Weights | None:
+        """The weight of each entry of some CSR rows in global ids, such as `neighbours` or a
+        sampler gives: `SELF_LOOP_WEIGHT` for the vertex itself, and 0 where there is no edge.
+        None if the graph has no weights."""
+        if self.weights is None:
+            return None
+        own = (self.indptr, self.indices, self.weights)
+        found: Weights = _weights_of(*own, as_ids(rows), indptr.astype(np.int64), as_ids(sources))
+        return found
+
     def select(self, rows: Ids) -> "Graph":
         """A matrix of only these rows. Its entries are still global ids."""
         indptr, entries = self.neighbours(rows)
-        return Graph(indptr - np.arange(len(indptr)), np.delete(entries, indptr[:-1]))
+        weights = self.weights_of(rows, indptr, entries)
+        return Graph(
+            indptr - np.arange(len(indptr)),
+            np.delete(entries, indptr[:-1]),
+            None if weights is None else np.delete(weights, indptr[:-1]),
+        )
 
     def induced(self, members: Mask) -> "Graph":
         """Keep the edges between members. Ids stay as they are; other vertices become isolated."""
-        return Graph(*_induced(self.indptr, self.indices, members))
+        indptr, indices = _induced(self.indptr, self.indices, members)
+        if self.weights is None:
+            return Graph(indptr, indices)
+        kept = np.repeat(members, np.diff(self.indptr)) & members[self.indices]
+        return Graph(indptr, indices, self.weights[kept])
 
     def mask(self, vertices: Ids) -> Mask:
         members = np.zeros(self.num_vertices, dtype=bool)
@@ -142,6 +199,34 @@ def _rows(indptr: Offsets, indices: Ids, vertices: Ids) -> tuple[Offsets, Ids]:
         for step in range(indptr[vertex + 1] - indptr[vertex]):
             found[starts[row] + 1 + step] = indices[indptr[vertex] + step]
     return starts, found
+
+
+@compiled((INDPTR, IDS, array(types.float32), IDS, INDPTR, IDS))
+def _weights_of(
+    indptr: Offsets, indices: Ids, weights: Weights, rows: Ids, starts: Offsets, sources: Ids
+) -> Weights:
+    found = np.zeros(len(sources), np.float32)
+    for row, vertex in enumerate(rows):
+        first, last = indptr[vertex], indptr[vertex + 1]
+        edge = first
+        for entry in range(starts[row], starts[row + 1]):
+            source = sources[entry]
+            if source == vertex:
+                found[entry] = SELF_LOOP_WEIGHT
+                continue
+            # Entries mostly come in the graph's own order, so the next edge is tried first.
+            if edge == last or indices[edge] != source:
+                edge, high = first, last
+                while edge < high:
+                    middle = (edge + high) // 2
+                    if indices[middle] < source:
+                        edge = middle + 1
+                    else:
+                        high = middle
+            if edge < last and indices[edge] == source:
+                found[entry] = weights[edge]
+                edge += 1
+    return found
 
 
 @compiled((INDPTR, IDS, MASK))

@@ -7,12 +7,13 @@ import pymetis
 from numpy.typing import NDArray
 from scipy import sparse
 
-from runners.graph.csr import Graph, Ids, Mask, as_ids, where
+from runners.graph.csr import MAX_VERTICES, Graph, Ids, Mask, as_ids, where
 
 NO_OWNER = -1
 
 _TRAINING_IMBALANCE = 1.05
 _WEIGHT_RESOLUTION = 16
+_MAX_METIS_EDGES = 10_000_000
 
 
 def partition(graph: Graph, members: Mask, training: Mask, workers: Sequence[int]) -> Ids:
@@ -43,18 +44,31 @@ def min_cut(graph: Graph, vertices: Ids, training: Mask, shares: Sequence[int]) 
         positions = (np.arange(len(vertices)) + 0.5) / max(len(vertices), 1)
         parts = as_ids(np.searchsorted(np.cumsum(fractions), positions))
     else:
-        parts = _metis(links, _weights(graph.degrees(vertices), is_training), fractions)
+        cut = _metis if links.nnz <= _MAX_METIS_EDGES else _cut_large
+        parts = cut(links, _weights(graph.degrees(vertices), is_training), fractions)
     _balance_training(links, parts, is_training, fractions)
     return parts
 
 
 def _subgraph(graph: Graph, vertices: Ids) -> sparse.csr_array:
-    inner = graph.induced(graph.mask(vertices))
-    position = np.zeros(graph.num_vertices, dtype=np.int32)
-    position[vertices] = np.arange(len(vertices))
-    indptr = np.append(inner.indptr[vertices], inner.num_edges)
-    ones = np.ones(inner.num_edges, dtype=np.int8)
-    links = sparse.csr_array((ones, position[inner.indices], indptr), shape=(len(vertices),) * 2)
+    indptr, indices = graph.indptr, graph.indices
+    if len(vertices) < graph.num_vertices:
+        inner = Graph(indptr, indices).induced(graph.mask(vertices))
+        position = np.zeros(graph.num_vertices, dtype=np.int32)
+        position[vertices] = np.arange(len(vertices))
+        indptr, indices = (
+            np.append(inner.indptr[vertices], inner.num_edges),
+            position[inner.indices],
+        )
+    # scipy would widen, and so copy, the indices to match 64-bit offsets.
+    narrow = as_ids(indptr) if len(indices) <= MAX_VERTICES else indptr
+    ones = np.ones(len(indices), dtype=np.int8)
+    links = sparse.csr_array((ones, indices, narrow), shape=(len(vertices),) * 2)
+    if len(indices) > _MAX_METIS_EDGES:
+        from runners.graph.coarsening import looks_symmetric
+
+        if looks_symmetric(indptr, indices):
+            return links
     return links.maximum(links.T)  # METIS crashes on a directed graph.
 
 
@@ -66,14 +80,37 @@ def _weights(degrees: NDArray[np.int64], is_training: Mask) -> NDArray[np.int64]
     return np.asarray(np.rint(weights * _WEIGHT_RESOLUTION), dtype=np.int64)
 
 
-def _metis(
+def _cut_large(
     links: sparse.csr_array, weights: NDArray[np.int64], fractions: NDArray[np.float64]
+) -> Ids:
+    """METIS needs too much time and memory here, so it cuts only a graph of clusters."""
+    from runners.graph.coarsening import (
+        Level,
+        coarsen,
+        refine,
+    )  # Only large graphs need its kernels.
+
+    levels, clusters = coarsen(Level.of(links, weights), len(fractions), _MAX_METIS_EDGES // 4)
+    coarsest = levels[-1].thinned(_MAX_METIS_EDGES // 4)
+    parts = _metis(coarsest, levels[-1].weights, fractions, coarsest.data)
+    for level, cluster_of in zip(levels[-2::-1], clusters[::-1], strict=True):
+        parts = parts[cluster_of]
+        refine(level, parts, fractions)
+    return parts
+
+
+def _metis(
+    links: sparse.csr_array,
+    weights: NDArray[np.int64],
+    fractions: NDArray[np.float64],
+    edge_weights: NDArray[np.int64] | None = None,
 ) -> Ids:
     adjacency = pymetis.CSRAdjacency(links.indptr.astype(np.int64), links.indices.astype(np.int64))
     result = pymetis.part_graph(
         len(fractions),
         adjacency,
         vweights=weights,
+        eweights=edge_weights,
         tpwgts=fractions.tolist(),
         recursive=False,
         options=pymetis.Options(seed=1),

@@ -10,7 +10,18 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from scipy import sparse
-from support.graphs import random_graph, write_npz, write_ogb, write_reddit
+from support.data import all_features, loader
+from support.graphs import (
+    random_graph,
+    write_arrays,
+    write_binary_ogb,
+    write_graphsaint,
+    write_npz,
+    write_ogb,
+    write_parquet,
+    write_reddit,
+    write_tables,
+)
 from support.strategies import dense
 
 from runners.cache import Cache
@@ -20,28 +31,22 @@ from runners.datasets.prepare import cut_features, prepare
 from runners.datasets.raw import TEST, TRAIN
 from runners.datasets.synthetic import SHAPES, generate
 from runners.errors import UserError
+from runners.files import file_sha256
 from runners.graph.csr import Graph, as_ids, where
 from runners.locks import building, wait_for
 from runners.spec import make_spec
 
 TOY = random_graph(60)
+FORMATS = [write_npz, write_ogb, write_reddit, write_binary_ogb, write_graphsaint, write_arrays]
+FORMATS += [write_tables, write_parquet]
 
 
 @pytest.fixture
 def load(tmp_path):
-    cache = Cache(tmp_path / "cache")
-
-    def load(dataset, workers=(1,), **chosen):
-        return Dataset(prepare(make_spec(dataset=str(dataset), **chosen), workers, cache), cache)
-
-    return load
+    return loader(tmp_path)
 
 
-def all_features(dataset):
-    return dataset.features.rows(as_ids(np.arange(len(dataset.labels))))
-
-
-@pytest.mark.parametrize("write", [write_npz, write_ogb, write_reddit])
+@pytest.mark.parametrize("write", FORMATS)
 def test_every_format_gives_the_same_graph(load, tmp_path, write):
     dataset = load(write(tmp_path / "graph.npz", TOY))
     links = (TOY.matrix() + TOY.matrix().T).toarray() > 0
@@ -65,10 +70,20 @@ def test_sparse_features_and_unlabelled_vertices(load, tmp_path):
     assert (dataset.split > 0).tolist() == [False] * 10 + [True] * 50
 
 
-@pytest.mark.parametrize("folder", ["arxiv", "ogbn_arxiv"])
-def test_a_name_finds_its_folder(load, tmp_path, folder):
-    write_ogb(tmp_path / folder, TOY)
-    assert len(load("ogbn-arxiv", dataset_path=str(tmp_path)).labels) == 60
+@pytest.mark.parametrize(
+    ("name", "folder", "write"),
+    [
+        ("ogbn-arxiv", "arxiv", write_ogb),
+        ("ogbn-arxiv", "ogbn_arxiv", write_ogb),
+        ("ogbn-papers100M", "papers100M-bin", write_binary_ogb),
+        ("ogbn-papers100M", "ogbn_papers100M", write_binary_ogb),
+        ("reddit", "Reddit/raw", write_reddit),
+        ("flickr", "Flickr/raw", write_graphsaint),
+    ],
+)
+def test_a_name_finds_the_folder_of_another_library(load, tmp_path, name, folder, write):
+    write(tmp_path / folder, TOY)
+    assert len(load(name, dataset_path=str(tmp_path)).labels) == 60
 
 
 @pytest.mark.parametrize(
@@ -82,7 +97,7 @@ def test_a_name_finds_its_folder(load, tmp_path, folder):
     ],
 )
 def test_real_graphs_have_their_published_counts(load, real_data, name, counts):
-    assert tuple(load(name, dataset_path=str(real_data)).summary().values())[1:] == counts
+    assert tuple(load(name, dataset_path=str(real_data)).summary().values())[1:8] == counts
 
 
 def test_an_incomplete_ogb_folder_names_what_is_missing(load, real_data):
@@ -108,17 +123,17 @@ def test_bad_npz_files_are_refused(load, tmp_path, replaced, message):
         load(write_npz(tmp_path / "bad.npz", TOY, **replaced))
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.sampled_from([write_npz, write_ogb, write_reddit]), st.randoms(), st.booleans())
+@settings(max_examples=100, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.sampled_from(FORMATS), st.randoms(), st.booleans())
 def test_damaged_files_are_read_or_refused_but_never_crash(load, tmp_path, write, random, cut):
     path = write(tmp_path / f"{write.__name__}.npz", TOY)
-    victim = path if path.is_file() else random.choice(sorted(path.rglob("*.*z")))
+    victim = path if path.is_file() else random.choice(sorted(path.rglob("*.*")))
     data = bytearray(victim.read_bytes())
     position = random.randrange(len(data))
     data[position:] = b"" if cut else bytes([data[position] ^ 0xFF]) + data[position + 1 :]
     victim.write_bytes(data)
     with suppress(UserError):
-        assert len(load(path).labels) == 60
+        assert len(load(path).labels) == 60 or victim.name == "nodes.csv"  # Text has no checksum.
 
 
 def test_a_planetoid_pickle_cannot_run_code(load, tmp_path):
@@ -144,6 +159,28 @@ def test_the_cache_follows_data_seed_mode_and_cluster(load, tmp_path):
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert path.stat().st_size == status.st_size
     assert (all_features(load(path, [2])) == -TOY.features).all()
+
+
+def test_entries_of_the_first_release_are_found_without_reading_the_source(load, tmp_path, capsys):
+    cache, path = Cache(tmp_path / "cache"), write_npz(tmp_path / "g.npz", TOY)
+    fingerprint, graph = (
+        ["read_npz", file_sha256(path)],
+        Graph.from_edges(TOY.sources, TOY.targets, 60),
+    )
+    entries = (
+        cache.entry("labels", fingerprint, lambda: {"labels": as_ids(TOY.labels)}),
+        cache.entry(
+            "graph",
+            [fingerprint, False],
+            lambda: {"indptr": graph.indptr, "indices": graph.indices},
+        ),
+        cache.entry(
+            "features", fingerprint, lambda: {"shape": np.array([60, 20]), "dense": TOY.features}
+        ),
+    )
+    data, output = load(path).prepared, capsys.readouterr().out
+    assert (data.labels, data.graph, *data.features) == entries
+    assert "Converting" not in output and "60 vertices" in output
 
 
 def test_a_damaged_cache_entry_is_rebuilt(load, tmp_path):

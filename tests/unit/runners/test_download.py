@@ -1,5 +1,6 @@
 import shutil
 import threading
+import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -89,3 +90,20 @@ def test_a_missing_file_says_where_to_put_the_data(server, tmp_path):
 def test_the_real_cora_passes_its_checksums(server, real_data, tmp_path):
     server.folder = real_data / "cora"
     assert len(find_source("cora", tmp_path / "data").read().labels) == 2708
+
+
+def test_an_archive_stays_inside_its_folder(server, unchecked, tmp_path):
+    with zipfile.ZipFile(server.folder / "arxiv.zip", "w") as archive:
+        for name in ("../../../climbed", str(tmp_path / "absolute")):
+            archive.writestr(name, "x")
+    download_dataset((Remote("http://127.0.0.1:9/arxiv.zip"),), tmp_path / "data/inside")
+    written = [*tmp_path.rglob("climbed"), *tmp_path.rglob("absolute")]
+    assert [path.is_relative_to(tmp_path / "data/inside") for path in written] == [True, True]
+
+
+def test_an_archive_that_unpacks_past_the_disk_is_refused(server, unchecked, tmp_path):
+    with zipfile.ZipFile(server.folder / "arxiv.zip", "w") as archive:
+        archive.writestr("large", "x")
+        archive.getinfo("large").file_size = 2**60
+    with pytest.raises(UserError, match="unpacks to 1,152,921,504,606,846,976 bytes"):
+        find_source("arxiv", tmp_path / "data")

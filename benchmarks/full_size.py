@@ -1,0 +1,221 @@
+"""Synthetic graphs with the counts of Products and Reddit, from download formats to epochs."""
+
+import gzip
+import json
+import subprocess
+import tempfile
+import threading
+import time
+import zipfile
+from contextlib import suppress
+from os import environ
+from pathlib import Path
+
+import click
+import numpy as np
+import psutil
+import pyarrow as pa
+from pyarrow import csv
+
+from benchmarks.common import HALOGRAPH, show
+from runners.datasets.raw import SPLIT_NAMES, RawGraph
+from runners.datasets.synthetic import SHAPES, generate
+from runners.graph.csr import Graph
+
+_STORED_EDGES = {"products": 61_859_140, "reddit": 114_615_892}
+
+scale_option = click.option("--scale", default=1.0, help="Share of the real counts.")
+graphs_option = click.option(
+    "--graph", "names", multiple=True, type=click.Choice(_STORED_EDGES), default=list(_STORED_EDGES)
+)
+
+
+@click.group(help=__doc__)
+def main() -> None:
+    pass
+
+
+def stand_in(name: str, scale: float) -> RawGraph:
+    """With as many distinct edges as the original, each listed once."""
+    shape = SHAPES[f"synthetic-{name}"]
+    size = round(scale * shape.num_vertices)
+    wanted = round(scale * _STORED_EDGES[name]) // (2 if name == "reddit" else 1)
+    raw = generate(shape, size)
+    sources, targets = raw.sources, raw.targets
+    random = np.random.default_rng(0)
+    while True:
+        graph = Graph.from_edges(sources, targets, size)
+        rows = np.repeat(np.arange(size, dtype=np.int32), np.diff(graph.indptr))
+        once = rows < graph.indices
+        sources, targets = rows[once], graph.indices[once]
+        if len(sources) >= wanted:
+            break
+        # The generator repeats edges. Closing triangles makes up for them, and keeps communities.
+        chosen = random.integers(len(rows), size=3 * (wanted - len(sources)) // 2 + 1000)
+        middle = graph.indices[chosen]
+        far = graph.indices[random.integers(graph.indptr[middle], graph.indptr[middle + 1])]
+        sources, targets = np.concatenate([sources, rows[chosen]]), np.concatenate([targets, far])
+    kept = np.ones(len(sources), dtype=bool)
+    kept[random.choice(len(sources), len(sources) - wanted, replace=False)] = False
+    return RawGraph(sources[kept], targets[kept], raw.features, raw.labels, raw.split)
+
+
+def write_csv(path: Path, columns: dict[str, np.ndarray | pa.Array], header: bool = False) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    table = pa.table(columns)
+    with gzip.open(path, "wb", compresslevel=1) as file:
+        file.write((",".join(columns) + "\n").encode() if header else b"")
+        options = csv.WriteOptions(include_header=False, quoting_style="none")
+        csv.write_csv(table, file, options)
+
+
+def feature_columns(raw: RawGraph) -> dict[str, np.ndarray]:
+    return {f"f{index}": column for index, column in enumerate(raw.features.T)}
+
+
+def write_products(folder: Path, raw: RawGraph) -> None:
+    write_csv(folder / "raw/edge.csv.gz", {"source": raw.sources, "target": raw.targets})
+    write_csv(folder / "raw/node-feat.csv.gz", feature_columns(raw))
+    lists = {"raw/node-label": raw.labels}
+    lists |= {"raw/num-node-list": [len(raw.labels)], "raw/num-edge-list": [len(raw.sources)]}
+    for role, name in enumerate(("train", "valid", "test"), start=1):
+        lists[f"split/sales_ranking/{name}"] = np.flatnonzero(raw.split == role)
+    for name, values in lists.items():
+        write_csv(folder / f"{name}.csv.gz", {"value": np.asarray(values)})
+
+
+def write_reddit(folder: Path, raw: RawGraph) -> None:
+    size, ends = len(raw.labels), (raw.sources, raw.targets)
+    files = {
+        "reddit_graph.npz": {
+            "row": np.concatenate(ends),
+            "col": np.concatenate(ends[::-1]),
+            "data": np.ones(2 * len(raw.sources), dtype=np.int64),
+            "format": np.array(b"coo"),
+            "shape": np.array([size, size]),
+        },
+        "reddit_data.npz": {
+            "feature": raw.features.astype(np.float64),
+            "label": raw.labels,
+            "node_types": raw.split,
+        },
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, arrays in files.items():  # As numpy's savez_compressed, at a quicker level.
+        with zipfile.ZipFile(folder / name, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            for key, values in arrays.items():
+                with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                    np.save(member, values)
+
+
+def write_tables(folder: Path, raw: RawGraph) -> None:
+    ids = pa.array([f"item-{vertex:x}" for vertex in range(len(raw.labels))])
+    nodes = {"id": ids, "label": raw.labels, "split": pa.array(SPLIT_NAMES).take(raw.split)}
+    write_csv(folder / "nodes.csv.gz", nodes | feature_columns(raw), header=True)
+    edges = {"source": ids.take(raw.sources), "target": ids.take(raw.targets)}
+    write_csv(folder / "edges.csv.gz", edges, header=True)
+
+
+@main.command()
+@click.argument("folder", type=Path)
+@scale_option
+@graphs_option
+@click.option("--tables", is_flag=True, help="Also write Products as tables with text ids.")
+def write(folder: Path, scale: float, names: list[str], tables: bool) -> None:
+    """Write the graphs into FOLDER: about 2.7 GB at full size, and 1.6 GB more with --tables."""
+    for name in names:
+        raw = stand_in(name, scale)
+        {"products": write_products, "reddit": write_reddit}[name](
+            folder / f"{name}-{scale:g}", raw
+        )
+        if tables and name == "products":
+            write_tables(folder / f"tables-{scale:g}", raw)
+
+
+class MemoryWatch(threading.Thread):
+    """The peak of the summed proportional set sizes of a process and all that it starts.
+
+    That counts shared pages once, and includes mapped files.
+    """
+
+    def __init__(self, process: subprocess.Popen) -> None:
+        super().__init__()
+        self._process, self.peak = process, 0
+        self.start()
+
+    def run(self) -> None:
+        while self._process.poll() is None:
+            with suppress(psutil.Error):
+                root = psutil.Process(self._process.pid)
+                family = [root, *root.children(recursive=True)]
+                self.peak = max(self.peak, sum(p.memory_full_info().pss for p in family))
+            time.sleep(1)
+
+
+def watched_run(dataset: Path, flags: str, scratch: Path, out: str) -> tuple[dict, dict, int]:
+    """The record, when each kind of line first showed, and the peak memory."""
+    argv = [*HALOGRAPH, "train", "--dataset", str(dataset), "--out", str(scratch / out)]
+    argv += f"--servers 2 --workers 1 --log-every 1000 {flags}".split()
+    env = environ | {"HALOGRAPH_CACHE": str(scratch / "cache")}
+    started, seen = time.monotonic(), {}
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True, env=env) as process:
+        watch = MemoryWatch(process)
+        for line in process.stdout:
+            seen.setdefault(line.partition(" ")[0], time.monotonic() - started)
+            click.echo(f"{time.monotonic() - started:6.1f} {line}", nl=False, err=True)
+    seen["end"] = time.monotonic() - started
+    watch.join()
+    if process.returncode:
+        raise click.ClickException(f"The run on {dataset} failed.")
+    return json.loads((scratch / out / "result.json").read_text()), seen, watch.peak
+
+
+@main.command()
+@click.argument("folder", type=Path)
+@scale_option
+@graphs_option
+@click.option("--flags", default="", help="More flags for `halograph train`.")
+def train(folder: Path, scale: float, names: list[str], flags: str) -> None:
+    """Three epochs at 2 × 1 with evaluation from an empty cache, and then a second run."""
+    rows = []
+    for name in names:
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            place = (folder / f"{name}-{scale:g}", Path(scratch))
+            record, seen, peak = watched_run(place[0], f"{flags} --n-epochs 3", place[1], "first")
+            again, later, _ = watched_run(place[0], f"{flags} --n-epochs 1", place[1], "second")
+        rows.append(
+            [
+                f"{name} (synthetic)",
+                f"{record['dataset']['num_edges']:,}",
+                record["spec"]["method"],
+                f"{seen['Dataset']:.0f}",
+                f"{record['setup_seconds']:.0f}",
+                f"{np.mean(record['epoch_seconds']):.1f}",
+                f"{seen['end']:.0f}",
+                f"{peak / 1e9:.1f}",
+                f"{later['Epoch'] - again['epoch_seconds'][0]:.1f}",
+            ]
+        )
+    headers = ["Graph", "Directed edges", "Method", "Read by (s)", "All set-up (s)", "Epoch (s)"]
+    show([*headers, "In all (s)", "Peak (GB)", "Second run trains after (s)"], rows)
+
+
+@main.command()
+@click.argument("small", type=Path)
+@click.argument("large", type=Path)
+def reading(small: Path, large: Path) -> None:
+    """How the time to read a dataset's files grows, from the folder SMALL to LARGE."""
+    from runners.datasets.sources import find_source
+
+    rows = []
+    for path in (small, small, large):  # The first pass pays for the imports.
+        source = find_source(str(path), path.parent)
+        started = time.perf_counter()
+        num_edges = len(source.read().sources)
+        rows.append((path.name, num_edges, time.perf_counter() - started))
+    table = [(name, f"{n:,}", f"{s:.2f}", f"{s / rows[1][2]:.1f}") for name, n, s in rows[1:]]
+    show(["Folder (synthetic)", "Stored edges", "Seconds", "Ratio"], table)
+
+
+if __name__ == "__main__":
+    main()

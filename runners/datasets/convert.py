@@ -1,0 +1,90 @@
+"""From a source to the cache's entries of labels, graph and features."""
+
+from dataclasses import dataclass
+from functools import cache as once
+
+import numpy as np
+from numpy.typing import NDArray
+
+from runners import events
+from runners.cache import Arrays, Cache
+from runners.datasets.features import pack_features
+from runners.datasets.limits import require_memory
+from runners.datasets.raw import RawGraph, checked
+from runners.datasets.sources import Source
+from runners.datasets.summary import dropped_edges
+from runners.datasets.texts import Texts
+from runners.errors import UserError
+from runners.graph.csr import Graph
+
+_FILLED_WIDTH = 128
+_BYTES_PER_EDGE = 16  # Both directions, before and after sorting.
+
+
+@dataclass(frozen=True)
+class Converted:
+    labels: str
+    graph: str
+    features: str
+    notes: list[str]
+
+
+def convert(source: Source, directed: bool, cache: Cache) -> Converted:
+    """The source is read only if an entry is missing."""
+    recipe = [source.fingerprint, directed]
+
+    @once
+    def read() -> RawGraph:
+        events.note(f"Converting {source.origin}")
+        return checked(source.read(), source.origin)
+
+    def labels() -> Arrays:
+        raw = read()
+        arrays: Arrays = {"labels": raw.labels}
+        arrays |= {} if raw.split is None else {"split": raw.split.astype(np.uint8)}
+        names = {"ids": raw.ids, "classes": raw.class_names, "features": raw.feature_names}
+        for name, texts in names.items():
+            arrays |= {} if texts is None else texts.arrays(name)
+        return arrays
+
+    def graph() -> Arrays:
+        raw = read()
+        require_memory(_BYTES_PER_EDGE * len(raw.sources), source.origin)
+        built = Graph.from_edges(raw.sources, raw.targets, len(raw.labels), directed, raw.weights)
+        if built.weights is not None and not np.isfinite(built.weights).all():
+            raise UserError(
+                f"{source.origin}: repeated edges weigh too much. Scale the weights down."
+            )
+        notes = [*dropped_edges(raw, built, directed), *raw.notes]
+        if raw.features is None:
+            notes.append(
+                f"No features: each vertex gets its degree and {_FILLED_WIDTH - 1} random ones."
+            )
+        # An entry of its own, which a cache from before there were notes can do without.
+        cache.entry("notes", recipe, lambda: Texts.of(notes).arrays("notes"))
+        return built.arrays()
+
+    def features() -> Arrays:
+        raw = read()
+        return pack_features(_filled(raw, source.origin) if raw.features is None else raw.features)
+
+    entries = (
+        cache.entry("labels", source.fingerprint, labels),
+        cache.entry("graph", recipe, graph),
+        cache.entry("features", source.fingerprint, features),
+    )
+    name = cache.name("notes", recipe)
+    notes = Texts.among(cache.open(name), "notes") if cache.is_whole(name) else None
+    return Converted(*entries, notes.strings() if notes else [])
+
+
+def _filled(raw: RawGraph, origin: str) -> NDArray[np.float32]:
+    """Features for a graph that has none. With equal rows, a mean over neighbours would be the
+    same everywhere; random ones let the model tell neighbourhoods apart."""
+    num_vertices = len(raw.labels)
+    require_memory(4 * _FILLED_WIDTH * num_vertices, f"{origin}, with {num_vertices:,} vertices,")
+    random = np.random.default_rng(0)
+    features = random.standard_normal((num_vertices, _FILLED_WIDTH), dtype=np.float32)
+    graph = Graph.from_edges(raw.sources, raw.targets, num_vertices)
+    features[:, 0] = np.log1p(np.diff(graph.indptr))
+    return features

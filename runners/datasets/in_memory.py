@@ -1,0 +1,141 @@
+"""Graphs that a Python program holds, saved as a file that `--dataset` reads.
+
+Objects are known by their attributes, so none of torch, PyG and DGL is imported for them.
+"""
+
+import hashlib
+import importlib
+import os
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from runners.cache import Arrays
+from runners.datasets.arrays import FEATURES, LABELS, SPLITS, WEIGHTS, NamedArrays, edge_ends
+from runners.datasets.npy import CSR_PARTS
+from runners.datasets.raw import SPLIT_NAMES, TEST, TRAIN, VAL, RawGraph, checked, reading
+from runners.errors import UserError
+from runners.files import atomic_writer
+
+_ORIGIN = "The graph"
+
+
+def save_graph(
+    graph: Any,
+    folder: Path,
+    *,
+    features: Any = None,
+    labels: Any = None,
+    train: Any = None,
+    val: Any = None,
+    test: Any = None,
+    weights: Any = None,
+) -> Path:
+    """Check `graph`, and return an npz file in `folder` that is named by a hash of its content.
+
+    `graph` is a PyG `Data`, a `DGLGraph`, a square scipy matrix whose entry (i, j) weighs the edge
+    from i to j, or an array of edges of shape (2, E) or (E, 2). The other arguments are arrays or
+    tensors, and replace the graph's own. `train`, `val` and `test` are boolean masks, or ids.
+    """
+    with reading("the graph"):
+        edges, own_weights, size, values = _parts(graph)
+        given = {FEATURES[0]: features, LABELS[0]: labels}
+        for names, members in zip(SPLITS, (train, val, test), strict=True):
+            if members is not None:
+                values = {name: value for name, value in values.items() if name not in names}
+                given[names[1]] = members
+        values |= {name: value for name, value in given.items() if value is not None}
+        named = NamedArrays(values, lambda name: _as_array(values[name]), _ORIGIN)
+        weights = _as_array(own_weights if weights is None else weights)
+        raw = checked(named.graph(*edges, named.first(FEATURES), weights, size), _ORIGIN)
+    arrays = _npz_arrays(raw)
+    content = hashlib.sha256()
+    for name, array in arrays.items():
+        content.update(f"{name} {array.dtype} {array.shape}".encode())
+        content.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    path = folder / f"graph-{content.hexdigest()[:20]}.npz"
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with atomic_writer(path) as file:
+            np.savez(file, **arrays)  # type: ignore[arg-type]
+    return path
+
+
+def _parts(graph: Any) -> tuple[tuple[Any, Any], Any, int | None, dict[str, Any]]:
+    """Sources and targets, weights, the number of vertices, and the vertices' arrays by name."""
+    if sparse.issparse(graph):
+        if graph.ndim != 2 or graph.shape[0] != graph.shape[1]:
+            raise UserError(f"An adjacency matrix is square, but this has shape {graph.shape}.")
+        entries = graph.tocoo()
+        return (entries.row, entries.col), entries.data, graph.shape[0], {}
+    if hasattr(type(graph), "ndata"):
+        if not graph.is_homogeneous:
+            raise UserError("The graph has several types. Pass dgl.to_homogeneous(graph).")
+        sources, targets = map(_as_array, graph.edges())
+        weights = NamedArrays(graph.edata, graph.edata.get, _ORIGIN).first(WEIGHTS)
+        return (sources, targets), weights, graph.num_nodes(), dict(graph.ndata)
+    if hasattr(type(graph), "to_homogeneous"):
+        raise UserError("The graph has several types. Pass data.to_homogeneous().")
+    if hasattr(type(graph), "edge_index"):
+        values = graph.to_dict()
+        if "edge_index" not in values:
+            raise UserError("The graph has no edge_index. Pass it without ToSparseTensor.")
+        edges = edge_ends(_as_array(graph.edge_index), _ORIGIN)
+        return edges, values.get("edge_weight"), values.get("num_nodes"), values
+    if not hasattr(graph, "shape") and not isinstance(graph, list | tuple):
+        raise UserError(
+            f"A {type(graph).__name__} is not a graph that Halograph takes. Pass a PyG Data (such "
+            "as dataset[0]), a DGLGraph, a scipy matrix, or an array of edges."
+        )
+    return edge_ends(_as_array(graph), _ORIGIN), None, None, {}
+
+
+def _as_array(value: Any) -> Any:
+    if value is None or sparse.issparse(value):
+        return value
+    if not hasattr(value, "detach"):
+        return np.asarray(value)
+    tensor = value.detach().cpu()
+    tensor = tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor
+    if "sparse" not in str(tensor.layout):
+        return tensor.numpy()
+    entries = tensor.to_sparse_coo().coalesce()
+    return sparse.csr_array((entries.values().numpy(), entries.indices().numpy()), tensor.shape)
+
+
+def _npz_arrays(raw: RawGraph) -> Arrays:
+    arrays = {"edge_index": np.stack([raw.sources, raw.targets], dtype=np.int32, casting="unsafe")}
+    arrays["y"] = raw.labels
+    if isinstance(raw.features, sparse.csr_array):
+        arrays |= {f"attr_{part}": np.asarray(getattr(raw.features, part)) for part in CSR_PARTS}
+    elif raw.features is not None:
+        arrays["x"] = raw.features.astype(np.float32, copy=False)
+    if raw.weights is not None:
+        arrays["edge_weight"] = raw.weights.astype(np.float32, copy=False)
+    if raw.split is not None:
+        arrays |= {f"{SPLIT_NAMES[role]}_mask": raw.split == role for role in (TRAIN, VAL, TEST)}
+    return arrays
+
+
+def import_dgl() -> Any:
+    """DGL, for programs that build a `DGLGraph`.
+
+    DGL 2.1 imports GraphBolt, which exists only for old versions of torch, and a part of setuptools
+    that is gone. Graphs need neither, so both get stand-ins.
+    """
+    if "dgl" not in sys.modules:
+        os.environ.setdefault("DGLBACKEND", "pytorch")  # Or it writes ~/.dgl/config.json.
+        importlib.import_module("packaging.version")
+        extern = ModuleType("setuptools.extern")
+        vars(extern)["packaging"] = sys.modules["packaging"]
+        sys.modules.setdefault("dgl.graphbolt", ModuleType("dgl.graphbolt"))
+        sys.modules.setdefault("setuptools.extern", extern)
+        sys.modules.setdefault("setuptools.extern.packaging", sys.modules["packaging"])
+    try:
+        return importlib.import_module("dgl")
+    except ModuleNotFoundError as error:
+        raise UserError(f"{error}. Install Halograph with its extra `dgl`.") from None

@@ -1,0 +1,50 @@
+"""What is too large to read. Each check comes before the memory or disk would be used."""
+
+import shutil
+from pathlib import Path
+
+import psutil
+
+from runners.errors import UserError
+from runners.graph.csr import MAX_VERTICES
+
+MAX_CLASSES = 1_000_000
+MAX_FEATURES = 10_000_000
+MAX_LINE_BYTES = 64 << 20
+
+_BYTES_PER_VERTEX = 64  # Offsets, labels and owners, and their copies in passing.
+_GROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def machine_memory() -> int:
+    """All of it, or a container's share. What is free now would make refusals come and go."""
+    total = int(psutil.virtual_memory().total)
+    try:
+        return min(total, int(_GROUP_LIMIT.read_text()))
+    except (OSError, ValueError):
+        return total
+
+
+def require_memory(num_bytes: int, what: object) -> None:
+    if num_bytes > (memory := machine_memory()):
+        raise UserError(
+            f"{what} needs {num_bytes / 1e9:,.1f} GB of memory to be read, but this machine has "
+            f"{memory / 1e9:,.1f} GB. If that size is right, prepare it on a larger machine."
+        )
+
+
+def require_vertices(num_vertices: int, origin: object) -> None:
+    if not 0 < num_vertices <= MAX_VERTICES:
+        raise UserError(
+            f"{origin} has {num_vertices:,} vertices; a graph has from 1 to {MAX_VERTICES:,}."
+        )
+    require_memory(num_vertices * _BYTES_PER_VERTEX, f"{origin}, with {num_vertices:,} vertices,")
+
+
+def require_disk(num_bytes: int, folder: Path, what: str) -> None:
+    """`what` ends in a verb, as in "a.zip unpacks to"."""
+    if num_bytes > (free := shutil.disk_usage(folder).free):
+        raise UserError(
+            f"{what} {num_bytes:,} bytes, but its disk has {free:,} free. "
+            "Free some space, or choose another --dataset-path."
+        )

@@ -1,0 +1,92 @@
+"""Telling the user what was read, before anything trains on it."""
+
+import numpy as np
+
+from runners.cache import Arrays
+from runners.datasets.raw import SPLIT_NAMES, TRAIN, UNUSED, RawGraph, is_labelled
+from runners.datasets.tables.columns import shown
+from runners.datasets.texts import Texts
+from runners.graph.csr import Graph
+
+_CLASSES_SHOWN = 8
+
+
+def dropped_edges(raw: RawGraph, graph: Graph, directed: bool) -> list[str]:
+    """What became of the stored edges. Only the first conversion sees them."""
+    is_loop = raw.sources == raw.targets
+    num_loops = int(is_loop.sum())
+    num_zero = 0 if raw.weights is None else int(((raw.weights == 0) & ~is_loop).sum())
+    num_kept = graph.num_edges // (1 if directed else 2)
+    num_repeats = len(is_loop) - num_loops - num_zero - num_kept
+    fates = {
+        "self-loops dropped, as every vertex gets one": num_loops,
+        "dropped for a weight of 0": num_zero,
+        f"repeats {'' if directed else 'or reverses '}merged": num_repeats,
+    }
+    told = "; ".join(f"{fate}: {count:,}" for fate, count in fates.items() if count)
+    return [f"Stored edges: {len(is_loop):,}; {told}."] if told else []
+
+
+def describe(
+    name: str,
+    graph: Graph,
+    directed: bool,
+    num_features: int,
+    labelling: Arrays,
+    split: np.ndarray,
+    notes: list[str],
+) -> str:
+    kind = "one-way" if directed else "two-way"
+    num_edges = graph.num_edges // (1 if directed else 2)
+    lines = [
+        f"Dataset {name}: {graph.num_vertices:,} vertices, {num_edges:,} {kind} edges, "
+        f"{num_features:,} features",
+        *_classes(labelling, split),
+        _split(labelling, split),
+    ]
+    if graph.weights is not None:
+        lines.append(f"Edge weights: {graph.weights.min():g} to {graph.weights.max():g}.")
+    if num_alone := int((graph.indptr[1:] == graph.indptr[:-1]).sum()):
+        lines.append(f"Vertices without {'incoming ' if directed else ''}edges: {num_alone:,}.")
+    return "\n  ".join(lines + notes)
+
+
+def _classes(labelling: Arrays, split: np.ndarray) -> list[str]:
+    labels, names = labelling["labels"], Texts.among(labelling, "classes")
+    size = labels.shape[1] if labels.ndim == 2 else int(labels.max()) + 1
+
+    def counted(members: np.ndarray) -> np.ndarray:
+        chosen = labels[members]
+        return chosen.sum(axis=0) if labels.ndim == 2 else np.bincount(chosen, minlength=size)
+
+    def listed(classes: np.ndarray) -> str:
+        words = [
+            f"{shown(names.strings(c, c + 1)[0]) if names else c} ({counts[c]:,})"
+            for c in classes[:_CLASSES_SHOWN]
+        ]
+        more = len(classes) - _CLASSES_SHOWN
+        return ", ".join(words) + (f" and {more:,} more" if more > 0 else "")
+
+    counts = counted(is_labelled(labels))
+    if not size:
+        return []
+    kind = " (multi-label)" if labels.ndim == 2 else ""
+    lines = [f"{size:,} classes{kind}: {listed(np.argsort(-counts, kind='stable'))}."]
+    unseen = np.flatnonzero((counts > 0) & (counted(split == TRAIN) == 0))
+    if len(unseen) and (split == TRAIN).any():
+        lines.append(f"Classes without a training vertex: {listed(unseen)}.")
+    return lines
+
+
+def _split(labelling: Arrays, split: np.ndarray) -> str:
+    counts, unlabelled = np.bincount(split, minlength=4), ~is_labelled(labelling["labels"])
+    source = "as given" if "split" in labelling else "60/20/20 from --seed"
+    parts = ", ".join(f"{n:,} {name}" for name, n in zip(SPLIT_NAMES, counts, strict=True) if name)
+    text = f"Split, {source}: {parts}" + (
+        f", {counts[UNUSED]:,} in none." if counts[UNUSED] else "."
+    )
+    if unlabelled.any():
+        text += f" Without a label: {unlabelled.sum():,}"
+        num_moved = np.count_nonzero(labelling["split"][unlabelled]) if "split" in labelling else 0
+        text += f", of which {num_moved:,} left their split for that reason." if num_moved else "."
+    return text

@@ -1,0 +1,70 @@
+"""Reading both tables into one graph."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute
+
+from runners.datasets.limits import require_vertices
+from runners.datasets.raw import RawGraph, reading
+from runners.datasets.tables import columns
+from runners.datasets.tables.delimited import DelimitedTable
+from runners.datasets.tables.edges import read_edges
+from runners.datasets.tables.nodes import read_nodes
+from runners.datasets.tables.parquet import ParquetTable, is_parquet
+from runners.datasets.tables.rows import Table, first_true
+from runners.datasets.texts import Texts
+from runners.errors import UserError
+
+
+def read_tables(files: list[Path], chosen: columns.Chosen) -> RawGraph:
+    nodes_file, edges_file, *matrix_files = files
+    roles = columns.node_roles(chosen)
+    with reading(nodes_file):
+        node_table = _open(nodes_file, roles)
+        layout = columns.node_columns(node_table.names, chosen, nodes_file, bool(matrix_files))
+        nodes = read_nodes(node_table, layout, next(iter(matrix_files), None))
+        require_vertices(len(nodes.ids), nodes_file)
+        if len(compute.unique(nodes.ids)) < len(nodes.ids):
+            raise _repeated_id(_open(nodes_file, roles), nodes.ids)
+    with reading(edges_file):
+        edge_table = _open(edges_file, (columns.SOURCE, columns.TARGET), may_lack_header=True)
+        edges = read_edges(edge_table, nodes.ids, nodes_file)
+    _, offsets, utf8 = nodes.ids.buffers()
+    bounds = np.frombuffer(offsets, np.int64, len(nodes.ids) + 1)
+    return RawGraph(
+        edges.sources,
+        edges.targets,
+        nodes.features,
+        nodes.labels,
+        nodes.split,
+        edges.weights,
+        Texts(bounds, np.frombuffer(utf8, np.uint8, bounds[-1])),
+        Texts.of(nodes.class_names) if nodes.class_names else None,
+        Texts.of(nodes.feature_names) if nodes.feature_names else None,
+        (*nodes.notes, *node_table.notes, *edges.notes, *edge_table.notes),
+    )
+
+
+def _open(path: Path, roles: Sequence[columns.Usual], may_lack_header: bool = False) -> Table:
+    return ParquetTable(path) if is_parquet(path) else DelimitedTable(path, roles, may_lack_header)
+
+
+def _repeated_id(table: Table, ids: pa.Array) -> UserError:
+    """Reads the table again, as no line numbers were kept."""
+    firsts = compute.index_in(ids, ids).to_numpy()
+    repeat = first_true(firsts != np.arange(len(ids)))
+    assert repeat is not None
+    places, start = [], 0
+    for rows in table.read():
+        wanted = (int(firsts[repeat]) - start, repeat - start)
+        places += [rows.place(row) for row in wanted if 0 <= row < len(rows)]
+        start += len(rows)
+        if len(places) == len(wanted):
+            break
+    return UserError(
+        f"{table.path}, {places[1]}: the id {columns.shown(ids[repeat].as_py())} is also in "
+        f"{places[0]}. Give each vertex one row, or choose other ids with --id-column."
+    )

@@ -1,0 +1,159 @@
+"""Shrinking a large graph for the partitioner, and improving a cut on the way back.
+
+Both are size-constrained label propagation (Meyerhenke, Sanders and Schulz, 2014): each vertex in
+turn joins the group that most of its edges lead to, if that group has room.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numba import types
+from numpy.typing import NDArray
+from scipy import sparse
+
+from runners.graph.csr import Ids, Offsets, as_ids
+from runners.jit import IDS, INDPTR, INT, array, compiled, output
+
+Counts = NDArray[np.int64]
+
+_CLUSTERS_PER_PART = 64
+_CLUSTERING_ROUNDS, _REFINING_ROUNDS = 4, 3
+_IMBALANCE = 1.03  # As METIS allows.
+_ENOUGH_SHRINKING = 0.9
+
+_COUNTS = array(types.int64)
+_ALL_ONES = np.empty(0, dtype=np.int64)
+
+
+@dataclass(frozen=True)
+class Level:
+    """An undirected graph whose vertices and edges stand for several of a finer one."""
+
+    indptr: Offsets
+    indices: Ids
+    counts: Counts
+    """Per edge, how many it stands for; empty if each stands for one."""
+    weights: Counts
+
+    @classmethod
+    def of(cls, links: sparse.csr_array, weights: Counts) -> "Level":
+        return cls(links.indptr.astype(np.int64), as_ids(links.indices), _ALL_ONES, weights)
+
+    def thinned(self, max_edges: int) -> sparse.csr_array:
+        """A symmetric matrix of about the `max_edges` heaviest edges."""
+        shape = (len(self.weights),) * 2
+        matrix = sparse.csr_array(
+            (self.counts.copy(), self.indices.copy(), self.indptr.copy()), shape
+        )
+        if matrix.nnz > max_edges:
+            keys = matrix.data + np.random.default_rng(0).random(matrix.nnz)
+            matrix.data[keys < np.partition(keys, -max_edges)[-max_edges]] = 0
+            matrix.eliminate_zeros()
+        matrix.sort_indices()
+        return matrix.maximum(matrix.T)
+
+
+def coarsen(finest: Level, num_parts: int, max_edges: int) -> tuple[list[Level], list[Ids]]:
+    """Ever smaller levels, and for all but the last, each vertex's cluster in the next."""
+    levels, clusters = [finest], []
+    random = np.random.default_rng(0)
+    room = int(finest.weights.sum()) // (_CLUSTERS_PER_PART * num_parts)
+    while True:
+        level = levels[-1]
+        size = len(level.weights)
+        groups, limits = np.arange(size, dtype=np.int32), np.full(size, room, dtype=np.int64)
+        order = as_ids(random.permutation(size))
+        _propagate(*vars(level).values(), order, limits, _CLUSTERING_ROUNDS, groups)
+        cluster_of = as_ids(np.unique(groups, return_inverse=True)[1])
+        weights = np.bincount(cluster_of, level.weights).astype(np.int64)
+        members = as_ids(np.argsort(cluster_of, kind="stable"))
+        edges = _contract(
+            level.indptr, level.indices, level.counts, cluster_of, members, len(weights)
+        )
+        levels.append(Level(edges[0], edges[1], edges[2], weights))
+        clusters.append(cluster_of)
+        if len(edges[1]) <= max_edges or len(weights) > _ENOUGH_SHRINKING * size:
+            return levels, clusters
+
+
+def refine(level: Level, parts: Ids, fractions: NDArray[np.float64]) -> None:
+    """Move vertices to the part that holds most of their edges, within the allowed imbalance."""
+    limits = (fractions * level.weights.sum() * _IMBALANCE).astype(np.int64)
+    order = np.arange(len(parts), dtype=np.int32)
+    _propagate(*vars(level).values(), order, limits, _REFINING_ROUNDS, parts)
+
+
+@compiled((INDPTR, IDS))
+def looks_symmetric(indptr: Offsets, indices: Ids) -> bool:
+    """Whether each vertex has as many edges in as out, which needs no transposed copy."""
+    surplus = np.zeros(len(indptr) - 1, np.int32)
+    for vertex in range(len(surplus)):
+        surplus[vertex] += indptr[vertex + 1] - indptr[vertex]
+        for edge in range(indptr[vertex], indptr[vertex + 1]):
+            surplus[indices[edge]] -= 1
+    return not surplus.any()
+
+
+@compiled((INDPTR, IDS, _COUNTS, _COUNTS, IDS, _COUNTS, INT, output(types.int32)))
+def _propagate(
+    indptr: Offsets,
+    indices: Ids,
+    counts: Counts,
+    weights: Counts,
+    order: Ids,
+    limits: Counts,
+    num_rounds: int,
+    groups: Ids,
+) -> None:
+    room = limits.copy()
+    for vertex in range(len(groups)):
+        room[groups[vertex]] -= weights[vertex]
+    pull = np.zeros(len(limits), np.int64)
+    near = np.empty(len(limits) + 1, np.int32)
+    for _ in range(num_rounds):
+        num_moved = 0
+        for vertex in order:
+            num_near = 0
+            for edge in range(indptr[vertex], indptr[vertex + 1]):
+                group = groups[indices[edge]]
+                near[num_near] = group
+                num_near += pull[group] == 0
+                pull[group] += counts[edge] if len(counts) else 1
+            own = groups[vertex]
+            best, strongest = own, pull[own]
+            # Ties go to the first seen, which must not always be the lowest id.
+            for step in range(num_near):
+                group = near[(step + vertex) % num_near]
+                if pull[group] > strongest and room[group] >= weights[vertex]:
+                    best, strongest = group, pull[group]
+                pull[group] = 0
+            if best != own:
+                room[own] += weights[vertex]
+                room[best] -= weights[vertex]
+                groups[vertex] = best
+                num_moved += 1
+        if num_moved <= len(order) // 1000:
+            return
+
+
+@compiled((INDPTR, IDS, _COUNTS, IDS, IDS, INT))
+def _contract(
+    indptr: Offsets, indices: Ids, counts: Counts, cluster_of: Ids, members: Ids, num_clusters: int
+) -> tuple[Offsets, Ids, Counts]:
+    """`members` lists the vertices cluster by cluster."""
+    starts = np.zeros(num_clusters + 1, np.int64)
+    # Room for every edge, of which only the part that is written takes memory.
+    ends, sums = np.empty(len(indices), np.int32), np.empty(len(indices), np.int64)
+    slot = np.full(num_clusters, -1, np.int64)
+    size = 0
+    for vertex in members:
+        own = cluster_of[vertex]
+        for edge in range(indptr[vertex], indptr[vertex + 1]):
+            other = cluster_of[indices[edge]]
+            if other != own:
+                if slot[other] < starts[own]:
+                    slot[other], ends[size], sums[size] = size, other, 0
+                    size += 1
+                sums[slot[other]] += counts[edge] if len(counts) else 1
+        starts[own + 1] = size
+    return starts, ends[:size].copy(), sums[:size].copy()

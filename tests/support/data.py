@@ -1,0 +1,46 @@
+"""Preparing a dataset, and training on it, inside the test's own process."""
+
+import numpy as np
+
+from runners.cache import Cache
+from runners.datasets.loaded import Dataset
+from runners.datasets.prepare import prepare
+from runners.graph.csr import as_ids
+from runners.job import Job
+from runners.spec import make_spec
+
+
+def loader(folder):
+    cache = Cache(folder / "cache")
+
+    def load(dataset, workers=(1,), for_training=True, **chosen):
+        spec = make_spec(dataset=str(dataset), **{"method": "full-batch"} | chosen)
+        return Dataset(prepare(spec, workers, cache, for_training), cache)
+
+    return load
+
+
+def all_features(dataset):
+    return dataset.features.rows(as_ids(np.arange(len(dataset.labels))))
+
+
+def train_alone(dataset, out, resume=False, **chosen):
+    """The record of a run on one worker."""
+    from runners.comm.rendezvous import join, leave
+    from runners.records import RunFiles
+    from runners.trainer import Trainer
+    from runners.worker import make_context
+
+    settings = {"method": "full-batch", "n_epochs": 3, "n_hidden": 8, "threads": 1} | chosen
+    out.mkdir(exist_ok=True)
+    topology, seats = join("alone")
+    try:
+        job = Job(spec=make_spec(dataset=str(dataset), **settings))
+        trainer = Trainer(make_context(job, topology, seats), RunFiles(out))
+        if resume:
+            trainer.resume()
+        trainer.train()
+        trainer.finish()
+    finally:
+        leave()
+    return trainer.record
