@@ -16,6 +16,8 @@ from runners.comm.topology import Topology
 from runners.graph.csr import Ids
 from runners.kernels.adjacency import Adjacency
 from runners.kernels.dense import linear
+from runners.kernels.host import upload
+from runners.kernels.sparse_rows import Inputs, SparseRows
 
 Reduction = Literal["mean", "symmetric"]
 
@@ -32,9 +34,7 @@ class Rows:
 
     @classmethod
     def of(cls, ids: Ids, num_targets: int, topology: Topology) -> "Rows":
-        return cls(
-            torch.from_numpy(ids.astype(np.int64)).to(topology.device), num_targets, topology
-        )
+        return cls(upload(ids.astype(np.int64), topology.device), num_targets, topology)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -71,33 +71,47 @@ class Block(ABC):
         """The same with a weight that narrows the rows. It commutes, so it goes first."""
         return self.sum_neighbours(linear(x, weight))
 
-    def aggregate(self, x: Tensor, weight: Tensor | None, reduction: Reduction) -> Tensor:
-        """`reduce(x over each output row's neighbours) @ weight.T`."""
+    def sum_sparse(self, x: SparseRows, weight: Tensor) -> Tensor:
+        """`sum_narrowed` for sparse input features."""
+        return self.sum_neighbours(linear(x, weight))
+
+    def aggregate(
+        self, x: Inputs, weight: Tensor | None, reduction: Reduction, onto: Tensor | None = None
+    ) -> Tensor:
+        """`reduce(x over each output row's neighbours) @ weight.T`, added in place `onto` rows."""
         if reduction == "symmetric":
-            x = x * self._source_scale.to(x.dtype)
-        scale = (self._symmetric_scale if reduction == "symmetric" else self._mean_scale).to(
-            x.dtype
-        )
-        if weight is not None and weight.shape[0] < weight.shape[1]:
-            return self.sum_narrowed(x, weight) * scale
-        reduced = self.sum_neighbours(x) * scale
-        return reduced if weight is None else linear(reduced, weight)
+            x = x * self._scale("source", x.dtype)
+        scale = self._scale(reduction, x.dtype)
+        if weight is None:
+            summed = self.sum_neighbours(x.to_dense())
+        elif weight.shape[0] < weight.shape[1]:
+            summed = (
+                self.sum_narrowed(x, weight)
+                if isinstance(x, Tensor)
+                else self.sum_sparse(x, weight)
+            )
+        else:
+            return linear(self.sum_neighbours(x.to_dense()), weight, scale=scale, onto=onto)
+        return summed * scale if onto is None else onto.addcmul_(summed, scale)
+
+    def _scale(self, kind: Reduction | Literal["source"], dtype: torch.dtype) -> Tensor:
+        """A factor per row, as a column."""
+        if (kind, dtype) not in self._scales:
+            if kind == "source":
+                values = self.degrees**-0.5
+            elif kind == "mean":
+                values = 1 / self.num_kept
+            else:  # 1/sqrt(degree), times degree/kept so that a sampled sum estimates the whole.
+                values = self.degrees[: len(self.outputs)] ** 0.5 / self.num_kept
+            self._scales[kind, dtype] = self.column(values).to(dtype)
+        return self._scales[kind, dtype]
 
     @cached_property
-    def _mean_scale(self) -> Tensor:
-        return self.column(1 / self.num_kept)
-
-    @cached_property
-    def _source_scale(self) -> Tensor:
-        return self.column(self.degrees**-0.5)
-
-    @cached_property
-    def _symmetric_scale(self) -> Tensor:
-        """1/sqrt(degree), times degree/kept so that a sampled sum estimates the whole one."""
-        return self.column(self.degrees[: len(self.outputs)] ** 0.5 / self.num_kept)
+    def _scales(self) -> dict[tuple[str, torch.dtype], Tensor]:
+        return {}
 
     def column(self, values: NDArray[Any]) -> Tensor:
-        return torch.from_numpy(values).to(self.inputs.ids.device).unsqueeze(1)
+        return upload(values, self.inputs.ids.device).unsqueeze(1)
 
 
 @dataclass(frozen=True)
@@ -114,8 +128,11 @@ class HaloBlock(Block):
             return self.adjacency @ x
         return self.adjacency @ torch.cat([x, self.exchange.gather(x)])
 
-    def sum_narrowed(self, x: Tensor, weight: Tensor) -> Tensor:
+    def sum_narrowed(self, x: Inputs, weight: Tensor) -> Tensor:
         if self.exchange.is_empty or not self.sends_raw_rows:
-            return super().sum_narrowed(x, weight)
-        halo = self.exchange.gather(x)
+            return self.sum_neighbours(linear(x, weight))
+        halo = self.exchange.gather(x.to_dense())
         return self.adjacency @ torch.cat([linear(x, weight), linear(halo, weight)])
+
+    def sum_sparse(self, x: SparseRows, weight: Tensor) -> Tensor:
+        return self.sum_narrowed(x, weight)

@@ -1,14 +1,19 @@
 """What a worker has at hand, passed explicitly to methods, evaluation and the trainer."""
 
 from dataclasses import dataclass
+from typing import cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from runners.comm.topology import Topology
 from runners.datasets.loaded import Dataset, View
 from runners.graph.csr import Ids, where
+from runners.kernels.sparse_rows import SparseRows
 from runners.spec import RunSpec
+
+_PIECE_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -34,8 +39,25 @@ class Context:
         return rows.to(device or self.topology.device, self.dtype)
 
     def inputs(self, vertices: Ids) -> Tensor:
-        """The features of `vertices`, to be given to a model as they are, epoch after epoch."""
-        return self.features(vertices)
+        """The features of `vertices`, to be given to a model as they are, epoch after epoch.
+
+        On a CPU, sparse features come as `SparseRows`, which a model takes in place of a tensor.
+        """
+        features = self.dataset.features
+        if features.is_sparse and self.topology.device.type == "cpu":
+            inputs = cast(Tensor, SparseRows.of(features.sparse_rows(vertices), self.dtype))
+        else:
+            inputs = torch.empty(
+                len(vertices), features.width, dtype=self.dtype, device=self.topology.device
+            )
+            # A file's pages count as this worker's while they are mapped, so it is read in order
+            # and let go of piece by piece.
+            order = np.argsort(vertices)
+            for places in np.array_split(order, inputs.nbytes // _PIECE_BYTES + 1):
+                inputs[torch.from_numpy(places)] = self.features(vertices[places])
+                features.release()
+        features.release()
+        return inputs
 
     def labels(self, vertices: Ids) -> Tensor:
         return torch.from_numpy(self.dataset.labels[vertices]).to(self.topology.device, torch.int64)

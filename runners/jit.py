@@ -23,6 +23,9 @@ INDPTR = array(types.int64)
 IDS = array(types.int32)
 MASK = array(types.boolean)
 INT = types.int64
+BOOL = types.boolean
+
+_njit: Any = numba.njit  # Its annotations lack some of its options.
 
 
 def compiled(*signatures: tuple[Any, ...], **options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -33,7 +36,7 @@ def compiled(*signatures: tuple[Any, ...], **options: Any) -> Callable[[Callable
     """
 
     def decorator(function: Callable[..., Any]) -> Any:
-        kernel: Any = numba.njit(nogil=True, **options)(function)
+        kernel = _njit(nogil=True, no_cfunc_wrapper=True, **options)(function)
         if not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
             kernel._cache = KernelCache(function, options)
             for signature in signatures:
@@ -42,6 +45,12 @@ def compiled(*signatures: tuple[Any, ...], **options: Any) -> Callable[[Callable
         return kernel
 
     return decorator
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A part of other kernels, for any argument types. It is cached with them."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    return _njit(forceinline=True, error_model="numpy", **options)(function)
 
 
 compiled_hash = compiled((INT, INT))(keyed_hash)

@@ -51,8 +51,7 @@ class KernelCache(NullCache):
             *(library.__version__ for library in (numba, llvmlite, np)),
             sys.implementation.cache_tag,
             [str(getattr(numba.config, name)) for name in ("OPT", "BOUNDSCHECK")],
-            _describe(options),
-            _describe(function),
+            _describe([options, function], set()),
         ]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
@@ -84,37 +83,40 @@ class KernelCache(NullCache):
         return f"{self._name}-{digest([self._inputs, str(signature), processor])}.kernel"
 
 
-def _describe(value: Any) -> Any:
+def _describe(value: Any, seen: set[Any]) -> Any:
     """A value that numba would freeze into a kernel, without paths, line numbers or addresses."""
     if hasattr(value, "py_func"):
-        return [_describe(value.py_func), _describe(value.targetoptions)]
-    if isinstance(value, FunctionType):
-        return _describe_function(value)
+        return _describe([value.py_func, value.targetoptions], seen)
+    if isinstance(value, FunctionType | type):
+        return [value.__module__, value.__qualname__, _describe(_parts(value, seen), seen)]
     if isinstance(value, numba.core.extending._Intrinsic):
-        return _describe(value._defn)
+        return _describe(value._defn, seen)
     if isinstance(value, CodeType):
-        return [value.co_code.hex(), value.co_names, _describe(value.co_consts)]
+        return [value.co_code.hex(), value.co_names, _describe(value.co_consts, seen)]
     if isinstance(value, ModuleType):
         return value.__name__
     if isinstance(value, np.ndarray):
         return [str(value.dtype), value.tolist()]
     if isinstance(value, tuple | list):
-        return [_describe(item) for item in value]
+        return [_describe(item, seen) for item in value]
     if isinstance(value, dict):
-        return {str(key): _describe(item) for key, item in value.items()}
+        return {str(key): _describe(item, seen) for key, item in value.items()}
     if isinstance(value, set | frozenset):
         return sorted(map(repr, value))
     return repr(value)
 
 
-def _describe_function(function: FunctionType) -> Any:
-    name = [function.__module__, function.__qualname__]
-    if function.__module__.partition(".")[0] in ("numba", "llvmlite", "numpy"):
-        return name  # Their versions stand for their code.
-    scope = function.__globals__
-    used = {key: scope[key] for key in _names(function.__code__) if key in scope}
-    enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
-    return [name, *map(_describe, (function.__code__, function.__defaults__, used, enclosed))]
+def _parts(value: FunctionType | type, seen: set[Any]) -> list[Any]:
+    """A function's or class's code, and what it refers to. Of a library, the version is enough."""
+    if value in seen or value.__module__.partition(".")[0] in ("numba", "llvmlite", "numpy"):
+        return []
+    seen.add(value)
+    if isinstance(value, type):
+        return [part for part in vars(value).values() if isinstance(part, FunctionType)]
+    scope = value.__globals__
+    used = {name: scope[name] for name in sorted(_names(value.__code__)) if name in scope}
+    enclosed = [cell.cell_contents for cell in value.__closure__ or ()]
+    return [value.__code__, value.__defaults__, used, enclosed]
 
 
 def _names(code: CodeType) -> set[str]:

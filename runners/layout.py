@@ -17,12 +17,16 @@ from runners.comm.exchange import ExchangePlan
 from runners.comm.topology import Topology
 from runners.datasets.loaded import View
 from runners.graph.csr import Ids, Offsets
+from runners.graph.ordering import clustered
 from runners.jit import IDS, compiled, output
 from runners.kernels.adjacency import Adjacency
+from runners.mapped import release_pages
 
 Neighbours = Callable[[Ids], tuple[Offsets, Ids]]
+"""Returns new arrays, which the builder overwrites."""
 
 _ABSENT = -1
+_MIN_CLUSTERED = 4096  # Fewer rows fit in a processor's cache in any order.
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,12 @@ class Layout:
 
 def arranged(view: View, vertices: Ids) -> Ids:
     """Distinct `vertices` in the order in which their rows should lie in memory."""
-    return np.sort(vertices)
+    vertices = np.sort(vertices)
+    if len(vertices) < _MIN_CLUSTERED:
+        return vertices
+    order = clustered(view.graph, vertices)
+    release_pages(view.graph.indices)
+    return order
 
 
 class LayoutBuilder:
@@ -95,13 +104,18 @@ class LayoutBuilder:
         own = borrowed.pop(topology.rank)
         lent = topology.swap_ids(borrowed, ranks)
         only_lent = [_claim_new(ids, positions) for ids in lent.values()]
-        input_ids = np.concatenate(
-            [output_ids, arranged(self._view, np.concatenate([own, *only_lent]))]
-        )
+        added = np.concatenate([own, *only_lent])
+        # A sample is soon replaced, and its edges are not the graph's.
+        is_whole = rule.neighbours == self._view.graph.neighbours
+        added = arranged(self._view, added) if is_whole else np.sort(added)
+        input_ids = np.concatenate([output_ids, added])
+        if is_whole:
+            release_pages(self._view.graph.indices)
 
         columns = np.concatenate([input_ids, *borrowed.values()])
         positions[columns] = np.arange(len(columns), dtype=np.int32)
-        adjacency = Adjacency(indptr, positions[sources], len(columns), topology.device)
+        _renumber(sources, positions)
+        adjacency = Adjacency(indptr, sources, len(columns), topology.device)
         lent_rows = {peer: positions[ids] for peer, ids in lent.items()}
         positions[columns] = _ABSENT
 
@@ -128,3 +142,10 @@ def _claim_new(vertices: Ids, positions: Ids) -> Ids:
             new[count] = vertex
             count += 1
     return new[:count]
+
+
+@compiled((output(types.int32), IDS))
+def _renumber(vertices: Ids, positions: Ids) -> None:
+    """In place: numpy's indexing would copy the edges twice, once as int64."""
+    for index in range(len(vertices)):
+        vertices[index] = positions[vertices[index]]

@@ -1,6 +1,6 @@
 """Input features in the cache: dense, or sparse where that is much smaller."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from runners.cache import Arrays
-from runners.graph.csr import Ids
+from runners.graph.csr import Ids, as_ids
+from runners.mapped import release_pages
 
 _MAX_SPARSE_DENSITY = 0.15
 
@@ -37,23 +38,39 @@ class Features:
     def __init__(self, shards: Sequence[Arrays]) -> None:
         self._shards = [(shard.get("ids"), unpack_features(shard)) for shard in shards]
         self.width = int(shards[0]["shape"][1])
+        self.is_sparse = all("dense" not in shard for shard in shards)
+        self._arrays = [array for shard in shards for array in shard.values()]
 
     def rows(self, vertices: Ids) -> NDArray[np.float32]:
         ids, matrix = self._shards[0]
         if ids is None:
             return _dense(matrix[vertices])
         rows = np.empty((len(vertices), self.width), dtype=np.float32)
-        found = np.zeros(len(vertices), dtype=bool)
-        for ids, matrix in self._shards:
-            assert ids is not None
-            here = np.isin(vertices, ids)
-            rows[here] = _dense(matrix[np.searchsorted(ids, vertices[here])])
-            found |= here
-        if not found.all():
-            raise LookupError(
-                f"This host was not sent the features of vertex {vertices[~found][0]}"
-            )
+        for places, piece in self._pieces(vertices):
+            rows[places] = _dense(piece)
         return rows
+
+    def sparse_rows(self, vertices: Ids) -> sparse.csr_array:
+        places, pieces = zip(*self._pieces(vertices), strict=True)
+        return sparse.vstack(pieces, format="csr")[np.argsort(np.concatenate(places))]
+
+    def release(self) -> None:
+        release_pages(*self._arrays)
+
+    def _pieces(self, vertices: Ids) -> Iterator[tuple[Ids, Any]]:
+        """Each shard's rows, and their places among `vertices`. Shards may overlap."""
+        missing = as_ids(np.arange(len(vertices)))
+        for ids, matrix in self._shards:
+            rows = vertices[missing] if ids is None else np.searchsorted(ids, vertices[missing])
+            here = rows < matrix.shape[0]
+            if ids is not None:
+                here[here] = ids[rows[here]] == vertices[missing[here]]
+            yield missing[here], matrix[rows[here]]
+            missing = missing[~here]
+        if len(missing):
+            raise LookupError(
+                f"This host was not sent the features of vertex {vertices[missing[0]]}"
+            )
 
 
 def _dense(matrix: Any) -> NDArray[np.float32]:

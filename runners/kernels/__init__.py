@@ -1,1 +1,1 @@
-"""Aggregation and dropout, for CPU and CUDA tensors."""
+"""Aggregation, dense products and activations: compiled for CPUs, and from torch elsewhere."""

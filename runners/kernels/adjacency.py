@@ -5,58 +5,93 @@ from typing import Any
 
 import numpy as np
 import torch
+from numba import types
+from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
 
-from runners.graph.csr import Ids, Offsets
-from runners.jit import IDS, INDPTR, INT, compiled
+from runners.graph.csr import Ids, Offsets, as_ids
+from runners.jit import IDS, INDPTR, INT, compiled, output
+from runners.kernels.cpu_sparse import sum_rows
+from runners.kernels.device_sparse import DeviceMatrix
+from runners.kernels.host import computed_type, is_compiled_for, new_rows
 
 
 class Adjacency:
-    """A 0/1 matrix in CSR on a device.
+    """A matrix in CSR, whose entries are `values`, or else ones.
 
-    The product is `embedding_bag`: a vectorised, threaded gather-and-sum on CPUs, and free of
-    atomics on GPUs. Its own backward, like that of `torch.sparse`, transposes on every call.
+    The arrays stay on the host as well, so that transposing or slicing never reads from a device.
+    torch's own sparse products transpose in every backward.
     """
 
     def __init__(
-        self, indptr: Offsets, indices: Ids, num_columns: int, device: torch.device
+        self,
+        indptr: Offsets,
+        indices: Ids,
+        num_columns: int,
+        device: torch.device,
+        values: NDArray[Any] | None = None,
+        *,
+        like: "Adjacency | None" = None,
     ) -> None:
-        index_type = torch.int32 if len(indices) < 2**31 else torch.int64
-        self._indptr = torch.from_numpy(indptr).to(device, index_type)
-        self._indices = torch.from_numpy(indices).to(device, index_type)
+        """On a GPU it multiplies as `like` does, or else times the choices now."""
+        self._indptr, self._indices = np.ascontiguousarray(indptr, np.int64), as_ids(indices)
+        self._values, self._device = values, device
+        self._typed_values: dict[torch.dtype, Tensor] = {}
         self.num_rows, self.num_columns = len(indptr) - 1, num_columns
+        if device.type == "cpu":
+            return
+        if like is None:
+            self._on_device.choose()
+        else:
+            self._on_device.uses_csr = like._on_device.uses_csr
+
+    @cached_property
+    def _on_device(self) -> DeviceMatrix:
+        return DeviceMatrix(
+            self._indptr, self._indices, self._values, self.num_columns, self._device
+        )
 
     @cached_property
     def transposed(self) -> "Adjacency":
-        indptr, indices = _transpose(*self._on_host(), self.num_columns)
-        return Adjacency(indptr, indices, self.num_rows, self._indptr.device)
+        origins = np.empty(0 if self._values is None else len(self._indices), np.int64)
+        indptr, indices = _transpose(self._indptr, self._indices, self.num_columns, origins)
+        values = None if self._values is None else self._values[origins]
+        return Adjacency(indptr, indices, self.num_rows, self._device, values, like=self)
 
     def rows(self, start: int, stop: int) -> "Adjacency":
-        indptr, indices = self._on_host()
-        own = indptr[start : stop + 1]
-        return Adjacency(
-            own - own[0], indices[own[0] : own[-1]], self.num_columns, self._indptr.device
-        )
-
-    def _on_host(self) -> tuple[Offsets, Ids]:
-        return self._indptr.cpu().long().numpy(), self._indices.cpu().int().numpy()
+        own = self._indptr[start : stop + 1]
+        edges = slice(own[0], own[-1])
+        values = None if self._values is None else self._values[edges]
+        return Adjacency(own - own[0], self._indices[edges], self.num_columns, self._device, values)
 
     def multiply(self, x: Tensor) -> Tensor:
         """[num_columns, width] to [num_rows, width], outside autograd."""
         if len(self._indices) == 0:
             return x.new_zeros(self.num_rows, x.shape[1])
-        return functional.embedding_bag(
-            self._indices,
-            x.detach().contiguous(),
-            self._indptr,
-            mode="sum",
-            include_last_offset=True,
-        )
+        if not is_compiled_for(x):
+            return self._on_device.multiply(x.detach().contiguous())
+        return self._sum_rows(x, new_rows(x, self.num_rows, x.shape[1]), adds=False)
 
     def add_product(self, x: Tensor, total: Tensor) -> Tensor:
-        """`total += self.multiply(x)`, for a contiguous `total`."""
-        return total.add_(self.multiply(x)) if len(self._indices) else total
+        """`total += self.multiply(x)`. On a CPU, rows without entries are not touched."""
+        if len(self._indices) == 0:
+            return total
+        if is_compiled_for(x) and total.is_contiguous() and total.dtype == x.dtype:
+            return self._sum_rows(x, total, adds=True)
+        return total.add_(self.multiply(x))
+
+    def _sum_rows(self, x: Tensor, total: Tensor, adds: bool) -> Tensor:
+        if len(x) < self.num_columns or total.shape != (self.num_rows, x.shape[1]):
+            raise ValueError(  # The kernel itself checks no bounds.
+                f"{self.num_rows} x {self.num_columns} times {x.shape} is not {total.shape}"
+            )
+        kind = computed_type(x)
+        if self._values is not None and kind not in self._typed_values:
+            self._typed_values[kind] = torch.from_numpy(np.require(self._values, None, "W")).to(
+                kind
+            )
+        sum_rows(self._indptr, self._indices, self._typed_values.get(kind), x, total, adds)
+        return total
 
     def __matmul__(self, x: Tensor) -> Tensor:
         product: Tensor = _Product.apply(x, self)
@@ -74,8 +109,11 @@ class _Product(torch.autograd.Function):
         return ctx.adjacency.transposed.multiply(gradient), None
 
 
-@compiled((INDPTR, IDS, INT))
-def _transpose(indptr: Offsets, indices: Ids, num_columns: int) -> tuple[Offsets, Ids]:
+@compiled((INDPTR, IDS, INT, output(types.int64)))
+def _transpose(
+    indptr: Offsets, indices: Ids, num_columns: int, origins: Offsets
+) -> tuple[Offsets, Ids]:
+    """`origins`, unless it is empty, gets the place that each entry came from."""
     starts = np.zeros(num_columns + 1, np.int64)
     for column in indices:
         starts[column + 1] += 1
@@ -86,5 +124,7 @@ def _transpose(indptr: Offsets, indices: Ids, num_columns: int) -> tuple[Offsets
     for row in range(len(indptr) - 1):
         for edge in range(indptr[row], indptr[row + 1]):
             rows[ends[indices[edge]]] = row
+            if len(origins):
+                origins[ends[indices[edge]]] = edge
             ends[indices[edge]] += 1
     return starts, rows

@@ -6,37 +6,74 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-# On AMD processors torch's default BLAS runs at half the speed of the oneDNN that ships with it.
-# oneDNN compiles a kernel per shape, which pays only for the wide products of an input layer.
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(
-    torch.ops.mkldnn, "_linear_pointwise"
-)
-_MIN_WIDTH, _MIN_ROWS = 256, 512
+from runners.kernels.cpu_dense import correlate, multiply
+from runners.kernels.host import is_compiled_for, new_rows
+from runners.kernels.sparse_rows import Inputs, SparseRows
+
+_MAX_WEIGHT = 1 << 18  # Numbers. Our kernel reads all of the weight for every six rows.
+_HAS_NATIVE_BFLOAT16 = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`x @ weight.T + bias` for [rows, in] `x`, in the type of `x`."""
-    weight, bias = weight.to(x.dtype), None if bias is None else bias.to(x.dtype)
-    is_large = x.shape[1] >= _MIN_WIDTH and len(x) >= _MIN_ROWS
-    if not (_HAS_ONEDNN and is_large and x.is_cpu and x.dtype == torch.float32):
-        return functional.linear(x, weight, bias)
-    product: Tensor = _OneDnnProduct.apply(x, weight)
-    return product if bias is None else product.add_(bias)
+def linear(
+    x: Inputs,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    scale: Tensor | None = None,
+    onto: Tensor | None = None,
+) -> Tensor:
+    """`scale * (x @ weight.T) + bias` in the type of `x`, added in place `onto` rows if given.
+
+    `x` is [rows, in], and `scale` a constant [rows, 1].
+    """
+    if x.shape[1] != weight.shape[1] or (onto is not None and onto.shape != (len(x), len(weight))):
+        raise ValueError(f"Rows of {x.shape} do not fit a weight of {weight.shape}, or its result")
+    if isinstance(x, SparseRows):
+        product = (x if scale is None else x * scale).times_transpose(weight)
+        product = product if bias is None else product.add_(bias.to(x.dtype))
+    elif _suits_our_kernel(x, weight) and (onto is None or onto.is_contiguous()):
+        total: Tensor = _Linear.apply(onto, x, weight, bias, scale)
+        return total
+    else:
+        weight, bias = weight.to(x.dtype), None if bias is None else bias.to(x.dtype)
+        product = functional.linear(x if scale is None else x * scale, weight, bias)
+    return product if onto is None else onto.add_(product)
 
 
-class _OneDnnProduct(torch.autograd.Function):
+def _suits_our_kernel(x: Tensor, weight: Tensor) -> bool:
+    is_native = x.dtype == torch.bfloat16 and _HAS_NATIVE_BFLOAT16
+    return is_compiled_for(x) and weight.numel() <= _MAX_WEIGHT and not is_native
+
+
+class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
-        ctx.save_for_backward(x, weight)
-        return _times_transpose(x, weight)
+    def forward(
+        ctx: Any,
+        onto: Tensor | None,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        scale: Tensor | None,
+    ) -> Tensor:
+        ctx.save_for_backward(x, weight, scale)
+        if onto is not None:
+            ctx.mark_dirty(onto)
+        total = new_rows(x, len(x), len(weight)) if onto is None else onto
+        multiply(x, weight.T, scale, bias, total, adds=onto is not None)
+        return total
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor]:
-        x, weight = ctx.saved_tensors
-        x_gradient = _times_transpose(gradient, weight.T) if ctx.needs_input_grad[0] else None
-        return x_gradient, _times_transpose(gradient.T, x.T)
-
-
-def _times_transpose(a: Tensor, b: Tensor) -> Tensor:
-    product: Tensor = torch.ops.mkldnn._linear_pointwise(a.contiguous(), b, None, "none", [], "")
-    return product
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight, scale = ctx.saved_tensors
+        for_onto, for_x, for_weight, for_bias, _ = ctx.needs_input_grad
+        gradient, x_gradient = gradient.contiguous(), None
+        if for_x:
+            x_gradient = new_rows(x, *x.shape)
+            multiply(gradient, weight, scale, None, x_gradient, adds=False)
+        return (
+            gradient if for_onto else None,
+            x_gradient,
+            correlate(x, gradient, scale).T if for_weight else None,
+            gradient.sum(0) if for_bias else None,
+            None,
+        )

@@ -6,27 +6,63 @@ hash of the vertex. The sequence is cyclic and holds the right share of zeros, s
 is dropped with the stated probability.
 """
 
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 import torch
-from numba import types
 from torch import Tensor
 
-from runners.jit import INT, array, compiled, compiled_hash, output
+from runners.jit import IDS, INDPTR, INT, array, compiled_hash, inlined, output
+from runners.kernels.cpu_sparse import row_shares
+from runners.kernels.host import (
+    computed_type,
+    flat,
+    in_threads,
+    is_compiled_for,
+    kernel,
+    new_rows,
+    shares,
+)
+from runners.kernels.simd import get, put
+from runners.kernels.sparse_rows import SparseRows
 from runners.keys import keyed_hash, make_key, shuffled
 
 _PERIOD = 1 << 16
 
 
+@dataclass(frozen=True)
+class Dropout:
+    """The mask of one site in one step."""
+
+    ids: Tensor
+    """Each row's global vertex id, as int64."""
+    probability: float
+    key: int
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if self.probability == 0:
+            return x
+        dropped: Tensor = _Dropout.apply(x, self)
+        return dropped
+
+    def of_sparse(self, x: SparseRows) -> SparseRows:
+        if self.probability == 0:
+            return x
+        values, indptr = torch.empty_like(x.values), x.indptr.numpy()
+        arguments = (indptr, x.indices.numpy(), flat(x.values), *self.arguments(x), flat(values))
+        in_threads(partial(_mask_entries, *arguments), row_shares(indptr, 4))
+        return replace(x, values=values)
+
+    def arguments(self, x: Tensor | SparseRows) -> tuple[Any, Any, int]:
+        """What a kernel needs to find the masks of `x`: the ids, the multipliers and the key."""
+        return flat(self.ids), _host_multipliers(self.probability, x.shape[1], x.dtype), self.key
+
+
 def keyed_dropout(x: Tensor, ids: Tensor, probability: float, key: int) -> Tensor:
     """`x` is [rows, width], and `ids` holds each row's global vertex id as int64."""
-    if probability == 0:
-        return x
-    table = _multipliers(probability, x.shape[1], x.dtype, x.device)
-    dropped: Tensor = _Dropout.apply(x, ids, table, key)
-    return dropped
+    return Dropout(ids, probability, key)(x)
 
 
 @lru_cache(maxsize=16)
@@ -36,27 +72,35 @@ def _multipliers(
     num_kept = max(round((1 - probability) * _PERIOD), 1)
     kept = shuffled(np.arange(_PERIOD), make_key("dropout table")) < num_kept
     cyclic = np.resize(kept * (_PERIOD / num_kept), _PERIOD + width)
-    return torch.from_numpy(cyclic).to(device, dtype)
+    return torch.from_numpy(cyclic).to(dtype).to(device, non_blocking=True)
+
+
+@lru_cache(maxsize=16)
+def _host_multipliers(probability: float, width: int, dtype: torch.dtype) -> Any:
+    table = _multipliers(probability, width, dtype, torch.device("cpu"))
+    return flat(table.to(computed_type(table)))
 
 
 class _Dropout(torch.autograd.Function):
     """Keeps no mask: backward finds the same windows again."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, ids: Tensor, table: Tensor, key: int) -> Tensor:
-        ctx.mask = (ids, table, key)
-        return _apply_mask(x, ids, table, key)
+    def forward(ctx: Any, x: Tensor, dropout: Dropout) -> Tensor:
+        ctx.dropout = dropout
+        return _apply_mask(x, dropout)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
-        return _apply_mask(gradient, *ctx.mask), None, None, None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _apply_mask(gradient, ctx.dropout), None
 
 
-def _apply_mask(x: Tensor, ids: Tensor, table: Tensor, key: int) -> Tensor:
-    if x.device.type != "cpu" or x.dtype == torch.bfloat16:
-        return mask_with_tensor_ops(x, ids, table, key)
-    result = x.new_empty(x.shape)
-    _mask_rows(x.detach().contiguous().numpy(), ids.numpy(), table.numpy(), key, result.numpy())
+def _apply_mask(x: Tensor, dropout: Dropout) -> Tensor:
+    if not is_compiled_for(x):
+        table = _multipliers(dropout.probability, x.shape[1], x.dtype, x.device)
+        return mask_with_tensor_ops(x, dropout.ids, table, dropout.key)
+    result = new_rows(x, *x.shape)
+    arguments = (flat(x), x.shape[1], *dropout.arguments(x), flat(result))
+    in_threads(partial(_mask_rows, *arguments), shares(len(x), x.numel()))
     return result
 
 
@@ -65,15 +109,35 @@ def mask_with_tensor_ops(x: Tensor, ids: Tensor, table: Tensor, key: int) -> Ten
     return windows[keyed_hash(ids, key) % _PERIOD].mul_(x)
 
 
-@compiled(
-    *[
-        (array(real, 2), array(types.int64), array(real), INT, output(real, 2))
-        for real in (types.float32, types.float64)
-    ]
-)
-def _mask_rows(x: Any, ids: Any, table: Any, key: int, result: Any) -> None:
-    for row in range(x.shape[0]):
-        window = table[compiled_hash(ids[row], key) % _PERIOD :]
-        source, target = x[row], result[row]
-        for column in range(x.shape[1]):
-            target[column] = source[column] * window[column]
+@inlined
+def window_of(ids: Any, row: int, key: int) -> Any:
+    """Where a row's mask starts among the multipliers."""
+    return compiled_hash(get(ids, row), key) & (_PERIOD - 1)
+
+
+@kernel(lambda s, r: (array(s), INT, array(INT), array(r), INT, output(s), INT, INT))
+def _mask_rows(
+    x: Any, width: int, ids: Any, table: Any, key: int, result: Any, start: int, stop: int
+) -> None:
+    for row in range(start, stop):
+        place, window = row * width, window_of(ids, row, key)
+        for column in range(width):
+            put(result, place + column, get(x, place + column) * get(table, window + column))
+
+
+@kernel(lambda _, r: (INDPTR, IDS, array(r), array(INT), array(r), INT, output(r), INT, INT))
+def _mask_entries(
+    indptr: Any,
+    indices: Any,
+    values: Any,
+    ids: Any,
+    table: Any,
+    key: int,
+    result: Any,
+    start: int,
+    stop: int,
+) -> None:
+    for row in range(start, stop):
+        window = window_of(ids, row, key)
+        for entry in range(get(indptr, row), get(indptr, row + 1)):
+            put(result, entry, get(values, entry) * get(table, window + get(indices, entry)))

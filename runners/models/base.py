@@ -7,9 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from runners.block import Block, Rows
-from runners.kernels.dropout import keyed_dropout
+from runners.kernels.activation import norm_relu_dropout
+from runners.kernels.dropout import Dropout
+from runners.kernels.sparse_rows import Inputs, SparseRows
 from runners.keys import make_key
-from runners.models.layers import Linear, make_norm
+from runners.models.layers import LayerNorm, Linear, make_norm
 from runners.spec import RunSpec
 
 
@@ -33,7 +35,7 @@ class Model(nn.Module, ABC):
 
     @abstractmethod
     def layer(self, index: int, h: Tensor, block: Block, noise: int) -> Tensor:
-        """[block.inputs, width] to [block.outputs, width]."""
+        """[block.inputs, width] to [block.outputs, width]. Layer 0 also takes `SparseRows`."""
 
     def forward(self, h: Tensor, blocks: Sequence[Block], noise: int = 0) -> Tensor:
         for index, block in enumerate(blocks):
@@ -73,19 +75,26 @@ class Model(nn.Module, ABC):
         widths = [num_classes if index == count - 1 else hidden for index in range(count)]
         self.linears.extend(Linear(hidden, width) for width in widths)
 
-    def _activate(self, index: int, h: Tensor, rows: Rows) -> Tensor:
-        normalised: Tensor = self.norms[index](h, rows)
-        return normalised.relu()
+    def _activate(self, index: int, h: Tensor, rows: Rows, dropout: Dropout | None) -> Tensor:
+        """A norm, ReLU and dropout."""
+        norm = self.norms[index]
+        if isinstance(norm, LayerNorm):
+            return norm_relu_dropout(h, norm.weight, norm.bias, dropout)
+        activated: Tensor = norm(h, rows).relu()
+        return activated if dropout is None else dropout(activated)
 
-    def _drop(self, site: int, h: Tensor, rows: Rows, noise: int) -> Tensor:
-        if not self.training:
-            return h
-        return keyed_dropout(h, rows.ids, self._spec.dropout, make_key(noise, site))
+    def _dropout(self, site: int, rows: Rows, noise: int) -> Dropout:
+        probability = self._spec.dropout if self.training else 0
+        return Dropout(rows.ids, probability, make_key(noise, site))
+
+    def _drop(self, site: int, h: Inputs, rows: Rows, noise: int) -> Inputs:
+        dropout = self._dropout(site, rows, noise)
+        return dropout.of_sparse(h) if isinstance(h, SparseRows) else dropout(h)
 
     def _head(self, h: Tensor, rows: Rows, noise: int) -> Tensor:
         """Norm, ReLU, dropout and a linear layer, `--n-linear` times. Uses the last norms."""
         first_norm = len(self.norms) - len(self.linears)
         for index, linear in enumerate(self.linears):
-            h = self._activate(first_norm + index, h, rows)
-            h = linear(self._drop(self.num_layers + index, h, rows, noise))
+            dropout = self._dropout(self.num_layers + index, rows, noise)
+            h = linear(self._activate(first_norm + index, h, rows, dropout))
         return h

@@ -1,15 +1,19 @@
 """Layers, with PyG's parameter names. Weights follow the activations' type where they differ."""
 
+from typing import TypeVar
+
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from runners.block import Block, Rows
 from runners.kernels.dense import linear
+from runners.kernels.sparse_rows import Inputs
+
+_Rows = TypeVar("_Rows", Tensor, Inputs)
 
 
 class Linear(nn.Linear):
-    def forward(self, input: Tensor) -> Tensor:
+    def forward(self, input: Inputs) -> Tensor:
         return linear(input, self.weight, self.bias)
 
 
@@ -21,10 +25,10 @@ class SAGEConv(nn.Module):
         self.lin_l = Linear(in_width, out_width)
         self.lin_r = Linear(in_width, out_width, bias=False)
 
-    def forward(self, h: Tensor, block: Block) -> Tensor:
+    def forward(self, h: Inputs, block: Block) -> Tensor:
         """[block.inputs, in] to [block.outputs, out]."""
-        neighbours = block.aggregate(h, self.lin_l.weight, "mean")
-        return neighbours.add_(linear(output_rows(h, block), self.lin_r.weight, self.lin_l.bias))
+        own = linear(output_rows(h, block), self.lin_r.weight, self.lin_l.bias)
+        return block.aggregate(h, self.lin_l.weight, "mean", onto=own)
 
 
 class GCNConv(nn.Module):
@@ -36,12 +40,12 @@ class GCNConv(nn.Module):
         self.bias = nn.Parameter(torch.zeros(out_width))
         nn.init.xavier_uniform_(self.lin.weight)
 
-    def forward(self, h: Tensor, block: Block) -> Tensor:
+    def forward(self, h: Inputs, block: Block) -> Tensor:
         """[block.inputs, in] to [block.outputs, out]."""
         return block.aggregate(h, self.lin.weight, "symmetric").add_(self.bias.to(h.dtype))
 
 
-def output_rows(h: Tensor, block: Block) -> Tensor:
+def output_rows(h: _Rows, block: Block) -> _Rows:
     """Slicing makes backward allocate and copy, so it is skipped when it would keep every row."""
     return h if len(h) == len(block.outputs) else h[: len(block.outputs)]
 
@@ -52,12 +56,11 @@ class NoNorm(nn.Module):
 
 
 class LayerNorm(nn.Module):
+    """Only the weights: `Model` applies them in one pass with ReLU and dropout."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.weight, self.bias = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width))
-
-    def forward(self, h: Tensor, rows: Rows) -> Tensor:
-        return functional.layer_norm(h, h.shape[1:], self.weight.to(h.dtype), self.bias.to(h.dtype))
 
 
 class BatchNorm(nn.Module):

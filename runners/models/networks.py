@@ -22,10 +22,12 @@ class GraphSAGE(Model):
         self._add_linears(num_classes)
 
     def layer(self, index: int, h: Tensor, block: Block, noise: int) -> Tensor:
-        h = self.convs[index](self._drop(index, h, block.inputs, noise), block)
+        h = self.convs[index](self._drop(0, h, block.inputs, noise) if index == 0 else h, block)
         if index == self.num_layers - 1:
             return self._head(h, block.outputs, noise)
-        return self._activate(index, h, block.outputs)
+        # The next layer's dropout is applied here, where it takes no pass of its own.
+        dropout = self._dropout(index + 1, block.outputs, noise)
+        return self._activate(index, h, block.outputs, dropout)
 
 
 class GCN(GraphSAGE):
@@ -45,7 +47,9 @@ class DeepGCN(Model):
     def layer(self, index: int, h: Tensor, block: Block, noise: int) -> Tensor:
         if index == 0 and self.encoder is not None:
             h = self.encoder(h)
-        activated = self._drop(index, self._activate(index, h, block.inputs), block.inputs, noise)
+        activated = self._activate(
+            index, h, block.inputs, self._dropout(index, block.inputs, noise)
+        )
         h = self.convs[index](activated, block).add_(output_rows(h, block))
         return self._head(h, block.outputs, noise) if index == self.num_layers - 1 else h
 
@@ -80,4 +84,4 @@ class GCNII(Model):
         h = z.lerp(self.convs[index](z), math.log1p(self._LAMBDA / (index + 1)))
         if index == self.num_layers - 1:
             return self._head(h, block.outputs, noise)
-        return torch.cat([self._activate(index, h, block.outputs), initial], dim=1)
+        return torch.cat([self._activate(index, h, block.outputs, None), initial], dim=1)

@@ -1,0 +1,102 @@
+"""Running compiled kernels on CPU tensors: their types, their buffers and their threads."""
+
+import ctypes
+import mmap
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from numba import types
+from numpy.typing import NDArray
+from torch import Tensor
+
+from runners.jit import compiled
+
+_Result = TypeVar("_Result")
+
+_REALS = (
+    (types.float32, types.float32),
+    (types.float64, types.float64),
+    (types.uint16, types.float32),  # bfloat16, which numba lacks.
+)
+_MIN_WORK_PER_THREAD = 1 << 20  # Numbers read. Fewer take less time than waking a thread does.
+_HUGE_PAGE = 2 << 20
+_madvise = ctypes.CDLL(None).madvise
+_madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+
+def kernel(signature: Callable[[Any, Any], tuple[Any, ...]]) -> Callable[[Callable[..., Any]], Any]:
+    """Compile for every `signature(type that is stored, type that is computed in)`.
+
+    A kernel allocates nothing, and may reorder its sums. NaN and infinity keep their meaning.
+    """
+    signatures = dict.fromkeys(signature(*reals) for reals in _REALS)
+    return compiled(*signatures, fastmath={"reassoc", "contract"}, error_model="numpy", _nrt=False)
+
+
+def is_compiled_for(x: Tensor) -> bool:
+    return x.is_cpu and x.dtype in (torch.float32, torch.float64, torch.bfloat16)
+
+
+def computed_type(x: Tensor) -> torch.dtype:
+    return torch.promote_types(x.dtype, torch.float32)
+
+
+def flat(x: Tensor) -> Any:
+    """The numbers of `x` as a kernel takes them: its own memory, if it is contiguous."""
+    x = x.detach().contiguous()
+    return (x.view(torch.uint16) if x.dtype == torch.bfloat16 else x).numpy().reshape(-1)
+
+
+def upload(values: NDArray[Any], device: torch.device) -> Tensor:
+    """Without waiting for the device. On a CPU, the tensor shares the array's memory."""
+    return torch.from_numpy(values).to(device, non_blocking=True)
+
+
+def factors(values: Tensor | None, x: Tensor) -> tuple[Any, int]:
+    """Factors for `x`, and the step from one to the next. No `values` are a single one."""
+    if values is None:
+        return np.ones(1, np.float64 if x.dtype == torch.float64 else np.float32), 0
+    return flat(values.to(computed_type(x))), 1
+
+
+def new_rows(like: Tensor, num_rows: int, width: int) -> Tensor:
+    """Uninitialised, and on huge pages, so that reading rows at random seldom misses the TLB."""
+    rows = like.new_empty(num_rows, width)
+    if rows.nbytes >= 2 * _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
+        lead = rows.data_ptr() % mmap.PAGESIZE
+        _madvise(rows.data_ptr() - lead, rows.nbytes + lead, mmap.MADV_HUGEPAGE)
+    return rows
+
+
+def shares(size: int, work: int) -> list[int]:
+    """Bounds that split `range(size)` evenly among as many threads as `work` is worth."""
+    count = max(min(torch.get_num_threads(), work // _MIN_WORK_PER_THREAD), 1)
+    return [size * index // count for index in range(count + 1)]
+
+
+def in_threads(task: Callable[[int, int], _Result], bounds: Sequence[int]) -> list[_Result]:
+    """`task(start, stop)` for each range at once, which kernels allow as they release the GIL."""
+    own, *others = pairwise(bounds)
+    futures = [_pool(os.getpid(), torch.get_num_threads()).submit(task, *span) for span in others]
+    try:
+        return [task(*own), *(future.result() for future in futures)]
+    except BaseException:
+        wait(futures)  # They write to the caller's tensors.
+        raise
+
+
+def summed_in_threads(task: Callable[[int, int], Tensor], bounds: Sequence[int]) -> Tensor:
+    first, *others = in_threads(task, bounds)
+    return sum(others, first)
+
+
+@cache
+def _pool(process: int, num_threads: int) -> ThreadPoolExecutor:
+    """Per process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(num_threads - 1, "kernel")

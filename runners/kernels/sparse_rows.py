@@ -1,0 +1,86 @@
+"""Input features that stay sparse until the first weight has made them narrow."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from runners.kernels.cpu_sparse import spread_rows, sum_rows
+from runners.kernels.host import computed_type, new_rows
+
+
+@dataclass(frozen=True)
+class SparseRows:
+    """A constant CSR matrix on a CPU, with what a model's first layer asks of a tensor."""
+
+    indptr: Tensor
+    indices: Tensor
+    values: Tensor
+    """In the type that `dtype` is computed in."""
+    width: int
+    dtype: torch.dtype
+
+    requires_grad = False
+
+    @classmethod
+    def of(cls, matrix: sparse.csr_array, dtype: torch.dtype) -> "SparseRows":
+        values = torch.from_numpy(matrix.data).to(dtype)
+        indptr, indices = torch.from_numpy(matrix.indptr), torch.from_numpy(matrix.indices)
+        return cls(
+            indptr.long(), indices.int(), values.to(computed_type(values)), matrix.shape[1], dtype
+        )
+
+    def __len__(self) -> int:
+        return len(self.indptr) - 1
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self.width
+
+    @property
+    def nbytes(self) -> int:
+        return self.indptr.nbytes + self.indices.nbytes + self.values.nbytes
+
+    def __getitem__(self, first: slice) -> "SparseRows":
+        """The first rows."""
+        assert first.start is None and first.step is None
+        indptr = self.indptr[: first.stop + 1]
+        end = int(indptr[-1])
+        return replace(self, indptr=indptr, indices=self.indices[:end], values=self.values[:end])
+
+    def __mul__(self, column: Tensor) -> "SparseRows":
+        factors = column.flatten().repeat_interleave(self.indptr.diff())
+        return replace(self, values=self.values * factors)
+
+    def to_dense(self) -> Tensor:
+        parts = (self.values.numpy(), self.indices.numpy(), self.indptr.numpy())
+        return torch.from_numpy(sparse.csr_array(parts, shape=self.shape).toarray()).to(self.dtype)
+
+    def times_transpose(self, weight: Tensor) -> Tensor:
+        product: Tensor = _Product.apply(
+            weight.to(self.dtype), self.indptr, self.indices, self.values
+        )
+        return product
+
+
+Inputs = Tensor | SparseRows
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, weight: Tensor, indptr: Tensor, indices: Tensor, values: Tensor
+    ) -> Tensor:
+        ctx.save_for_backward(indptr, indices, values)
+        ctx.width = weight.shape[1]
+        product = new_rows(weight, len(indptr) - 1, len(weight))
+        sum_rows(indptr.numpy(), indices.numpy(), values, weight.T, product, adds=False)
+        return product
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        indptr, indices, values = ctx.saved_tensors
+        total = spread_rows(indptr.numpy(), indices.numpy(), values, gradient, ctx.width)
+        return total.T, None, None, None
