@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
+from runners.comm.threads import polite_threads
 from runners.comm.topology import Topology, share
 from runners.errors import UserError
 
@@ -54,7 +55,9 @@ def join(token: str) -> tuple[Topology, list[Seat]]:
         nccl_group = dist.new_group(backend="nccl", timeout=timeout)
         # Every rank must take part in a group's first operation; later ones may be pairwise.
         dist.all_reduce(torch.zeros(1, device=device), group=nccl_group)
-    return Topology(rank, list(Counter(servers).values()), device, timeout, nccl_group), seats
+    topology = Topology(rank, list(Counter(servers).values()), device, timeout, nccl_group)
+    topology.processors = [seat.gpu or seat.machine for seat in seats]
+    return topology, seats
 
 
 def leave() -> None:
@@ -82,7 +85,8 @@ def _start_group(token: str, timeout: timedelta) -> None:
         )
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
     store = dist.PrefixStore(f"halograph/{attempt}", store)
-    dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=timeout)
+    with polite_threads():
+        dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=timeout)
 
 
 def _own_seat(device: torch.device) -> Seat:

@@ -12,6 +12,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from runners.comm.meter import Meter
+from runners.comm.threads import polite_threads
 from runners.comm.wire import Wire
 from runners.graph.csr import Ids
 
@@ -46,6 +47,8 @@ class Topology:
         self._timeout, self._nccl_group, self._gloo_group = timeout, nccl_group, gloo_group
         self._background: Topology | None = None
         self.meter = Meter(device)
+        self.processors: Sequence[str] = [""] * sum(workers)
+        """Per rank, a name for its GPU, or else for the machine whose cores it uses."""
         self.wire: Wire | None = None
         """Set during a training step that rounds its rows. Evaluation is always exact."""
         self.server_of = np.repeat(np.arange(len(workers), dtype=np.int32), workers)
@@ -63,7 +66,8 @@ class Topology:
         """The same grid on the host, with its own sockets and meter, for a second thread."""
         if self._background is None:
             many = len(self.ranks) > 1
-            group = dist.new_group(backend="gloo", timeout=self._timeout) if many else None
+            with polite_threads():
+                group = dist.new_group(backend="gloo", timeout=self._timeout) if many else None
             host = torch.device("cpu")
             self._background = Topology(self.rank, self.workers, host, self._timeout, None, group)
         return self._background

@@ -1,0 +1,25 @@
+"""Scheduling the threads that gloo starts."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+
+@contextmanager
+def polite_threads() -> Iterator[None]:
+    """Threads that start in here do not take a core from a running thread when they wake.
+
+    gloo's socket thread otherwise preempts the worker that holds a connection's lock, and then
+    spins on that lock for a whole time slice. Where cores are scarce, that is most of the time
+    of a small exchange.
+    """
+    is_changed = False
+    with suppress(AttributeError, OSError):  # Linux only, and a container may forbid it.
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+            is_changed = True
+    try:
+        yield
+    finally:
+        if is_changed:
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
