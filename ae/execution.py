@@ -2,9 +2,10 @@
 
 import secrets
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -18,6 +19,7 @@ from launcher.plan import LaunchPlan, ServerPlan
 from launcher.supervisor import supervise
 from runners import __version__
 from runners.errors import UserError, describe_os_error
+from runners.events import Event
 from runners.files import write_text
 from runners.job import JOB_VARIABLE, Job
 from runners.locks import wait_for
@@ -111,21 +113,49 @@ def _attempt(site: Site, task: Task, display: Display) -> RunRecord:
 
 
 def training_plan(site: Site, task: Task, out: str) -> LaunchPlan:
-    servers, workers = [], task.staged.workers
+    environment = site.conditions() | {"commit": site.commit, "workers": list(task.staged.workers)}
+    fields = {"out": out, "resume": task.resume, "environment": environment}
+    return _rank_plan(site, "runners", task.spec, task.staged, task.staged.workers, fields)
+
+
+def ask_ranks(
+    site: Site,
+    module: str,
+    kind: str,
+    spec: RunSpec,
+    staged: Staged,
+    display: Display,
+    **fields: Any,
+) -> Event:
+    """Run `module` on every worker, with more `fields` in its job. Returns its event of `kind`."""
+    listener = Listener(display)
+    plan = _rank_plan(site, module, spec, staged, site.session.workers, fields)
+    if failure := supervise(site.session, plan, None, listener):
+        raise UserError(listener.reported_error(failure) or str(failure))
+    return listener.latest[kind]
+
+
+def _rank_plan(
+    site: Site,
+    module: str,
+    spec: RunSpec,
+    staged: Staged,
+    workers: Sequence[int],
+    fields: dict[str, Any],
+) -> LaunchPlan:
+    servers = []
     for index, server in enumerate(site.session.servers):
         job = Job(
-            spec=task.spec,
+            spec=spec,
             cache=server.cache,
-            data=task.staged.data[index],
-            prepare_seconds=task.staged.seconds,
-            out=out,
-            resume=task.resume,
-            environment=site.conditions() | {"commit": site.commit, "workers": list(workers)},
+            data=staged.data[index],
+            prepare_seconds=staged.seconds,
+            **fields,
         )
         # numpy's own thread pool would only compete with torch's.
         env = {JOB_VARIABLE: job.model_dump_json(), "OPENBLAS_NUM_THREADS": "1"}
         servers.append(ServerPlan(index, workers[index], site.code(index), env))
-    return LaunchPlan(("python", "-m", "runners"), tuple(servers), preload=("runners.worker",))
+    return LaunchPlan(("python", "-m", module), tuple(servers), preload=("runners.worker",))
 
 
 def _folder_on_first_host(site: Site, files: RunFiles, keeps_checkpoints: bool) -> Place | None:

@@ -52,6 +52,7 @@ _GRANNDIS: Rows = {
     "FLX": {"method": "flx", "flexible_hop": 3},
     "CoB": {"method": "cob", "fanout": 25, "resample_every": 0},
     "EAS": _EAS,
+    "auto": {"method": "auto"},
 }
 
 

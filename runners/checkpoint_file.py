@@ -53,6 +53,8 @@ def read_checkpoint(path: Path, identity: dict[str, Any]) -> bytes | None:
         name: field.default for name, field in RunSpec.model_fields.items() if name in identity
     }
     stored = defaults | json.loads(line)
+    if identity["method"] == "auto" and stored["method"] == "full-batch":
+        stored["method"] = "auto"  # The earlier default, which computes the same and has no state.
     for name in {**identity, **stored}:
         if stored.get(name) != identity.get(name):
             what = name if name in ("data", "workers") else flag(name)

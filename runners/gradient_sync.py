@@ -11,15 +11,21 @@ from runners.models.base import Model
 _MIN_BUCKET_BYTES, _MAX_BUCKETS = 64 << 10, 4
 
 
-def gradient_buckets(model: Model) -> list[range]:
-    """Runs of layers whose gradients travel together, in the order of backward."""
-    sizes = [
+def layer_bytes(model: Model) -> list[int]:
+    """Of each layer's weights."""
+    return [
         sum(p.nbytes for module in model.modules_of(layer) for p in module.parameters())
         for layer in range(model.num_layers)
     ]
+
+
+def gradient_buckets(model: Model) -> list[range]:
+    """Runs of layers whose gradients travel together, in the order of backward."""
+    sizes = layer_bytes(model)
     enough, buckets, stop = max(_MIN_BUCKET_BYTES, sum(sizes) / _MAX_BUCKETS), [], len(sizes)
     for layer in reversed(range(len(sizes))):
-        if layer == 0 or sum(sizes[layer:stop]) >= enough:
+        # The bucket with layer 0 cannot overlap anything, so it holds as little else as it can.
+        if layer == 0 or sum(sizes[layer:stop]) >= (_MIN_BUCKET_BYTES if layer == 1 else enough):
             buckets.append(range(layer, stop))
             stop = layer
     return buckets

@@ -28,9 +28,10 @@ class EpochMeasurement:
     def finish(self, loss_share: float, record: RunRecord) -> None:
         topology = self._topology
         seconds, sent = topology.meter.collect()
-        inside = sum(size for peer, size in sent.items() if peer in topology.server_ranks)
-        reports = share([loss_share, seconds, inside, sum(sent.values()) - inside])
-        losses, spans, intra_bytes, inter_bytes = zip(*reports, strict=True)
+        reports = share([loss_share, seconds, [sent.get(peer, 0) for peer in topology.ranks]])
+        losses, spans, pair_bytes = zip(*reports, strict=True)
+        crosses = topology.server_of[:, None] != topology.server_of
+        inter_bytes = (np.array(pair_bytes) * crosses).sum(1).tolist()
 
         def mean(name: str) -> float:
             return fmean(span.get(name, 0.0) for span in spans)
@@ -44,7 +45,8 @@ class EpochMeasurement:
         phases = {name for span in spans for name in span} - _RECORDED_BY_NAME
         for name in sorted(phases):
             record.phase_seconds.setdefault(name, []).append(mean(name))
-        record.intra_server_bytes.append(sum(intra_bytes))
+        record.intra_server_bytes.append(sum(map(sum, pair_bytes)) - sum(inter_bytes))
+        record.pair_bytes = list(pair_bytes)
         record.inter_server_bytes.append(sum(inter_bytes))
         record.busiest_server_bytes.append(int(np.bincount(topology.server_of, inter_bytes).max()))
         if LINK_VARIABLE in os.environ:

@@ -1,21 +1,14 @@
-"""How much memory a worker has, needs and used."""
+"""How much memory a worker has, and how much it used."""
 
 import ctypes
 import resource
 import sys
 from pathlib import Path
 
-import numpy as np
 import psutil
 import torch
 
-from runners.graph.csr import Graph, Ids
-from runners.spec import RunSpec
-
-_USABLE_SHARE = 0.8
-# Hidden-width matrices per layer that autograd keeps, and that one layer needs in passing.
-_KEPT_MATRICES, _PASSING_MATRICES = 5, 4
-_BYTES_PER_EDGE = 8  # An int32 in the adjacency and one in its transpose.
+USABLE_SHARE = 0.8
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
@@ -34,7 +27,7 @@ def memory_budget(device: torch.device, num_sharers: int) -> int:
         free = torch.cuda.mem_get_info(device)[0]
     else:
         free = min(psutil.virtual_memory().available, _container_limit())
-    return int(_USABLE_SHARE * free / num_sharers)
+    return int(USABLE_SHARE * free / num_sharers)
 
 
 def _container_limit() -> int:
@@ -50,22 +43,8 @@ def peak_memory(device: torch.device) -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
-def preloading_bytes(
-    graph: Graph, own: Ids, num_workers: int, num_features: int, spec: RunSpec
-) -> list[int]:
-    """An estimate per worker for each depth from 0 to all, for a server with vertices `own`."""
-    num_layers = spec.num_convs
-    distances = graph.distances(own, num_layers)
-    rows = np.cumsum(np.bincount(distances, minlength=num_layers + 2))
-    edges = np.cumsum(np.bincount(distances, np.diff(graph.indptr) + 1, minlength=num_layers + 2))
-    item = getattr(torch, spec.dtype).itemsize
-    estimates = []
-    for depth in range(num_layers + 1):
-        hops_out = np.maximum(depth - 1 - np.arange(num_layers), 0)
-        inputs = 2 * rows[depth] * num_features * item  # As loaded, and after dropout.
-        kept = _KEPT_MATRICES * rows[hops_out].sum() * spec.n_hidden * item
-        structure = _BYTES_PER_EDGE * edges[hops_out].sum()
-        # A worker's halo can reach every row that its server's widest layer reads.
-        passing = _PASSING_MATRICES * rows[max(depth, 1)] * spec.n_hidden * item
-        estimates.append(int((inputs + kept + structure) / num_workers + passing))
-    return estimates
+def resident_memory(device: torch.device) -> int:
+    """What `peak_memory` would count now."""
+    if device.type == "cuda":
+        return torch.cuda.memory_allocated(device)
+    return int(psutil.Process().memory_info().rss)

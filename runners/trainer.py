@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -21,9 +22,19 @@ from runners.measurement import EPOCH, GRADIENT_SYNC, EpochMeasurement
 from runners.memory import peak_memory
 from runners.methods.table import METHODS
 from runners.models import build_model
+from runners.models.base import Model
 from runners.optimizer import FlatAdam
 from runners.outputs import write_model, write_predictions
+from runners.planning.choice import settle
+from runners.planning.planner import Planner
 from runners.records import RunFiles, RunRecord
+from runners.variants import variant
+
+
+def model_on_device(context: Context) -> Model:
+    """With bfloat16 activations the weights stay float32, or small updates would vanish."""
+    model = build_model(context.spec, context.dataset.features.width, context.dataset.num_classes)
+    return model.to(context.topology.device, torch.promote_types(context.dtype, torch.float32))
 
 
 class Trainer:
@@ -33,15 +44,25 @@ class Trainer:
         spec, dataset, topology = context.spec, context.dataset, context.topology
         self._context, self._files = context, files
         self._is_root = topology.rank == 0
-        # With bfloat16 activations the weights stay float32, or small updates would vanish.
-        weight_type = torch.promote_types(context.dtype, torch.float32)
-        model = build_model(spec, dataset.features.width, dataset.num_classes)
-        self.model = model.to(topology.device, weight_type)
+        self.model = model_on_device(context)
+        plan = settle(Planner(context, self.model), spec)
+        assert plan.chosen is not None
+        if plan.reason and self._is_root:
+            events.note(plan.reason)
         self.optimizer = FlatAdam(self.model, spec.lr, spec.weight_decay)
         self._take_weights_of_root()
-        self.method = METHODS[spec.method](context, self.model, self.optimizer.gradients)
+        settled = variant(spec, plan.chosen.settings).fitted(topology.workers)
+        self.method = METHODS[settled.method](
+            replace(context, spec=settled), self.model, self.optimizer.gradients
+        )
+        self.method.details["estimated_bytes"] = plan.chosen.memory_bytes[topology.rank]
         self.record = RunRecord(
-            status="ok", spec=spec.model_dump() | self.method.settled, dataset=dataset.summary()
+            status="ok",
+            # A method that was chosen for the user is named in the plan only.
+            spec=(settled if settled.method == spec.method else spec).model_dump(),
+            dataset=dataset.summary(),
+            approximate=not plan.chosen.is_exact,
+            plan=plan.model_dump(),
         )
         identity = run_identity(spec, dataset.prepared, topology.workers)
         self._checkpoints = Checkpoints(files, topology, identity)
@@ -64,12 +85,14 @@ class Trainer:
             tensor.copy_(common["optimizer"][name])
         self._best_weights = common["best_model"]
         self.method.restore(own)
-        self.record = RunRecord(**common["record"] | {"spec": self.record.spec})
+        self.record = RunRecord(
+            **common["record"] | self.record.model_dump(include={"spec", "approximate", "plan"})
+        )
 
     def train(self) -> None:
         spec = self._context.spec
         for epoch in range(len(self.record.loss), spec.n_epochs):
-            self._train_epoch(epoch)
+            self.train_epoch(epoch)
             done = epoch + 1
             on_schedule = done % spec.log_every == 0
             accuracy = self.validate() if on_schedule else None
@@ -112,7 +135,7 @@ class Trainer:
             self.optimizer.step()
         topology.wire = None
 
-    def _train_epoch(self, epoch: int) -> None:
+    def train_epoch(self, epoch: int) -> None:
         topology = self._context.topology
         measurement = EpochMeasurement(topology)
         with topology.meter.span(EPOCH):

@@ -1,6 +1,5 @@
 """One rank, from joining the run to writing its record."""
 
-import os
 import platform
 import time
 import zlib
@@ -16,6 +15,7 @@ from runners.cache import Cache
 from runners.comm.rendezvous import Seat, join, leave
 from runners.comm.topology import Topology, share
 from runners.context import Context
+from runners.cores import share_of_cores
 from runners.datasets.loaded import Dataset
 from runners.errors import UserError
 from runners.files import digest
@@ -52,7 +52,7 @@ def run_job(job: Job) -> None:
 def make_context(job: Job, topology: Topology, seats: list[Seat]) -> Context:
     spec, own = job.spec.fitted(topology.workers), seats[topology.rank]
     neighbours = [seat for seat in seats if seat.machine == own.machine]
-    torch.set_num_threads(job.spec.threads or _share_of_cores(len(neighbours)))
+    torch.set_num_threads(job.spec.threads or share_of_cores(len(neighbours)))
     num_sharers = sum(seat.gpu == own.gpu for seat in neighbours)
     budget = spec.device_memory or memory_budget(topology.device, num_sharers)
     cache, data = Cache(job.cache), job.data
@@ -69,13 +69,6 @@ def make_context(job: Job, topology: Topology, seats: list[Seat]) -> Context:
             f"library versions, and delete {cache.root / 'prepared'} on each."
         )
     return Context(spec, dataset, topology, budget)
-
-
-def _share_of_cores(num_workers: int) -> int:
-    """Cores that a scheduler has bound to this process alone are all its own."""
-    total = os.cpu_count() or 1
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else total
-    return max(1, allowed if "SLURM_CPUS_PER_TASK" in os.environ else allowed // num_workers)
 
 
 def _environment(topology: Topology, seats: list[Seat]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from ae.experiments import REAL_DATASETS, STAND_INS
 from launcher.cluster import DEFAULT_STALL_TIMEOUT, MAX_SANDBOX_SERVERS, Cluster, parse_rate
 from runners.datasets.names import anchored
 from runners.errors import UserError
+from runners.spec import RunSpec, make_spec
 
 CONFIG_VARIABLE = "HALOGRAPH_CONFIG"
 
@@ -100,6 +101,13 @@ def dataset_folder(config: Config, dataset_path: str | None) -> str | None:
     if dataset_path is None:
         return config.data_loc
     return dataset_path if dataset_path.startswith("~") else os.path.abspath(dataset_path)
+
+
+def chosen_spec(config: Config, settings: dict[str, Any]) -> RunSpec:
+    """From the values of `spec_flags`."""
+    dataset = anchored(settings["dataset"], Path.cwd())
+    folder = dataset_folder(config, settings["dataset_path"])
+    return make_spec(**settings | {"dataset": dataset, "dataset_path": folder})
 
 
 def split_list(text: str, flag: str) -> list[str]:

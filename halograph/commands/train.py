@@ -12,12 +12,11 @@ from ae.staging import Stager
 from halograph.commands import options
 from halograph.commands.starting import start
 from runners.checkpoint_file import read_checkpoint, run_identity
-from runners.datasets.names import anchored, title
+from runners.datasets.names import title
 from runners.errors import UserError
 from runners.flags import spec_flags
 from runners.records import RunFiles
 from runners.run_folder import refuse_results
-from runners.spec import make_spec
 
 
 @click.command()
@@ -31,9 +30,7 @@ def train(
     *, config: Config, out: Path | None, resume: bool, retries: int, detach: bool, **settings: Any
 ) -> int:
     """Train one model."""
-    settings["dataset"] = anchored(settings["dataset"], Path.cwd())
-    settings["dataset_path"] = options.dataset_folder(config, settings["dataset_path"])
-    spec, run_id = make_spec(**settings), new_id()
+    spec, run_id = options.chosen_spec(config, settings), new_id()
     if all(counts := [host.workers or 0 for host in config.cluster.hosts]):
         spec.fitted(counts)  # Where the shape is known already, a misfit needs no login.
     if resume and out is None:

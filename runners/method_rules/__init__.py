@@ -4,7 +4,7 @@ from runners.errors import UserError, suggest
 from runners.method_rules import bulk_sampling, granndis, min_cover, pipeline, vertex_cut
 from runners.method_rules.base import MethodRules, Settings, flag
 
-DEFAULT_METHOD = "full-batch"
+DEFAULT_METHOD = "auto"
 METHOD_RULES: dict[str, type[MethodRules]] = {
     "full-batch": MethodRules,
     "flx": granndis.FlxRules,
@@ -14,6 +14,7 @@ METHOD_RULES: dict[str, type[MethodRules]] = {
     "vertex-cut": vertex_cut.VertexCutRules,
     "bulk-sampling": bulk_sampling.BulkSamplingRules,
     "min-cover": min_cover.MinCoverRules,
+    "auto": min_cover.AutoRules,
 }
 
 

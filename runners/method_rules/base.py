@@ -45,6 +45,10 @@ class MethodRules:
         """How many hops beyond those parts they may read input features too."""
         return 0
 
+    def is_exact(self) -> bool:
+        """Whether these settings give one process's loss and gradients, up to rounding."""
+        return self.settings["wire"] in (None, self.settings["dtype"])
+
     def refuse_batch_norm(self, reason: str) -> None:
         if self.settings["norm"] == "batch":
             raise UserError(

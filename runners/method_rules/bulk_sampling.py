@@ -41,6 +41,9 @@ class BulkSamplingRules(MethodRules):
             )
         return {"replication": replication}
 
+    def is_exact(self) -> bool:
+        return False
+
     def placement(self, workers: Sequence[int]) -> list[Any]:
         return ["cyclic", sum(workers) // self.settings["replication"]]
 

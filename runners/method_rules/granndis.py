@@ -42,6 +42,15 @@ class CobRules(MethodRules):
             return self.num_convs
         return min(self.settings["subgraph_hop"] or 0, self.num_convs)
 
+    def is_exact(self) -> bool:
+        settings = self.settings
+        fanouts = (
+            settings["fanout"] if isinstance(settings["fanout"], tuple) else [settings["fanout"]]
+        )
+        return (
+            settings["epoch_iter"] == 1 and set(fanouts) == {-1} and self.reach() == self.num_convs
+        )
+
     def _sampling(self, sampler: str) -> Settings:
         options: Settings = {"sampler": sampler, "recompute": None}
         if sampler == "sage":

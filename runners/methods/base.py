@@ -10,14 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from runners import events
 from runners.comm.reduce import sum_over
 from runners.context import Context
 from runners.datasets.raw import TRAIN
-from runners.graph.csr import Ids, where
+from runners.graph.csr import Ids
 from runners.keys import make_key
 from runners.layout import Layout, arranged
-from runners.memory import preloading_bytes
 from runners.models.base import Model
 from runners.passes import forward_and_backward
 
@@ -40,31 +38,9 @@ class Method(ABC):
     def __init__(self, context: Context, model: Model, gradients: Tensor) -> None:
         """The model's gradients are views of the flat `gradients`."""
         self.context, self.model, self.gradients = context, model, gradients
-        self.settled: dict[str, Any] = {}
-        """Settings that the method chose itself, for the record's spec."""
         self.details: dict[str, Any] = {}
-        """Anything else about this worker's share that is worth recording."""
-        self._warn_of_memory()
+        """Anything about this worker's share that is worth recording."""
         self.set_up()
-
-    def estimate_memory(self) -> int | None:
-        """Bytes for this worker, roughly: an even share of the graph. None for minibatches."""
-        context = self.context
-        spec, view = context.spec, context.dataset.train
-        if spec.batch_size or (spec.epoch_iter or 1) > 1:
-            return None
-        num_workers, width = len(context.topology.ranks), context.dataset.features.width
-        return preloading_bytes(view.graph, where(view.owners >= 0), num_workers, width, spec)[0]
-
-    def _warn_of_memory(self) -> None:
-        need, budget = self.estimate_memory(), self.context.memory_budget
-        self.details["estimated_bytes"] = need
-        if need is not None and need > budget:
-            events.note(
-                f"Warning: rank {self.context.topology.rank} may run out of memory: it needs about "
-                f"{need / 1e9:.3g} GB and has {budget / 1e9:.3g}. Use more servers, or cob with "
-                "--batch-size."
-            )
 
     @abstractmethod
     def set_up(self) -> None:

@@ -9,23 +9,42 @@ from torch import Tensor
 
 from runners.datasets.raw import TRAIN
 from runners.errors import UserError
-from runners.graph.csr import Ids, Mask, where
+from runners.graph.csr import Graph, Ids, Mask, where
 from runners.keys import make_key, shuffled
-from runners.layout import LayerRule, LayoutBuilder
+from runners.layout import LayerRule, LayoutBuilder, Neighbours
 from runners.methods.base import Batch, Method
 from runners.sampling.subgraphs import expand
+from runners.spec import RunSpec
+
+
+def batches_per_epoch(spec: RunSpec, most_targets: int) -> int:
+    """The same on all servers, so the one with the most training vertices decides."""
+    return spec.epoch_iter or -(-most_targets // (spec.batch_size or most_targets))
+
+
+def subgraph_samplers(spec: RunSpec, graph: Graph, members: Mask) -> list[Neighbours]:
+    return [graph.induced(members).neighbours] * spec.num_convs
+
+
+def expansion_samplers(spec: RunSpec, graph: Graph, inside: Mask, key: int) -> list[Neighbours]:
+    assert spec.subgraph_hop is not None
+    members = expand(graph, inside, spec.subgraph_hop, spec.fanouts()[0], key)
+    return subgraph_samplers(spec, graph, members)
 
 
 class ServerBatches(Method):
-    """Each server splits its training vertices into batches, and `rules` samples for each.
+    """Each server splits its training vertices into batches, and samples for each.
 
     Every worker samples for the rows that it holds, so no row is sampled or computed twice in a
     server. Only weight gradients cross between servers.
     """
 
+    @staticmethod
     @abstractmethod
-    def rules(self, targets: Ids, key: int) -> list[LayerRule]:
-        """A rule per convolution for the server's `targets`; the same on all of its workers."""
+    def samplers(
+        spec: RunSpec, graph: Graph, inside: Mask, targets: Ids, key: int
+    ) -> list[Neighbours]:
+        """One per convolution, for the `targets` of the server whose vertices are `inside`."""
 
     def set_up(self) -> None:
         context = self.context
@@ -36,7 +55,7 @@ class ServerBatches(Method):
         servers = topology.server_of[view.owners[training]]
         self._counts = np.bincount(servers, minlength=len(topology.workers))
         most = int(self._counts.max())
-        self._num_steps = spec.epoch_iter or -(-most // (spec.batch_size or most))
+        self._num_steps = batches_per_epoch(spec, most)
         if self._num_steps > most:
             raise UserError(
                 f"--epoch-iter {self._num_steps} would leave empty batches: no server has more "
@@ -54,17 +73,6 @@ class ServerBatches(Method):
         for step, batch in enumerate(self._batches(epoch)):
             yield self.backward(batch, epoch, step)
 
-    def subgraph_rules(self, members: Mask) -> list[LayerRule]:
-        subgraph = self.context.dataset.train.graph.induced(members)
-        return [LayerRule(subgraph.neighbours, within_server=True)] * self.model.num_layers
-
-    def expansion_rules(self, key: int) -> list[LayerRule]:
-        spec, graph = self.context.spec, self.context.dataset.train.graph
-        assert spec.subgraph_hop is not None
-        return self.subgraph_rules(
-            expand(graph, self.inside, spec.subgraph_hop, spec.fanouts()[0], key)
-        )
-
     def _batches(self, epoch: int) -> Iterator[Batch]:
         every = self.context.spec.resample_every
         round_ = epoch // every if every else 0
@@ -77,13 +85,15 @@ class ServerBatches(Method):
 
     def _sample(self, round_: int) -> Iterator[Batch]:
         context, num_steps = self.context, self._num_steps
-        seed, owners = context.spec.seed, context.dataset.train.owners
+        seed, view = context.spec.seed, context.dataset.train
         order = shuffled(self._training, make_key(seed, "batches", round_))
         for step in range(num_steps):
             server_targets = np.sort(order[step::num_steps])
-            in_loss = server_targets[owners[server_targets] == context.topology.rank]
+            in_loss = server_targets[view.owners[server_targets] == context.topology.rank]
             targets = self.targets(every_row=True)[0] if context.spec.norm == "batch" else in_loss
-            rules = self.rules(server_targets, make_key(seed, "sample", round_, step))
+            key = make_key(seed, "sample", round_, step)
+            samplers = self.samplers(context.spec, view.graph, self.inside, server_targets, key)
+            rules = [LayerRule(sampler, within_server=True) for sampler in samplers]
             layout = self._builder.build(targets, rules)
             self.details["rows_per_layer"] = [len(block.inputs) for block in layout.blocks]
             num_in_loss = sum(len(range(step, count, num_steps)) for count in self._counts)

@@ -2,30 +2,31 @@
 
 from functools import partial
 
-from runners.graph.csr import Ids
+from runners.graph.csr import Graph, Ids, Mask
 from runners.keys import make_key
-from runners.layout import LayerRule
-from runners.methods.batches import ServerBatches
+from runners.layout import Neighbours
+from runners.methods.batches import ServerBatches, expansion_samplers, subgraph_samplers
 from runners.sampling.neighbours import sample_neighbours
 from runners.sampling.subgraphs import random_walks
+from runners.spec import RunSpec
 
 
 class CooperativeBatching(ServerBatches):
     """Server-wide batches with a choice of sampler. Exact with `sage`, fanout -1 and one batch."""
 
-    def rules(self, targets: Ids, key: int) -> list[LayerRule]:
-        spec, graph = self.context.spec, self.context.dataset.train.graph
+    @staticmethod
+    def samplers(
+        spec: RunSpec, graph: Graph, inside: Mask, targets: Ids, key: int
+    ) -> list[Neighbours]:
         if spec.sampler == "eas":
-            return self.expansion_rules(key)
+            return expansion_samplers(spec, graph, inside, key)
         if spec.sampler == "cluster":
-            return self.subgraph_rules(graph.mask(targets))
+            return subgraph_samplers(spec, graph, graph.mask(targets))
         if spec.sampler == "saint":
             assert spec.subgraph_hop is not None
-            return self.subgraph_rules(random_walks(graph, targets, spec.subgraph_hop, key))
+            members = random_walks(graph, targets, spec.subgraph_hop, key)
+            return subgraph_samplers(spec, graph, members)
         return [
-            LayerRule(
-                partial(sample_neighbours, graph, fanout=fanout, key=make_key(key, layer)),
-                within_server=True,
-            )
+            partial(sample_neighbours, graph, fanout=fanout, key=make_key(key, layer))
             for layer, fanout in enumerate(reversed(spec.fanouts()))
         ]

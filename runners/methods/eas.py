@@ -1,8 +1,9 @@
 """Expansion-aware sampling (Song et al., PACT 2024)."""
 
-from runners.graph.csr import Ids
-from runners.layout import LayerRule
-from runners.methods.batches import ServerBatches
+from runners.graph.csr import Graph, Ids, Mask
+from runners.layout import Neighbours
+from runners.methods.batches import ServerBatches, expansion_samplers
+from runners.spec import RunSpec
 
 
 class ExpansionAwareSampling(ServerBatches):
@@ -11,5 +12,8 @@ class ExpansionAwareSampling(ServerBatches):
     Exact with a hop for every convolution and fanout -1.
     """
 
-    def rules(self, targets: Ids, key: int) -> list[LayerRule]:
-        return self.expansion_rules(key)
+    @staticmethod
+    def samplers(
+        spec: RunSpec, graph: Graph, inside: Mask, targets: Ids, key: int
+    ) -> list[Neighbours]:
+        return expansion_samplers(spec, graph, inside, key)

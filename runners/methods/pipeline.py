@@ -10,11 +10,13 @@ from torch import Tensor
 
 from runners.comm.reduce import sum_over
 from runners.comm.route import Route
+from runners.datasets.loaded import View
 from runners.datasets.raw import TRAIN
 from runners.graph.csr import where
 from runners.history import LayerHistory, build_chunks, chunk_blocks
 from runners.keys import make_key, shuffled
 from runners.methods.base import Method
+from runners.models.base import Model
 
 # Time of one edge of an aggregation and of one row's norm, ReLU and dropout, per column, in units
 # of one multiply-add of a dense product. Measured roughly, on a CPU.
@@ -37,6 +39,18 @@ def split_layers(costs: Sequence[float], num_stages: int) -> list[range]:
     return [range(*pair) for pair in pairwise(best[len(costs)][1])]
 
 
+def stage_layers(model: Model, view: View, num_stages: int) -> list[range]:
+    if num_stages == 1:
+        return [range(model.num_layers)]
+    degree = view.graph.num_edges / int((view.owners >= 0).sum()) + 1
+    costs = [
+        sum(p.numel() for module in model.modules_of(layer) for p in module.parameters())
+        + (_EDGE_COST * degree + _ROW_COST) * model.aggregated_width(layer)
+        for layer in range(model.num_layers)
+    ]
+    return split_layers(costs, num_stages)
+
+
 class Pipeline(Method):
     """Workers form stages × graph parts. Chunks of vertices flow through the stages in turn.
 
@@ -53,7 +67,7 @@ class Pipeline(Method):
         self._peers = range(stage * num_parts, (stage + 1) * num_parts)
         self._previous = topology.rank - num_parts if stage > 0 else None
         self._next = topology.rank + num_parts if stage < spec.stages - 1 else None
-        self._layers = split_layers(self._layer_costs(), spec.stages)[stage]
+        self._layers = stage_layers(self.model, view, spec.stages)[stage]
         self._own_weights = self.model.flat_positions(self._layers).to(topology.device)
 
         # Within a chunk, training vertices come first, so that the loss takes a prefix.
@@ -169,12 +183,3 @@ class Pipeline(Method):
         routes = [Route(topology, {}, {peer: self._sizes[chunk]}) for chunk in order]
         for wait in [route.begin(nothing, early=True) for route in routes]:
             yield wait()
-
-    def _layer_costs(self) -> list[float]:
-        view, model = self.context.dataset.train, self.model
-        degree = view.graph.num_edges / int((view.owners >= 0).sum()) + 1
-        return [
-            sum(p.numel() for module in model.modules_of(layer) for p in module.parameters())
-            + (_EDGE_COST * degree + _ROW_COST) * model.aggregated_width(layer)
-            for layer in range(model.num_layers)
-        ]

@@ -17,18 +17,18 @@ def test_a_sweep_survives_a_bad_dataset_keeps_its_logs_and_skips_what_is_done(sh
     (shell.folder / "broken.npz").write_bytes(b"PK broken")
     run = ("sh", ROOT / "run_ae.sh", "--servers", "1", "--n-epochs", "7", "--datasets")
     first = shell.start(*run, f"broken.npz,{small_graph}").fails(
-        "broken.npz", "6 of 12 runs failed"
+        "broken.npz", "7 of 14 runs failed"
     )
     assert "Throughput Results for small.npz" in first.output
-    shell.start("sh", ROOT / "parse_ae.sh").fails("6 runs have no result")
+    shell.start("sh", ROOT / "parse_ae.sh").fails("7 runs have no result")
     throughput = (shell.folder / "AE1_results.log").read_text()
-    assert throughput.count("n/a   |\n") == 4
+    assert throughput.count("n/a   |\n") == 5
     assert "No result for FLX on broken.npz: failed: Cannot read" in throughput
     assert "1 x 2 (servers x workers)" in throughput
     assert "Accuracy Comparison (FB vs. FLX-EAS)" in (shell.folder / "AE2_results.log").read_text()
 
     before = snapshot(shell.folder / "Logs")
-    assert shell.start(*run, small_graph).succeeds().output.count("skipped") == 6
+    assert shell.start(*run, small_graph).succeeds().output.count("skipped") == 7
     shell.start("sh", ROOT / "parse_ae.sh").succeeds()
     assert "n/a" not in (shell.folder / "AE1_results.log").read_text()
     again = shell.start(*run, small_graph, "--experiments", "AE2", "--fresh").succeeds()

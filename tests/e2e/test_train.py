@@ -81,6 +81,7 @@ def test_more_vertices_than_one_block_of_predictions(shell):
 
 def test_counted_bytes_agree_with_the_kernel(shell, namespaces):
     flags = "--servers 2 --workers 2 --link 200mbit --n-epochs 4 --no-eval --dtype bfloat16"
+    flags += " --method full-batch"
     shell.halograph(f"train --dataset synthetic-arxiv:0.1 {flags} --out out").succeeds()
     result = record(shell.folder / "out")
     assert result["link_bytes"] == pytest.approx(result["inter_server_bytes"], rel=0.05)

@@ -90,6 +90,16 @@ LATER["cover-overlapped/graphsage"] = DEEP_VARIANTS["graphsage"] | {
     "method": "min-cover",
     "n_hidden": 64,
 }
+LATER["auto/graphsage"] = VARIANTS["graphsage"] | {"method": "auto"}
+WIRES = {
+    f"{kind}:{case}": (GRANNDIS | LATER)[case] | {"wire": kind}
+    for kind, case in [
+        ("int8", "cover1/graphsage"),
+        ("int8", "pipeline/gcn-directed"),
+        ("bfloat16", "full-batch/graphsage"),
+        ("float32", "cvc/gcn-directed"),
+    ]
+}
 HYBRID = {
     f"hybrid/{variant}": {"method": "pipeline", "chunks": 1, "stages": 2} | settings
     for variant, settings in DEEP_VARIANTS.items()
@@ -116,7 +126,7 @@ MODES = {
 }
 BULK_MODES = {f"{name}/{mode}": SAMPLERS[name] | MODES[mode] for name in SAMPLERS for mode in MODES}
 
-_ALL = GRANNDIS | SAMPLED | LATER | HYBRID | STALE | STALE_HYBRID | BULK | BULK_MODES
+_ALL = GRANNDIS | SAMPLED | LATER | WIRES | HYBRID | STALE | STALE_HYBRID | BULK | BULK_MODES
 _ON_EVEN_SHAPES = SAMPLED | HYBRID | STALE | STALE_HYBRID | BULK | BULK_MODES
 
 
@@ -130,6 +140,8 @@ CASES = {
     "2x1": SAMPLED | STALE | only(LATER, "graphsage"),
     "2+1": only(GRANNDIS, "graphsage") | only(LATER, "gcn-directed"),
     "2x2": _ON_EVEN_SHAPES
+    | WIRES
+    | {name: LATER[name] for name in ("auto/graphsage", "cover-overlapped/graphsage")}
     | only(GRANNDIS, "graphsage", "graphsage-inductive-no-dropout", "gcn-widening", "deepgcn")
     | only(GRANNDIS | LATER, "batch-norm", "gcn-directed"),
     "3+2": only(LATER, "gcnii"),

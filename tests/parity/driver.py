@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from runners.comm.rendezvous import join, leave
-from runners.comm.topology import share
+from runners.comm.topology import Transfer, share
 from runners.job import Job
 from runners.records import RunFiles
 from runners.spec import make_spec
@@ -18,6 +18,7 @@ from runners.worker import make_context
 
 def run_case(context, files):
     topology, trainer = context.topology, Trainer(context, files)
+    groups = record_groups(topology)
     trace = {"losses": [], "gradients": [], "owners": torch.tensor(context.dataset.train.owners)}
     trace["initial"] = {
         key: value.cpu().clone() for key, value in trainer.model.state_dict().items()
@@ -31,6 +32,8 @@ def run_case(context, files):
             trace["losses"].append(sum(share(loss.item())))
             trace["gradients"].append(whole_gradients(trainer))
             topology.meter.collect()
+    del topology.begin
+    trace["groups"] = share(groups)
     trace["sent"] = torch.tensor(share(list(sent.values())))
     trace["crossed"] = int(trace["sent"][topology.server_of[:, None] != topology.server_of].sum())
     trace["samples"] = {key: value for own in share(samples) for key, value in own.items()}
@@ -38,6 +41,27 @@ def run_case(context, files):
     trainer.validate()
     trainer.finish()
     return trace | {"record": trainer.record.model_dump()}
+
+
+def record_groups(topology):
+    """The transfers from now on, in the order in which NCCL would be given them."""
+    groups, begin = [], topology.begin
+
+    def recording(sends, receives, early=False):
+        group = [
+            [(peer, t.nbytes) for peer, t in side.items() if t.numel()]
+            for side in (sends, receives)
+        ]
+        transfer = begin(sends, receives, early)
+        if not any(group):
+            return transfer
+        if early:
+            return Transfer(lambda: (groups.append(group), transfer.wait()))
+        groups.append(group)
+        return transfer
+
+    topology.begin = recording
+    return groups
 
 
 def added(totals, more):

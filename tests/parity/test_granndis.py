@@ -5,7 +5,6 @@ import pytest
 import torch
 from parity.cases import COMMON, GRAPHS, SAMPLED, SHAPES, TOLERANCE
 from parity.oracle import OneProcess
-from support.alone import make_trainer
 
 from runners.graph.csr import Graph
 from runners.keys import make_key
@@ -80,13 +79,3 @@ def test_eas_trains_each_server_on_the_subgraph_that_it_admitted(traces):
     loss.backward()
     assert trace["losses"][0] == pytest.approx(loss.item(), abs=1e-8)
     torch.testing.assert_close(trace["gradients"][0], one.gradients(), **TOLERANCE)
-
-
-@pytest.mark.parametrize(("budget", "depth"), [(10**12, 3), (1000, 0)])
-def test_memory_is_estimated_first_and_limits_preloading(
-    tmp_path, small_graph, capsys, budget, depth
-):
-    trainer = make_trainer(tmp_path, budget, dataset=str(small_graph), method="flx")
-    assert trainer.record.spec["flexible_hop"] == depth
-    make_trainer(tmp_path, budget, dataset=str(small_graph))
-    assert capsys.readouterr().out.count("may run out of memory") == (0 if depth else 2)

@@ -24,7 +24,7 @@ layer, num_calls = GraphSAGE.layer, 0
 def waiting_layer(self, index, *arguments):
     '''The first stage holds back its second chunk until the last stage has its first.'''
     global num_calls
-    if index in (0, 2) and torch.is_grad_enabled():
+    if index in (0, 2) and torch.is_grad_enabled() and hasattr(arguments[1], "chunk"):
         num_calls += 1
         if index == 2:
             open("arrived", "w").close()

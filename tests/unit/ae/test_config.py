@@ -93,7 +93,7 @@ def test_the_experiments_have_the_artifact_settings():
         for run in plan_runs(both, ["ogbn-products", "pubmed"], Grid((4, 4), False), 1, {})
     }
     cob, eas = runs["AE1 Products CoB"], runs["AE2 pubmed EAS"]
-    assert len(runs) == 12
+    assert len(runs) == 14
     assert (cob.lr, cob.dropout, cob.fanout, cob.resample_every) == (0.003, 0.3, 25, 0)
     assert (cob.n_epochs, cob.no_eval, cob.inductive, cob.seed) == (100, True, True, 7524)
     assert (eas.lr, eas.n_epochs, eas.inductive, eas.subgraph_hop, eas.fanout) == (

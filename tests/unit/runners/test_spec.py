@@ -1,14 +1,11 @@
 import json
 from contextlib import suppress
 
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runners.errors import UserError
-from runners.graph.csr import Graph, as_ids
-from runners.memory import preloading_bytes
 from runners.method_rules import METHOD_RULES
 from runners.records import RunRecord, read_record
 from runners.spec import make_spec
@@ -38,7 +35,7 @@ def test_defaults_follow_the_method(given_settings, expected):
         ({"n_hiden": 3}, "Did you mean 'n_hidden'"),
         ({"n_layers": 1}, "leaves no convolution"),
         ({"model": "deepgcn", "n_linear": 0}, "--n-linear to 1"),
-        ({"fanout": 5}, "--fanout has no effect on full-batch"),
+        ({"fanout": 5}, "--fanout has no effect on auto"),
         ({"method": "flx", "flexible_hop": 4}, "Choose from 0 to 3"),
         ({"method": "flx", "fanout": 5}, "flx is exact"),
         ({"method": "cob", "subgraph_hop": 1}, "--method eas"),
@@ -71,13 +68,6 @@ def test_a_spec_is_refused_or_survives_its_own_record(chosen):
     with suppress(UserError):
         spec = make_spec(dataset="d", **chosen)
         assert make_spec(**json.loads(spec.model_dump_json())) == spec
-
-
-def test_deeper_preloading_is_estimated_to_need_more_memory():
-    path = Graph.from_edges(np.arange(99), np.arange(1, 100), 100)
-    needs = preloading_bytes(path, as_ids(np.arange(10)), 2, 50, make_spec(dataset="d"))
-    assert len(needs) == 4
-    assert needs == sorted(set(needs))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,84 @@
+"""One rank of `benchmarks.planner grid`."""
+
+import json
+import sys
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from runners.comm.rendezvous import join, leave
+from runners.job import Job
+from runners.memory import keep_freed_memory
+from runners.planning.planner import Planner
+from runners.records import RunFiles
+from runners.spec import make_spec
+from runners.trainer import Trainer
+from runners.worker import make_context
+
+NUM_ROUNDS = 9
+
+
+def by_hand(num_convs: int) -> list[dict[str, Any]]:
+    depths = sorted({0, 1, 2, num_convs})
+    return [
+        {"method": "full-batch"},
+        *({"method": "vertex-cut", "policy": own, "masters": "min-cut"} for own in ("oec", "cvc")),
+        *({"method": own, "flexible_hop": k} for own in ("flx", "min-cover") for k in depths),
+    ]
+
+
+def time_cell(cell: dict[str, Any], *seating: Any) -> list[dict[str, Any]]:
+    def context(settings: dict[str, Any]) -> Any:
+        return make_context(Job(spec=make_spec(**cell | settings)), *seating)
+
+    def seconds(trainer: Trainer) -> float:
+        return float(median(trainer.record.epoch_seconds[1:]))
+
+    auto = Trainer(context({}), RunFiles(Path()))
+    planner = Planner(context({}), auto.model)
+    choices = by_hand(auto.model.num_layers)
+    forecasts = [own.model_dump() | {"name": str(own)} for own in planner.forecast(choices, True)]
+    chosen = auto.record.plan["chosen"]
+    forecasts.insert(0, chosen | {"name": " ".join(map(str, chosen["settings"].values()))})
+    for epoch in range(2):
+        auto.train_epoch(epoch)
+    # A plan is not run if its bytes alone, spread evenly over the links, take four times as long.
+    most = 4 * seconds(auto) * planner.speeds.links.across_rate * len(planner.grid.workers)
+    trainers = [auto] + [
+        Trainer(context(settings), RunFiles(Path())) if own["inter_server_bytes"] < most else None
+        for settings, own in zip(choices, forecasts[1:], strict=True)
+    ]
+    for epoch in range(NUM_ROUNDS):
+        for trainer in filter(None, trainers):
+            if epoch < 3 or seconds(trainer) < 1.3 * seconds(auto):
+                trainer.train_epoch(len(trainer.record.loss))
+    return [
+        {
+            "name": own["name"],
+            "predicted_bytes": own["inter_server_bytes"],
+            "predicted_seconds": own["epoch_seconds"],
+            "bytes": trainer and trainer.record.inter_server_bytes[-1],
+            "seconds": trainer and seconds(trainer),
+        }
+        for own, trainer in zip(forecasts, trainers, strict=True)
+    ]
+
+
+def main(cells: str, out: str) -> None:
+    keep_freed_memory()
+    topology, seats = join("planner")
+    results = [
+        {
+            "graph": own["dataset"],
+            "layers": own["n_layers"],
+            "plans": time_cell(own, topology, seats),
+        }
+        for own in json.loads(cells)
+    ]
+    if topology.rank == 0:
+        Path(out).write_text(json.dumps(results))
+    leave()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,215 @@
+"""From counted rows to bytes, memory and seconds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from runners.comm.wire import row_bytes
+from runners.context import Context
+from runners.gradient_sync import gradient_buckets, layer_bytes
+from runners.graph.csr import Graph
+from runners.methods.pipeline import stage_layers
+from runners.models.base import Model
+from runners.models.layers import BatchNorm
+from runners.passes import segments
+from runners.planning import counts as c
+from runners.planning.counts import Counts, Grid
+from runners.planning.links import Links
+from runners.planning.probe import Costs, Shapes, Table
+from runners.spec import RunSpec
+
+# Matrices that a layer has in passing: per row that it computes, and per row that it exchanges.
+_PASSING_PER_ROW, _PASSING_PER_HALO_ROW = 3, 3
+_BYTES_PER_EDGE = 8  # An int32 in the adjacency and one in its transpose.
+_BYTES_PER_ROW = 48  # Ids, degrees, scales and offsets.
+_COPIES_OF_WEIGHTS = 6  # With gradients, Adam's two means, the best weights, and one in transit.
+_FORWARD_SHARE = 0.4
+
+
+@dataclass(frozen=True)
+class Speeds:
+    links: Links
+    costs: Sequence[Costs]
+    """Per worker."""
+    processors: Sequence[tuple[Sequence[int], float]]
+    """The workers that share cores or a GPU, and how many of them can run at once."""
+
+
+class Forecaster:
+    """For one spec. Tables have a row per layer and a column per worker."""
+
+    def __init__(
+        self,
+        spec: RunSpec,
+        context: Context,
+        model: Model,
+        grid: Grid,
+        shapes: Shapes,
+        counts: Counts,
+        num_steps: int,
+    ) -> None:
+        self._spec, self._context, self._model, self._grid = spec, context, model, grid
+        self._shapes, self._num_steps, layers = shapes, num_steps, range(len(counts))
+        self._layer_bytes = layer_bytes(model)
+        num_parts = len(grid) // (spec.stages or 1)
+        self._stages = [range(first, first + num_parts) for first in range(0, len(grid), num_parts)]
+        self._layers = stage_layers(model, context.dataset.train, len(self._stages))
+        self._counts = np.zeros_like(counts)
+        for own, ranks in zip(self._layers, self._stages, strict=True):
+            self._counts[np.ix_(own, ranks)] = counts[np.ix_(own, ranks)]
+
+        self._widths, directions = shapes.widths, shapes.directions
+        if spec.method in ("full-batch", "pipeline"):  # These send rows before they are narrowed.
+            self._widths = np.array([model.aggregated_width(layer) for layer in layers])
+            directions = np.array(
+                [1 + (layer > 0 or model.encoder is not None) for layer in layers]
+            )
+        self._segments = segments(len(layers), bool(spec.recompute))
+        self._repeats = np.array(layers) < self._segments[-1].start
+        self._trips = directions + self._repeats
+        self._row_bytes = self._widths * context.dtype.itemsize
+        self._wire_bytes = np.array([self._on_wire(int(width)) for width in self._widths])
+
+    def inter_server_bytes(self) -> int | None:
+        if (self._spec.replication or len(self._grid)) < len(self._grid):
+            return None
+        rows = self._column(c.SENT).sum(1) @ (self._wire_bytes * self._trips)
+        gradients = sum(2 * (num_servers - 1) * size for num_servers, size in self._syncs())
+        gradients += 2 * (len(self._grid.workers) - 1) * self._statistics_bytes()
+        return int(self._num_steps * (rows + gradients) + 2 * self._handed_bytes().sum())
+
+    def replication(self) -> float:
+        rows = self._counts[:, :, [c.ROWS_IN, c.BORROWED, c.RECEIVED]].sum((1, 2)).max()
+        return float(rows / (self._context.dataset.train.owners >= 0).sum())
+
+    def memory(self) -> NDArray[np.int64]:
+        """Per worker, beyond the interpreter."""
+        spec, shapes, dataset = self._spec, self._shapes, self._context.dataset
+        rows_in, rows_out = self._column(c.ROWS_IN), self._column(c.ROWS_OUT)
+        halo = self._column(c.BORROWED) + self._column(c.RECEIVED)
+        matrix_row = self._model.carried_width * self._context.dtype.itemsize
+        kept = shapes.kept[:, :1] * rows_in + shapes.kept[:, 1:] * rows_out
+        if spec.stages:  # A live buffer and a snapshot.
+            kept += 2 * (rows_in + halo) * self._row_bytes[:, None]
+        parts = self._segments
+        activations = np.max([kept[part].sum(0) for part in parts], axis=0)
+        activations += sum(rows_in[part.start] * matrix_row for part in parts[1:])
+        passing = _PASSING_PER_ROW * rows_in * matrix_row
+        activations += (passing + _PASSING_PER_HALO_ROW * halo * self._row_bytes[:, None]).max(0)
+
+        # Layers with the same counts share a block.
+        distinct = list({own.tobytes(): layer for layer, own in enumerate(self._counts)}.values())
+        structure = _BYTES_PER_EDGE * self._column(c.EDGES) + _BYTES_PER_ROW * (rows_in + halo)
+        batch = structure[distinct].sum(0) + rows_in[0] * shapes.feature_bytes
+        held = batch * (1 if spec.resample_every == 1 or spec.bulk else self._num_steps)
+        held += _COPIES_OF_WEIGHTS * self._weight_bytes(range(len(kept)))
+        held += dataset.train.graph.indices.nbytes * (self._context.topology.device.type == "cpu")
+        if spec.bulk:
+            size = len(dataset.split) * dataset.features.width * self._context.dtype.itemsize
+            held += size * (spec.replication or 1) / len(self._grid)
+        if not spec.no_eval:
+            graph: Graph = dataset.evaluation_views()[1].graph
+            num_rows = graph.num_vertices / len(self._grid)
+            whole = num_rows * shapes.feature_bytes + _BYTES_PER_EDGE * graph.num_edges / len(
+                self._grid
+            )
+            held += whole  # For validation. The test needs as much again, once training is over.
+            activations = np.maximum(
+                activations, whole + (_PASSING_PER_ROW + 1) * num_rows * matrix_row
+            )
+        return np.asarray(held + activations, dtype=np.int64)
+
+    def seconds(self, speeds: Speeds) -> float:
+        spec, links, num_chunks = self._spec, speeds.links, self._spec.chunks or 1
+        fixed, per_input, per_output, per_edge = np.array([own.layers for own in speeds.costs]).T
+        rows_in, rows_out = self._column(c.ROWS_IN), self._column(c.ROWS_OUT)
+        summing = per_edge * (self._column(c.EDGES) - rows_out)
+        work = fixed * num_chunks * (rows_in > 0) + per_input * rows_in + per_output * rows_out
+        work = (work + summing) * (1 + _FORWARD_SHARE * self._repeats[:, None])
+        if spec.bulk or spec.resample_every:
+            per_sample = np.array([[own.sampled_edge, own.sampled_row] for own in speeds.costs]).T
+            work += per_sample[0] * self._column(c.EDGES) / (spec.resample_every or 1)
+            work[0] += per_sample[1] * rows_in[0] / (spec.resample_every or 1)
+
+        # Rows between servers are also copied in and out of buffers, as those inside one are.
+        moved = self._column(c.BORROWED) + (self._column(c.SENT) + self._column(c.RECEIVED)) / 2
+        talking = moved.max(1) * self._row_bytes / links.inside_rate
+        talking += num_chunks * links.inside_round * self._column(c.ROUNDS_INSIDE).max(1)
+        talking += num_chunks * links.across_round * self._column(c.ROUNDS_ACROSS).max(1)
+        talking *= self._trips
+        busiest = np.maximum(*(self._per_server(self._column(k)) for k in (c.SENT, c.RECEIVED)))
+        crossing = busiest.max(1) * self._wire_bytes * self._trips / links.across_rate
+        syncing = (
+            max(2 * (count - 1) / count * size for count, size in self._syncs()) / links.across_rate
+        )
+        gathering = 2 * (max(self._grid.workers) - 1) * self._syncs()[0][1] / links.inside_rate
+        sync_overhead = gathering + 2 * (
+            links.inside_round + links.across_round / max(self._grid.workers)
+        )
+        if len(self._stages) > 1:
+            return self._pipelined(speeds, work, talking + crossing) + syncing + sync_overhead
+
+        computing = _elapsed(work, speeds)
+        if spec.method == "min-cover" and len(self._grid.workers) > 1:
+            crossing = np.maximum(crossing - _elapsed(summing, speeds), 0)
+            *early, last = gradient_buckets(self._model)
+            early_share = 1 - self._weight_bytes(last) / self._syncs()[0][1]
+            syncing -= min(
+                early_share * syncing, (1 - _FORWARD_SHARE) * computing[last.start :].sum() / 2
+            )
+            sync_overhead += len(early) * (sync_overhead - gathering)
+        step = computing.sum() + talking.sum() + crossing.sum() + syncing + sync_overhead
+        return float(self._num_steps * step)
+
+    def _pipelined(self, speeds: Speeds, work: Table, waiting: Table) -> float:
+        """The slowest stage sets the pace, once the pipeline has filled."""
+        assert self._spec.chunks is not None
+        filling = (len(self._stages) - 1) / self._spec.chunks
+        slowest = max(work[own].max(1).sum() + waiting[own].sum() for own in self._layers)
+        computing = max(slowest * (1 + filling), _elapsed(work.sum(0, keepdims=True), speeds)[0])
+        handing = 2 * self._per_server(self._handed_bytes()[None]).max() / speeds.links.across_rate
+        return float(max(computing, handing) + filling * min(computing, handing) / 2)
+
+    def _handed_bytes(self) -> Table:
+        """Per worker: to the next stage, where that is on another server."""
+        server_of, num_parts = self._grid.server_of, len(self._stages[0])
+        crosses = np.r_[server_of[:-num_parts] != server_of[num_parts:], [False] * num_parts]
+        size = self._on_wire(self._model.carried_width)
+        return np.asarray(crosses * self._column(c.ROWS_OUT).max(0) * size, dtype=np.float64)
+
+    def _syncs(self) -> list[tuple[int, int]]:
+        """For each stage, how many servers sum how many bytes of gradients."""
+        return [
+            (len(set(self._grid.server_of[ranks])), self._weight_bytes(own))
+            for own, ranks in zip(self._layers, self._stages, strict=True)
+        ]
+
+    def _statistics_bytes(self) -> int:
+        """Batch norm sums three float64 values per column, and their gradients."""
+        return sum(
+            24 * len(norm.weight) * (2 + int(repeats))
+            for layer, repeats in enumerate(self._repeats)
+            for module in self._model.modules_of(layer)
+            for norm in module.modules()
+            if isinstance(norm, BatchNorm)
+        )
+
+    def _weight_bytes(self, layers: range) -> int:
+        return sum(self._layer_bytes[layers.start : layers.stop])
+
+    def _on_wire(self, width: int) -> int:
+        return row_bytes(self._spec.wire or self._spec.dtype, width)
+
+    def _column(self, column: int) -> Table:
+        return self._counts[:, :, column].astype(np.float64)
+
+    def _per_server(self, table: Table) -> Table:
+        return np.add.reduceat(table, np.cumsum([0, *self._grid.workers[:-1]]), axis=1)
+
+
+def _elapsed(work: Table, speeds: Speeds) -> Table:
+    """Per layer, when all workers wait for each other after it."""
+    shared = [work[:, ranks].sum(1) / capacity for ranks, capacity in speeds.processors]
+    return np.asarray(np.max([work.max(1), *shared], axis=0))

@@ -1,0 +1,74 @@
+"""How fast workers can talk, inside a server and between servers."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+
+import torch
+
+from runners.comm.topology import Topology, share
+
+_NUM_PINGS = 12
+_FIRST_BYTES, _MOST_BYTES, _ENOUGH_SECONDS = 1 << 17, 1 << 25, 0.02
+
+
+@dataclass(frozen=True)
+class Links:
+    """Rates are bytes per second in one direction, with the other direction as busy."""
+
+    across_rate: float
+    """Of a server."""
+    inside_rate: float
+    """Of a worker, while all workers send."""
+    across_round: float
+    """Seconds for every worker to swap a word with every other."""
+    inside_round: float
+
+    @classmethod
+    def described(cls, bits_per_second: float, workers: Sequence[int]) -> "Links":
+        """All but the link's rate is assumed: a few GB/s inside, and 40 µs per message."""
+        return cls(bits_per_second / 8, 2e9, 40e-6 * (sum(workers) + 2), 40e-6 * max(workers))
+
+
+def measure_links(topology: Topology) -> Links:
+    """Collective. It takes a few tenths of a second."""
+    return Links(
+        across_rate=_rate(topology, topology.leaders),
+        inside_rate=_rate(topology, topology.server_ranks),
+        across_round=_round(topology, topology.ranks),
+        inside_round=_round(topology, topology.server_ranks),
+    )
+
+
+def _round(topology: Topology, ranks: Sequence[int]) -> float:
+    peers = [peer for peer in ranks if peer != topology.rank]
+    return _seconds(topology, peers, peers, 8, _NUM_PINGS)
+
+
+def _rate(topology: Topology, ring: Sequence[int]) -> float:
+    """Each of `ring` sends to the next, ever more, until that takes long enough to time."""
+    is_in = topology.rank in ring and len(ring) > 1
+    if not any(share(is_in)):
+        return float("inf")
+    place = ring.index(topology.rank) if is_in else 0
+    following, previous = [ring[(place + 1) % len(ring)]] * is_in, [ring[place - 1]] * is_in
+    size = _FIRST_BYTES
+    while (
+        size < _MOST_BYTES
+        and _seconds(topology, following, previous, size, 2) < _ENOUGH_SECONDS / 4
+    ):
+        size *= 4
+    return size / median(_seconds(topology, following, previous, size, 3) for _ in range(3))
+
+
+def _seconds(topology: Topology, to: list[int], from_: list[int], size: int, repeats: int) -> float:
+    """Per transfer, on the slowest rank."""
+    word = torch.zeros(size, dtype=torch.uint8, device=topology.device)
+    sends, receives = dict.fromkeys(to, word), {peer: word.clone() for peer in from_}
+    share(None)
+    started = time.perf_counter()
+    for _ in range(repeats):
+        topology.transfer(sends, receives)
+    topology.meter.collect()  # Waits for the device.
+    return float(max(share(time.perf_counter() - started))) / repeats

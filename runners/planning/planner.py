@@ -1,0 +1,124 @@
+"""Forecasting on a real cluster or on a described one."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from runners.comm.topology import share
+from runners.context import Context
+from runners.cores import num_at_once
+from runners.graph.csr import where
+from runners.memory import resident_memory
+from runners.method_rules.base import Settings
+from runners.models.base import Model
+from runners.planning.counts import Grid
+from runners.planning.forecaster import Forecaster, Speeds
+from runners.planning.links import Links, measure_links
+from runners.planning.probe import Costs, Probe, Shapes
+from runners.planning.workloads import Workloads
+from runners.plans import Forecast
+from runners.spec import RunSpec
+from runners.variants import variant
+
+
+class Planner:
+    """All calls are collective. The worker with the most vertices does the counting."""
+
+    def __init__(
+        self,
+        context: Context,
+        model: Model,
+        described: tuple[Sequence[int], float] | None = None,
+    ) -> None:
+        """`described` is the workers per server and the link's bits per second, of a cluster that
+        this one process stands for."""
+        self._context, self._model, self._described = context, model, described
+        spec, topology, owners = context.spec, context.topology, context.dataset.train.owners
+        self.grid = Grid(described[0] if described else topology.workers)
+        parts = spec.rules.input_parts(range(topology.rank, topology.rank + 1), len(self.grid))
+        parts = [int(np.bincount(owners[owners >= 0]).argmax())] if described else parts
+        self._vertices = where(np.isin(owners, parts))
+        self._sizes, budgets = zip(
+            *share([len(self._vertices), context.memory_budget]), strict=True
+        )
+        self._lead = int(np.argmax(self._sizes))
+        self.budgets = np.resize(budgets, len(self.grid))
+        self._workloads = Workloads(spec, context.dataset, self.grid)
+        self._interpreter_bytes = 0
+
+    def forecast(self, choices: Sequence[Settings], timed: bool) -> list[Forecast]:
+        speeds = self.speeds if timed else None
+        specs = [variant(self._context.spec, own).fitted(self.grid.workers) for own in choices]
+
+        def forecast_all() -> list[Any]:
+            shapes, counts = self._shapes, self._workloads.count(specs)
+            return [
+                self._forecast(settings, spec, shapes, own, speeds).model_dump()
+                for settings, spec, own in zip(choices, specs, counts, strict=True)
+            ]
+
+        return [Forecast(**forecast) for forecast in self._on_lead(forecast_all)]
+
+    @property
+    def interpreter_bytes(self) -> int:
+        return int(self._on_lead(lambda: self._interpreter_bytes))
+
+    @cached_property
+    def speeds(self) -> Speeds:
+        """One worker times the layers for each machine or GPU, while its neighbours wait."""
+        topology, size = self._context.topology, len(self.grid)
+        if self._described:
+            links, costs = Links.described(self._described[1], self.grid.workers), self._costs()
+            return Speeds(links, [costs] * size, [])
+        links = measure_links(topology)
+        neighbours = {
+            name: [rank for rank, own in enumerate(topology.processors) if own == name]
+            for name in topology.processors
+        }
+        timers = [
+            max(neighbours[name], key=self._sizes.__getitem__) for name in topology.processors
+        ]
+        timers = [timer if self._sizes[timer] else self._lead for timer in timers]
+        measured = share(self._costs().as_json() if topology.rank in timers else None)
+        capacities = share(
+            num_at_once(topology.device, len(neighbours[topology.processors[topology.rank]]))
+        )
+        processors = [(ranks, capacities[ranks[0]]) for ranks in neighbours.values()]
+        return Speeds(links, [Costs.from_json(measured[timer]) for timer in timers], processors)
+
+    @cached_property
+    def _probe(self) -> Probe:
+        return Probe(self._context, self._model, self._vertices)
+
+    @cached_property
+    def _shapes(self) -> Shapes:
+        shapes = self._probe.shapes()
+        # The probe has run the libraries' code once, which brought it into memory.
+        self._interpreter_bytes = resident_memory(self._context.topology.device)
+        return shapes
+
+    def _costs(self) -> Costs:
+        return self._probe.costs(self._shapes, len(self._vertices))
+
+    def _forecast(
+        self, settings: Settings, spec: RunSpec, shapes: Shapes, counts: Any, speeds: Speeds | None
+    ) -> Forecast:
+        num_steps = self._workloads.num_steps(spec)
+        forecaster = Forecaster(
+            spec, self._context, self._model, self.grid, shapes, counts, num_steps
+        )
+        memory = forecaster.memory()
+        return Forecast(
+            settings=settings,
+            is_exact=spec.rules.is_exact(),
+            inter_server_bytes=forecaster.inter_server_bytes(),
+            replication=forecaster.replication(),
+            memory_bytes=memory.tolist(),
+            memory_share=float((memory / self.budgets).max()),
+            epoch_seconds=forecaster.seconds(speeds) if speeds else None,
+        )
+
+    def _on_lead(self, compute: Callable[[], Any]) -> Any:
+        return share(compute() if self._context.topology.rank == self._lead else None)[self._lead]

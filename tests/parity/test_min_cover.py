@@ -1,0 +1,59 @@
+"""What min-cover and a narrow wire send, and whether the planner knew it beforehand."""
+
+import numpy as np
+import pytest
+import torch
+from parity.cases import CASES, GRAPHS, SHAPES, WIRES, spec_of
+from support.matching import matching_size
+from support.reference import whole_edges
+
+EVERY_CASE = [(shape, case) for shape in SHAPES for case in CASES[shape]]
+
+
+@pytest.mark.parametrize("shape", ["2x2", "3x2", "2+1"])
+def test_the_rows_that_cross_are_as_few_as_a_maximum_matching(traces, shape):
+    trace, toy = traces(shape, "cover0/graphsage"), GRAPHS["sparse"]
+    servers = np.repeat(range(len(SHAPES[shape])), SHAPES[shape])[trace["owners"]]
+    sources, targets = whole_edges(toy.sources, toy.targets, len(servers)).numpy()
+    needed, expected = toy.split == 1, []
+    for _ in range(3):
+        is_cut = needed[targets] & (servers[sources] != servers[targets])
+        # An end of an edge is one vertex for each server at the other end.
+        ends = [(targets, servers[sources]), (sources, servers[targets])]
+        expected.insert(0, matching_size(*(np.c_[v, s][is_cut] for v, s in ends)))
+        needed = np.isin(range(len(servers)), sources[needed[targets]])
+    assert np.sum(trace["record"]["method_details"]["crossing_rows"], axis=0).tolist() == expected
+    assert trace["crossed"] < traces(shape, "flx0/graphsage")["crossed"]
+
+
+@pytest.mark.parametrize("case", WIRES)
+def test_a_narrow_wire_sends_less_and_stays_near_the_exact_result(traces, case):
+    kind, exact_case = case.split(":")
+    rounded, exact = traces("2x2", case), traces("2x2", exact_case)
+    assert (rounded["record"]["approximate"], exact["record"]["approximate"]) == (True, False)
+    assert rounded["crossed"] < exact["crossed"]
+    ours, theirs = (
+        torch.cat([part.flatten() for part in trace["gradients"][0].values()])
+        for trace in (rounded, exact)
+    )
+    limit = {"float32": 1e-5, "bfloat16": 0.05, "int8": 0.1}[kind]
+    assert 0 < (ours - theirs).norm() / theirs.norm() < limit
+
+
+def test_the_planner_predicts_the_bytes_of_every_case(traces):
+    predicted, counted = {}, {}
+    for shape, case in EVERY_CASE:
+        trace = traces(shape, case)
+        if (size := trace["record"]["plan"]["chosen"]["inter_server_bytes"]) is not None:
+            predicted[shape, case] = size * spec_of(case).n_epochs
+            counted[shape, case] = trace["crossed"]
+    assert predicted == pytest.approx(counted, rel=0.02)
+
+
+def test_auto_measures_the_link_and_says_why(traces):
+    record = traces("2x2", "auto/graphsage")["record"]
+    plan = record["plan"]
+    assert record["spec"]["method"] == "auto"
+    assert plan["chosen"]["epoch_seconds"] == min(own["epoch_seconds"] for own in plan["forecasts"])
+    assert plan["link_bits_per_second"] > 0
+    assert "fastest exact plan that fits" in plan["reason"]
