@@ -1,10 +1,8 @@
 """Bulk sampling: speed against DGL, accuracy against full batch, and the 1.5D mode's shares."""
 
 import os
-import sys
 import time
 from statistics import median
-from unittest.mock import MagicMock
 
 import click
 import numpy as np
@@ -27,18 +25,12 @@ def main() -> None:
 @main.command()
 def speed() -> None:
     """Batches of 1024 on one thread. Needs `pip install --no-deps dgl==2.1.0`."""
-    os.environ |= {"OMP_NUM_THREADS": "1", "DGLBACKEND": "pytorch"}
-    import packaging.version
+    os.environ["OMP_NUM_THREADS"] = "1"
     import torch
 
-    # DGL 2.1 imports two things that a current torch and setuptools lack; its sampler uses neither.
-    sys.modules |= {
-        "dgl.graphbolt": MagicMock(),
-        "setuptools.extern": MagicMock(packaging=packaging),
-    }
-    sys.modules["setuptools.extern.packaging"] = packaging
-    import dgl
+    from benchmarks.peer_models import import_dgl
 
+    dgl = import_dgl()
     torch.set_num_threads(1)
     raw = generate(SHAPES["synthetic-products"], 300_000)
     graph = Graph.from_edges(raw.sources, raw.targets, 300_000)

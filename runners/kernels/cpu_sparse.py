@@ -11,7 +11,7 @@ from runners.jit import BOOL, IDS, INDPTR, INT, array, inlined, output
 from runners.kernels.host import factors, flat, in_threads, kernel, shares, summed_in_threads
 from runners.kernels.simd import add_scaled, get, lanes, load, prefetch, put, real, store, zeros
 
-_EDGES_AHEAD = 40
+_EDGES_AHEAD = 14
 _PREFETCH_STEP = 32  # Every other cache line of float32. The processor fetches its partner.
 
 

@@ -6,9 +6,9 @@ without checks. A uint16 array holds bfloat16 numbers, which are computed with a
 
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
-from numba.core import cgutils, config
+from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, models, register_model
 
 _I32 = ir.IntType(32)
@@ -17,7 +17,7 @@ _I32 = ir.IntType(32)
 def _register_bytes() -> int:
     features = getattr(config, "CPU_FEATURES", None)
     if features is None:
-        features = binding.get_host_cpu_features().flatten()
+        features = codegen.get_host_cpu_features()
     return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
 
 

@@ -1,0 +1,17 @@
+import pytest
+import torch
+from support.alone import make_trainer
+
+from benchmarks.peer_models import PeerModel, pyg_parts
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_the_benchmark_gives_its_peer_the_model_that_we_train(small_graph, tmp_path):
+    settings = {"method": "full-batch", "dtype": "float32", "n_hidden": 64, "no_eval": True}
+    trainer = make_trainer(tmp_path, dataset=str(small_graph), **settings)
+    batch, dataset = trainer.method._batch, trainer.method.context.dataset
+    peer = PeerModel(*pyg_parts(dataset.train.graph, "cpu"), dataset.features.width, 3)
+    peer.load_state_dict(trainer.model.state_dict())
+    ids = torch.from_numpy(batch.layout.input_ids).long()
+    ours = trainer.model.eval()(batch.features, batch.layout.blocks)
+    torch.testing.assert_close(ours, peer.eval()(batch.features[ids.argsort()])[ids])
