@@ -15,11 +15,11 @@ from runners.spec import make_spec
 from runners.trainer import Trainer
 from runners.worker import make_context
 
-NUM_ROUNDS = 9
+NUM_ROUNDS = 7
 
 
 def by_hand(num_convs: int) -> list[dict[str, Any]]:
-    depths = sorted({0, 1, 2, num_convs})
+    depths = sorted({0, 1, num_convs})
     return [
         {"method": "full-batch"},
         *({"method": "vertex-cut", "policy": own, "masters": "min-cut"} for own in ("oec", "cvc")),
@@ -50,7 +50,7 @@ def time_cell(cell: dict[str, Any], *seating: Any) -> list[dict[str, Any]]:
     ]
     for epoch in range(NUM_ROUNDS):
         for trainer in filter(None, trainers):
-            if epoch < 3 or seconds(trainer) < 1.3 * seconds(auto):
+            if epoch < 2 or seconds(trainer) < 1.3 * seconds(auto):
                 trainer.train_epoch(len(trainer.record.loss))
     return [
         {

@@ -21,11 +21,13 @@ from runners.planning.probe import Costs, Shapes, Table
 from runners.spec import RunSpec
 
 # Matrices that a layer has in passing: per row that it computes, and per row that it exchanges.
-_PASSING_PER_ROW, _PASSING_PER_HALO_ROW = 3, 3
+_PASSING_PER_ROW, _PASSING_PER_HALO_ROW = 6, 3
 _BYTES_PER_EDGE = 8  # An int32 in the adjacency and one in its transpose.
 _BYTES_PER_ROW = 48  # Ids, degrees, scales and offsets.
 _COPIES_OF_WEIGHTS = 6  # With gradients, Adam's two means, the best weights, and one in transit.
 _FORWARD_SHARE = 0.4
+# At every exchange the workers wait for the slowest, for about this share of the layer's time.
+_STRAGGLING = 0.04
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,6 @@ class Forecaster:
         batch = structure[distinct].sum(0) + rows_in[0] * shapes.feature_bytes
         held = batch * (1 if spec.resample_every == 1 or spec.bulk else self._num_steps)
         held += _COPIES_OF_WEIGHTS * self._weight_bytes(range(len(kept)))
-        held += dataset.train.graph.indices.nbytes * (self._context.topology.device.type == "cpu")
         if spec.bulk:
             size = len(dataset.split) * dataset.features.width * self._context.dtype.itemsize
             held += size * (spec.replication or 1) / len(self._grid)
@@ -135,6 +136,8 @@ class Forecaster:
 
         # Rows between servers are also copied in and out of buffers, as those inside one are.
         moved = self._column(c.BORROWED) + (self._column(c.SENT) + self._column(c.RECEIVED)) / 2
+        # Rows that travel wider than they are summed are narrowed again by each receiver.
+        moved *= 1 + 2 * (self._widths > self._shapes.widths)[:, None]
         talking = moved.max(1) * self._row_bytes / links.inside_rate
         talking += num_chunks * links.inside_round * self._column(c.ROUNDS_INSIDE).max(1)
         talking += num_chunks * links.across_round * self._column(c.ROUNDS_ACROSS).max(1)
@@ -151,7 +154,8 @@ class Forecaster:
         if len(self._stages) > 1:
             return self._pipelined(speeds, work, talking + crossing) + syncing + sync_overhead
 
-        computing = _elapsed(work, speeds)
+        rounds = (self._column(c.ROUNDS_INSIDE) + self._column(c.ROUNDS_ACROSS)).max(1)
+        computing = _elapsed(work, speeds) * (1 + _STRAGGLING * rounds * self._trips)
         if spec.method == "min-cover" and len(self._grid.workers) > 1:
             crossing = np.maximum(crossing - _elapsed(summing, speeds), 0)
             *early, last = gradient_buckets(self._model)

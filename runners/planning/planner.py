@@ -67,26 +67,30 @@ class Planner:
 
     @cached_property
     def speeds(self) -> Speeds:
-        """One worker times the layers for each machine or GPU, while its neighbours wait."""
+        """Of the links, and of the model's layers on each machine or GPU."""
         topology, size = self._context.topology, len(self.grid)
         if self._described:
             links, costs = Links.described(self._described[1], self.grid.workers), self._costs()
             return Speeds(links, [costs] * size, [])
-        links = measure_links(topology)
+        links, own_name = measure_links(topology), topology.processors[topology.rank]
         neighbours = {
             name: [rank for rank, own in enumerate(topology.processors) if own == name]
             for name in topology.processors
         }
-        timers = [
-            max(neighbours[name], key=self._sizes.__getitem__) for name in topology.processors
-        ]
-        timers = [timer if self._sizes[timer] else self._lead for timer in timers]
-        measured = share(self._costs().as_json() if topology.rank in timers else None)
-        capacities = share(
-            num_at_once(topology.device, len(neighbours[topology.processors[topology.rank]]))
-        )
+        capacities = share(num_at_once(topology.device, len(neighbours[own_name])))
         processors = [(ranks, capacities[ranks[0]]) for ranks in neighbours.values()]
-        return Speeds(links, [Costs.from_json(measured[timer]) for timer in timers], processors)
+        # Those that time run together, as in training they compete for caches and memory.
+        timers = {
+            name: sorted(ranks, key=lambda rank: -self._sizes[rank])[: int(capacities[ranks[0]])]
+            for name, ranks in neighbours.items()
+        }
+        is_timer = topology.rank in timers[own_name] and len(self._vertices) > 0
+        measured = share(self._costs().as_json() if is_timer else None)
+        costs = {
+            name: Costs.mean([measured[rank] or measured[self._lead] for rank in ranks])
+            for name, ranks in timers.items()
+        }
+        return Speeds(links, [costs[name] for name in topology.processors], processors)
 
     @cached_property
     def _probe(self) -> Probe:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from runners.models.base import Model
 from runners.sampling.neighbours import sample_neighbours
 
 _FEW_ROWS, _MOST_ROWS, _MOST_EDGES = 16, 1 << 15, 1 << 20
-_SECONDS_PER_TIMING, _MOST_REPEATS = 0.01, 5
+_SECONDS_PER_TIMING, _MOST_REPEATS = 0.02, 7
 
 Table = NDArray[np.float64]
 """A row per layer."""
@@ -42,7 +43,7 @@ class Shapes:
 
 @dataclass(frozen=True)
 class Costs:
-    """Seconds, forward and backward together, with nothing else running."""
+    """Seconds, forward and backward together."""
 
     layers: Table
     """Fixed, per input row, per output row, and per edge."""
@@ -55,8 +56,9 @@ class Costs:
         return vars(self) | {"layers": self.layers.tolist()}
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Costs":
-        return cls(np.array(fields["layers"]), fields["sampled_edge"], fields["sampled_row"])
+    def mean(cls, measured: list[dict[str, Any]]) -> "Costs":
+        """Of several `as_json`."""
+        return cls(**{name: np.mean([own[name] for own in measured], 0) for name in measured[0]})
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,7 @@ class Probe:
         def sample() -> Adjacency:
             return self._real_edges(own, *sample_neighbours(view.graph, own, -1, 0))[0].transposed
 
-        rows = self._context.features(own[: _MOST_ROWS // 8])
+        rows = self._context.features(own[: 16 * _FEW_ROWS])
         order = torch.arange(len(rows), device=rows.device)
         gathering = self._seconds(lambda: rows.index_select(0, order)) / len(rows)
         return Costs(self._per_layer(cost), self._seconds(sample) / num_edges, gathering)
@@ -180,14 +182,14 @@ class Probe:
         return self._seconds(run)
 
     def _seconds(self, run: Callable[[], object]) -> float:
-        """The best of a few runs. The first only warms up."""
+        """The median of a few runs. The first only warms up."""
         times: list[float] = []
-        while len(times) < 3 or (len(times) <= _MOST_REPEATS and sum(times) < _SECONDS_PER_TIMING):
+        while len(times) < 4 or (len(times) <= _MOST_REPEATS and sum(times) < _SECONDS_PER_TIMING):
             started = time.perf_counter()
             run()
             self._alone.meter.collect()  # Waits for the device.
             times.append(time.perf_counter() - started)
-        return min(times[1:])
+        return median(times[1:])
 
 
 def _storages(tensors: list[Any]) -> dict[int, int]:
