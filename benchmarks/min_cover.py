@@ -1,10 +1,12 @@
 """What `min-cover` and `--wire` save in bytes, and what the wire costs in accuracy."""
 
+from statistics import fmean
+
 import click
 
-from benchmarks.common import accuracy, data_option, show, train
+from benchmarks.common import data_option, show, train
 
-RUN = "--dataset amazon-computers --model deepgcn --n-layers 16 --lr 0.003 --servers 2 --workers 4"
+RUN = "--dataset amazon-computers --model deepgcn --n-layers 16 --servers 2 --workers 4"
 ROWS = ("full-batch", "min-cover", "min-cover --wire bfloat16", "min-cover --wire int8")
 
 
@@ -30,12 +32,15 @@ def traffic(dataset_path: str) -> None:
 
 @main.command("accuracy")
 @data_option
-@click.option("--n-epochs", default=150)
+@click.option("--n-epochs", default=100)
 def accuracies(dataset_path: str, n_epochs: int) -> None:
     """Test accuracy over three seeds, exact and with int8."""
-    flags = f"{RUN} --n-epochs {n_epochs} --method"
-    rows = [[row, accuracy(f"{flags} {row}", dataset_path)] for row in (ROWS[1], ROWS[3])]
-    show(["Method", "Test accuracy"], rows)
+    rows = []
+    for row in (ROWS[1], ROWS[3]):
+        runs = (f"{RUN} --n-epochs {n_epochs} --method {row} --seed {seed}" for seed in range(3))
+        values = [train(flags, dataset_path)["test_accuracy"] for flags in runs]
+        rows.append([row, *(f"{value:.4f}" for value in (*values, fmean(values)))])
+    show(["Method", "Seed 0", "Seed 1", "Seed 2", "Mean"], rows)
 
 
 if __name__ == "__main__":

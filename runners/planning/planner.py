@@ -70,8 +70,8 @@ class Planner:
         """Of the links, and of the model's layers on each machine or GPU."""
         topology, size = self._context.topology, len(self.grid)
         if self._described:
-            links, costs = Links.described(self._described[1], self.grid.workers), self._costs()
-            return Speeds(links, [costs] * size, [])
+            links = Links.described(self._described[1], self.grid.workers)
+            return Speeds(links, [self._costs()] * size, [])
         links, own_name = measure_links(topology), topology.processors[topology.rank]
         neighbours = {
             name: [rank for rank, own in enumerate(topology.processors) if own == name]
