@@ -37,10 +37,6 @@ class Evaluator:
         counted = dataset.split[self.targets] == role
         return score(logits.numpy()[counted], dataset.labels[self.targets[counted]], self._gather)
 
-    def accuracy(self, logits: Tensor, role: int) -> float | None:
-        scores = self.scores(logits, role)
-        return None if scores is None else scores.accuracy
-
     def _gather(self, values: NDArray[Any]) -> list[NDArray[Any]]:
         topology, words = self._context.topology, values.view(np.int32)
         others = topology.swap_ids(dict.fromkeys(topology.ranks, words), topology.ranks)

@@ -48,11 +48,11 @@ def describe(event: Event) -> str | None:
         total = f" of {event['total'] / 1e6:.1f}" if event["total"] else ""
         return f"{event['verb']} {event['name']}: {event['done'] / 1e6:.1f}{total} MB"
     if event["kind"] == "epoch" and event["milestone"]:
-        accuracy = event["val_accuracy"]
+        score = event["val_score"]
         return (
             f"Epoch {event['epoch']}/{event['num_epochs']} | Time(s) {event['seconds']:.4f} | "
             f"Comm(s) {event['comm_seconds']:.4f} | Loss {event['loss']:.4f}"
-            + ("" if accuracy is None else f" | Val {accuracy:.4f}")
+            + ("" if score is None else f" | Val {score:.4f}")
         )
     return None
 

@@ -23,6 +23,13 @@ class Scores:
     roc_auc: float | None
     """Each class against the rest, averaged over those that have examples of both."""
 
+    def describe(self, multi_label: bool) -> str:
+        first = "micro-F1" if multi_label else "accuracy"
+        named = {first: self.micro_f1, "macro-F1": self.macro_f1, "ROC-AUC": self.roc_auc}
+        return ", ".join(
+            f"{name} {value:.4f}" for name, value in named.items() if value is not None
+        )
+
 
 def score(logits: NDArray[Any], labels: NDArray[Any], gather: Gather) -> Scores | None:
     """Over the rows of all workers; None if there are none. Collective."""

@@ -21,6 +21,7 @@ from runners.keys import make_key
 from runners.measurement import EPOCH, GRADIENT_SYNC, EpochMeasurement
 from runners.memory import peak_memory
 from runners.methods.table import METHODS
+from runners.metrics import Scores
 from runners.models import build_model
 from runners.models.base import Model
 from runners.optimizer import FlatAdam
@@ -63,6 +64,7 @@ class Trainer:
             dataset=dataset.summary(),
             approximate=not plan.chosen.is_exact,
             plan=plan.model_dump(),
+            metric=spec.metric or ("micro-f1" if dataset.is_multi_label else "accuracy"),
         )
         identity = run_identity(spec, dataset.prepared, topology.workers)
         self._checkpoints = Checkpoints(files, topology, identity)
@@ -85,23 +87,38 @@ class Trainer:
             tensor.copy_(common["optimizer"][name])
         self._best_weights = common["best_model"]
         self.method.restore(own)
-        self.record = RunRecord(
-            **common["record"] | self.record.model_dump(include={"spec", "approximate", "plan"})
-        )
+        current = self.record.model_dump(include={"spec", "approximate", "plan", "metric"})
+        self.record = RunRecord(**common["record"] | current)
+        # A checkpoint from before there was a choice of metric has only the accuracies.
+        self.record.val_scores = self.record.val_scores or list(self.record.val_accuracies)
 
     def train(self) -> None:
         spec = self._context.spec
         for epoch in range(len(self.record.loss), spec.n_epochs):
+            if self._is_out_of_patience():
+                self.record.stopped_early = True
+                break
             self.train_epoch(epoch)
             done = epoch + 1
             on_schedule = done % spec.log_every == 0
-            accuracy = self.validate() if on_schedule else None
+            score = self.validate() if on_schedule else None
             # Saved before the closing validation, which a longer run would not have made.
             if spec.checkpoint_every and done % spec.checkpoint_every == 0:
                 self._save_checkpoint(done)
-            self._report(accuracy, milestone=on_schedule or done == spec.n_epochs)
-        if self.record.val_epochs[-1:] != [spec.n_epochs]:
+            self._report(score, milestone=on_schedule or done == spec.n_epochs)
+        if self.record.val_epochs[-1:] != [len(self.record.loss)]:
             self.validate()
+        if self.record.stopped_early and self._is_root:
+            events.note(
+                f"Stopped after epoch {len(self.record.loss)}: the validation {self.record.metric} "
+                f"has not improved since epoch {self.record.best_epoch}"
+            )
+
+    def _is_out_of_patience(self) -> bool:
+        record, patience = self.record, self._context.spec.patience
+        if patience is None or record.best_epoch is None:
+            return False
+        return record.val_epochs[-1] - record.best_epoch >= patience
 
     def finish(self) -> None:
         """Test the best weights, and write everything but the record."""
@@ -118,7 +135,10 @@ class Trainer:
             view = context.dataset.evaluation_views()[1]
             evaluator = Evaluator(context, view, context.owned(view))
             logits = evaluator.logits(self.model)
-            record.test_accuracy = evaluator.accuracy(logits, TEST)
+            if scores := evaluator.scores(logits, TEST):
+                self._record_scores("test", scores)
+                if self._is_root:
+                    events.note(f"Test: {scores.describe(context.dataset.is_multi_label)}")
             write_predictions(self._files, context, view, logits)
         record.peak_memory_bytes = share(peak_memory(context.topology.device))
 
@@ -148,19 +168,30 @@ class Trainer:
             )
 
     def validate(self) -> float | None:
-        """Measure the validation accuracy now, and keep the weights if they are the best yet."""
+        """Measure the validation metric now, and keep the weights if they are the best yet."""
         if self._validation is None:
             return None
         record = self.record
         self.method.complete(self.optimizer.weights)
-        accuracy = self._validation.accuracy(self._validation.logits(self.model), VAL)
-        assert accuracy is not None
+        scores = self._validation.scores(self._validation.logits(self.model), VAL)
+        assert scores is not None and record.metric is not None
+        score: float | None = getattr(scores, record.metric.replace("-", "_"))
+        if score is None:
+            raise UserError(
+                "ROC-AUC needs validation vertices both in and outside a class, but all have the "
+                "same label. Add others, or choose another --metric."
+            )
+        if score > max(record.val_scores, default=-math.inf):
+            self._record_scores("val", scores)
+            record.best_epoch, self._best_weights = len(record.loss), self._weights()
         record.val_epochs.append(len(record.loss))
-        record.val_accuracies.append(accuracy)
-        if record.val_accuracy is None or accuracy > record.val_accuracy:
-            record.val_accuracy, record.best_epoch = accuracy, len(record.loss)
-            self._best_weights = self._weights()
-        return accuracy
+        record.val_accuracies.append(scores.accuracy)
+        record.val_scores.append(score)
+        return score
+
+    def _record_scores(self, split: str, scores: Scores) -> None:
+        for name, value in vars(scores).items():
+            setattr(self.record, f"{split}_{name}", value)
 
     def _weights(self) -> dict[str, Tensor]:
         return {name: value.to("cpu", copy=True) for name, value in self.model.state_dict().items()}
@@ -184,7 +215,7 @@ class Trainer:
         }
         self._checkpoints.save(epoch, common, self.method.state())
 
-    def _report(self, val_accuracy: float | None, milestone: bool) -> None:
+    def _report(self, val_score: float | None, milestone: bool) -> None:
         if self._is_root:
             events.emit(
                 "epoch",
@@ -193,6 +224,6 @@ class Trainer:
                 loss=self.record.loss[-1],
                 seconds=self.record.epoch_seconds[-1],
                 comm_seconds=self.record.comm_seconds[-1],
-                val_accuracy=val_accuracy,
+                val_score=val_score,
                 milestone=milestone,
             )

@@ -44,3 +44,30 @@ def train_alone(dataset, out, resume=False, **chosen):
     finally:
         leave()
     return trainer.record
+
+
+def plain_scores(logits, labels):
+    """Each figure from its definition, pair by pair."""
+    if labels.ndim == 2:
+        true, chosen, values = labels == 1, logits > 0, logits
+    else:
+        one_hot = np.eye(logits.shape[1], dtype=bool)
+        true, chosen = one_hot[labels], one_hot[logits.argmax(1)]
+        values = np.exp(logits.astype(float))
+        values /= values.sum(1, keepdims=True)
+
+    def f1(a, b):
+        return 2 * (a & b).sum() / max(2 * (a & b).sum() + (a != b).sum(), 1)
+
+    each = [f1(a, b) for a, b in zip(true.T, chosen.T, strict=True) if (a | b).any()]
+    areas = [
+        (np.sign(column[inside, None] - column[~inside]).mean() + 1) / 2
+        for column, inside in zip(values.T, true.T, strict=True)
+        if inside.any() and not inside.all()
+    ]
+    return {
+        "accuracy": f1(true, chosen) if labels.ndim == 2 else (logits.argmax(1) == labels).mean(),
+        "micro_f1": f1(true, chosen),
+        "macro_f1": np.mean(each) if each else 0,
+        "roc_auc": np.mean(areas) if areas else None,
+    }

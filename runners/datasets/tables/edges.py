@@ -60,6 +60,10 @@ def read_edges(table: Table, ids: pa.Array, nodes_file: Path) -> Edges:
 def _columns(table: Table) -> tuple[int, int, int | None]:
     names, path = table.names, table.path
     if not table.has_header:
+        if not names:
+            raise UserError(
+                f"{path} is empty. Write it again; for a graph without edges, keep the header."
+            )
         if len(names) == 1:
             raise UserError(
                 f"{path}: its first row, {shown(names[0])}, has one cell, and no header follows. "

@@ -28,6 +28,7 @@ _ROLES = (
     | dict.fromkeys(("test", "testing", "te"), TEST)
 )
 _WORDS_FOR_UNKNOWN = {"na", "n/a", "#n/a", "nan", "null", "none", "unknown", "?", "-", "-1"}
+_WORDS_FOR_TOTAL = {"total", "totals", "grand total", "sum", "average", "mean"}
 _SPARSE_BELOW = 0.15
 
 
@@ -72,6 +73,8 @@ def read_nodes(table: Table, columns: NodeColumns, matrix_file: Path | None) -> 
         raise UserError(f"{table.path} has a header, but no rows. Give each vertex a row.")
 
     all_ids, notes = joined(ids), _describe(table, columns, matrix_file)
+    if (last := all_ids[-1].as_py()).casefold().rstrip(":") in _WORDS_FOR_TOTAL:
+        notes.append(f"The last row, {shown(last)}, counts as a vertex. Delete it if it is a sum.")
     classes, class_names = _classes(labels, [table.names[c] for c in columns.labels], table.path)
     names = [
         table.names[column] + (f"[{index}]" if width > 1 else "")

@@ -175,6 +175,7 @@ def test_every_spelling_of_cora_trains_like_its_npz(cora, folder, tmp_path, spel
         (NODES.replace("size", "Node ID"), EDGES, r"columns 'id', 'Node ID' could be the id"),
         ("id,label\n", EDGES, r"nodes.csv has a header, but no rows"),
         ("", EDGES, r"nodes.csv is empty"),
+        (NODES, "", r"edges.csv is empty"),
     ],
 )
 def test_a_bad_table_gets_its_file_line_and_cause(load, folder, nodes, edges, message):
@@ -231,7 +232,8 @@ def test_edge_lists_keep_their_direction(load, folder, edges):
 
 def test_what_was_read_is_told_each_time(load, folder, capsys):
     path = folder(
-        "id,label,split\na,x,train\nb,NA,val\nc,x,test\nd,,test\n", "a b 2\nb a 3\nb c 0\nc c 1\n"
+        "id,label,split\na,x,train\nb,NA,val\nc,x,test\nTotal,,test\n",
+        "a b 2\nb a 3\nb c 0\nc c 1\n",
     )
     told = []
     for _ in range(2):
@@ -247,6 +249,7 @@ def test_what_was_read_is_told_each_time(load, folder, capsys):
         "every vertex gets one: 1; dropped for a weight of 0: 1; repeats or reverses merged: 1",
         "Vertices without edges: 2",
         "'NA' counts as a class",
+        "'Total', counts as a vertex",
         "No features",
     ):
         assert words in told[0]
