@@ -4,6 +4,7 @@ import math
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -63,10 +64,10 @@ class _Activation(torch.autograd.Function):
 
         def task(start: int, stop: int) -> Tensor:
             tops = range(start, stop, _ROWS_PER_SUM)
-            sums: Tensor = weight.new_zeros(len(tops), 3, len(weight))
+            sums = np.zeros((len(tops), 3, len(weight)), arguments[1].dtype)
             for top, own in zip(tops, sums, strict=True):
-                _backward(*arguments, *map(flat, own), top, min(top + _ROWS_PER_SUM, stop))
-            return sums.sum(0)
+                _backward(*arguments, *own, top, min(top + _ROWS_PER_SUM, stop))
+            return torch.from_numpy(sums.sum(0))
 
         sums = summed_in_threads(task, shares(len(x), x.numel()))
         return result, sums[0], sums[1], None

@@ -6,6 +6,8 @@ before it multiplies, which at these widths takes about as long as the arithmeti
 
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from runners.jit import BOOL, INT, array, inlined, output
@@ -38,46 +40,47 @@ _BLOCK_ROWS = 64
 _LINE = 16
 
 
-def _panel_width(x: Tensor) -> int:
-    return _TILE_REGISTERS * REGISTER_BYTES // computed_type(x).itemsize
-
-
-def _padded(width: int, x: Tensor) -> int:
-    return width + -width % _panel_width(x)
-
-
 def multiply(
     x: Tensor, matrix: Tensor, scale: Tensor | None, bias: Tensor | None, total: Tensor, adds: bool
 ) -> None:
     """`total = scale * (x @ matrix) + bias`, plus what `total` held if it `adds`."""
     (depth, width), kind = matrix.shape, computed_type(x)
-    padded = x.new_zeros(depth + 1, _padded(width, x), dtype=kind)
-    padded[:depth, :width] = matrix
+    numbers = matrix.detach().to(kind).numpy()
+    size = _TILE_REGISTERS * REGISTER_BYTES // numbers.itemsize
+    padded = np.zeros((depth + 1, width + -width % size), numbers.dtype)
+    padded[:depth, :width] = numbers
     if bias is not None:
-        padded[depth, :width] = bias
-    panels = padded.view(depth + 1, -1, _panel_width(x)).transpose(0, 1)
-    arguments = (flat(x), depth, flat(panels), *factors(scale, x), flat(total), width, adds)
+        padded[depth, :width] = flat(bias.to(kind))
+    panels = _aligned(padded.size, padded.dtype)
+    panels.reshape(-1, depth + 1, size)[:] = padded.reshape(depth + 1, -1, size).swapaxes(0, 1)
+    arguments = (flat(x), depth, panels, *factors(scale, x), flat(total), width, adds)
 
     def task(start: int, stop: int) -> None:
-        scratch = x.new_empty(_TILE_ROWS * depth + _panel_width(x), dtype=kind)
-        _multiply(*arguments, flat(scratch), start, stop)
+        _multiply(*arguments, np.empty(_TILE_ROWS * depth + size, panels.dtype), start, stop)
 
     in_threads(task, shares(len(x), x.numel() * width // 8))
 
 
 def correlate(x: Tensor, y: Tensor, scale: Tensor | None) -> Tensor:
     """`x.T @ (scale * y)`, in the type that they are computed in."""
-    height, width, kind = x.shape[1], y.shape[1], computed_type(x)
-    arguments = (flat(x), height, flat(y), width, *factors(scale, x))
+    height, width, (numbers, step) = x.shape[1], y.shape[1], factors(scale, x)
+    padded = width + -width % (_TILE_REGISTERS * REGISTER_BYTES // numbers.itemsize)
+    arguments = (flat(x), height, flat(y), width, numbers, step)
 
     def task(start: int, stop: int) -> Tensor:
-        total = x.new_zeros(height + _TILE_ROWS, _padded(width, x), dtype=kind)
-        panels = x.new_zeros(_BLOCK_ROWS, _padded(width, x), dtype=kind)
-        scratch = x.new_empty(_BLOCK_ROWS, height, dtype=kind)
-        _correlate(*arguments, flat(scratch), flat(panels), flat(total), start, stop)
-        return total[:height, :width]
+        sizes = (_BLOCK_ROWS * height, _BLOCK_ROWS * padded, (height + _TILE_ROWS) * padded)
+        scratch, panels, total = (_aligned(size, numbers.dtype) for size in sizes)
+        _correlate(*arguments, scratch, panels, total, start, stop)
+        return torch.from_numpy(total.reshape(-1, padded)[:height, :width])
 
     return summed_in_threads(task, shares(len(x), x.numel() * width // 8))
+
+
+def _aligned(size: int, dtype: Any) -> Any:
+    """Zeros that start a cache line. numpy makes small arrays in a fraction of torch's time."""
+    zeroed = np.zeros(size + _LINE, dtype)
+    start = -zeroed.__array_interface__["data"][0] % 64 // zeroed.itemsize
+    return zeroed[start : start + size]
 
 
 @inlined

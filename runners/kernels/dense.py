@@ -11,6 +11,7 @@ from runners.kernels.host import is_compiled_for, new_rows
 from runners.kernels.sparse_rows import Inputs, SparseRows
 
 _MAX_WEIGHT = 1 << 18  # Numbers. Our kernel reads all of the weight for every six rows.
+_MIN_WORK = 1 << 23  # Multiplications. With fewer, calling our kernel costs more than it saves.
 _HAS_NATIVE_BFLOAT16 = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
 
 
@@ -36,13 +37,16 @@ def linear(
         return total
     else:
         weight, bias = weight.to(x.dtype), None if bias is None else bias.to(x.dtype)
-        product = functional.linear(x if scale is None else x * scale, weight, bias)
+        product = functional.linear(x, weight, bias if scale is None else None)
+        if scale is not None:  # On the result, so that backward keeps `x` itself on both paths.
+            product = product.mul_(scale) if bias is None else torch.addcmul(bias, product, scale)
     return product if onto is None else onto.add_(product)
 
 
 def _suits_our_kernel(x: Tensor, weight: Tensor) -> bool:
     is_native = x.dtype == torch.bfloat16 and _HAS_NATIVE_BFLOAT16
-    return is_compiled_for(x) and weight.numel() <= _MAX_WEIGHT and not is_native
+    is_tall = weight.numel() <= _MAX_WEIGHT and len(x) * weight.numel() >= _MIN_WORK
+    return is_tall and is_compiled_for(x) and not is_native
 
 
 class _Linear(torch.autograd.Function):

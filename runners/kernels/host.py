@@ -44,13 +44,13 @@ def is_compiled_for(x: Tensor) -> bool:
 
 
 def computed_type(x: Tensor) -> torch.dtype:
-    return torch.promote_types(x.dtype, torch.float32)
+    return torch.float64 if x.dtype == torch.float64 else torch.float32
 
 
 def flat(x: Tensor) -> Any:
     """The numbers of `x` as a kernel takes them: its own memory, if it is contiguous."""
     x = x.detach().contiguous()
-    return (x.view(torch.uint16) if x.dtype == torch.bfloat16 else x).numpy().reshape(-1)
+    return (x.view(torch.uint16) if x.dtype == torch.bfloat16 else x).numpy().ravel()
 
 
 def upload(values: NDArray[Any], device: torch.device) -> Tensor:
@@ -83,6 +83,8 @@ def shares(size: int, work: int) -> list[int]:
 def in_threads(task: Callable[[int, int], _Result], bounds: Sequence[int]) -> list[_Result]:
     """`task(start, stop)` for each range at once, which kernels allow as they release the GIL."""
     own, *others = pairwise(bounds)
+    if not others:
+        return [task(*own)]
     futures = [_pool(os.getpid(), torch.get_num_threads()).submit(task, *span) for span in others]
     try:
         return [task(*own), *(future.result() for future in futures)]

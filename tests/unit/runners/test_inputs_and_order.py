@@ -1,4 +1,4 @@
-"""How a worker's rows are stored and ordered must not change what it computes."""
+"""How a worker's rows are stored, ordered and multiplied must not change what it computes."""
 
 import numpy as np
 import pytest
@@ -79,4 +79,14 @@ def test_the_order_of_rows_changes_no_result(small_graph, tmp_path, monkeypatch,
     monkeypatch.setattr(layout, "_MIN_CLUSTERED", 0)
     batch, results = two_steps(tmp_path, dataset=str(small_graph), method=method)
     assert not np.array_equal(batch.layout.input_ids, plain.layout.input_ids)
+    torch.testing.assert_close(results, expected, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("model", ["graphsage", "gcn", "deepgcn", "gcnii"])
+def test_models_train_alike_on_compiled_kernels_and_on_torch(small_graph, tmp_path, monkeypatch, model):
+    monkeypatch.setattr("runners.kernels.dense._MIN_WORK", 0)
+    results = two_steps(tmp_path, dataset=str(small_graph), model=model)[1]
+    for module in ("activation", "adjacency", "dense", "dropout"):
+        monkeypatch.setattr(f"runners.kernels.{module}.is_compiled_for", lambda _: False)
+    expected = two_steps(tmp_path, dataset=str(small_graph), model=model)[1]
     torch.testing.assert_close(results, expected, rtol=0, atol=1e-12)

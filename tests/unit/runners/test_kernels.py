@@ -22,6 +22,11 @@ DEVICES = ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, NO_GPU])]
 TOLERANCES = {torch.float32: 1e-5, torch.float64: 1e-12, torch.bfloat16: 2e-2}
 
 
+@pytest.fixture(autouse=True)
+def _our_products_at_any_size(monkeypatch):
+    monkeypatch.setattr("runners.kernels.dense._MIN_WORK", 0)
+
+
 @pytest.fixture(params=TOLERANCES, ids=str)
 def dtype(request):
     torch.manual_seed(0)
