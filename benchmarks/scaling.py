@@ -9,7 +9,7 @@ from benchmarks.common import show, train
 
 _TINY = "synthetic-arxiv:0.002"
 _TENFOLD = (("synthetic-arxiv", 0.3), ("synthetic-products", 0.02))
-_SHARED = ("synthetic-arxiv:2", "synthetic-products:0.1")
+_SHARED = ("synthetic-arxiv", "synthetic-products:0.1")
 _LAYOUTS = ("--servers 1 --workers 4", "--servers 2 --workers 2", "--servers 4 --workers 1")
 
 
@@ -31,23 +31,22 @@ def _peak(record: dict[str, Any]) -> float:
 
 
 @main.command()
-def edges() -> None:
+@click.option("--method", default="full-batch", show_default=True)
+def edges(method: str) -> None:
     """One worker on ten times the edges."""
-    rows = []
-    for method in ("full-batch", "min-cover"):
-        flags = f"--method {method}"
-        interpreter = _peak(_run(_TINY, flags, 2))
-        for name, scale in _TENFOLD:
-            records = [_run(f"{name}:{own:g}", flags, 6) for own in (scale, 10 * scale)]
-            columns = [
-                [record["dataset"]["num_edges"] / 1e6 for record in records],
-                [median(record["epoch_seconds"][1:]) for record in records],
-                [_peak(record) for record in records],
-                [_peak(record) - interpreter for record in records],
-            ]
-            rows.append([f"{name}:{scale:g}", method, *(_growth(*pair) for pair in columns)])
+    rows, flags = [], f"--method {method}"
+    interpreter = _peak(_run(_TINY, flags, 2))
+    for name, scale in _TENFOLD:
+        records = [_run(f"{name}:{own:g}", flags, 6) for own in (scale, 10 * scale)]
+        columns = [
+            [record["dataset"]["num_edges"] / 1e6 for record in records],
+            [median(record["epoch_seconds"][1:]) for record in records],
+            [_peak(record) for record in records],
+            [_peak(record) - interpreter for record in records],
+        ]
+        rows.append([f"{name}:{scale:g}", *(_growth(*pair) for pair in columns)])
     headers = ["Edges (millions)", "Epoch (s)", "Peak (MB)", "Beyond the interpreter (MB)"]
-    show(["Smaller graph", "Method", *headers], rows)
+    show(["Smaller graph", *headers], rows)
 
 
 def _growth(small: float, large: float) -> str:

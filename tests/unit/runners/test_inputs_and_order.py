@@ -83,7 +83,9 @@ def test_the_order_of_rows_changes_no_result(small_graph, tmp_path, monkeypatch,
 
 
 @pytest.mark.parametrize("model", ["graphsage", "gcn", "deepgcn", "gcnii"])
-def test_models_train_alike_on_compiled_kernels_and_on_torch(small_graph, tmp_path, monkeypatch, model):
+def test_models_train_alike_on_compiled_kernels_and_on_torch(
+    small_graph, tmp_path, monkeypatch, model
+):
     monkeypatch.setattr("runners.kernels.dense._MIN_WORK", 0)
     results = two_steps(tmp_path, dataset=str(small_graph), model=model)[1]
     for module in ("activation", "adjacency", "dense", "dropout"):
