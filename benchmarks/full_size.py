@@ -2,11 +2,13 @@
 
 import gzip
 import json
+import re
 import subprocess
 import tempfile
 import threading
 import time
 import zipfile
+from collections.abc import Iterator
 from contextlib import suppress
 from os import environ
 from pathlib import Path
@@ -21,6 +23,7 @@ from benchmarks.common import HALOGRAPH, show
 from runners.datasets.raw import SPLIT_NAMES, RawGraph
 from runners.datasets.synthetic import SHAPES, generate
 from runners.graph.csr import Graph
+from runners.method_rules.base import flag
 
 _STORED_EDGES = {"products": 61_859_140, "reddit": 114_615_892}
 
@@ -122,7 +125,7 @@ def write_tables(folder: Path, raw: RawGraph) -> None:
 @graphs_option
 @click.option("--tables", is_flag=True, help="Also write Products as tables with text ids.")
 def write(folder: Path, scale: float, names: list[str], tables: bool) -> None:
-    """Write the graphs into FOLDER: about 2.7 GB at full size, and 1.6 GB more with --tables."""
+    """Write the graphs into FOLDER: about 2.5 GB at full size, and 1.6 GB more with --tables."""
     for name in names:
         raw = stand_in(name, scale)
         {"products": write_products, "reddit": write_reddit}[name](
@@ -152,22 +155,40 @@ class MemoryWatch(threading.Thread):
             time.sleep(1)
 
 
-def watched_run(dataset: Path, flags: str, scratch: Path, out: str) -> tuple[dict, dict, int]:
-    """The record, when each kind of line first showed, and the peak memory."""
+def start(dataset: Path, flags: str, scratch: Path, out: str) -> subprocess.Popen:
     argv = [*HALOGRAPH, "train", "--dataset", str(dataset), "--out", str(scratch / out)]
-    argv += f"--servers 2 --workers 1 --log-every 1000 {flags}".split()
+    argv += f"--servers 2 --workers 1 {flags}".split()
     env = environ | {"HALOGRAPH_CACHE": str(scratch / "cache")}
-    started, seen = time.monotonic(), {}
-    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True, env=env) as process:
+    return subprocess.Popen(argv, stdout=subprocess.PIPE, text=True, env=env)
+
+
+def timed_lines(process: subprocess.Popen) -> Iterator[tuple[float, str]]:
+    started = time.monotonic()
+    for line in process.stdout:
+        click.echo(f"{time.monotonic() - started:6.1f} {line}", nl=False, err=True)
+        yield time.monotonic() - started, line
+
+
+def first_run(dataset: Path, flags: str, scratch: Path) -> tuple[dict, dict, int]:
+    """The record, when each kind of line first showed, and the peak memory."""
+    with start(dataset, f"{flags} --n-epochs 3", scratch, "first") as process:
         watch = MemoryWatch(process)
-        for line in process.stdout:
-            seen.setdefault(line.partition(" ")[0], time.monotonic() - started)
-            click.echo(f"{time.monotonic() - started:6.1f} {line}", nl=False, err=True)
-    seen["end"] = time.monotonic() - started
+        seen = {line.partition(" ")[0]: seconds for seconds, line in [*timed_lines(process)][::-1]}
     watch.join()
     if process.returncode:
         raise click.ClickException(f"The run on {dataset} failed.")
-    return json.loads((scratch / out / "result.json").read_text()), seen, watch.peak
+    return json.loads((scratch / "first/result.json").read_text()), seen, watch.peak
+
+
+def seconds_to_start(dataset: Path, flags: str, scratch: Path, out: str) -> float:
+    """From the command to the start of the first epoch, after which the run is stopped."""
+    with start(dataset, f"{flags} --n-epochs 1", scratch, out) as process:
+        for seconds, line in timed_lines(process):
+            if epoch := re.match(r"Epoch 1/1 \| Time\(s\) (\S+)", line):
+                process.terminate()
+                process.communicate()
+                return seconds - float(epoch[1])
+    raise click.ClickException(f"The run on {dataset} failed.")
 
 
 @main.command()
@@ -176,28 +197,32 @@ def watched_run(dataset: Path, flags: str, scratch: Path, out: str) -> tuple[dic
 @graphs_option
 @click.option("--flags", default="", help="More flags for `halograph train`.")
 def train(folder: Path, scale: float, names: list[str], flags: str) -> None:
-    """Three epochs at 2 × 1 with evaluation from an empty cache, and then a second run."""
-    rows = []
+    """Three epochs at 2 × 1 with evaluation from an empty cache, and then the start of two more
+    runs: the same command, and one that names the method that the first chose."""
+    columns = []
     for name in names:
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            place = (folder / f"{name}-{scale:g}", Path(scratch))
-            record, seen, peak = watched_run(place[0], f"{flags} --n-epochs 3", place[1], "first")
-            again, later, _ = watched_run(place[0], f"{flags} --n-epochs 1", place[1], "second")
-        rows.append(
-            [
-                f"{name} (synthetic)",
-                f"{record['dataset']['num_edges']:,}",
-                record["spec"]["method"],
-                f"{seen['Dataset']:.0f}",
-                f"{record['setup_seconds']:.0f}",
-                f"{np.mean(record['epoch_seconds']):.1f}",
-                f"{seen['end']:.0f}",
-                f"{peak / 1e9:.1f}",
-                f"{later['Epoch'] - again['epoch_seconds'][0]:.1f}",
-            ]
+        with tempfile.TemporaryDirectory(dir=folder) as temporary:
+            dataset, scratch = folder / f"{name}-{scale:g}", Path(temporary)
+            record, seen, peak = first_run(dataset, flags, scratch)
+            settings = record["plan"]["chosen"]["settings"].items()
+            chosen = " ".join(flag(k) if v is True else f"{flag(k)} {v}" for k, v in settings)
+            again = seconds_to_start(dataset, flags, scratch, "second")
+            named = seconds_to_start(dataset, f"{flags} {chosen}", scratch, "third")
+        columns.append(
+            {
+                "Directed edges": f"{record['dataset']['num_edges']:,}",
+                "Method": chosen,
+                "Read and converted after (s)": f"{seen['Dataset']:.0f}",
+                "Partitioned after (s)": f"{seen[record['spec']['method']]:.0f}",
+                "Epoch (s)": f"{np.mean(record['epoch_seconds']):.1f}",
+                "Done, with evaluation, after (s)": f"{seen['Results:']:.0f}",
+                "Peak memory of all processes (GB)": f"{peak / 1e9:.1f}",
+                "A second run trains after (s)": f"{again:.1f}",
+                "The same, with the method named (s)": f"{named:.1f}",
+            }
         )
-    headers = ["Graph", "Directed edges", "Method", "Read by (s)", "All set-up (s)", "Epoch (s)"]
-    show([*headers, "In all (s)", "Peak (GB)", "Second run trains after (s)"], rows)
+    rows = ([key, *(column[key] for column in columns)] for key in columns[0])
+    show(["", *(f"{name} (synthetic)" for name in names)], rows)
 
 
 @main.command()

@@ -69,10 +69,7 @@ class Trainer:
         identity = run_identity(spec, dataset.prepared, topology.workers)
         self._checkpoints = Checkpoints(files, topology, identity)
         self._best_weights: dict[str, Tensor] = {}
-        self._validation = None
-        if not spec.no_eval:
-            view = dataset.evaluation_views()[0]
-            self._validation = Evaluator(context, view, context.owned(view, VAL))
+        self._validation: Evaluator | None = None
 
     def resume(self) -> None:
         loaded = self._checkpoints.load()
@@ -130,7 +127,8 @@ class Trainer:
         record.method_details = {name: [own[name] for own in details] for name in details[0]}
         if self._is_root:
             write_model(self._files, self._best_weights or self._weights())
-        if self._validation is not None:
+        if not context.spec.no_eval:
+            self._validation = None  # Makes room for the test's layout.
             self.model.load_state_dict(self._best_weights)
             view = context.dataset.evaluation_views()[1]
             evaluator = Evaluator(context, view, context.owned(view))
@@ -169,9 +167,12 @@ class Trainer:
 
     def validate(self) -> float | None:
         """Measure the validation metric now, and keep the weights if they are the best yet."""
-        if self._validation is None:
+        context, record = self._context, self.record
+        if context.spec.no_eval:
             return None
-        record = self.record
+        if self._validation is None:  # On a large graph, this would delay the first epoch.
+            view = context.dataset.evaluation_views()[0]
+            self._validation = Evaluator(context, view, context.owned(view, VAL))
         self.method.complete(self.optimizer.weights)
         scores = self._validation.scores(self._validation.logits(self.model), VAL)
         assert scores is not None and record.metric is not None
