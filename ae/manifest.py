@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, JsonValue, ValidationError
 
 from runners.errors import UserError
 from runners.files import write_json
@@ -23,6 +23,10 @@ class Cell(BaseModel):
     """Relative to the sweep's folder. A run that was skipped points into an earlier sweep."""
     key: str | None
     """Of settings, data and cluster; None if the data could not be prepared."""
+    point: dict[str, JsonValue] = {}
+    """In a grid, the value on each axis. `link` is in bits per second."""
+    series: str | None = None
+    """In a grid, the method's label."""
 
 
 class Manifest(BaseModel):
@@ -30,7 +34,10 @@ class Manifest(BaseModel):
     id: str
     created: float
     conditions: dict[str, Any]
+    """Of the configured cluster. A grid's runs may use others, which their records describe."""
     cells: list[Cell]
+    titles: dict[str, str] = {}
+    """By experiment, since a report does not read `configs.py`."""
 
     def write(self, folder: Path) -> None:
         write_json(folder / MANIFEST_NAME, self.model_dump())

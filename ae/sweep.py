@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from ae.display import Display
 from ae.execution import Task, record_failure, run_task
@@ -62,7 +63,11 @@ def prepare_sweep(
                 resume = _inherit_checkpoints(earlier.get(key, []), RunFiles(out))
                 task = Task(title=str(run), spec=run.spec, staged=staged, out=out, resume=resume)
                 tasks.append(task.model_copy(update={"retries": options.retries}))
-        place = {"experiment": run.experiment, "dataset": run.spec.dataset, "row": run.row}
+        place: dict[str, Any] = {
+            "experiment": run.experiment,
+            "dataset": run.spec.dataset,
+            "row": run.row,
+        }
         cells.append(Cell(**place, trial=run.trial, folder=os.path.relpath(out, folder), key=key))
     folder.mkdir(parents=True, exist_ok=True)
     manifest = Manifest(
