@@ -1,6 +1,5 @@
 """What to start on each server. A plan is plain data, and reaches the hosts as data."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -14,6 +13,7 @@ class ServerPlan:
     workers: int
     cwd: str
     env: dict[str, str] = field(default_factory=dict, repr=False)
+    """Those named HALOGRAPH_* describe the job and are set after the imports; others before."""
 
 
 @dataclass(frozen=True)
@@ -22,16 +22,8 @@ class LaunchPlan:
     """A leading `python` or `python3` stands for each host's own interpreter."""
     servers: tuple[ServerPlan, ...]
     preload: tuple[str, ...] = ()
-    """Modules to import once per server before forking its workers. See `can_fork`."""
-
-    def __str__(self) -> str:
-        """Variables are shown by name alone, since their values may be secrets."""
-        lines = [shlex.join(self.argv)]
-        for number, server in enumerate(self.servers):
-            ranks = self.ranks(number)
-            variables = f", with {', '.join(server.env)}" if server.env else ""
-            lines.append(f"  host {server.host}: ranks {ranks[0]} to {ranks[-1]}{variables}")
-        return "\n".join(lines)
+    """Modules to import before forking the workers (see `can_fork`). The next plan of a session
+    does not import them again, if its servers have the same folders and variables."""
 
     @property
     def world_size(self) -> int:
@@ -40,6 +32,9 @@ class LaunchPlan:
     def ranks(self, number: int) -> range:
         first = sum(server.workers for server in self.servers[:number])
         return range(first, first + self.servers[number].workers)
+
+    def host_of(self, rank: int) -> int:
+        return [server.host for server in self.servers for _ in range(server.workers)][rank]
 
     def shared_variables(self, number: int, address: str, port: int, run_id: str) -> dict[str, str]:
         """Those of torchrun's variables that are the same for all ranks of a server."""

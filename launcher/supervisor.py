@@ -1,23 +1,19 @@
 """Running a plan: one path for every transport, which ends the run everywhere, come what may."""
 
 import queue
-import secrets
 import time
 from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from launcher.bootstrap import agent_source
 from launcher.connection import Event
 from launcher.errors import LaunchError
 from launcher.failures import Certainty, Failure, describe_exit
-from launcher.plan import PYTHON_NAMES, LaunchPlan
+from launcher.orders import send_orders
+from launcher.plan import LaunchPlan
 from launcher.rank_logs import LineHandler, RankLogs
 from launcher.session import Session
-
-LINK_VARIABLE = "HALOGRAPH_SANDBOX_INTERFACE"
 
 # Long enough for the news of a real cause to arrive after that of its first victim.
 _GRACE_SECONDS = 2.0
@@ -27,7 +23,7 @@ _STOP_SECONDS = 10
 def supervise(
     session: Session, plan: LaunchPlan, logs: Path | None, on_line: LineHandler
 ) -> Failure | None:
-    """Run `plan` to its end. When this returns or raises, no process of the plan is left."""
+    """Run `plan` to its end. When this returns or raises, no rank is left, nor any child of one."""
     session.connect()
     supervisor = _Supervisor(session, plan, RankLogs(logs, on_line))
     try:
@@ -49,13 +45,8 @@ class _Supervisor:
         self.failures: list[Failure] = []
 
     def start(self) -> None:
-        port, run_id = self._agents[0].call("reserve_port"), secrets.token_hex(8)
-        orders = [self._order(number, port, run_id) for number in range(len(self._agents))]
-        starts = [
-            agent.submit("start", plan=order, spawner=agent_source("spawner"))
-            for agent, order in zip(self._agents, orders, strict=True)
-        ]
-        for start in starts:
+        port = self._agents[0].call("reserve_port")
+        for start in send_orders(self._session, self._plan, port):
             start.result()
 
     def watch(self) -> None:
@@ -93,26 +84,6 @@ class _Supervisor:
         others = [warning for warning in self._warnings if warning != cause.what]
         return replace(cause, what=" ".join([cause.what, *others]))
 
-    def _order(self, number: int, port: int, run_id: str) -> dict[str, Any]:
-        plan, session = self._plan, self._session
-        own = plan.servers[number]
-        server, route = session.servers[own.host], session.routes[own.host]
-        master = session.routes[plan.servers[0].host].address
-        env = {"GLOO_SOCKET_IFNAME": route.interface, "NCCL_SOCKET_IFNAME": f"={route.interface}"}
-        env["PYTHONUNBUFFERED"] = "1"
-        if interface := session.transport.counted_interface():
-            env[LINK_VARIABLE] = interface
-        env |= own.env | server.host.environment()
-        program = server.python if plan.argv[0] in PYTHON_NAMES else plan.argv[0]
-        return {
-            "python": server.python,
-            "argv": [program, *plan.argv[1:]],
-            "preload": plan.preload,
-            "cwd": own.cwd,
-            "env": env | plan.shared_variables(number, master, port, run_id),
-            "ranks": [{"rank": r, "env": e} for r, e in plan.rank_variables(number).items()],
-        }
-
     def _handle(self, event: Event) -> None:
         try:
             self._dispatch(event)
@@ -122,7 +93,9 @@ class _Supervisor:
 
     def _dispatch(self, event: Event) -> None:
         message, hosts = event.message, self._session.cluster.hosts
-        kind, name = message["type"], hosts[event.host].name
+        # In the sandbox, one server's agent may speak for the ranks of others.
+        host = self._plan.host_of(message["rank"]) if "rank" in message else event.host
+        kind, name = message["type"], hosts[host].name
         timeout = f"{self._session.cluster.stall_timeout:g} s (see --stall-timeout)"
         if kind == "output":
             self._logs.add(message["rank"], event.data)

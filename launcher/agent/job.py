@@ -1,111 +1,131 @@
-"""Running one job's ranks on this host, and reporting their output, exits and stalls."""
+"""Running jobs' ranks on this host, and reporting their output, exits and stalls."""
 
 from __future__ import annotations
 
-import json
 import os
 import selectors
-import subprocess
 import threading
 import time
-from contextlib import suppress
 from typing import Any, Callable
 
-from . import processes, wire
+from . import processes
+from .spawning import Spawner
 
 _POLL_SECONDS = 0.5
-_REPORTS = -1
 
 
-class Job:
+class Jobs:
+    """One job at a time. A spawner that has seen all its ranks end is kept for the next."""
+
     def __init__(self, send: Callable[..., None], timeout: float) -> None:
         self._send, self._timeout = send, timeout
-        self._relay: threading.Thread | None = None
-        self._stopping, self._swept = threading.Event(), threading.Event()
+        self._spawner: Spawner | None = None
+        self._relay: _Relay | None = None
 
-    def start(self, plan: dict[str, Any], spawner: str) -> None:
-        """Start `spawner`'s source under the job's own interpreter, which forks the ranks."""
-        pipes = {rank["rank"]: os.pipe() for rank in plan["ranks"]}
-        pipes[_REPORTS] = os.pipe()
-        quick_start = [] if plan["preload"] else ["-I", "-S"]  # It will only fork and exec.
-        try:
-            process = subprocess.Popen(
-                [plan["python"], *quick_start, "-c", wire.LOADER, "halograph-job"],
-                stdin=subprocess.PIPE,
-                stdout=pipes[plan["ranks"][0]["rank"]][1],
-                stderr=subprocess.STDOUT,
-                cwd=plan["cwd"],
-                env={**os.environ, **plan["env"]},
-                pass_fds=[write_end for _, write_end in pipes.values()],
-                start_new_session=True,
-            )
-        finally:
-            for _, write_end in pipes.values():
-                os.close(write_end)
-        ends = {key: write_end for key, (_, write_end) in pipes.items()}
-        order = {**plan, "reports": ends.pop(_REPORTS), "outputs": ends, "parent": os.getpid()}
-        assert process.stdin is not None
-        with suppress(BrokenPipeError), process.stdin:
-            process.stdin.write(wire.encode_program(spawner) + json.dumps(order).encode())
-        self._stopping, self._swept = threading.Event(), threading.Event()
-        read_ends = {key: read_end for key, (read_end, _) in pipes.items()}
-        self._relay = threading.Thread(target=self._watch, args=(process, read_ends), daemon=True)
-        self._relay.start()
+    def start(
+        self, source: str, recipe: dict[str, Any], argv: list[str], ranks: list[dict[str, Any]]
+    ) -> None:
+        """Have a spawner made by `recipe` fork `ranks`. With none, it only imports, for later."""
+        spawner = self._spawner
+        if spawner is not None and not (spawner.recipe == recipe and spawner.is_fit()):
+            spawner.process.kill()  # The next sweep collects it.
+            spawner = self._spawner = None
+        if spawner is None:
+            spawner = self._spawner = Spawner(source, recipe)
+        if ranks:
+            spawner.order(argv, ranks)
+            self._relay = _Relay(self._send, spawner, [r["rank"] for r in ranks], self._timeout)
 
     def silence(self) -> None:
         """From now on, ranks end because we end them, which is not news."""
-        self._stopping.set()
+        if self._relay is not None:
+            self._relay.is_silent = True
 
     def stop(self) -> list[int]:
         """End whatever is left of the job. Returns the pids of any that could not be ended."""
         self.silence()
-        survivors = processes.sweep()
-        self._swept.set()
-        if self._relay is not None:
-            self._relay.join(2)
+        relay, self._relay = self._relay, None
+        spawner = self._spawner
+        is_idle = relay is None or not relay.running
+        if not (spawner and spawner.recipe["preload"] and is_idle and spawner.is_fit()):
+            spawner = self._spawner = None
+        survivors = processes.sweep(spare=spawner.process.pid if spawner else None)
+        if relay is not None and not relay.finish():
+            self._spawner = None  # Two relays must not share its reports.
         return survivors
 
-    def _watch(self, spawner: subprocess.Popen[bytes], pipes: dict[int, int]) -> None:
-        stopping, swept = self._stopping, self._swept
-        pids: dict[int, int] = {}
-        unreported = set(pipes) - {_REPORTS}
-        stalls, pending = _StallWatch(self._timeout), b""
-        with selectors.DefaultSelector() as selector:
-            for key, pipe in pipes.items():
-                os.set_blocking(pipe, False)
-                selector.register(pipe, selectors.EVENT_READ, key)
-            while selector.get_map() and not swept.is_set():
+
+class _Relay:
+    """Passes on what one job's ranks do, from a thread of its own."""
+
+    def __init__(
+        self, send: Callable[..., None], spawner: Spawner, ranks: list[int], timeout: float
+    ) -> None:
+        self._send, self._spawner, self._first = send, spawner, ranks[0]
+        self.running = dict.fromkeys(ranks, spawner.process.pid)
+        """Each rank's pid, which is the spawner's until it has forked."""
+        self.is_silent = self._is_swept = False
+        self._pipes: dict[int, int] = {}
+        self._selector = selectors.DefaultSelector()
+        self._thread = threading.Thread(target=self._watch, args=(timeout,), daemon=True)
+        self._thread.start()
+
+    def finish(self) -> bool:
+        """Wait for the last output, and say whether the thread has ended."""
+        self._is_swept = True
+        self._thread.join(2)
+        return not self._thread.is_alive()
+
+    def _watch(self, timeout: float) -> None:
+        spawner, stalls = self._spawner, _StallWatch(timeout)
+        with self._selector as selector:
+            selector.register(spawner.output, selectors.EVENT_READ, self._first)
+            selector.register(spawner.reports, selectors.EVENT_READ)
+            while (self.running or self._pipes) and not self._is_swept:
                 for ready, _ in selector.select(_POLL_SECONDS):
-                    data = _read(ready.fd)
-                    if data == b"":
+                    if ready.data is None:
+                        self._hear()
+                    elif self._forward(ready.data, ready.fd) == b"":
                         selector.unregister(ready.fd)
-                    if ready.data != _REPORTS:
-                        self._forward(ready.data, data)
-                        continue
-                    *lines, pending = (pending + (data or b"")).split(b"\n")
-                    reports = [json.loads(line) for line in lines]
-                    if data == b"" and unreported and not stopping.is_set():
-                        code = spawner.wait()  # The spawner died, and its ranks with it.
-                        left = unreported - {r["rank"] for r in reports if "code" in r}
-                        reports += [{"rank": rank, "code": code or 1} for rank in sorted(left)]
-                    for report in reports:
-                        rank = report["rank"]
-                        if "pid" in report:
-                            pids[rank] = report["pid"]
-                            self._send({"type": "started", **report})
-                        elif not stopping.is_set():
-                            unreported.discard(rank)
-                            self._forward(rank, _read(pipes[rank]))
-                            self._send({"type": "exit", **report})
-                running = {rank: pids.get(rank, spawner.pid) for rank in unreported}
-                for rank, how in stalls.find(running, spawner.pid):
+                        if ready.fd != spawner.output:
+                            os.close(self._pipes.pop(ready.data))
+                for rank, how in stalls.find(self.running, spawner.process.pid):
                     self._send({"type": "stall", "rank": rank, "how": how})
-        for pipe in pipes.values():
+        for rank, pipe in self._pipes.items():
+            self._forward(rank, pipe)
             os.close(pipe)
 
-    def _forward(self, rank: int, data: bytes | None) -> None:
+    def _hear(self) -> None:
+        report = self._spawner.receive()
+        self._forward(self._first, self._spawner.output)
+        if report is None:  # The spawner died, and its ranks with it.
+            self._selector.unregister(self._spawner.reports)
+            code = 1 if self.is_silent else self._spawner.process.wait() or 1
+            for rank in sorted(self.running):
+                self._end(rank, code)
+        elif "code" in report:
+            self._end(report["rank"], report["code"])
+        else:
+            rank = report["rank"]
+            self.running[rank] = report["pid"]
+            self._send({"type": "started", "rank": rank, "pid": report["pid"]})
+            if "output" in report:  # The kernel drops it if we may open no more files.
+                self._pipes[rank] = report["output"]
+                os.set_blocking(report["output"], False)
+                self._selector.register(report["output"], selectors.EVENT_READ, rank)
+
+    def _end(self, rank: int, code: int) -> None:
+        del self.running[rank]
+        if not self.is_silent:
+            if rank in self._pipes:
+                self._forward(rank, self._pipes[rank])
+            self._send({"type": "exit", "rank": rank, "code": code})
+
+    def _forward(self, rank: int, pipe: int) -> bytes | None:
+        data = _read(pipe)
         if data:
             self._send({"type": "output", "rank": rank}, data)
+        return data
 
 
 def _read(pipe: int) -> bytes | None:

@@ -55,12 +55,14 @@ def signal_when_parent_dies(number: int) -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(number), 0, 0, 0)
 
 
-def sweep() -> list[int]:
-    """End every descendant: politely, then by force. Returns those that outlived even that."""
+def sweep(spare: int | None = None) -> list[int]:
+    """End every descendant but `spare`: politely, then by force. Returns those that outlive it."""
     deadline = time.monotonic() + _TERM_SECONDS
     asked: set[int] = set()
     while _reap():
-        living = list(descendants(os.getpid()))
+        living = [pid for pid in descendants(os.getpid()) if pid != spare]
+        if spare is not None and not living:
+            break
         overdue = time.monotonic() - deadline
         if overdue > _KILL_SECONDS:
             return living

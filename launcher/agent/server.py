@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import IO, Any, Callable
 
 from . import facts, files, processes, wire
-from .job import Job
+from .job import Jobs
 from .mesh import Mesh
 
 
@@ -22,7 +22,7 @@ class Server:
         self._last_heard = time.monotonic()
         self._ended = threading.Event()
         self._signal: int | None = None
-        self._job = Job(self.send, self._timeout)
+        self._jobs = Jobs(self.send, self._timeout)
         mesh = Mesh(self.send, settings["token"], self._timeout)
         services: list[Callable[..., Any]] = [
             *(mesh.listen, mesh.reach, mesh.watch, mesh.measure, mesh.reserve_port),
@@ -36,7 +36,7 @@ class Server:
             *(files.read, files.write, files.publish, files.remove),
         ]
         self._services = {service.__name__: service for service in services}
-        self._services.update(start=self._job.start, stop=self._job.stop)
+        self._services.update(start=self._jobs.start, stop=self._jobs.stop)
 
     def send(self, message: wire.Message, blob: bytes = b"") -> None:
         data = memoryview(wire.encode(message, blob))
@@ -60,7 +60,7 @@ class Server:
         while self._signal is None and time.monotonic() - self._last_heard < self._timeout:
             if self._ended.wait(0.05):
                 break
-        self._job.silence()
+        self._jobs.silence()
         if self._signal is not None:
             is_orphan = self._signal == signal.SIGUSR1
             what = "was killed" if is_orphan else f"got {processes.signal_name(self._signal)}"

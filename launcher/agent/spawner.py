@@ -1,11 +1,13 @@
 """The parent of a host's ranks. It runs under the job's interpreter and imports no sibling.
 
 For a Python program it imports the slow libraries once and forks, which starts several workers in
-little more than the time of one. Nothing threaded may run before the fork.
+little more than the time of one, and those of later jobs in next to none. It runs nothing of a
+job itself, so every job starts from the same state. Nothing threaded may run before a fork.
 """
 
 from __future__ import annotations
 
+import array
 import ctypes
 import gc
 import importlib
@@ -13,36 +15,55 @@ import json
 import os
 import runpy
 import signal
+import socket
 import sys
 import types
 from contextlib import suppress
 from typing import Any
 
+_CLONE_NEWNET = 0x40000000
+
 
 def main() -> None:
-    order = json.loads(sys.stdin.buffer.read())
-    _die_with(order["parent"])
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    settings = json.loads(sys.stdin.buffer.readline())
+    _die_with(settings["parent"])
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    argv = order["argv"]
-    if order["preload"]:
-        is_module = argv[1] == "-m"
-        sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(argv[1]))
-        _preload(order["preload"])
-    ranks, parent = {}, os.getpid()
-    for rank in order["ranks"]:
-        pid = os.fork()
-        if pid == 0:
-            _die_with(parent)
-            _become(rank, order)
-            return _run_here(argv[1:]) if order["preload"] else _execute(argv)
-        ranks[pid] = rank["rank"]
-        _report(order, rank=rank["rank"], pid=pid)
-    while ranks:
-        pid, status = os.wait()
-        code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
-        if pid in ranks:
-            _report(order, rank=ranks.pop(pid), code=code)
+    reports = socket.socket(fileno=settings["reports"])
+    reports.set_inheritable(False)
+    if settings["preload"]:
+        script = settings["script"]
+        sys.path[0] = os.path.dirname(os.path.realpath(script)) if script else os.getcwd()
+        _preload(settings["preload"])
+    argv = _serve(reports)
+    if settings["preload"]:
+        _run_here(argv[1:])
+    else:
+        _execute(argv)
+
+
+def _serve(reports: socket.socket) -> list[str]:
+    """Carry out one order after another. Returns only in a rank, with what that is to run."""
+    parent = os.getpid()
+    for line in iter(sys.stdin.buffer.readline, b""):
+        order, ranks = json.loads(line), {}
+        for rank in order["ranks"]:
+            read_end, write_end = os.pipe()
+            pid = os.fork()
+            if pid == 0:
+                _die_with(parent)
+                reports.close()
+                os.close(read_end)
+                _become(rank, write_end)
+                return list(order["argv"])
+            ranks[pid] = rank["rank"]
+            _report(reports, [read_end], rank=rank["rank"], pid=pid)
+            os.close(read_end)
+            os.close(write_end)
+        while ranks:
+            pid, status = os.wait()
+            code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+            if pid in ranks:
+                _report(reports, [], rank=ranks.pop(pid), code=code)
     os._exit(0)
 
 
@@ -62,16 +83,29 @@ def _preload(modules: list[str]) -> None:
     sys.stdout.flush()
 
 
-def _report(order: dict[str, Any], **fields: int) -> None:
-    os.write(order["reports"], json.dumps(fields).encode() + b"\n")
+def _report(reports: socket.socket, pipes: list[int], **fields: int) -> None:
+    attached = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", pipes))] if pipes else []
+    reports.sendmsg([json.dumps(fields).encode()], attached)
 
 
-def _become(rank: dict[str, Any], order: dict[str, Any]) -> None:
-    for stream in (1, 2):
-        os.dup2(order["outputs"][str(rank["rank"])], stream)
-    for pipe in (order["reports"], *order["outputs"].values()):
-        os.close(pipe)
+def _become(rank: dict[str, Any], output: int) -> None:
+    nothing = os.open(os.devnull, os.O_RDONLY)
+    for source, stream in ((nothing, 0), (output, 1), (output, 2)):
+        os.dup2(source, stream)
+    os.close(nothing)
+    os.close(output)
     os.environ.update(rank["env"])
+    if rank["network"]:
+        _enter(rank["network"])
+
+
+def _enter(network: str) -> None:
+    try:
+        with open(network, "rb") as file:
+            if ctypes.CDLL(None, use_errno=True).setns(file.fileno(), _CLONE_NEWNET) != 0:
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    except OSError as error:
+        sys.exit(f"Cannot enter the network of this rank's server: {error.strerror}")
 
 
 def _run_here(arguments: list[str]) -> None:

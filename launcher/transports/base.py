@@ -60,6 +60,10 @@ class Transport(ABC):
         """The interface that carries a server's traffic to the others, and nothing else."""
         return None
 
+    def network_file(self, index: int) -> str | None:
+        """The namespace that a process of another server enters to become one of this server."""
+        return None
+
     def close(self) -> None:  # noqa: B027
         """Release whatever outlives the pipes."""
 

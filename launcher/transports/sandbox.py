@@ -49,6 +49,9 @@ class Network:
         pid = self._hub if server is None else self._servers[server]
         return [_tool("nsenter"), f"--target={pid}", *self._user_flags, "--net"]
 
+    def file(self, server: int) -> str:
+        return f"/proc/{self._servers[server]}/ns/net"
+
     def configure(self, server: int | None, tool: str, lines: Sequence[str]) -> None:
         """Run `ip` or `tc` commands in a namespace."""
         argv = [*self.enter(server), _tool(tool), "-batch", "-"]
@@ -135,6 +138,9 @@ class SandboxTransport(Transport):
 
     def counted_interface(self) -> str:
         return INTERFACE
+
+    def network_file(self, index: int) -> str:
+        return self.network.file(index)
 
     def close(self) -> None:
         self.network.close()
