@@ -1,7 +1,7 @@
 """A cluster in use: its session, an agent on this machine beside it, and our code on each host."""
 
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -11,8 +11,11 @@ from ae.config import Config
 from launcher.agent.files import hash_files
 from launcher.cluster import Cluster
 from launcher.copying import Place, copy_folder
+from launcher.orders import warm_up
+from launcher.plan import LaunchPlan, ServerPlan
 from launcher.session import Server, Session
 from launcher.transports.base import Transport
+from runners.job import JOB_VARIABLE
 
 CODE_ROOT = Path(__file__).resolve().parents[1]
 
@@ -41,6 +44,21 @@ class Site:
         if host not in self.code_folders:
             self.code_folders[host] = self._find_or_send_code(self.session.servers[host])
         return self.code_folders[host]
+
+    def plan(self, argv: Sequence[str], jobs: Sequence[str], workers: Sequence[int]) -> LaunchPlan:
+        """`python -m *argv` on the first hosts, a job for each. All such plans share imports."""
+        # numpy's own thread pool would only compete with torch's.
+        env = {"OPENBLAS_NUM_THREADS": "1"}
+        servers = tuple(
+            ServerPlan(host, count, self.code(host), env | {JOB_VARIABLE: job})
+            for host, (job, count) in enumerate(zip(jobs, workers, strict=True))
+        )
+        return LaunchPlan(("python", "-m", *argv), servers, preload=("runners.worker",))
+
+    def warm_up(self) -> None:
+        """Let every host begin with the imports of its ranks."""
+        workers = self.session.workers
+        warm_up(self.session, self.plan(["runners"], [""] * len(workers), workers))
 
     def conditions(self) -> dict[str, Any]:
         """All about the cluster that shapes a run's times. Runs compare only if these agree."""

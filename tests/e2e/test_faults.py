@@ -7,11 +7,10 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, suppress
-from pathlib import Path
 
 import psutil
 import pytest
-from support.shell import Shell, rank_pid, record, require, wait_until
+from support.shell import Shell, is_alive, rank_pid, record, require, wait_until
 
 STALL_TIMEOUT = 3
 KILL_SECONDS = 10
@@ -42,7 +41,8 @@ class Job:
         wait_until(lambda: len(list(shell.folder.glob("ready-*"))) == 4)
         self.worker = psutil.Process(rank_pid(self.logs, 3))
         self.spawner, self.agent, self.guard = self.worker.parents()[:3]
-        self.namespaces = {os.readlink(f"/proc/{rank_pid(self.logs, r)}/ns/net") for r in (0, 3)}
+        # Listed now, since a namespace's number is soon used again by tests that run beside us.
+        self.in_namespaces = sharing_a_network([rank_pid(self.logs, r) for r in (0, 3)])
 
     def in_network_of_worker(self, *argv):
         subprocess.run(["nsenter", f"--target={self.guard.pid}", "--net", *argv], check=True)
@@ -52,15 +52,15 @@ class Job:
         self.running.fails(*words, seconds=seconds)
         self.shell.assert_nothing_left(deadline - time.monotonic())
         if "sandbox" in self.hosts[0]:
-            assert not self.namespaces & namespaces_in_use()
+            assert not any(map(is_alive, self.in_namespaces))
 
 
-def namespaces_in_use():
-    found = set()
-    for link in Path("/proc").glob("[0-9]*/ns/net"):
+def sharing_a_network(pids):
+    networks, found = {os.readlink(f"/proc/{pid}/ns/net") for pid in pids}, []
+    for process in psutil.process_iter():
         with suppress(OSError):
-            if psutil.Process(int(link.parts[2])).create_time() < time.time() - 1:
-                found.add(os.readlink(link))
+            if os.readlink(f"/proc/{process.pid}/ns/net") in networks:
+                found.append(process)
     return found
 
 
@@ -148,7 +148,7 @@ def test_a_slow_silent_worker_is_not_a_stall(shell):
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
 def test_in_real_training_the_cause_is_blamed_and_not_its_victims(lab_shell, small_graph, fault):
     lab_shell.config(hosts=["node0", "node1"], stall_timeout=STALL_TIMEOUT)
-    command = "train --config configs.py --n-epochs 100000 --out out --dataset"
+    command = "train --config configs.py --method flx --n-epochs 100000 --out out --dataset"
     running = lab_shell.halograph(command, small_graph)
     running.wait_for("Epoch 10/")
     os.kill(rank_pid(lab_shell.folder / "out/logs", 2), fault)
@@ -186,7 +186,7 @@ def test_full_disk(shell, small_graph, what):
             "launch --logs small -- sh -c", "printf %0999999d 0; echo; sleep 300"
         )
     else:
-        flags = "--servers 2 --checkpoint-every 1 --n-hidden 128 --out small/out"
+        flags = "--servers 2 --method flx --checkpoint-every 1 --n-hidden 128 --out small/out"
         running = shell.halograph(f"train {flags} --dataset", small_graph)
     running.fails("No space left on device", "rank-" if what == "log" else "checkpoints/epoch-")
     shell.assert_nothing_left(2)

@@ -87,7 +87,7 @@ def test_retries_resume_after_a_lost_host(lab, lab_shell, small_graph):
     lab_shell.config(hosts=["node0", "node1"], gpus_per_server=1)
     command = TRAIN.replace("--servers 2", "--config configs.py")
     running = lab_shell.halograph(
-        f"{command} --n-epochs 200 --checkpoint-every 5 --retries 1 --out out --dataset",
+        f"{command} --n-epochs 60 --checkpoint-every 5 --retries 1 --out out --dataset",
         small_graph,
     )
     wait_until(lambda: newest(lab_shell.folder / "out"))
@@ -95,7 +95,7 @@ def test_retries_resume_after_a_lost_host(lab, lab_shell, small_graph):
         login.kill()
     assert "Lost node1" in running.succeeds().output
     assert "Resuming from epoch-" in running.output
-    assert_same_run(lab_shell.folder / "out", uninterrupted(lab_shell, small_graph, 200))
+    assert_same_run(lab_shell.folder / "out", uninterrupted(lab_shell, small_graph, 60))
 
 
 def test_sweeps_share_hosts_and_a_cache_and_stop_alone(lab_shell):

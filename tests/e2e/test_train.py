@@ -126,7 +126,7 @@ def test_gcn_reaches_its_known_accuracy_on_cora(shell, real_data):
     [
         ("--dataset corra", ["corra", "Did you mean 'cora'"]),
         ("--dataset missing/graph.npz", ["missing/graph.npz", "existing path"]),
-        ("--dataset notes.txt", ["notes.txt", "not in a format"]),
+        ("--dataset notes", ["notes", "not in a format"]),
         ("--dataset reddit", ["Cannot download", "HALOGRAPH_MIRROR"]),
         ("--dataset g --n-epoch 3", ["--n-epochs"]),
         ("--dataset g --dropout 2", ["--dropout 2.0 is not valid"]),
@@ -138,12 +138,14 @@ def test_gcn_reaches_its_known_accuracy_on_cora(shell, real_data):
     ],
 )
 def test_bad_input_gets_a_clear_error(shell, flags, words):
-    (shell.folder / "notes.txt").write_text("not a graph at all")
+    for name in ("notes", "notes.txt"):
+        (shell.folder / name).write_text("not a graph at all")
     shell.halograph(f"train {flags}").fails(*words)
 
 
 def test_a_non_finite_loss_fails_the_run_and_the_folder_can_be_used_again(shell, small_graph):
-    command = "train --servers 2 --norm none --n-epochs 9 --out out --retries 2 --dataset"
+    command = "train --servers 2 --method flx --norm none --n-epochs 9 --out out --retries 2"
+    command += " --dataset"
     failed = shell.halograph(command, small_graph, "--lr", "1e30").fails(
         "loss is not finite", "--lr"
     )
@@ -162,7 +164,7 @@ def test_without_namespaces_it_says_so_and_refuses_a_link(shell, small_graph):
     (tools / "unshare").write_text("#!/bin/sh\necho 'unshare: Operation not permitted'; exit 1\n")
     (tools / "unshare").chmod(0o755)
     env = {"PATH": f"{tools}:{os.environ['PATH']}"}
-    command = "train --servers 2 --n-epochs 1 --out out --dataset"
+    command = "train --servers 2 --method flx --n-epochs 1 --out out --dataset"
     shell.halograph(command, small_graph, "--link", "1gbit", env=env).fails("cannot be shaped")
     assert "plain loopback" in shell.halograph(command, small_graph, env=env).succeeds().output
     result = record(shell.folder / "out")

@@ -42,6 +42,12 @@ def tagged_processes(tag):
     return found
 
 
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
 def record(folder):
     return json.loads((Path(folder) / "result.json").read_text())
 
@@ -137,5 +143,6 @@ class Shell:
     def assert_nothing_left(self, seconds=10):
         deadline = time.monotonic() + seconds
         while left := tagged_processes(self.tag):
-            assert time.monotonic() < deadline, [process.cmdline() for process in left]
-            time.sleep(0.05)
+            while is_alive(left[0]):  # Far cheaper than to search all processes again.
+                assert time.monotonic() < deadline, [p.cmdline() for p in left if is_alive(p)]
+                time.sleep(0.05)
