@@ -103,7 +103,7 @@ def test_sweeps_share_hosts_and_a_cache_and_stop_alone(lab_shell):
     command = (
         "run --experiments AE2 --datasets synthetic-arxiv:0.004 --checkpoint-every 10 --n-epochs"
     )
-    first, second = (lab_shell.halograph(f"{command} 150 --logs {logs}") for logs in "ab")
+    first, second = (lab_shell.halograph(f"{command} 80 --logs {logs}") for logs in "ab")
     endless = lab_shell.halograph(f"{command} 100000 --logs c")
     endless.wait_for("Epoch 20/")
     assert first.process.poll() is None

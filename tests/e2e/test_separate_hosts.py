@@ -70,7 +70,7 @@ def test_a_killed_launcher_finds_the_checkpoints_that_stayed_on_the_host(lab, la
         "train --config configs.py --dataset graph.npz --checkpoint-every 5 --out out --n-epochs"
     )
     running = laptop.halograph(f"{command} 100000")
-    running.wait_for("Epoch 20/")
+    running.wait_for("Epoch 10/")
     running.process.kill()
     laptop.assert_nothing_left()
     laptop.halograph(f"{command} 9").fails("Add --resume")
@@ -107,11 +107,11 @@ def test_a_detached_sweep_survives_a_closed_laptop(lab, laptop):
 @pytest.mark.parametrize("cluster", ["--config configs.py", "--servers 2"])
 def test_a_detached_run_is_followed_and_stopped_by_id(laptop, cluster):
     started = laptop.halograph(
-        f"train {cluster} --dataset graph.npz --n-epochs 100000 --out out --detach"
+        f"train {cluster} --dataset graph.npz --method flx --n-epochs 100000 --out out --detach"
     )
     run_id = started.succeeds().run_id
     following = laptop.halograph("logs -f", run_id)
-    following.wait_for("Epoch 20/")
+    following.wait_for("Epoch 10/")
     assert re.search(f"{run_id} +train +running", laptop.halograph("status").succeeds().output)
     laptop.halograph("stop", run_id[-4:]).succeeds()
     following.fails("Stopped")
