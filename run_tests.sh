@@ -8,7 +8,8 @@ cd "$root"
 # Compile the kernels once, or the first tests all do it at the same time.
 export NUMBA_CACHE_DIR="${NUMBA_CACHE_DIR:-$venv}"
 "$venv/bin/python" -c 'import runners.worker'
-set -- "$venv/bin/python" -m pytest -n 2 --dist loadgroup "$@"
+# More processes than two cores need, since many tests wait for a time-out.
+set -- "$venv/bin/python" -m pytest -n 3 --dist loadgroup "$@"
 # Where it can, it leaves the tests nothing but a loopback of their own to send to.
 if unshare --net ip link set lo up 2>/dev/null; then
     exec unshare --net sh -c 'ip link set lo up && exec "$@"' sh "$@"

@@ -15,6 +15,9 @@ os.environ.setdefault("NUMBA_CACHE_DIR", str(kernel_folders()[0].parent))
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
+# The fault tests share nothing, but they mostly wait, so they are best run beside all the others.
+_GROUPED_E2E = ("test_faults", "test_other_launchers", "test_separate_hosts")
+
 
 @pytest.fixture(autouse=True, scope="session")
 def _isolated(tmp_path_factory):
@@ -65,7 +68,11 @@ def lab_shell(lab, tmp_path):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share a costly fixture go to one process: a file, or all of parity/."""
+    """Tests that share a costly fixture go to one process: a file, or all of parity/.
+
+    Groups start first. The long tests that share nothing follow one by one, and even out the end.
+    """
     for item in items:
         group = "parity" if item.path.parent.name == "parity" else item.path.stem
-        item.add_marker(pytest.mark.xdist_group(group))
+        if item.path.parent.name != "e2e" or group in _GROUPED_E2E:
+            item.add_marker(pytest.mark.xdist_group(group))
