@@ -13,7 +13,7 @@ from launcher.copying import Place, copy_folder
 from launcher.plan import LaunchPlan, ServerPlan
 from launcher.session import Server
 from launcher.supervisor import supervise
-from runners.datasets.names import candidate_paths, is_synthetic
+from runners.datasets.names import candidate_paths, is_name, is_synthetic
 from runners.errors import UserError
 from runners.files import digest
 from runners.job import JOB_VARIABLE, Job, PreparedData
@@ -80,6 +80,7 @@ class Stager:
     def _stage(self, spec: RunSpec, workers: tuple[int, ...], for_training: bool) -> Staged:
         started, session = time.monotonic(), self._site.session
         session.connect()
+        self._site.warm_up()
         reader = locate(self._site, spec.dataset, spec.dataset_path)[0]
         job = Job(spec=spec, workers=workers, cache=reader.cache, for_training=for_training)
         whole, _ = self._prepare(reader, job, [])
@@ -106,13 +107,16 @@ class Stager:
     ) -> tuple[PreparedData, dict[int, tuple[str, ...]]]:
         site = self._site
         is_here = reader.agent is site.local.agent
-        cwd = str(CODE_ROOT) if is_here else site.code(0)
-        argv = ("python", "-m", "runners.datasets", *map(str, shards_for))
-        plan = LaunchPlan(argv, (ServerPlan(0, 1, cwd, {JOB_VARIABLE: job.model_dump_json()}),))
+        argv, text = ("runners.datasets", *map(str, shards_for)), job.model_dump_json()
+        # The first host has the imports done already, but the sandbox's can download nothing.
+        may_download = is_name(job.spec.dataset) and not is_synthetic(job.spec.dataset)
+        if is_here and (site.is_remote or may_download):
+            server = ServerPlan(0, 1, str(CODE_ROOT), {JOB_VARIABLE: text})
+            session, plan = site.local_session, LaunchPlan(("python", "-m", *argv), (server,))
+        else:
+            session, plan = site.session, site.plan(argv, [text], [1])
         listener = Listener(self._display)
-        if failure := supervise(
-            site.local_session if is_here else site.session, plan, None, listener
-        ):
+        if failure := supervise(session, plan, None, listener):
             where = "" if is_here else f"On {reader.host.name}: "
             reported = listener.reported_error(failure)
             raise UserError(

@@ -27,3 +27,4 @@ def main() -> None:
 if __name__ == "__main__":
     with reporting_errors():
         main()
+    os._exit(0)  # All is written and flushed, and unloading the libraries takes long.

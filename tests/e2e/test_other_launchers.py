@@ -126,7 +126,8 @@ def test_the_sandbox_works_without_root(shell, namespaces, small_graph, expected
     require(os.geteuid() == 0, "without root, every other test covers this")
     # In a private mount namespace, folders on the way that only root may enter are replaced with
     # open ones that hold just what is needed.
-    needed = {ROOT, Path(sys.prefix), Path(sys.base_prefix), shell.folder}
+    kernels = Path(os.environ["NUMBA_CACHE_DIR"])  # Or they would all be compiled again.
+    needed = {ROOT, Path(sys.prefix), Path(sys.base_prefix), kernels, shell.folder}
     closed = {p for path in needed for p in reversed(path.parents) if not p.stat().st_mode & 1}
     stash = Path("/mnt")
     steps = [["mount", "-t", "tmpfs", "none", stash]]

@@ -186,6 +186,15 @@ def test_a_terminal_gets_a_live_bar_in_place_of_lines(shell, small_graph):
     assert b"Epoch 10/30" not in shown
 
 
+def test_the_import_that_served_the_data_serves_every_rank(shell, small_graph):
+    command = "train --servers 2 --method flx --n-epochs 1 --out out --dataset"
+    shell.halograph(command, small_graph, env={"PYTHONPROFILEIMPORTTIME": "1"}).succeeds()
+    for rank in range(2):
+        log = (shell.folder / f"out/logs/rank-{rank}.log").read_text()
+        assert "import time" in log
+        assert "runners.worker" not in log
+
+
 def test_the_launching_side_never_imports_torch(shell):
     modules = "halograph.cli, ae.report, ae.coordinator, runners.__main__, runners.datasets.prepare"
     shell.start(
