@@ -1,5 +1,6 @@
 """Carrying out one run on a site: its folder, its retries and its record."""
 
+import json
 import secrets
 import time
 from collections.abc import Sequence
@@ -15,19 +16,25 @@ from ae.site import Site
 from ae.staging import Staged
 from launcher.copying import Place, copy_file, is_shared
 from launcher.errors import LaunchError
-from launcher.plan import LaunchPlan, ServerPlan
+from launcher.plan import LaunchPlan
 from launcher.supervisor import supervise
 from runners import __version__
 from runners.errors import UserError, describe_os_error
 from runners.events import Event
-from runners.files import write_text
-from runners.job import JOB_VARIABLE, Job
+from runners.files import atomic_writer, write_text
+from runners.job import Job
 from runners.locks import wait_for
 from runners.records import RunFiles, RunRecord, read_record
 from runners.run_folder import claim_folder, set_aside
 from runners.spec import RunSpec
 
 _MAX_SECONDS_BEFORE_RETRY = 60
+
+
+class Prediction(BaseModel):
+    run: Path
+    """The folder of the trained run."""
+    embeddings: bool
 
 
 class Task(BaseModel):
@@ -39,6 +46,8 @@ class Task(BaseModel):
     out: Path
     resume: bool = False
     retries: int = 0
+    prediction: Prediction | None = None
+    """In place of training."""
 
 
 class _AttemptError(Exception):
@@ -94,6 +103,8 @@ def _attempt(site: Site, task: Task, display: Display) -> RunRecord:
         away = _folder_on_first_host(site, files, task.spec.checkpoint_every > 0)
         if away and task.resume:
             copy_new_files(site.here(files.checkpoints), away / files.checkpoints.name)
+        if task.prediction:
+            _hand_over(site, RunFiles(task.prediction.run), files, away)
         plan = training_plan(site, task, away.path if away else str(task.out))
         with display.activity(task.title):
             failure = supervise(site.session, plan, files.logs, listener)
@@ -106,6 +117,8 @@ def _attempt(site: Site, task: Task, display: Display) -> RunRecord:
         raise _AttemptError(str(error)) from None
     except OSError as error:
         raise _AttemptError(f"Cannot write {describe_os_error(error)}.") from None
+    finally:
+        files.trained.unlink(missing_ok=True)
     if reported := listener.reported_error(failure):
         where = f"Rank {failure.rank} on {failure.host}; log: {failure.log}"
         raise _AttemptError(f"{reported}\n{where}", would_repeat=True)
@@ -115,6 +128,9 @@ def _attempt(site: Site, task: Task, display: Display) -> RunRecord:
 def training_plan(site: Site, task: Task, out: str) -> LaunchPlan:
     environment = site.conditions() | {"commit": site.commit, "workers": list(task.staged.workers)}
     fields = {"out": out, "resume": task.resume, "environment": environment}
+    if task.prediction:
+        environment["predicted_with"] = str(task.prediction.run)
+        fields |= {"for_training": False, "embeddings": task.prediction.embeddings}
     return _rank_plan(site, "runners", task.spec, task.staged, task.staged.workers, fields)
 
 
@@ -143,19 +159,11 @@ def _rank_plan(
     workers: Sequence[int],
     fields: dict[str, Any],
 ) -> LaunchPlan:
-    servers = []
-    for index, server in enumerate(site.session.servers):
-        job = Job(
-            spec=spec,
-            cache=server.cache,
-            data=staged.data[index],
-            prepare_seconds=staged.seconds,
-            **fields,
-        )
-        # numpy's own thread pool would only compete with torch's.
-        env = {JOB_VARIABLE: job.model_dump_json(), "OPENBLAS_NUM_THREADS": "1"}
-        servers.append(ServerPlan(index, workers[index], site.code(index), env))
-    return LaunchPlan(("python", "-m", module), tuple(servers), preload=("runners.worker",))
+    jobs = [
+        Job(spec=spec, cache=server.cache, data=data, prepare_seconds=staged.seconds, **fields)
+        for server, data in zip(site.session.servers, staged.data, strict=True)
+    ]
+    return site.plan([module], [job.model_dump_json() for job in jobs], workers)
 
 
 def _folder_on_first_host(site: Site, files: RunFiles, keeps_checkpoints: bool) -> Place | None:
@@ -170,6 +178,16 @@ def _folder_on_first_host(site: Site, files: RunFiles, keeps_checkpoints: bool) 
     away = Place(first.agent, first.cache) / "out" / name
     away.agent.call("write", b"", path=(away / files.remote_name.name).path, offset=0)
     return away
+
+
+def _hand_over(site: Site, source: RunFiles, files: RunFiles, away: Place | None) -> None:
+    """Put the trained model where rank 0 will look for it."""
+    content = json.dumps(read_record(source.result).dataset).encode() + b"\n"
+    content += source.model.read_bytes()
+    with atomic_writer(files.trained) as file:
+        file.write(content)
+    if away:
+        copy_file(site.here(files.trained), away / files.trained.name, len(content))
 
 
 def _bring_back(site: Site, away: Place, files: RunFiles) -> None:

@@ -4,6 +4,46 @@ The supported interface is the `halograph` command, `configs.py`, the result fil
 in `__all__`. Every other module, and the packages `ae`, `launcher` and `runners`, are internal.
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from halograph.blocks import Block
 from runners import __version__
 
-__all__ = ["__version__"]
+if TYPE_CHECKING:
+    from halograph.api import (
+        Cluster,
+        Graph,
+        HalographError,
+        Run,
+        import_dgl,
+        load_results,
+        plan,
+        predict,
+        train,
+    )
+
+__all__ = [
+    "Block",
+    "Cluster",
+    "Graph",
+    "HalographError",
+    "Run",
+    "__version__",
+    "import_dgl",
+    "load_results",
+    "plan",
+    "predict",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Lazily, since the command line and a model's file import this package too."""
+    if name in __all__:
+        return getattr(import_module("halograph.api"), name)
+    raise AttributeError(f"module 'halograph' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

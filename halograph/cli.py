@@ -7,7 +7,7 @@ import click
 
 from ae.interrupts import interrupt_on_signals
 from halograph import __version__
-from halograph.commands import cluster, plan, runs, sweeps, train
+from halograph.commands import cluster, plan, predict, runs, sweeps, train, verify
 from launcher.errors import LaunchError
 from runners.errors import UserError, describe_os_error
 
@@ -16,7 +16,8 @@ _INTERRUPTED = 130
 
 @click.group(
     commands=[
-        *(sweeps.run, sweeps.report, train.train, plan.plan),
+        *(sweeps.run, sweeps.report, train.train),
+        *(plan.plan, predict.predict, verify.verify),
         *(cluster.doctor, cluster.launch),
         *(runs.status, runs.logs, runs.stop),
     ],

@@ -1,12 +1,15 @@
 """`python -m runners`: one rank of a run, under our launcher, torchrun or srun, or alone."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
+from runners.artifact.flags import is_artifact_line, parse
 from runners.datasets.names import anchored
+from runners.errors import UserError
 from runners.exits import reporting_errors
 from runners.flags import spec_flags
 from runners.job import JOB_VARIABLE, Job
@@ -18,7 +21,10 @@ from runners.spec import make_spec
 @click.option("--out", required=True, help="Folder for the results; rank 0 writes it.")
 @click.option("--resume", is_flag=True, help="Continue from the newest checkpoint in --out.")
 def from_flags(out: str, resume: bool, **settings: Any) -> None:
-    """Train as one rank. Start it with torchrun or srun, or alone for a single worker."""
+    """Train as one rank. Start it with torchrun or srun, or alone for a single worker.
+
+    It also takes the command lines of the GraNNDis artifact: see docs/artifact.md.
+    """
     settings["dataset"] = anchored(settings["dataset"], Path.cwd())
     _run(Job(spec=make_spec(**settings), out=out, resume=resume))
 
@@ -29,10 +35,22 @@ def _run(job: Job) -> None:
     run_job(job)
 
 
+def _run_as_artifact(words: list[str]) -> None:
+    line = parse(words)
+    from runners.artifact.server import run_server  # Imports torch, once for all workers.
+
+    try:
+        run_server(line)
+    except KeyboardInterrupt:
+        raise UserError("Stopped by Ctrl-C.") from None
+
+
 if __name__ == "__main__":
     with reporting_errors():
         if JOB_VARIABLE in os.environ:
             _run(Job.model_validate_json(os.environ[JOB_VARIABLE]))
             os._exit(0)  # All is written and flushed, and unloading torch takes half a second.
+        elif is_artifact_line(sys.argv[1:]):
+            _run_as_artifact(sys.argv[1:])
         else:
             from_flags()

@@ -59,7 +59,7 @@ class Block(ABC):
     inputs: Rows
     outputs: Rows
     degrees: NDArray[Any]
-    """Of the input rows, in the whole graph, with the self-loop."""
+    """Of the input rows, in the whole graph: their edges' total weight, with the self-loop."""
     num_kept: NDArray[Any]
     """The total weight of each output row's edges in this block: their number, if unweighted."""
 
@@ -115,18 +115,29 @@ class Block(ABC):
 
 
 @dataclass(frozen=True)
-class HaloBlock(Block):
-    """The adjacency's columns are the input rows, and then a halo that is fetched from peers."""
+class WholeRowBlock(Block):
+    """Each output row's edges are all on this worker, so a layer can do more than sum them."""
 
     adjacency: Adjacency
+
+    @abstractmethod
+    def gather(self, x: Tensor) -> Tensor:
+        """[inputs, width] to a row per column of the adjacency. The inputs stay first."""
+
+    def sum_neighbours(self, x: Tensor) -> Tensor:
+        return self.adjacency @ self.gather(x)
+
+
+@dataclass(frozen=True)
+class HaloBlock(WholeRowBlock):
+    """The adjacency's columns are the input rows, and then a halo that is fetched from peers."""
+
     exchange: ExchangePlan
     sends_raw_rows: bool = False
     """Send rows at their full width even when the layer narrows them, as Opt_FB does."""
 
-    def sum_neighbours(self, x: Tensor) -> Tensor:
-        if self.exchange.is_empty:
-            return self.adjacency @ x
-        return self.adjacency @ torch.cat([x, self.exchange.gather(x)])
+    def gather(self, x: Tensor) -> Tensor:
+        return x if self.exchange.is_empty else torch.cat([x, self.exchange.gather(x)])
 
     def sum_narrowed(self, x: Inputs, weight: Tensor) -> Tensor:
         if self.exchange.is_empty or not self.sends_raw_rows:

@@ -19,10 +19,12 @@ from runners.spec import RunSpec
 
 CHECKPOINT_VERSION = 1
 
+_STOPPING = ("n_epochs", "patience")
+
 
 def run_identity(spec: RunSpec, data: PreparedData, workers: Sequence[int]) -> dict[str, Any]:
-    """All that must match for a checkpoint to continue a run. The epoch count may grow."""
-    settings = {name: value for name, value in spec.computation().items() if name != "n_epochs"}
+    """All that must match for a checkpoint to continue a run. When it stops may change."""
+    settings = {name: value for name, value in spec.computation().items() if name not in _STOPPING}
     return settings | {"data": data.split, "workers": list(workers)}
 
 

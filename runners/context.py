@@ -41,10 +41,10 @@ class Context:
     def inputs(self, vertices: Ids) -> Tensor:
         """The features of `vertices`, to be given to a model as they are, epoch after epoch.
 
-        On a CPU, sparse features come as `SparseRows`, which a model takes in place of a tensor.
+        On a CPU, sparse features come as `SparseRows`, which built-in models take as well.
         """
         features = self.dataset.features
-        if features.is_sparse and self.topology.device.type == "cpu":
+        if features.is_sparse and self.topology.device.type == "cpu" and not self.spec.model_source:
             inputs = cast(Tensor, SparseRows.of(features.sparse_rows(vertices), self.dtype))
         else:
             inputs = torch.empty(

@@ -14,7 +14,8 @@ from runners.comm.topology import Topology
 from runners.datasets.loaded import View
 from runners.graph.cover import Crossings
 from runners.graph.csr import Ids, Mask, Offsets, as_ids, where
-from runners.kernels.adjacency import Adjacency
+from runners.kernels.adjacency import Adjacency, from_entries
+from runners.mapped import release_pages
 
 _ABSENT = -1
 
@@ -118,31 +119,34 @@ def cover_block(
     foreign_ids = np.concatenate([halo_ids, arrived_ids, shared_ids])
     foreign_places, sums = _places(foreign_ids, len(owners)), where(arriving.is_sum)
 
-    def matrix(rows: Ids, columns: Ids, num_rows: int, num_columns: int) -> Adjacency:
-        indptr = np.r_[0, np.cumsum(np.bincount(rows, minlength=num_rows))]
-        columns = as_ids(columns[np.argsort(rows, kind="stable")])
-        return Adjacency(indptr, columns, num_columns, topology.device)
+    def sending(edges: _Edges, places: Ids, num_columns: int) -> Adjacency:
+        # A row that travels whole reads its own vertex, whose self-loop weighs 1.
+        weights = view.graph.weights_between(leaving.vertices[edges.rows], edges.sources)
+        shape = len(leaving), num_columns
+        return from_entries(edges.rows, places[edges.sources], shape, topology.device, weights)
 
-    degrees = view.graph.degrees(input_ids)
+    summed = arriving.vertices[sums]
+    rows = np.r_[foreign.rows, own_places[summed]]
+    exterior = from_entries(
+        rows,
+        np.r_[foreign_places[foreign.sources], len(halo_ids) + sums],
+        (len(outputs), len(foreign_ids)),
+        topology.device,
+        view.graph.weights_between(input_ids[rows], np.r_[foreign.sources, summed]),
+    )
+    degrees = view.graph.strengths(input_ids)
     return CoverBlock(
         inputs=Rows.of(input_ids, outputs.num_targets, topology),
         outputs=outputs,
         degrees=degrees,
         num_kept=degrees[: len(outputs)],
         halo=halo,
-        from_own=matrix(owed_own.rows, own_places[owed_own.sources], len(leaving), len(input_ids)),
-        from_halo=matrix(
-            owed_halo.rows, foreign_places[owed_halo.sources], len(leaving), len(halo_ids)
-        ),
+        from_own=sending(owed_own, own_places, len(input_ids)),
+        from_halo=sending(owed_halo, foreign_places, len(halo_ids)),
         crossing=Route(topology, _counts(leaving.receivers), _counts(arriving.senders)),
         interior=interior,
         fan_out=fan_out,
-        exterior=matrix(
-            np.r_[foreign.rows, own_places[arriving.vertices[sums]]],
-            np.r_[foreign_places[foreign.sources], len(halo_ids) + sums],
-            len(outputs),
-            len(foreign_ids),
-        ),
+        exterior=exterior,
     )
 
 
@@ -152,11 +156,14 @@ def _split_edges(
     """The edges among this worker's own rows, and those from the other rows that its server has.
     The rest are in partial sums."""
     indptr, sources = view.graph.neighbours(input_ids[:num_outputs])
+    weights = view.graph.weights_of(input_ids[:num_outputs], indptr, sources)
+    release_pages(view.graph.indices)
     own_places = _places(input_ids, len(view.owners))
     is_own = (own_places != _ABSENT)[sources]
     others = _Edges.of(indptr, sources, ~is_own)
     indptr = indptr - np.r_[0, np.cumsum(np.bincount(others.rows, minlength=num_outputs))]
-    interior = Adjacency(indptr, own_places[sources[is_own]], len(input_ids), topology.device)
+    columns, weights = own_places[sources[is_own]], None if weights is None else weights[is_own]
+    interior = Adjacency(indptr, columns, len(input_ids), topology.device, weights)
     return interior, others[is_at_hand[others.sources]]
 
 

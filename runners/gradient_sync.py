@@ -7,6 +7,7 @@ from torch import Tensor
 from runners.comm.reduce import summing
 from runners.comm.topology import Topology
 from runners.models.base import Model
+from runners.optimizer import trained_parameters
 
 _MIN_BUCKET_BYTES, _MAX_BUCKETS = 64 << 10, 4
 
@@ -14,7 +15,7 @@ _MIN_BUCKET_BYTES, _MAX_BUCKETS = 64 << 10, 4
 def layer_bytes(model: Model) -> list[int]:
     """Of each layer's weights."""
     return [
-        sum(p.nbytes for module in model.modules_of(layer) for p in module.parameters())
+        sum(p.nbytes for module in model.modules_of(layer) for p in trained_parameters(module))
         for layer in range(model.num_layers)
     ]
 

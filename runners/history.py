@@ -60,9 +60,12 @@ def build_chunks(
     counts = np.zeros(bounds[-1], dtype=np.int64)
     counts[slots[np.concatenate(own_ids)]] = np.concatenate([np.diff(p) for p, _ in neighbours])
     columns = as_ids(slots[np.concatenate([sources for _, sources in neighbours])])
-    matrix = Adjacency(
-        np.concatenate([[0], np.cumsum(counts)]), columns, bounds[-1], topology.device
-    )
+    weights = None
+    if graph.weights is not None:
+        pieces = (graph.weights_of(ids, *own) for ids, own in zip(own_ids, neighbours, strict=True))
+        weights = np.concatenate([piece for piece in pieces if piece is not None])
+    indptr = np.concatenate([[0], np.cumsum(counts)])
+    matrix = Adjacency(indptr, columns, bounds[-1], topology.device, weights)
     return [
         Chunk(
             ids,
@@ -140,7 +143,7 @@ class ChunkBlock(Block):
 def chunk_blocks(
     chunk: Chunk, histories: Sequence[LayerHistory], graph: Graph, topology: Topology
 ) -> list[ChunkBlock]:
-    rows, degrees = Rows.of(chunk.ids, len(chunk.ids), topology), graph.degrees(chunk.ids)
+    rows, degrees = Rows.of(chunk.ids, len(chunk.ids), topology), graph.strengths(chunk.ids)
     return [ChunkBlock(rows, rows, degrees, degrees, chunk, history) for history in histories]
 
 

@@ -41,7 +41,9 @@ class Job(BaseModel):
     data: PreparedData | None = None
     """Ranks prepare the data themselves when it is absent."""
     for_training: bool = True
-    """False to prepare a graph only for predictions, which need no labels."""
+    """False to prepare a graph for predictions, or to make them. They need no labels."""
+    embeddings: bool = False
+    """Whether predictions come with embeddings."""
     prepare_seconds: float = 0.0
     out: str = ""
     resume: bool = False

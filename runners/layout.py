@@ -97,6 +97,7 @@ class LayoutBuilder:
     ) -> tuple[Ids, Block]:
         topology, positions = self._topology, self._positions
         indptr, sources = rule.neighbours(output_ids)
+        weights = self._view.graph.weights_of(output_ids, indptr, sources)
         positions[output_ids] = 0
         wanted = np.sort(_claim_new(sources, positions))
         holders = self.holders(wanted, rule.within_server)
@@ -115,7 +116,7 @@ class LayoutBuilder:
         columns = np.concatenate([input_ids, *borrowed.values()])
         positions[columns] = np.arange(len(columns), dtype=np.int32)
         _renumber(sources, positions)
-        adjacency = Adjacency(indptr, sources, len(columns), topology.device)
+        adjacency = Adjacency(indptr, sources, len(columns), topology.device, weights)
         lent_rows = {peer: positions[ids] for peer, ids in lent.items()}
         positions[columns] = _ABSENT
 
@@ -125,8 +126,8 @@ class LayoutBuilder:
             outputs=outputs,
             adjacency=adjacency,
             exchange=ExchangePlan(topology, len(input_ids), lent_rows, halo_counts),
-            degrees=self._view.graph.degrees(input_ids),
-            num_kept=np.diff(indptr),
+            degrees=self._view.graph.strengths(input_ids),
+            num_kept=adjacency.row_sums(),
             sends_raw_rows=rule.sends_raw_rows,
         )
 

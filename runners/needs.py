@@ -34,7 +34,7 @@ class Needs:
         return Crossings.joined([self._into(server, min(hop, self.last_hop)) for server in servers])
 
     def _into(self, server: int, hop: int) -> Crossings:
-        view, cache = self._dataset.train, self._dataset._cache
+        view, cache = self._dataset.train, self._dataset.cache
 
         def build() -> dict[str, np.ndarray]:
             targets = self.rows(hop, server)

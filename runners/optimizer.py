@@ -5,6 +5,10 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 
+def trained_parameters(model: nn.Module) -> list[nn.Parameter]:
+    return [parameter for parameter in model.parameters() if parameter.requires_grad]
+
+
 class FlatAdam:
     """Makes the model's parameters and gradients views of two flat tensors.
 
@@ -13,7 +17,7 @@ class FlatAdam:
     """
 
     def __init__(self, model: nn.Module, lr: float, weight_decay: float) -> None:
-        parameters = list(model.parameters())
+        parameters = trained_parameters(model)
         self._lr, self._weight_decay = lr, weight_decay
         self.weights = torch.cat([parameter.detach().flatten() for parameter in parameters])
         self.gradients = torch.zeros_like(self.weights)

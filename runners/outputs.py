@@ -4,7 +4,7 @@ import io
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import torch
@@ -55,9 +55,7 @@ def write_predictions(
     formula = table.first_formula()
     with ExitStack() as stack:
         logits_file = stack.enter_context(atomic_writer(files.logits))
-        shape = (len(view.owners), logits.shape[1])
-        header = {"descr": logits.numpy().dtype.str, "fortran_order": False, "shape": shape}
-        np.lib.format.write_array_header_1_0(logits_file, header)
+        _write_header(logits_file, len(view.owners), logits)
         copies = {False: stack.enter_context(atomic_writer(files.predictions))}
         if formula is not None:
             copies[True] = stack.enter_context(atomic_writer(files.spreadsheet))
@@ -72,6 +70,23 @@ def write_predictions(
             f"Warning: a spreadsheet would take {formula[:60]!r} in {files.predictions.name} for "
             f"a formula. Open {files.spreadsheet.name} there instead."
         )
+
+
+def write_embeddings(files: RunFiles, context: Context, view: View, rows: Tensor) -> None:
+    """Collective."""
+    blocks = collected_rows(context, view, rows.contiguous())
+    if context.topology.rank != 0:
+        deque(blocks, maxlen=0)
+        return
+    with atomic_writer(files.embeddings) as file:
+        _write_header(file, len(view.owners), rows)
+        file.writelines(block.tobytes() for _, block in blocks)
+
+
+def _write_header(file: BinaryIO, num_rows: int, like: Tensor) -> None:
+    shape = (num_rows, like.shape[1])
+    header = {"descr": like.numpy().dtype.str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file, header)
 
 
 def collected_rows(

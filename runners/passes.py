@@ -33,6 +33,8 @@ def forward_and_backward(
     """
 
     def run(layers: range, h: Tensor) -> Tensor:
+        if not model.is_layered:
+            return model.forward(h, blocks, noise)
         for layer in layers:
             if on_passed is not None and layer > 0 and h.requires_grad:
                 h.register_hook(lambda _, layer=layer: on_passed(layer))

@@ -1,8 +1,10 @@
 """What a run leaves behind: the names of its files, and `result.json`."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -11,6 +13,7 @@ from runners.errors import UserError, describe_os_error
 from runners.files import write_json
 
 RECORD_VERSION = 1
+WARM_UP_EPOCHS = 5
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,15 @@ class RunFiles:
         return self.folder / "predictions-spreadsheet.csv"
 
     @property
+    def embeddings(self) -> Path:
+        return self.folder / "embeddings.npy"
+
+    @property
+    def trained(self) -> Path:
+        """During a prediction: a line of JSON about the training graph, and then `model.pt`."""
+        return self.folder / ".trained"
+
+    @property
     def logs(self) -> Path:
         return self.folder / "logs"
 
@@ -59,7 +71,14 @@ class RunFiles:
 
     def outputs(self) -> list[Path]:
         """The files of a finished run, in the order in which they are written."""
-        return [self.model, self.logits, self.predictions, self.spreadsheet, self.result]
+        return [
+            self.model,
+            self.embeddings,
+            self.logits,
+            self.predictions,
+            self.spreadsheet,
+            self.result,
+        ]
 
     def checkpoint(self, epoch: int) -> Path:
         return self.checkpoints / f"epoch-{epoch:08d}.pt"
@@ -120,6 +139,11 @@ class RunRecord(BaseModel):
 
     def write(self, path: Path) -> None:
         write_json(path, self.model_dump())
+
+
+def steady(values: Sequence[float]) -> float | None:
+    """The mean per epoch after the warm-up; of all epochs if there are no others."""
+    return fmean(values[WARM_UP_EPOCHS:] or values) if values else None
 
 
 def read_versioned(path: Path, version: int) -> dict[str, Any]:

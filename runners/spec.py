@@ -8,6 +8,7 @@ from pydantic import BaseModel, ByteSize, ConfigDict, Field, ValidationError, fi
 from runners.errors import UserError, suggest
 from runners.method_rules import DEFAULT_METHOD, METHOD_RULES, rules_for, settle_options
 from runners.method_rules.base import MethodRules, flag
+from runners.model_files import BUILT_IN, Sources, check_size, read_model
 
 # These change how a run is carried out, but not what it computes. The data counts by content.
 _OPERATIONAL = {"dataset", "dataset_path", "threads", "checkpoint_every", "device_memory"}
@@ -44,10 +45,12 @@ class RunSpec(BaseModel):
         description="Tables: the features, as in age,size or 'f*', or none [default: the rest].",
     )
     method: str = Field(DEFAULT_METHOD, description=f"One of: {', '.join(METHOD_RULES)}.")
-
-    model: Literal["graphsage", "gcn", "deepgcn", "gcnii"] = Field(
-        "graphsage", description="Model."
+    partition: Literal["min-cut", "min-volume", "random"] | None = Field(
+        None, description="How vertices are split among servers and workers [default: min-cut]."
     )
+
+    model: str = Field("graphsage", description=f"One of: {', '.join(BUILT_IN)}; or FILE:CLASS.")
+    model_source: Sources | None = None
     n_layers: int = Field(4, ge=1, le=4096, description="Convolutions plus linear layers.")
     n_linear: int = Field(1, ge=0, description="Linear layers at the end.")
     n_hidden: int = Field(64, ge=1, le=65536, description="Hidden width.")
@@ -177,6 +180,11 @@ def make_spec(**settings: Any) -> RunSpec:
     for name in ("metric", "patience"):
         if spec.no_eval and getattr(spec, name) is not None:
             raise UserError(f"{flag(name)} needs validation. Leave out either it or --no-eval.")
+    if spec.model not in BUILT_IN:
+        sources = spec.model_source or read_model(spec.model)
+        check_size(spec.model, sources)
+        spec = spec.model_copy(update={"model_source": sources})
+    spec.rules.check_model()
     options = [name for name, field in RunSpec.model_fields.items() if field.json_schema_extra]
     norm = spec.norm or ("none" if spec.model == "gcnii" else "layer")
     return spec.model_copy(update=settle_options(spec.model_dump(), options) | {"norm": norm})

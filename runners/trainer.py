@@ -1,7 +1,7 @@
 """The one training loop. It owns the optimizer, timing, evaluation, checkpoints and the record."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import torch
@@ -89,7 +89,8 @@ class Trainer:
         # A checkpoint from before there was a choice of metric has only the accuracies.
         self.record.val_scores = self.record.val_scores or list(self.record.val_accuracies)
 
-    def train(self) -> None:
+    def train(self, show: Callable[[RunRecord], None] | None = None) -> None:
+        """`show` takes the place of our own progress lines."""
         spec = self._context.spec
         for epoch in range(len(self.record.loss), spec.n_epochs):
             if self._is_out_of_patience():
@@ -102,7 +103,11 @@ class Trainer:
             # Saved before the closing validation, which a longer run would not have made.
             if spec.checkpoint_every and done % spec.checkpoint_every == 0:
                 self._save_checkpoint(done)
-            self._report(score, milestone=on_schedule or done == spec.n_epochs)
+            is_milestone = on_schedule or done == spec.n_epochs
+            if show is None:
+                self._report(score, is_milestone)
+            elif is_milestone and self._is_root:
+                show(self.record)
         if self.record.val_epochs[-1:] != [len(self.record.loss)]:
             self.validate()
         if self.record.stopped_early and self._is_root:
@@ -140,9 +145,9 @@ class Trainer:
             write_predictions(self._files, context, view, logits)
         record.peak_memory_bytes = share(peak_memory(context.topology.device))
 
-    def steps(self, epoch: int) -> Iterator[Tensor]:
+    def steps(self, epoch: int, updates: bool = True) -> Iterator[Tensor]:
         """Yield this rank's share of each step's loss, while the model holds the cluster's summed
-        gradients. The weights are updated when the caller asks for more."""
+        gradients. When the caller asks for more, the weights get their `updates`."""
         spec, topology = self._context.spec, self._context.topology
         if spec.wire is not None:
             topology.wire = Wire(spec.wire, make_key(spec.seed, "wire", epoch, topology.rank))
@@ -150,7 +155,10 @@ class Trainer:
             with topology.meter.span(GRADIENT_SYNC):
                 self.method.sum_gradients()
             yield loss
-            self.optimizer.step()
+            if updates:
+                self.optimizer.step()
+            else:
+                self.optimizer.gradients.zero_()
         topology.wire = None
 
     def train_epoch(self, epoch: int) -> None:

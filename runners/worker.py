@@ -3,6 +3,7 @@
 import platform
 import time
 import zlib
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -21,12 +22,13 @@ from runners.errors import UserError
 from runners.files import digest
 from runners.job import Job
 from runners.memory import keep_freed_memory, memory_budget
-from runners.records import RunFiles
+from runners.predicting import predict
+from runners.records import RunFiles, RunRecord
 from runners.run_folder import claim_folder
 from runners.trainer import Trainer
 
 
-def run_job(job: Job) -> None:
+def run_job(job: Job, show: Callable[[RunRecord], None] | None = None) -> RunRecord:
     keep_freed_memory()
     topology, seats = join(digest(job.spec.computation()))
     files = RunFiles(Path(job.out))
@@ -34,19 +36,24 @@ def run_job(job: Job) -> None:
         if topology.rank == 0 and job.data is None:  # Our launcher has claimed it already.
             stack.enter_context(claim_folder(files, job.resume))
         started = time.perf_counter()
-        trainer = Trainer(make_context(job, topology, seats), files)
-        setup_seconds = max(share(time.perf_counter() - started))
-        if job.resume:
-            trainer.resume()
-        trainer.train()
-        trainer.finish()
-        if topology.rank == 0:
+        context = make_context(job, topology, seats)
+        if job.for_training:
+            trainer = Trainer(context, files)
+            setup_seconds = max(share(time.perf_counter() - started))
+            if job.resume:
+                trainer.resume()
+            trainer.train(show)
+            trainer.finish()
             record = trainer.record
-            record.spec["threads"] = torch.get_num_threads()
             record.setup_seconds = job.prepare_seconds + setup_seconds
+        else:
+            record = predict(context, files, job.embeddings)
+        if topology.rank == 0:
+            record.spec["threads"] = torch.get_num_threads()
             record.environment = _environment(topology, seats) | job.environment
             record.write(files.result)
     leave()
+    return record
 
 
 def make_context(job: Job, topology: Topology, seats: list[Seat]) -> Context:

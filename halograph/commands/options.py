@@ -31,6 +31,14 @@ retries_flag = click.option(
 )
 
 
+def ignoring_train_flags(command: Command) -> Command:
+    """So that a `train` command line works with only its first word changed."""
+    for name in ("--out", "--retries", "--resume", "--detach"):
+        is_flag = name in ("--resume", "--detach")
+        command = click.option(name, is_flag=is_flag, hidden=True, expose_value=False)(command)
+    return command
+
+
 def cluster_flags(finds_config: bool) -> Callable[[Command], Command]:
     """Replace the flags that choose a cluster with one `config` argument.
 
@@ -106,7 +114,7 @@ def dataset_folder(config: Config, dataset_path: str | None) -> str | None:
 def chosen_spec(config: Config, settings: dict[str, Any]) -> RunSpec:
     """From the values of `spec_flags`."""
     dataset = anchored(settings["dataset"], Path.cwd())
-    folder = dataset_folder(config, settings["dataset_path"])
+    folder = dataset_folder(config, settings.get("dataset_path"))
     return make_spec(**settings | {"dataset": dataset, "dataset_path": folder})
 
 

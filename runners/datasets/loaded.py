@@ -27,12 +27,13 @@ class View:
 class Dataset:
     def __init__(self, data: PreparedData, cache: Cache) -> None:
         self.prepared = data
-        self._cache = cache
+        self.cache = cache
         self.features = Features([cache.open(name) for name in data.features])
         labelling = cache.open(data.labels)
         self.labels: NDArray[Any] = labelling["labels"]
         """A class per vertex, or for multi-label data a 0/1 row; -1 throughout where unknown."""
         self.is_multi_label = self.labels.ndim == 2
+        self.has_own_split = "split" in labelling
         self.id_texts = Texts.among(labelling, "ids")
         """The user's ids; None where vertices are known by their numbers."""
         self._classes = Texts.among(labelling, "classes")
@@ -62,7 +63,7 @@ class Dataset:
 
     def summary(self) -> dict[str, Any]:
         counts = np.bincount(self.split, minlength=len(SPLIT_NAMES)).tolist()
-        graph = Graph(**self._cache.open(self.prepared.graph))
+        graph = Graph(**self.cache.open(self.prepared.graph))
         names = {"class_names": self._classes, "feature_names": self._feature_names}
         return {
             "key": self.prepared.split,
@@ -84,4 +85,4 @@ class Dataset:
         }
 
     def _view(self, graph: str, owners: str) -> View:
-        return View(Graph(**self._cache.open(graph)), self._cache.open(owners)["owners"])
+        return View(Graph(**self.cache.open(graph)), self.cache.open(owners)["owners"])

@@ -1,6 +1,7 @@
 """The graph in compressed sparse rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,8 @@ class Graph:
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         """What `Graph(**arrays)` takes."""
-        return {name: values for name, values in vars(self).items() if values is not None}
+        own = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: values for name, values in own.items() if values is not None}
 
     @property
     def num_vertices(self) -> int:
@@ -88,6 +90,25 @@ class Graph:
     def degrees(self, vertices: Ids) -> Offsets:
         """In-degrees, the self-loop included."""
         return self.indptr[vertices + 1] - self.indptr[vertices] + 1
+
+    def strengths(self, vertices: Ids) -> NDArray[Any]:
+        """`degrees`, with each edge counted by its weight."""
+        return self.degrees(vertices) if self.weights is None else self._strengths[vertices]
+
+    @cached_property
+    def _strengths(self) -> NDArray[np.float64]:
+        assert self.weights is not None
+        totals, has_edges = np.full(self.num_vertices, SELF_LOOP_WEIGHT), np.diff(self.indptr) > 0
+        if has_edges.any():
+            starts = self.indptr[:-1][has_edges]
+            totals[has_edges] += np.add.reduceat(self.weights, starts, dtype=np.float64)
+        return totals
+
+    def weights_between(self, targets: Ids, sources: Ids) -> Weights | None:
+        """`weights_of`, for a list of edges."""
+        if self.weights is None:
+            return None
+        return self.weights_of(targets, np.arange(len(targets) + 1), sources)
 
     def neighbours(self, vertices: Ids) -> tuple[Offsets, Ids]:
         """CSR rows of `vertices`, each starting with the vertex itself."""

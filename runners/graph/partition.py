@@ -1,6 +1,7 @@
 """Min-cut partitioning: first across servers, then across each server's workers."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import pymetis
@@ -16,7 +17,9 @@ _WEIGHT_RESOLUTION = 16
 _MAX_METIS_EDGES = 10_000_000
 
 
-def partition(graph: Graph, members: Mask, training: Mask, workers: Sequence[int]) -> Ids:
+def partition(
+    graph: Graph, members: Mask, training: Mask, workers: Sequence[int], by_volume: bool = False
+) -> Ids:
     """The rank that owns each vertex, or `NO_OWNER` outside `members`.
 
     `workers` is the worker count of each server. The cut between servers depends only on the
@@ -24,17 +27,22 @@ def partition(graph: Graph, members: Mask, training: Mask, workers: Sequence[int
     """
     owners = np.full(graph.num_vertices, NO_OWNER, dtype=np.int32)
     vertices = where(members)
-    servers = min_cut(graph, vertices, training, workers)
+    servers = min_cut(graph, vertices, training, workers, by_volume)
     first_rank = 0
     for server, num_workers in enumerate(workers):
         own = vertices[servers == server]
-        owners[own] = first_rank + min_cut(graph, own, training, [1] * num_workers)
+        owners[own] = first_rank + min_cut(graph, own, training, [1] * num_workers, by_volume)
         first_rank += num_workers
     return owners
 
 
-def min_cut(graph: Graph, vertices: Ids, training: Mask, shares: Sequence[int]) -> Ids:
-    """Split ascending `vertices` into parts whose sizes follow `shares`. Parts may be empty."""
+def min_cut(
+    graph: Graph, vertices: Ids, training: Mask, shares: Sequence[int], by_volume: bool = False
+) -> Ids:
+    """Split ascending `vertices` into parts whose sizes follow `shares`. Parts may be empty.
+
+    `by_volume` minimises the halo rows and not the cut edges, where METIS takes the whole graph.
+    """
     fractions = np.asarray(shares) / sum(shares)
     if len(shares) == 1:
         return np.zeros(len(vertices), dtype=np.int32)
@@ -44,7 +52,7 @@ def min_cut(graph: Graph, vertices: Ids, training: Mask, shares: Sequence[int]) 
         positions = (np.arange(len(vertices)) + 0.5) / max(len(vertices), 1)
         parts = as_ids(np.searchsorted(np.cumsum(fractions), positions))
     else:
-        cut = _metis if links.nnz <= _MAX_METIS_EDGES else _cut_large
+        cut = partial(_metis, by_volume=by_volume) if links.nnz <= _MAX_METIS_EDGES else _cut_large
         parts = cut(links, _weights(graph.degrees(vertices), is_training), fractions)
     _balance_training(links, parts, is_training, fractions)
     return parts
@@ -104,7 +112,9 @@ def _metis(
     weights: NDArray[np.int64],
     fractions: NDArray[np.float64],
     edge_weights: NDArray[np.int64] | None = None,
+    by_volume: bool = False,
 ) -> Ids:
+    goal = {"objtype": pymetis.ObjType.VOL} if by_volume else {}
     adjacency = pymetis.CSRAdjacency(links.indptr.astype(np.int64), links.indices.astype(np.int64))
     result = pymetis.part_graph(
         len(fractions),
@@ -113,7 +123,7 @@ def _metis(
         eweights=edge_weights,
         tpwgts=fractions.tolist(),
         recursive=False,
-        options=pymetis.Options(seed=1),
+        options=pymetis.Options(seed=1, **goal),
     )
     return as_ids(np.asarray(result.vertex_part))
 

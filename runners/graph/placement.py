@@ -8,20 +8,22 @@ import numpy as np
 from runners.cache import Arrays
 from runners.graph.csr import Graph, Ids, Mask, where
 from runners.graph.partition import NO_OWNER, min_cut, partition
+from runners.keys import make_key, shuffled
 
 
 def place(graph: Graph, members: Mask, training: Mask, recipe: Sequence[Any]) -> Arrays:
     """`owners`, and whatever else the recipe makes. `runners.method_rules` writes the recipes."""
     kind, *arguments = recipe
-    if kind == "min-cut":
-        return {"owners": partition(graph, members, training, arguments)}
+    if kind in ("min-cut", "min-volume"):
+        return {"owners": partition(graph, members, training, arguments, kind == "min-volume")}
     vertices = where(members)
     if kind == "chunks":
         return _chunks(graph, vertices, training, *arguments)
-    (num_parts,) = arguments
+    num_parts = sum(arguments)
     owners = np.full(graph.num_vertices, NO_OWNER, dtype=np.int32)
-    if kind == "cyclic":
-        owners[vertices] = np.arange(len(vertices)) % num_parts
+    if kind in ("cyclic", "random"):
+        order = vertices if kind == "cyclic" else shuffled(vertices, make_key("partition"))
+        owners[order] = np.arange(len(vertices)) % num_parts
     else:  # Contiguous ranges with equal numbers of edges.
         degrees = graph.degrees(vertices)
         owners[vertices] = (np.cumsum(degrees) - degrees) * num_parts // degrees.sum()

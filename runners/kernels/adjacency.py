@@ -13,7 +13,7 @@ from runners.graph.csr import Ids, Offsets, as_ids
 from runners.jit import IDS, INDPTR, INT, compiled, output
 from runners.kernels.cpu_sparse import sum_rows
 from runners.kernels.device_sparse import DeviceMatrix
-from runners.kernels.host import computed_type, is_compiled_for, new_rows
+from runners.kernels.host import computed_type, is_compiled_for, new_rows, upload
 
 
 class Adjacency:
@@ -58,6 +58,23 @@ class Adjacency:
         values = None if self._values is None else self._values[origins]
         return Adjacency(indptr, indices, self.num_rows, self._device, values, like=self)
 
+    @cached_property
+    def edge_index(self) -> Tensor:
+        """[2, entries] of int64 on the device: columns, and then rows."""
+        rows = np.repeat(np.arange(self.num_rows), np.diff(self._indptr))
+        return upload(np.stack([self._indices, rows], dtype=np.int64), self._device)
+
+    def edge_weights(self, dtype: torch.dtype) -> Tensor | None:
+        if self._values is None:
+            return None
+        return upload(np.require(self._values, None, "W"), self._device).to(dtype)
+
+    def row_sums(self) -> NDArray[Any]:
+        """For a matrix with no empty row."""
+        if self._values is None or self.num_rows == 0:
+            return np.diff(self._indptr)
+        return np.add.reduceat(self._values, self._indptr[:-1], dtype=np.float64)
+
     def rows(self, start: int, stop: int) -> "Adjacency":
         own = self._indptr[start : stop + 1]
         edges = slice(own[0], own[-1])
@@ -96,6 +113,20 @@ class Adjacency:
     def __matmul__(self, x: Tensor) -> Tensor:
         product: Tensor = _Product.apply(x, self)
         return product
+
+
+def from_entries(
+    rows: Ids,
+    columns: Ids,
+    shape: tuple[int, int],
+    device: torch.device,
+    values: NDArray[Any] | None = None,
+) -> Adjacency:
+    order = np.argsort(rows, kind="stable")
+    indptr = np.concatenate([[0], np.cumsum(np.bincount(rows, minlength=shape[0]))])
+    return Adjacency(
+        indptr, columns[order], shape[1], device, None if values is None else values[order]
+    )
 
 
 class _Product(torch.autograd.Function):

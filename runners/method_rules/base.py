@@ -21,6 +21,9 @@ def divisors(number: int) -> list[int]:
 
 
 class MethodRules:
+    gathers_rows = True
+    """Whether a worker has the rows of all of its vertices' neighbours, and not only their sum."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.num_convs: int = settings["n_layers"] - settings["n_linear"]
@@ -35,7 +38,7 @@ class MethodRules:
 
     def placement(self, workers: Sequence[int]) -> list[Any]:
         """A recipe for `runners.graph.placement`."""
-        return ["min-cut", *workers]
+        return [self.settings["partition"] or "min-cut", *workers]
 
     def input_parts(self, ranks: range, num_workers: int) -> list[int]:
         """The parts of that placement whose input features `ranks` read."""
@@ -48,6 +51,27 @@ class MethodRules:
     def is_exact(self) -> bool:
         """Whether these settings give one process's loss and gradients, up to rounding."""
         return self.settings["wire"] in (None, self.settings["dtype"])
+
+    def check_model(self) -> None:
+        if self.settings["model"] == "gat":
+            self.refuse_whole_rows()
+        if self.settings["model_source"] and self.settings["recompute"]:
+            raise UserError("--recompute runs a layer at a time, so it needs a built-in model.")
+
+    def refuse_whole_rows(self) -> None:
+        """For a model that reads each neighbour's row."""
+        if not self.gathers_rows:
+            raise UserError(
+                f"{self.settings['method']} needs a linear aggregation (a sum or a mean), but "
+                f"{self.settings['model']} reads each neighbour's row. Use --method auto, "
+                "full-batch, flx, cob, eas or bulk-sampling."
+            )
+
+    def refuse_partition(self) -> None:
+        if self.settings["partition"]:
+            raise UserError(
+                f"--partition has no effect on {self.settings['method']}: leave it out."
+            )
 
     def refuse_batch_norm(self, reason: str) -> None:
         if self.settings["norm"] == "batch":

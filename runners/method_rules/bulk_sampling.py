@@ -12,6 +12,7 @@ _LADIES_SIZE = 1024
 
 class BulkSamplingRules(MethodRules):
     def defaults(self) -> Settings:
+        self.refuse_partition()
         self.refuse_batch_norm("computes only the rows that a minibatch needs")
         self.check_fanouts(self.num_convs)
         sampler = self.settings["sampler"] or "sage"

@@ -4,6 +4,8 @@ from runners.method_rules.base import MethodRules, Settings
 
 
 class MinCoverRules(MethodRules):
+    gathers_rows = False
+
     def defaults(self) -> Settings:
         self.check_flexible_hop()
         return super().defaults() | {"flexible_hop": 1}

@@ -11,7 +11,12 @@ _EPOCHS_PER_SNAPSHOT = 23
 
 
 class PipelineRules(MethodRules):
+    gathers_rows = False
+
     def defaults(self) -> Settings:
+        if self.settings["model_source"]:
+            raise UserError("pipeline gives each stage some layers, so it needs a built-in model.")
+        self.refuse_partition()
         self.refuse_batch_norm("computes one chunk at a time")
         # An edge between chunks is fresh in half of all orders, and only then carries a gradient.
         loses_half = not self.settings["no_shuffle"] and not self.settings["historical_gradients"]

@@ -14,7 +14,10 @@ _MAX_POLICY_BYTES = 16_000  # It reaches the ranks inside one environment variab
 
 
 class VertexCutRules(MethodRules):
+    gathers_rows = False
+
     def defaults(self) -> Settings:
+        self.refuse_partition()
         policy = self.settings["policy"] or "cvc"
         options = super().defaults() | {"policy": policy, "masters": "contiguous"}
         if policy == "hvc":

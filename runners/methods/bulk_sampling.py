@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from runners.block import Block, Rows
+from runners.block import Block, Rows, WholeRowBlock
 from runners.datasets.raw import TRAIN
 from runners.graph.csr import Ids, where
 from runners.kernels.adjacency import Adjacency
@@ -20,14 +20,11 @@ from runners.sampling.bulk import BulkSampler, SampledLayer
 
 
 @dataclass(frozen=True)
-class SampledBlock(Block):
+class SampledBlock(WholeRowBlock):
     """All of a minibatch is on one worker, so nothing is exchanged."""
 
-    adjacency: Adjacency
-    weights: Tensor | None
-
-    def sum_neighbours(self, x: Tensor) -> Tensor:
-        return self.adjacency @ (x if self.weights is None else x * self.weights.to(x.dtype))
+    def gather(self, x: Tensor) -> Tensor:
+        return x
 
 
 @dataclass(frozen=True)
@@ -116,10 +113,14 @@ class BulkSampling(Method):
         topology = self.context.topology
         inputs = Rows.of(layer.ids, num_targets, topology)
         outputs = Rows(inputs.ids[: len(layer.indptr) - 1], num_targets, topology)
-        num_kept, weights = np.diff(layer.indptr), None
+        graph = self.context.dataset.train.graph
+        weights: np.ndarray | None = None
+        if graph.weights is not None:
+            sources = layer.ids[layer.columns]
+            weights = graph.weights_of(layer.ids[: len(outputs)], layer.indptr, sources)
         if layer.weights is not None:
-            num_kept = np.add.reduceat(layer.weights[layer.columns], layer.indptr[:-1])
-            weights = torch.from_numpy(layer.weights).to(topology.device).unsqueeze(1)
-        adjacency = Adjacency(layer.indptr, layer.columns, len(layer.ids), topology.device)
-        degrees = self.context.dataset.train.graph.degrees(layer.ids)
-        return SampledBlock(inputs, outputs, degrees, num_kept, adjacency, weights)
+            weights = layer.weights[layer.columns] * (1 if weights is None else weights)
+        adjacency = Adjacency(layer.indptr, layer.columns, len(layer.ids), topology.device, weights)
+        return SampledBlock(
+            inputs, outputs, graph.strengths(layer.ids), adjacency.row_sums(), adjacency
+        )

@@ -11,7 +11,7 @@ from runners.block import Block, Rows
 from runners.comm.exchange import ExchangePlan, plan_exchange
 from runners.graph.csr import Ids, as_ids
 from runners.graph.edge_policies import make_policy, own_edges
-from runners.kernels.adjacency import Adjacency
+from runners.kernels.adjacency import Adjacency, from_entries
 from runners.layout import Layout
 from runners.methods.base import Method
 
@@ -52,16 +52,13 @@ class VertexCut(Method):
         self.details["num_proxies"] = len(np.unique(np.concatenate([masters, writers, readers])))
 
         # A self-loop lives with its master, under every policy.
-        reduce, rows = self._mirrors(masters, np.concatenate([masters, writers]), "reduce")
-        broadcast, columns = self._mirrors(masters, np.concatenate([masters, readers]), "broadcast")
-        counts = np.bincount(rows, minlength=len(masters) + reduce.num_halo_rows)
-        adjacency = Adjacency(
-            np.concatenate([[0], np.cumsum(counts)]),
-            columns[np.argsort(rows, kind="stable")],
-            len(masters) + broadcast.num_halo_rows,
-            topology.device,
-        )
-        own, degrees = Rows.of(masters, len(masters), topology), view.graph.degrees(masters)
+        writers, readers = np.concatenate([masters, writers]), np.concatenate([masters, readers])
+        reduce, rows = self._mirrors(masters, writers, "reduce")
+        broadcast, columns = self._mirrors(masters, readers, "broadcast")
+        shape = len(masters) + reduce.num_halo_rows, len(masters) + broadcast.num_halo_rows
+        weights = view.graph.weights_between(writers, readers)
+        adjacency = from_entries(rows, columns, shape, topology.device, weights)
+        own, degrees = Rows.of(masters, len(masters), topology), view.graph.strengths(masters)
         block = MirrorBlock(own, own, degrees, degrees, adjacency, broadcast, reduce)
         self.details["num_partners"] = len(broadcast.partners | reduce.partners)
         self._batch = self.whole_batch(Layout([block] * self.model.num_layers, masters), in_loss)

@@ -12,6 +12,7 @@ from runners.kernels.dropout import Dropout
 from runners.kernels.sparse_rows import Inputs, SparseRows
 from runners.keys import make_key
 from runners.models.layers import LayerNorm, Linear, make_norm
+from runners.optimizer import trained_parameters
 from runners.spec import RunSpec
 
 
@@ -21,6 +22,11 @@ class Model(nn.Module, ABC):
     Dense work before the first convolution belongs to the first layer, and after the last one to
     the last layer. `noise` is the key of a training step's dropout.
     """
+
+    is_layered = True
+    """Whether `layer` works."""
+    reads_rows = False
+    """Whether it needs each neighbour's row, and not only their sum."""
 
     def __init__(self, spec: RunSpec, num_features: int, num_classes: int) -> None:
         super().__init__()
@@ -62,7 +68,7 @@ class Model(nn.Module, ABC):
     def flat_positions(self, layers: range) -> Tensor:
         """Where the weights of `layers` lie in the concatenation of all parameters."""
         own = {id(p) for i in layers for module in self.modules_of(i) for p in module.parameters()}
-        marks = [torch.full((p.numel(),), id(p) in own) for p in self.parameters()]
+        marks = [torch.full((p.numel(),), id(p) in own) for p in trained_parameters(self)]
         return torch.cat(marks).nonzero().squeeze(1)
 
     def _add_norms(self, count: int) -> None:

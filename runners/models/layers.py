@@ -70,7 +70,7 @@ class BatchNorm(nn.Module):
     running_var: Tensor
     num_batches_tracked: Tensor
 
-    _MOMENTUM, _EPSILON = 0.1, 1e-5
+    momentum, epsilon = 0.1, 1e-5
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -84,10 +84,10 @@ class BatchNorm(nn.Module):
         if self.training:
             mean, variance, count = rows.moments(h)
             unbiased = variance.detach() * count / (count - 1).clamp_min(1)
-            self.running_mean.lerp_(mean.detach().to(self.weight.dtype), self._MOMENTUM)
-            self.running_var.lerp_(unbiased.to(self.weight.dtype), self._MOMENTUM)
+            self.running_mean.lerp_(mean.detach().to(self.weight.dtype), self.momentum)
+            self.running_var.lerp_(unbiased.to(self.weight.dtype), self.momentum)
             self.num_batches_tracked += 1
-        scale = self.weight * (variance + self._EPSILON).rsqrt()
+        scale = self.weight * (variance + self.epsilon).rsqrt()
         return torch.addcmul(self.bias.to(h.dtype), h - mean.to(h.dtype), scale.to(h.dtype))
 
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from runners.block import Block
+from runners.models.attention import GATConv
 from runners.models.base import Model
 from runners.models.layers import GCNConv, Linear, SAGEConv, output_rows
 
@@ -13,7 +14,7 @@ from runners.models.layers import GCNConv, Linear, SAGEConv, output_rows
 class GraphSAGE(Model):
     """Dropout and a convolution per layer, with norm and ReLU after every layer but the last."""
 
-    _conv: type[SAGEConv | GCNConv] = SAGEConv
+    _conv: type[SAGEConv | GCNConv | GATConv] = SAGEConv
 
     def _build(self, num_features: int, num_classes: int) -> None:
         widths = [num_features, *[self._spec.n_hidden] * (self._spec.n_layers - 1), num_classes]
@@ -32,6 +33,11 @@ class GraphSAGE(Model):
 
 class GCN(GraphSAGE):
     _conv = GCNConv
+
+
+class GAT(GraphSAGE):
+    _conv = GATConv
+    reads_rows = True
 
 
 class DeepGCN(Model):

@@ -75,7 +75,8 @@ def exact_choices(spec: RunSpec, num_servers: int) -> list[Settings]:
 
 
 def _choose(planner: Planner, spec: RunSpec, timed: bool) -> Plan:
-    forecasts = planner.forecast(exact_choices(spec, len(planner.grid.workers)), timed)
+    choices = exact_choices(spec, len(planner.grid.workers))
+    forecasts = planner.forecast([own for own in choices if _valid(planner, spec, own)], timed)
     fastest = sorted(forecasts, key=lambda own: own.epoch_seconds or 0)
     fitting = [own for own in fastest if own.fits]
     smallest = sorted(forecasts, key=lambda own: own.memory_share)
@@ -141,7 +142,9 @@ def _batches() -> Iterator[Settings]:
 
 def _valid(planner: Planner, spec: RunSpec, settings: Settings) -> list[Settings]:
     with suppress(UserError):
-        variant(spec, settings).fitted(planner.grid.workers)
+        rules = variant(spec, settings).fitted(planner.grid.workers).rules
+        if planner.model.reads_rows:
+            rules.refuse_whole_rows()
         return [settings]
     return []
 

@@ -63,7 +63,8 @@ class Forecaster:
             self._counts[np.ix_(own, ranks)] = counts[np.ix_(own, ranks)]
 
         self._widths, directions = shapes.widths, shapes.directions
-        if spec.method in ("full-batch", "pipeline"):  # These send rows before they are narrowed.
+        # These send rows before a sum's weight narrows them.
+        if spec.method in ("full-batch", "pipeline") and model.is_layered and not model.reads_rows:
             self._widths = np.array([model.aggregated_width(layer) for layer in layers])
             directions = np.array(
                 [1 + (layer > 0 or model.encoder is not None) for layer in layers]
@@ -92,13 +93,14 @@ class Forecaster:
         rows_in, rows_out = self._column(c.ROWS_IN), self._column(c.ROWS_OUT)
         halo = self._column(c.BORROWED) + self._column(c.RECEIVED)
         matrix_row = self._model.carried_width * self._context.dtype.itemsize
-        kept = shapes.kept[:, :1] * rows_in + shapes.kept[:, 1:] * rows_out
+        on_edges = shapes.kept[:, 2:] * self._column(c.EDGES)
+        kept = shapes.kept[:, :1] * rows_in + shapes.kept[:, 1:2] * rows_out + on_edges
         if spec.stages:  # A live buffer and a snapshot.
             kept += 2 * (rows_in + halo) * self._row_bytes[:, None]
         parts = self._segments
         activations = np.max([kept[part].sum(0) for part in parts], axis=0)
         activations += sum(rows_in[part.start] * matrix_row for part in parts[1:])
-        passing = _PASSING_PER_ROW * rows_in * matrix_row
+        passing = _PASSING_PER_ROW * rows_in * matrix_row + 2 * on_edges
         activations += (passing + _PASSING_PER_HALO_ROW * halo * self._row_bytes[:, None]).max(0)
 
         # Layers with the same counts share a block.

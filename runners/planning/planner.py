@@ -34,7 +34,7 @@ class Planner:
     ) -> None:
         """`described` is the workers per server and the link's bits per second, of a cluster that
         this one process stands for."""
-        self._context, self._model, self._described = context, model, described
+        self._context, self.model, self._described = context, model, described
         spec, topology, owners = context.spec, context.topology, context.dataset.train.owners
         self.grid = Grid(described[0] if described else topology.workers)
         parts = spec.rules.input_parts(range(topology.rank, topology.rank + 1), len(self.grid))
@@ -94,7 +94,7 @@ class Planner:
 
     @cached_property
     def _probe(self) -> Probe:
-        return Probe(self._context, self._model, self._vertices)
+        return Probe(self._context, self.model, self._vertices)
 
     @cached_property
     def _shapes(self) -> Shapes:
@@ -111,7 +111,7 @@ class Planner:
     ) -> Forecast:
         num_steps = self._workloads.num_steps(spec)
         forecaster = Forecaster(
-            spec, self._context, self._model, self.grid, shapes, counts, num_steps
+            spec, self._context, self.model, self.grid, shapes, counts, num_steps
         )
         memory = forecaster.memory()
         return Forecast(

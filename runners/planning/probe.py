@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import pairwise
 from statistics import median
 from typing import Any
 
@@ -13,16 +14,17 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from runners.block import Block, Rows
+from runners.blank_block import BlankBlock
 from runners.comm.topology import Topology
 from runners.context import Context
-from runners.graph.csr import Ids, as_ids
+from runners.graph.csr import Ids
 from runners.kernels.adjacency import Adjacency
 from runners.layout import arranged
 from runners.models.base import Model
 from runners.sampling.neighbours import sample_neighbours
 
 _FEW_ROWS, _MOST_ROWS, _MOST_EDGES = 16, 1 << 15, 1 << 20
+_DEGREE = 8
 _SECONDS_PER_TIMING, _MOST_REPEATS = 0.02, 7
 
 Table = NDArray[np.float64]
@@ -36,7 +38,7 @@ class Shapes:
     directions: Table
     """2 where those rows' gradients travel back, else 1."""
     kept: Table
-    """Bytes that backward needs, per input row and per output row."""
+    """Bytes that backward needs, per input row, per output row and per edge."""
     feature_bytes: float
     """Per row."""
 
@@ -61,18 +63,8 @@ class Costs:
         return cls(**{name: np.mean([own[name] for own in measured], 0) for name in measured[0]})
 
 
-@dataclass(frozen=True)
-class _ProbeBlock(Block):
-    adjacency: Adjacency
-    summed: list[tuple[int, bool]]
-
-    def sum_neighbours(self, x: Tensor) -> Tensor:
-        self.summed.append((x.shape[1], x.requires_grad))
-        return self.adjacency @ x
-
-
 class Probe:
-    """Works on a copy of the model and talks to no one. All middle layers are taken as alike."""
+    """Works on a copy of the model and talks to no one. Middle layers are taken as alike."""
 
     def __init__(self, context: Context, model: Model, vertices: Ids) -> None:
         """`vertices` are some whose features this worker has."""
@@ -81,34 +73,35 @@ class Probe:
         self._alone = Topology(0, [1], context.topology.device, timedelta())
 
     def shapes(self) -> Shapes:
-        n = _FEW_ROWS
+        def exchanges(layers: range) -> Table:
+            blocks = self._blocks([_FEW_ROWS] * (len(layers) + 1), 1)
+            self._forward(layers, self._inputs(layers.start, _FEW_ROWS), blocks)
+            widths = [sum(width for width, _ in block.exchanged) for block in blocks]
+            back = [sum(width * needs for width, needs in block.exchanged) for block in blocks]
+            return np.column_stack([widths, 1 + np.divide(back, widths)])
 
-        def shape(layer: int) -> list[float]:
-            most, block = self._kept_bytes(layer, 4 * n, 2 * n)
-            per_input = (most - self._kept_bytes(layer, 2 * n, 2 * n)[0]) / (2 * n)
-            per_output = (most - self._kept_bytes(layer, 4 * n, n)[0]) / n
-            width = sum(width for width, _ in block.summed)
-            return [width, 1 + any(needs for _, needs in block.summed), per_input, per_output]
-
-        table = self._per_layer(shape)
-        size = _nbytes(self._inputs(0, 16 * n)) / (16 * n)
-        return Shapes(table[:, 0], table[:, 1], table[:, 2:], size)
+        sent = self._per_layer(exchanges)
+        kept = self._per_layer(lambda layers: self._slopes(self._kept_bytes, layers, 4 * _FEW_ROWS))
+        size = self._inputs(0, 16 * _FEW_ROWS).nbytes / (16 * _FEW_ROWS)
+        return Shapes(sent[:, 0], sent[:, 1], kept[:, 1:], size)
 
     def costs(self, shapes: Shapes, typical_rows: int) -> Costs:
-        n = min(max(typical_rows, 16 * _FEW_ROWS), _MOST_ROWS)
+        n = min(
+            max(typical_rows, 16 * _FEW_ROWS),
+            _MOST_ROWS // (_DEGREE if self._model.reads_rows else 1),
+        )
         view = self._context.dataset.train
         own = arranged(view, self._vertices)
         own = own[: max(np.searchsorted(np.cumsum(view.graph.degrees(own)), _MOST_EDGES), 1)]
         adjacency, num_edges = self._real_edges(own, *view.graph.neighbours(own))
 
-        def cost(layer: int) -> list[float]:
-            fixed = self._layer_seconds(layer, _FEW_ROWS, _FEW_ROWS)
-            inputs_only = max(self._layer_seconds(layer, n, _FEW_ROWS), fixed)
-            whole = max(self._layer_seconds(layer, n, n), inputs_only)
-            x = self._random(adjacency.num_columns, int(shapes.widths[layer]))
-            edges = self._seconds(lambda: adjacency.transposed.multiply(adjacency.multiply(x)))
-            edges *= shapes.directions[layer] / 2
-            return [fixed, (inputs_only - fixed) / n, (whole - inputs_only) / n, edges / num_edges]
+        def cost(layers: range) -> Table:
+            table = self._slopes(self._pass_seconds, layers, n)
+            if not self._model.reads_rows:  # A sum's time depends on where the real rows lie.
+                x = self._random(adjacency.num_columns, int(shapes.widths[layers].mean()))
+                both = self._seconds(lambda: adjacency.transposed.multiply(adjacency.multiply(x)))
+                table[:, 3] = both / num_edges * shapes.directions[layers] / 2
+            return table
 
         def sample() -> Adjacency:
             return self._real_edges(own, *sample_neighbours(view.graph, own, -1, 0))[0].transposed
@@ -118,11 +111,37 @@ class Probe:
         gathering = self._seconds(lambda: rows.index_select(0, order)) / len(rows)
         return Costs(self._per_layer(cost), self._seconds(sample) / num_edges, gathering)
 
-    def _per_layer(self, measure: Callable[[int], list[float]]) -> Table:
+    def _per_layer(self, measure: Callable[[range], Table]) -> Table:
         last = self._model.num_layers - 1
+        if not self._model.is_layered:
+            return measure(range(last + 1))
         kinds = [layer if layer in (0, last) else 1 for layer in range(last + 1)]
-        measured = {kind: measure(kind) for kind in set(kinds)}
-        return np.array([measured[kind] for kind in kinds])
+        measured = {kind: measure(range(kind, kind + 1)) for kind in set(kinds)}
+        return np.concatenate([measured[kind] for kind in kinds])
+
+    def _slopes(
+        self, measure: Callable[[range, list[BlankBlock]], float], layers: range, n: int
+    ) -> Table:
+        """Fixed, per input row, per output row and per edge. The rows grow from few to `n`, from
+        the inputs up. What cannot be told apart is spread over the layers."""
+        count, more = len(layers), n - _FEW_ROWS
+
+        def with_large(levels: int, degree: int = 1) -> float:
+            sizes = [n] * levels + [_FEW_ROWS] * (count + 1 - levels)
+            return measure(layers, self._blocks(sizes, degree))
+
+        totals = [with_large(levels) for levels in sorted({0, 1, 2, count + 1})]
+        steps = np.diff(np.maximum.accumulate(totals)) / more
+        table = np.zeros((count, 4))
+        table[:, 0], table[0, 1:3], table[1:, 2] = (
+            totals[0] / count,
+            steps[:2],
+            steps[-1] / max(count - 1, 1),
+        )
+        if self._model.reads_rows:
+            extra = max(with_large(count + 1, _DEGREE) - totals[-1], 0)
+            table[:, 3] = extra / (n * (_DEGREE - 1) * count)
+        return table
 
     def _real_edges(self, own: Ids, indptr: Any, sources: Ids) -> tuple[Adjacency, int]:
         graph = self._context.dataset.train.graph
@@ -133,16 +152,13 @@ class Probe:
         places[columns] = np.arange(len(columns))
         return Adjacency(indptr, places[sources], len(columns), self._alone.device), len(sources)
 
-    def _block(self, num_inputs: int, num_outputs: int) -> _ProbeBlock:
-        """Self-loops only."""
-        ids, ones = as_ids(np.arange(num_inputs)), np.ones(num_inputs)
-        loops = Adjacency(
-            np.arange(num_outputs + 1), ids[:num_outputs], len(ids), self._alone.device
-        )
-        inputs, outputs = (
-            Rows.of(own, num_outputs, self._alone) for own in (ids, ids[:num_outputs])
-        )
-        return _ProbeBlock(inputs, outputs, ones, ones[:num_outputs], loops, [])
+    def _blocks(self, sizes: list[int], degree: int) -> list[BlankBlock]:
+        return [BlankBlock.of(*pair, self._alone.device, degree) for pair in pairwise(sizes)]
+
+    def _forward(self, layers: range, h: Tensor, blocks: list[BlankBlock]) -> Tensor:
+        if self._model.is_layered:
+            return self._model.layer(layers.start, h, blocks[0], 0)
+        return self._model.forward(h, blocks)
 
     def _inputs(self, layer: int, num_rows: int) -> Tensor:
         if layer == 0:
@@ -153,30 +169,27 @@ class Probe:
         values = np.resize(np.random.default_rng(0).random(1021, np.float32), (num_rows, width))
         return torch.from_numpy(values).to(self._alone.device, self._context.dtype)
 
-    def _kept_bytes(self, layer: int, num_inputs: int, num_outputs: int) -> tuple[int, _ProbeBlock]:
+    def _kept_bytes(self, layers: range, blocks: list[BlankBlock]) -> float:
         """The features are counted apart, and the last layer's output is kept for the loss."""
-        h, block = self._inputs(layer, num_inputs), self._block(num_inputs, num_outputs)
-        kept: list[Tensor] = []
+        h, kept = self._inputs(layers.start, len(blocks[0].inputs)), list[Tensor]()
 
         def keep(tensor: Tensor) -> Tensor:
             kept.append(tensor)
             return tensor.detach()
 
         with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-            output = self._model.layer(layer, h, block, 0)
-        is_last = layer == self._model.num_layers - 1
-        sizes = _storages([*kept, output] if is_last else kept)
-        if layer == 0:
-            sizes = {key: size for key, size in sizes.items() if key not in _storages([h])}
-        return sum(sizes.values()), block
+            output = self._forward(layers, h, blocks)
+        sizes = _storages([*kept, output] if layers.stop == self._model.num_layers else kept)
+        features = _storages([h]) if layers.start == 0 else {}
+        return sum(size for key, size in sizes.items() if key not in features)
 
-    def _layer_seconds(self, layer: int, num_inputs: int, num_outputs: int) -> float:
-        h, block = self._inputs(layer, num_inputs), self._block(num_inputs, num_outputs)
+    def _pass_seconds(self, layers: range, blocks: list[BlankBlock]) -> float:
+        h = self._inputs(layers.start, len(blocks[0].inputs))
 
         def run() -> None:
-            output = self._model.layer(layer, h, block, 0)
+            output = self._forward(layers, h, blocks)
             output.backward(output.detach())
-            if layer > 0:
+            if layers.start > 0:
                 h.grad = None
 
         return self._seconds(run)
@@ -195,7 +208,3 @@ class Probe:
 def _storages(tensors: list[Any]) -> dict[int, int]:
     storages = [tensor.untyped_storage() for tensor in tensors if isinstance(tensor, Tensor)]
     return {storage.data_ptr(): storage.nbytes() for storage in storages}
-
-
-def _nbytes(inputs: Any) -> int:
-    return int(inputs.nbytes)

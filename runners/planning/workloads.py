@@ -39,14 +39,17 @@ class Workloads:
 
     def count(self, specs: list[RunSpec]) -> Counts:
         """[specs, layers, workers, columns]. A pipeline has every layer on every worker."""
-        cache, is_whole = self._dataset._cache, self._spec.norm == "batch"
+        cache, is_whole = self._dataset.cache, self._spec.norm == "batch"
         settings = [spec.model_dump(include=_COUNTED) for spec in specs]
         key = [self._dataset.prepared.train_owners, self._grid.workers, is_whole, settings]
 
         def build() -> Arrays:
-            return {"counts": np.array([_METHODS[spec.method](self, spec) for spec in specs])}
+            return {"counts": np.array([self._layers(spec) for spec in specs])}
 
         return cache.open(cache.entry("counts", key, build))["counts"]
+
+    def _layers(self, spec: RunSpec) -> list[Counts]:
+        return _METHODS.get(spec.method, Workloads._full_batch)(self, spec)
 
     def num_steps(self, spec: RunSpec) -> int:
         if spec.bulk is not None:

@@ -3,6 +3,7 @@
 import itertools
 from pathlib import Path
 
+import numpy as np
 from support.graphs import random_graph
 
 from runners.spec import make_spec
@@ -14,7 +15,9 @@ GRAPHS = {
     "few-targets": random_graph(150, seed=1, train_share=0.03),
     "tiny": random_graph(5, train_share=0),  # Fewer vertices than workers, and two for training.
     "dense": random_graph(150, seed=2, degree=6, train_share=0.6),
+    "weighted": random_graph(150, seed=3, degree=3, train_share=0.3),
 }
+WEIGHTS = np.random.default_rng(0).integers(1, 40, len(GRAPHS["weighted"].sources)) / 8
 EXACT_METHODS = {
     "full-batch": {"method": "full-batch"},
     **{f"flx{depth}": {"method": "flx", "flexible_hop": depth} for depth in range(4)},
@@ -91,6 +94,43 @@ LATER["cover-overlapped/graphsage"] = DEEP_VARIANTS["graphsage"] | {
     "n_hidden": 64,
 }
 LATER["auto/graphsage"] = VARIANTS["graphsage"] | {"method": "auto"}
+_WEIGHTED = {"dataset": "weighted", "directed": True, "model": "gcn"}
+MORE_EXACT = {
+    **{
+        f"{name}/weighted": (EXACT_METHODS | LATER_METHODS)[name] | _WEIGHTED
+        for name in ("flx1", "cover0", "cvc", "one-stage", "bulk-ladies")
+    },
+    **{
+        f"{name}/weighted-mean": EXACT_METHODS[name] | {"dataset": "weighted", "inductive": True}
+        for name in ("cover1", "eas")
+    },
+    **{
+        f"{name}/gat": (EXACT_METHODS | LATER_METHODS)[name] | {"dataset": "sparse", "model": "gat"}
+        for name in ("flx1", "cob", "bulk-sage")
+    },
+    "full-batch/gat-empty-parts": {
+        "method": "full-batch",
+        "dataset": "tiny",
+        "model": "gat",
+        "inductive": True,
+    },
+    "cover1/random": EXACT_METHODS["cover1"] | {"dataset": "dense", "partition": "random"},
+    "flx1/min-volume": EXACT_METHODS["flx1"] | {"dataset": "dense", "partition": "min-volume"},
+}
+OWN = {
+    f"{method}/{name}": {
+        "method": method,
+        "model": f"{Path(__file__).with_name('own_models.py')}:{name}",
+    }
+    | settings
+    for method, name, settings in [
+        ("full-batch", "Attention", {"dataset": "sparse"}),
+        ("flx", "Attention", {"dataset": "few-targets"}),
+        ("auto", "Mixed", {"dataset": "weighted", "norm": "batch", "weight_decay": 0.1}),
+        ("min-cover", "Sums", {"dataset": "weighted"}),
+        ("vertex-cut", "Sums", {"dataset": "sparse"}),
+    ]
+}
 WIRES = {
     f"{kind}:{case}": (GRANNDIS | LATER)[case] | {"wire": kind}
     for kind, case in [
@@ -126,7 +166,19 @@ MODES = {
 }
 BULK_MODES = {f"{name}/{mode}": SAMPLERS[name] | MODES[mode] for name in SAMPLERS for mode in MODES}
 
-_ALL = GRANNDIS | SAMPLED | LATER | WIRES | HYBRID | STALE | STALE_HYBRID | BULK | BULK_MODES
+_ALL = (
+    GRANNDIS
+    | SAMPLED
+    | LATER
+    | MORE_EXACT
+    | OWN
+    | WIRES
+    | HYBRID
+    | STALE
+    | STALE_HYBRID
+    | BULK
+    | BULK_MODES
+)
 _ON_EVEN_SHAPES = SAMPLED | HYBRID | STALE | STALE_HYBRID | BULK | BULK_MODES
 
 
@@ -140,6 +192,8 @@ CASES = {
     "2x1": SAMPLED | STALE | only(LATER, "graphsage"),
     "2+1": only(GRANNDIS, "graphsage") | only(LATER, "gcn-directed"),
     "2x2": _ON_EVEN_SHAPES
+    | MORE_EXACT
+    | OWN
     | WIRES
     | {name: LATER[name] for name in ("auto/graphsage", "cover-overlapped/graphsage")}
     | only(GRANNDIS, "graphsage", "graphsage-inductive-no-dropout", "gcn-widening", "deepgcn")
@@ -150,7 +204,10 @@ CASES = {
     | only(GRANNDIS | LATER, "graphsage", "empty-parts", "gcn-directed", "deepgcn-empty-parts"),
 }
 EXACT = [
-    (shape, case) for shape in SHAPES for case in GRANNDIS | LATER | HYBRID if case in CASES[shape]
+    (shape, case)
+    for shape in SHAPES
+    for case in GRANNDIS | LATER | MORE_EXACT | HYBRID
+    if case in CASES[shape]
 ]
 COMMON = {"dtype": "float64", "n_hidden": 8, "n_epochs": 2, "seed": 5, "threads": 1}
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from parity.cases import CASES, COMMON, GRAPHS, SHAPES
+from parity.cases import CASES, COMMON, GRAPHS, SHAPES, WEIGHTS
 from support.graphs import write_reddit
 from support.shell import Shell
 
@@ -15,7 +15,14 @@ def traces(tmp_path_factory):
     """`traces(shape, case)`. All cases of a shape run together, the first time one is asked for."""
     folder = tmp_path_factory.mktemp("parity")
     for name, toy in GRAPHS.items():
-        write_reddit(folder / name, toy)
+        if name != "weighted":
+            write_reddit(folder / name, toy)
+            continue
+        masks = {
+            f"{own}_mask": toy.split == role for role, own in enumerate(("train", "val", "test"), 1)
+        }
+        edges = {"edge_index": np.stack([toy.sources, toy.targets]), "edge_weight": WEIGHTS}
+        np.savez(folder / name, x=toy.features, y=toy.labels, **edges, **masks)
 
     @functools.cache
     def run(shape):

@@ -71,7 +71,8 @@ def added(totals, more):
 def whole_gradients(trainer):
     flat = trainer.optimizer.gradients.clone()
     trainer.method.complete(flat)
-    named = dict(trainer.model.named_parameters())
+    module = getattr(trainer.model, "net", trainer.model)
+    named = {name: own for name, own in module.named_parameters() if own.requires_grad}
     pieces = flat.cpu().split([parameter.numel() for parameter in named.values()])
     return {name: piece.view_as(named[name]) for name, piece in zip(named, pieces, strict=True)}
 

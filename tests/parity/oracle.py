@@ -1,7 +1,7 @@
 """A case, computed by one process of PyG."""
 
 import torch
-from parity.cases import GRAPHS, spec_of
+from parity.cases import GRAPHS, WEIGHTS, spec_of
 from support.reference import Reference, induced, whole_edges
 
 from runners.kernels.dropout import keyed_dropout
@@ -9,14 +9,24 @@ from runners.keys import make_key
 
 
 class OneProcess:
-    def __init__(self, case, initial):
+    def __init__(self, case, initial, build=lambda spec: Reference(spec, 20, 3)):
         self.spec = spec_of(case)
         toy = GRAPHS[self.spec.dataset]
         self.x, self.y = torch.tensor(toy.features).double(), torch.tensor(toy.labels)
         self.split = torch.tensor(toy.split)
         self.edges = whole_edges(toy.sources, toy.targets, len(self.y), self.spec.directed)
-        self.model = Reference(self.spec, self.x.shape[1], 3).double()
+        self.model = build(self.spec).double()
         self.model.load_state_dict(initial)
+
+    def weights(self, ids, edges):
+        """Repeats add up, symmetrising takes the heavier direction, and a self-loop weighs 1."""
+        if self.spec.dataset != "weighted":
+            return None
+        toy, matrix = GRAPHS["weighted"], torch.zeros(len(self.y), len(self.y)).double()
+        ends = torch.tensor(toy.sources), torch.tensor(toy.targets)
+        matrix.index_put_(ends, torch.tensor(WEIGHTS), accumulate=True)
+        matrix = matrix if self.spec.directed else matrix.maximum(matrix.T)
+        return matrix.fill_diagonal_(1)[ids[edges[0]], ids[edges[1]]]
 
     def visible(self, last_role):
         return self.split <= (last_role if self.spec.inductive else 3)
@@ -29,7 +39,7 @@ class OneProcess:
             key = make_key(make_key(self.spec.seed, "dropout", epoch, 0), site)
             return h * keyed_dropout(torch.ones_like(h), ids, self.spec.dropout, key)
 
-        logits = self.model(self.x[ids], edges, drop)[counted[ids]]
+        logits = self.model(self.x[ids], edges, drop, self.weights(ids, edges))[counted[ids]]
         return torch.nn.functional.cross_entropy(logits, self.y[ids][counted[ids]], reduction="sum")
 
     def gradients(self):
@@ -38,5 +48,5 @@ class OneProcess:
     @torch.no_grad()
     def evaluate(self, role):
         ids, edges = induced(self.edges, self.visible(role))
-        logits = self.model.eval()(self.x[ids], edges)
+        logits = self.model.eval()(self.x[ids], edges, None, self.weights(ids, edges))
         return logits, (logits.argmax(1) == self.y[ids])[self.split[ids] == role].double().mean()

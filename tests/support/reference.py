@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 from torch import nn
-from torch_geometric.nn import GCN2Conv, GCNConv, SAGEConv
+from torch_geometric.nn import GATConv, GCN2Conv, GCNConv, SAGEConv
 from torch_geometric.utils import (
     add_self_loops,
     coalesce,
@@ -25,6 +25,19 @@ class GCN2(GCN2Conv):
         return self.weight.T if is_moved else super().__getattr__(name)
 
 
+class WeightedSAGE(SAGEConv):
+    def forward(self, h, edges, weights=None):
+        if weights is None:
+            return super().forward(h, edges)
+        matrix = h.new_zeros(len(h), len(h)).index_put((edges[1], edges[0]), weights)
+        return self.lin_l(matrix @ h / matrix.sum(1, keepdim=True)) + self.lin_r(h)
+
+
+def attention(in_width, out_width):
+    heads = np.gcd(out_width, 4).item()
+    return GATConv(in_width, out_width // heads, heads)
+
+
 class Reference(nn.Module):
     """`drop(site, h)` applies dropout; by default torch's own."""
 
@@ -35,7 +48,7 @@ class Reference(nn.Module):
         widths = [hidden if self.is_deep else num_features] + [hidden] * (spec.n_layers - 1)
         pairs = list(zip(widths, [*widths[1:], num_classes], strict=True))
         num_convs = spec.n_layers - spec.n_linear
-        conv = GCNConv if spec.model == "gcn" else SAGEConv
+        conv = {"gcn": GCNConv, "gat": attention}.get(spec.model, WeightedSAGE)
         self.convs = nn.ModuleList(conv(*pair) for pair in pairs[:num_convs])
         self.linears = nn.ModuleList(nn.Linear(*pair) for pair in pairs[num_convs:])
         norm = {"layer": nn.LayerNorm, "batch": nn.BatchNorm1d, "none": nn.Identity}[spec.norm]
@@ -45,7 +58,7 @@ class Reference(nn.Module):
         if spec.model in ("deepgcn", "gcnii"):
             self.encoder = nn.Linear(num_features, hidden)
 
-    def forward(self, h, edges, drop=None):
+    def forward(self, h, edges, drop=None, weights=None):
         def dropout(site, h):
             if drop is not None and self.training:
                 return drop(site, h)
@@ -58,7 +71,7 @@ class Reference(nn.Module):
             h = self.encoder(dropout(-1, h)).relu()
             initial = (h,)
         for site, layer in enumerate([*self.convs, *self.linears]):
-            arguments = (*initial, edges) if site < len(self.convs) else ()
+            arguments = (*initial, edges, weights) if site < len(self.convs) else ()
             if self.is_deep:
                 out = layer(dropout(site, self.norms[site](h).relu()), *arguments)
                 h = h + out if arguments else out

@@ -49,7 +49,7 @@ class FirstOfTwoServers(Topology):
         {"method": "min-cover", "flexible_hop": 0, "recompute": True, "model": "gcnii"},
         {"method": "min-cover", "norm": "batch", "dtype": "bfloat16", "model": "gcn"},
         {"method": "full-batch", "wire": "bfloat16"},
-        {"method": "flx", "flexible_hop": 1},
+        {"method": "flx", "flexible_hop": 1, "model": "gat"},
         {"method": "vertex-cut"},
         {"method": "cob", "fanout": 2},
         {"method": "eas"},

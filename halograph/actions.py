@@ -1,0 +1,120 @@
+"""What the commands and the Python functions of the same names both do."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ae.config import Config
+from ae.display import Display
+from ae.doctor import require_health
+from ae.execution import Prediction, Task
+from ae.forecasting import described_by, make_plan
+from ae.registry import new_id
+from ae.site import open_site
+from ae.staging import Stager
+from halograph.commands.options import chosen_spec
+from halograph.commands.starting import describe, start
+from launcher.cluster import Cluster, format_rate
+from runners.checkpoint_file import read_checkpoint, run_identity
+from runners.datasets.names import title
+from runners.errors import UserError, suggest
+from runners.plans import Plan
+from runners.records import RunFiles, read_record
+from runners.run_folder import refuse_results
+from runners.spec import RunSpec
+
+READING_SETTINGS = (
+    "dataset",
+    "dataset_path",
+    "id_column",
+    "label_column",
+    "feature_columns",
+    "threads",
+)
+# All else in a record's spec is about training.
+_MODEL_SETTINGS = ("model", "model_source", "n_layers", "n_linear", "n_hidden", "norm", "dropout")
+_KEPT_SETTINGS = (*_MODEL_SETTINGS, "dtype", "directed", "seed", *READING_SETTINGS[:-1])
+
+
+@dataclass(frozen=True)
+class Outcome:
+    folder: Path
+    has_failed: bool
+
+
+def train(
+    config: Config,
+    spec: RunSpec,
+    out: Path | None,
+    *,
+    resume: bool = False,
+    retries: int = 0,
+    detach: bool = False,
+) -> Outcome:
+    if all(counts := [host.workers or 0 for host in config.cluster.hosts]):
+        spec.fitted(counts)  # Where the shape is known already, a misfit needs no login.
+    if resume and out is None:
+        raise UserError("--resume needs --out, the folder of the run to continue.")
+    run_id = new_id()
+    files = RunFiles((out or Path("Logs", f"train-{run_id}")).absolute())
+    if not resume:
+        refuse_results(files)
+    with start(run_id, "train", config, files.folder) as started:
+        workers = started.site.session.workers
+        spec = spec.fitted(workers)
+        staged = Stager(started.site, started.display).stage(spec, workers)
+        identity = run_identity(spec, staged.data[0], workers)
+        for checkpoint in files.saved_checkpoints():  # Another run's is refused before any change.
+            read_checkpoint(checkpoint, identity)
+        name = f"{spec.method} on {title(spec.dataset)}"
+        task = Task(
+            title=name, spec=spec, staged=staged, out=files.folder, resume=resume, retries=retries
+        )
+        return Outcome(files.folder, bool(started.carry_out([task], 0, detach)))
+
+
+def predict(
+    config: Config, run: Path, settings: dict[str, Any], out: Path | None, embeddings: bool
+) -> Outcome:
+    """`settings` are some of `READING_SETTINGS`, and replace the run's."""
+    for name in settings.keys() - set(READING_SETTINGS):
+        raise UserError(f"A prediction has no setting {name!r}. {suggest(name, READING_SETTINGS)}")
+    source = RunFiles(run.absolute().parent if run.is_file() else run.absolute())
+    if not (source.result.exists() and source.model.exists()):
+        raise UserError(
+            f"{source.folder} has no result.json and model.pt. Give the folder that a finished "
+            "`halograph train` wrote."
+        )
+    record = read_record(source.result)
+    kept = {name: record.spec[name] for name in _KEPT_SETTINGS if name in record.spec}
+    spec = chosen_spec(config, kept | settings | {"method": "full-batch", "n_epochs": 0})
+    run_id = new_id()
+    files = RunFiles((out or Path("Logs", f"predict-{run_id}")).absolute())
+    refuse_results(files)
+    with start(run_id, "predict", config, files.folder) as started:
+        stager = Stager(started.site, started.display)
+        task = Task(
+            title=f"Prediction for {title(spec.dataset)}",
+            spec=spec,
+            staged=stager.stage(spec, started.site.session.workers, for_training=False),
+            out=files.folder,
+            prediction=Prediction(run=source.folder, embeddings=embeddings),
+        )
+        return Outcome(files.folder, bool(started.carry_out([task], 0, detached=False)))
+
+
+def plan(config: Config, spec: RunSpec) -> tuple[Plan, bool]:
+    """The plan, and whether its cluster was only described."""
+    display = Display()
+    if described := described_by(config.cluster, spec):
+        config = replace(config, cluster=Cluster.local(config.cluster.hosts[0]))
+    with open_site(config) as site:
+        require_health(site)
+        if described:
+            workers, rate = described.workers, format_rate(described.link)
+            shape = f"{len(workers)} servers, {sum(workers)} workers, {rate} links"
+            where = f"a described cluster ({shape})"
+        else:
+            where = describe(config, site.session.workers, site.session.transport.link)
+        display.say(f"Plan for {spec.dataset} on {where}")
+        return make_plan(site, spec, described, display), described is not None

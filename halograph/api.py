@@ -1,0 +1,253 @@
+"""Planning, training and predicting from Python. None of it imports torch."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ae.config import Config, load_config, parse_config
+from halograph import actions
+from halograph.class_source import source_of
+from halograph.commands.options import chosen_spec
+from launcher.errors import LaunchError
+from runners.errors import UserError, describe_os_error
+from runners.places import cache_folder
+from runners.records import RunFiles, read_record
+from runners.spec import RunSpec
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+PathLike = str | os.PathLike[str]
+
+
+class HalographError(Exception):
+    """Bad input, or a run that failed. The message names the cause and the fix."""
+
+
+@contextmanager
+def _public_errors() -> Iterator[None]:
+    try:
+        yield
+    except (UserError, LaunchError) as error:
+        raise HalographError(str(error)) from None
+    except OSError as error:
+        raise HalographError(f"{describe_os_error(error)}.") from None
+
+
+class Graph:
+    """A graph in memory: a PyG `Data`, a `DGLGraph`, a scipy matrix, or an array of edges.
+
+    The other arguments are arrays or tensors, and replace the graph's own. `train`, `val` and
+    `test` are masks or ids. It is checked and copied to the cache at once, at `path`.
+    """
+
+    def __init__(
+        self,
+        edges: Any,
+        *,
+        features: Any = None,
+        labels: Any = None,
+        train: Any = None,
+        val: Any = None,
+        test: Any = None,
+        weights: Any = None,
+    ) -> None:
+        from runners.datasets.in_memory import save_graph  # Imports scipy and the kernels.
+
+        with _public_errors():
+            self.path: Path = save_graph(
+                edges,
+                cache_folder(None) / "graphs",
+                features=features,
+                labels=labels,
+                train=train,
+                val=val,
+                test=test,
+                weights=weights,
+            )
+
+
+class Cluster:
+    """`servers` emulated servers on this machine, or else real `hosts`.
+
+    `workers` is per server, and `link` a rate such as "100mbit". Any other key of `configs.py`
+    may be given by name.
+    """
+
+    def __init__(
+        self,
+        servers: int | None = None,
+        workers: int | None = None,
+        link: str | None = None,
+        *,
+        hosts: Sequence[str | Mapping[str, Any]] | None = None,
+        **keys: Any,
+    ) -> None:
+        if hosts is not None and servers is not None:
+            raise HalographError("Give either `servers`, for the sandbox, or `hosts`.")
+        if hosts is None:
+            hosts, workers = (
+                ["sandbox"] * (1 if servers is None else servers),
+                1 if workers is None else workers,
+            )
+        with _public_errors():
+            values = {"hosts": hosts, "gpus_per_server": workers, "link": link} | keys
+            self._config: Config = parse_config(values, Path.cwd())
+
+    @classmethod
+    def from_config(cls, path: PathLike = "configs.py") -> "Cluster":
+        cluster = cls()
+        with _public_errors():
+            cluster._config = load_config(Path(path))
+        return cluster
+
+
+@dataclass(frozen=True)
+class Run:
+    """The folder of a finished training or prediction. Rows are in the input's vertex order."""
+
+    folder: PathLike
+
+    @property
+    def result(self) -> dict[str, Any]:
+        """The content of `result.json`."""
+        with _public_errors():
+            return read_record(self._files.result).model_dump()
+
+    def predictions(self) -> "DataFrame":
+        """`predictions.csv`. Ids and classes are text, exactly as the input wrote them."""
+        import pandas as pd
+
+        text = dict.fromkeys(("id", "split", "label", "prediction"), str)
+        return pd.read_csv(self._existing(self._files.predictions), dtype=text, na_filter=False)
+
+    def logits(self) -> NDArray[np.floating[Any]]:
+        return np.load(self._existing(self._files.logits))  # type: ignore[no-any-return]
+
+    def embeddings(self) -> NDArray[np.floating[Any]]:
+        """Of `predict(..., embeddings=True)`."""
+        return np.load(self._existing(self._files.embeddings))  # type: ignore[no-any-return]
+
+    @property
+    def _files(self) -> RunFiles:
+        return RunFiles(Path(self.folder))
+
+    def _existing(self, path: Path) -> Path:
+        if not path.exists():
+            raise HalographError(f"There is no {path}. halograph.predict writes it for a run.")
+        return path
+
+
+def plan(graph: Graph | PathLike, cluster: Cluster | None = None, **settings: Any) -> "DataFrame":
+    """A row per method with its predicted traffic, memory and epoch time, as `halograph plan`.
+
+    `attrs["reason"]` says why `auto` would take the row that is `chosen`.
+    """
+    import pandas as pd
+
+    config = (cluster or Cluster())._config
+    with _public_errors():
+        made, _ = actions.plan(config, _spec(config, graph, settings))
+    frame = pd.DataFrame(
+        {
+            "method": own.settings["method"],
+            "settings": own.settings,
+            "exact": own.is_exact,
+            "inter_server_bytes": own.inter_server_bytes,
+            "replication": own.replication,
+            "memory_bytes": max(own.memory_bytes),
+            "fits": own.fits,
+            "epoch_seconds": own.epoch_seconds,
+            "chosen": own == made.chosen,
+        }
+        for own in made.forecasts
+    )
+    frame.attrs["reason"] = made.reason
+    return frame
+
+
+def train(
+    graph: Graph | PathLike,
+    cluster: Cluster | None = None,
+    *,
+    out: PathLike | None = None,
+    resume: bool = False,
+    **settings: Any,
+) -> Run:
+    """Train one model. `graph` may also be a dataset's name or path.
+
+    `settings` are the flags of `halograph train`, with underscores. `model` may be a class.
+    """
+    config = (cluster or Cluster())._config
+    with _public_errors():
+        spec = _spec(config, graph, settings)
+        return _finished(actions.train(config, spec, _path(out), resume=resume))
+
+
+def predict(
+    run: Run | PathLike,
+    graph: Graph | PathLike | None = None,
+    cluster: Cluster | None = None,
+    *,
+    out: PathLike | None = None,
+    embeddings: bool = False,
+    **settings: Any,
+) -> Run:
+    """Apply a trained run to `graph`, or else to its own. `settings` say how to read the graph."""
+    folder = Path(run.folder if isinstance(run, Run) else run)
+    settings = _plain(settings) | ({} if graph is None else {"dataset": _dataset(graph)})
+    with _public_errors():
+        config = (cluster or Cluster())._config
+        return _finished(actions.predict(config, folder, settings, _path(out), embeddings))
+
+
+def load_results(logs: Run | PathLike = "Logs") -> "DataFrame":
+    """A row per run under `logs`: a logs folder, one sweep, or one run."""
+    from ae.frames import results_frame
+
+    with _public_errors():
+        return results_frame(Path(logs.folder if isinstance(logs, Run) else logs))
+
+
+def import_dgl() -> Any:
+    """The module `dgl`, which does not import by itself under a current torch."""
+    from runners.datasets import in_memory
+
+    with _public_errors():
+        return in_memory.import_dgl()
+
+
+def _spec(config: Config, graph: Graph | PathLike, settings: dict[str, Any]) -> RunSpec:
+    model = settings.get("model")
+    if isinstance(model, type):
+        source = {"model": source_of(model)}
+        settings = settings | {"model": f"model.py:{model.__name__}", "model_source": source}
+    elif callable(model):
+        raise UserError("Pass the model's class, not an instance: every worker builds its own.")
+    return chosen_spec(config, _plain(settings) | {"dataset": _dataset(graph)})
+
+
+def _plain(settings: dict[str, Any]) -> dict[str, Any]:
+    return {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in settings.items()}
+
+
+def _dataset(graph: Any) -> str:
+    """A PyG or DGL graph is taken as it is, too."""
+    graph = graph if isinstance(graph, str | os.PathLike | Graph) else Graph(graph)
+    return os.fspath(graph.path if isinstance(graph, Graph) else graph)
+
+
+def _path(path: PathLike | None) -> Path | None:
+    return None if path is None else Path(path)
+
+
+def _finished(outcome: actions.Outcome) -> Run:
+    if outcome.has_failed:
+        raise UserError(read_record(RunFiles(outcome.folder).result).error)
+    return Run(outcome.folder)

@@ -1,0 +1,80 @@
+"""`halograph verify`."""
+
+from typing import Any
+
+import click
+from click.core import ParameterSource
+from tabulate import tabulate
+
+from ae.config import Config
+from ae.display import Display
+from ae.doctor import require_health
+from ae.execution import ask_ranks
+from ae.site import open_site
+from ae.staging import Stager
+from halograph.commands import options
+from runners.errors import UserError
+from runners.flags import spec_flags
+from runners.spec import RunSpec, make_spec
+from runners.verdicts import TOLERANCES, Verdict
+
+
+@click.command()
+@options.cluster_flags(finds_config=True)
+@spec_flags
+@click.option("--steps", type=click.IntRange(1), default=3, show_default=True, help="To compare.")
+@options.ignoring_train_flags
+def verify(*, config: Config, steps: int, **settings: Any) -> int:
+    """Compare a method's loss and gradients with those of one process on the whole graph.
+
+    It takes the flags of `train`, but computes in float64 unless --dtype is given. The first
+    host needs the memory for the whole graph.
+    """
+    if click.get_current_context().get_parameter_source("dtype") is ParameterSource.DEFAULT:
+        settings["dtype"] = "float64"
+    spec, display = _for_comparing(options.chosen_spec(config, settings), steps), Display()
+    with open_site(config) as site:
+        require_health(site)
+        spec = spec.fitted(site.session.workers)
+        staged = Stager(site, display).stage(spec, site.session.workers)
+        with display.activity("Verifying"):
+            answer = ask_ranks(site, "runners.verify_worker", "verdict", spec, staged, display)
+    verdict = Verdict(**answer["verdict"])
+    click.echo(_table(verdict))
+    method, limit = verdict.forecast, f"{TOLERANCES[spec.dtype]:g} in {spec.dtype}"
+    if not method.is_exact:
+        most = max(step.gradient_error for step in verdict.steps)
+        click.echo(f"Approximate, as it is meant to be: {method} is off by up to {most:.2%}.")
+    elif verdict.is_within_rounding:
+        click.echo(f"Exact: {method} agrees with one process to {limit}.")
+    else:
+        own = " In your own model, use block.dropout and no other randomness." * bool(
+            spec.model_source
+        )
+        raise UserError(
+            f"{method} should be exact, but differs from one process by more than {limit}. "
+            f"Do not trust its results on this cluster.{own}"
+        )
+    return 0
+
+
+def _for_comparing(spec: RunSpec, steps: int) -> RunSpec:
+    changes: dict[str, Any] = {"n_epochs": steps, "no_eval": True, "metric": None, "patience": None}
+    if spec.batch_size or (spec.epoch_iter or 1) > 1:  # Each batch draws masks of its own.
+        changes["dropout"] = 0
+    return make_spec(**spec.model_dump() | changes)
+
+
+def _table(verdict: Verdict) -> str:
+    rows = [
+        [
+            *(number, f"{step.loss:.10f}", f"{step.true_loss:.10f}", f"{step.loss_error:.1e}"),
+            *(f"{step.gradient_error:.1e}", step.worst_weight),
+        ]
+        for number, step in enumerate(verdict.steps, start=1)
+    ]
+    headers = ["Step", "Loss", "One process", "Loss error", "Gradient error", "Largest in"]
+    return (
+        f"{tabulate(rows, headers, tablefmt='pretty')}\nGradient error is relative to the "
+        f"gradient's norm, at the same weights and with dropout {verdict.dropout:g}."
+    )

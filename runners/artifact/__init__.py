@@ -1,0 +1,1 @@
+"""The command lines, progress lines and summary files of the GraNNDis artifact."""

@@ -1,0 +1,82 @@
+"""The examples in the docs, run as they are printed."""
+
+import csv
+import json
+import re
+import sys
+
+import numpy as np
+from support.alone import make_trainer
+from support.shell import ROOT
+
+from runners.method_rules import METHOD_RULES
+from runners.methods.table import METHODS
+
+# What a notebook's kernel does: each cell is compiled under a name that only linecache knows.
+NOTEBOOK = """
+import json, linecache, sys
+for number, cell in enumerate(json.loads(sys.argv[1])):
+    name = f"/kernel/{number}.py"
+    linecache.cache[name] = (len(cell), None, cell.splitlines(keepends=True), name)
+    exec(compile(cell, name, "exec"))
+"""
+
+
+def examples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def predictions(folder):
+    with (folder / "predictions.csv").open() as file:
+        return {row["id"]: row["prediction"] for row in csv.DictReader(file)}
+
+
+def test_the_tutorial_leads_from_two_files_to_predictions(shell):
+    command = f'halograph() {{ "{sys.executable}" -P -m halograph "$@"; }}\n'
+    shell.start("sh", "-ec", command + "".join(examples("tutorial.md", "sh"))).succeeds()
+    first, second = (predictions(shell.folder / name) for name in ("first", "second"))
+    assert (first["005"], first["010"], second["011"]) == ("theory", "systems", "theory")
+
+
+def test_the_python_page_works_as_a_script_without_torch(shell):
+    checks = """
+import sys
+assert "torch" not in sys.modules
+assert run.result["test_accuracy"] > 0.5 and list(run.predictions().id[:2]) == ["0", "1"]
+assert len(halograph.load_results(run)) == 1
+try:
+    halograph.train(graph, n_epoch=3)
+except halograph.HalographError as error:
+    print(error)
+"""
+    (shell.folder / "script.py").write_text(examples("python.md", "python")[0] + checks)
+    output = shell.start(sys.executable, "script.py").succeeds().output
+    assert "(500, 64)" in output
+    assert "Did you mean 'n_epochs'" in output
+    trained, applied = (next(shell.folder.glob(f"Logs/{kind}-*")) for kind in ("train", "predict"))
+    np.testing.assert_allclose(
+        np.load(applied / "logits.npy"), np.load(trained / "logits.npy"), atol=1e-4
+    )
+
+
+def test_the_example_model_works_as_a_class_in_a_notebook(shell, small_graph):
+    (example,) = examples("models.md", "python")
+    assert (ROOT / "examples/gat.py").read_text().endswith(example)
+    use = f"""
+import halograph, torch
+run = halograph.train({str(small_graph)!r}, model=Net, n_epochs=3, n_hidden=4)
+Net(20, 3, 3, 4, 0.5).load_state_dict(torch.load(run.folder / "model.pt"))
+"""
+    shell.start(sys.executable, "-c", NOTEBOOK, json.dumps([example, use])).succeeds()
+
+
+def test_the_method_of_the_architecture_guide_trains(tmp_path, small_graph, monkeypatch):
+    names = {}
+    exec("".join(examples("architecture.md", "python")), names)
+    monkeypatch.setitem(METHODS, "local", names["Local"])
+    monkeypatch.setitem(METHOD_RULES, "local", names["LocalRules"])
+    local, exact = (
+        next(make_trainer(tmp_path, dataset=str(small_graph), method=method).steps(0))
+        for method in ("local", "full-batch")
+    )
+    assert abs(local - exact) < 1e-12
