@@ -13,7 +13,7 @@ from runners.comm.route import Route
 from runners.comm.topology import Topology
 from runners.datasets.loaded import View
 from runners.graph.cover import Crossings
-from runners.graph.csr import Ids, Mask, Offsets, as_ids, where
+from runners.graph.csr import Ids, Mask, where
 from runners.kernels.adjacency import Adjacency, from_entries
 from runners.mapped import release_pages
 
@@ -78,15 +78,14 @@ class _Edges:
     sources: Ids
 
     @classmethod
-    def of(cls, indptr: Offsets, sources: Ids, kept: Mask) -> "_Edges":
-        edges = np.flatnonzero(kept)
-        return cls(as_ids(np.searchsorted(indptr, edges, "right") - 1), sources[edges])
+    def of(cls, view: View, vertices: Ids, is_kept: Mask) -> "_Edges":
+        """A row for each of `vertices`, with its edges from the sources that are kept."""
+        ids = np.where(is_kept, np.arange(len(is_kept), dtype=np.int32), _ABSENT)
+        indptr, sources = view.graph.neighbours_among(vertices, ids)
+        return cls(np.repeat(np.arange(len(vertices), dtype=np.int32), np.diff(indptr)), sources)
 
     def __getitem__(self, kept: Mask) -> "_Edges":
         return _Edges(self.rows[kept], self.sources[kept])
-
-    def __add__(self, other: "_Edges") -> "_Edges":
-        return _Edges(np.r_[self.rows, other.rows], np.r_[self.sources, other.sources])
 
 
 def cover_block(
@@ -105,9 +104,11 @@ def cover_block(
     landings = np.full(len(owners), _ABSENT, dtype=np.int32)
     entering = crossings[np.isin(crossings.receivers, ranks) & ~crossings.is_sum]
     landings[entering.vertices] = entering.receivers
-    interior, foreign = _split_edges(
-        view, topology, input_ids, len(outputs), is_inside | (landings != _ABSENT)
-    )
+    # Edges from the rows that this server neither owns nor receives are in partial sums.
+    is_at_hand = (is_inside | (landings != _ABSENT)) & (owners != rank)
+    foreign = _Edges.of(view, input_ids[: len(outputs)], is_at_hand)
+    interior = _interior(view, topology, input_ids, len(outputs), own_places)
+    release_pages(view.graph.indices)
 
     is_read = view.graph.mask(np.r_[foreign.sources, owed_halo.sources])
     wanted = where(is_read & is_inside)
@@ -150,40 +151,30 @@ def cover_block(
     )
 
 
-def _split_edges(
-    view: View, topology: Topology, input_ids: Ids, num_outputs: int, is_at_hand: Mask
-) -> tuple[Adjacency, _Edges]:
-    """The edges among this worker's own rows, and those from the other rows that its server has.
-    The rest are in partial sums."""
-    indptr, sources = view.graph.neighbours(input_ids[:num_outputs])
-    weights = view.graph.weights_of(input_ids[:num_outputs], indptr, sources)
-    release_pages(view.graph.indices)
-    own_places = _places(input_ids, len(view.owners))
-    is_own = (own_places != _ABSENT)[sources]
-    others = _Edges.of(indptr, sources, ~is_own)
-    indptr = indptr - np.r_[0, np.cumsum(np.bincount(others.rows, minlength=num_outputs))]
-    columns, weights = own_places[sources[is_own]], None if weights is None else weights[is_own]
-    interior = Adjacency(indptr, columns, len(input_ids), topology.device, weights)
-    return interior, others[is_at_hand[others.sources]]
+def _interior(
+    view: View, topology: Topology, input_ids: Ids, num_outputs: int, places: Ids
+) -> Adjacency:
+    graph, output_ids, weights = view.graph, input_ids[:num_outputs], None
+    indptr, columns = graph.neighbours_among(output_ids, places)
+    if graph.weights is not None:
+        weights = graph.weights_of(output_ids, indptr, input_ids[columns])
+    return Adjacency(indptr, columns, len(input_ids), topology.device, weights)
 
 
 def _owed_edges(
     view: View, topology: Topology, crossings: Crossings, leaving: Crossings, is_inside: Mask
 ) -> _Edges:
     """What each `leaving` row is made of. A sum leaves out rows that its server gets anyway."""
-
-    def keys(receivers: Ids, vertices: Ids) -> Offsets:
-        return topology.server_of[receivers].astype(np.int64) * len(view.owners) + vertices
-
-    sums, whole = where(leaving.is_sum), where(~leaving.is_sum)
-    indptr, sources = view.graph.neighbours(leaving.vertices[sums])
-    parts = _Edges.of(indptr, sources, is_inside[sources])
-    parts = _Edges(sums[parts.rows], parts.sources)
+    whole, servers = where(~leaving.is_sum), topology.server_of[leaving.receivers]
+    rows, sources = [whole], [leaving.vertices[whole]]
     sent = crossings[is_inside[crossings.vertices] & ~crossings.is_sum]
-    is_sent = np.isin(
-        keys(leaving.receivers[parts.rows], parts.sources), keys(sent.receivers, sent.vertices)
-    )
-    return parts[~is_sent] + _Edges(whole, leaving.vertices[whole])
+    for server in np.unique(servers[leaving.is_sum]):
+        is_summed, sums = is_inside.copy(), where(leaving.is_sum & (servers == server))
+        is_summed[sent.vertices[topology.server_of[sent.receivers] == server]] = False
+        parts = _Edges.of(view, leaving.vertices[sums], is_summed)
+        rows.append(sums[parts.rows])
+        sources.append(parts.sources)
+    return _Edges(np.concatenate(rows), np.concatenate(sources))
 
 
 def _places(ids: Ids, num_vertices: int) -> Ids:

@@ -51,7 +51,7 @@ def arranged(view: View, vertices: Ids) -> Ids:
     vertices = np.sort(vertices)
     if len(vertices) < _MIN_CLUSTERED:
         return vertices
-    order = clustered(view.graph, vertices)
+    order = view.derived("order", vertices, None, lambda: clustered(view.graph, vertices))
     release_pages(view.graph.indices)
     return order
 

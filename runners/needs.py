@@ -18,7 +18,9 @@ class Needs:
     def __init__(self, dataset: Dataset, server_of: Ids, num_layers: int, every_row: bool) -> None:
         self._dataset, self._server_of, view = dataset, server_of, dataset.train
         targets = where(view.owners != NO_OWNER if every_row else dataset.split == TRAIN)
-        self.distances = view.graph.distances(targets, num_layers)
+        self.distances = view.derived(
+            "distances", targets, num_layers, lambda: view.graph.distances(targets, num_layers)
+        )
         self.last_hop = int(self.distances[self.distances <= num_layers].max())
         """Layers this far from the top, or farther, all have the same rows."""
         self._key = [dataset.prepared.train_owners, np.bincount(server_of).tolist(), every_row]

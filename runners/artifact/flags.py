@@ -13,21 +13,42 @@ from runners.spec import RunSpec, make_spec
 
 # Each with the artifact's default, which also gives its type.
 _SAME_MEANING: dict[str, Any] = {
-    "dataset": "reddit", "dataset_path": None, "model": "graphsage", "norm": "layer",
-    "n_layers": 2, "n_linear": 0, "n_hidden": 16, "n_epochs": 200, "log_every": 10, "seed": 0,
-    "lr": 0.01, "dropout": 0.5, "weight_decay": 0.0, "inductive": False, "no_eval": False,
+    "dataset": "reddit",
+    "dataset_path": None,
+    "model": "graphsage",
+    "norm": "layer",
+    "n_layers": 2,
+    "n_linear": 0,
+    "n_hidden": 16,
+    "n_epochs": 200,
+    "log_every": 10,
+    "seed": 0,
+    "lr": 0.01,
+    "dropout": 0.5,
+    "weight_decay": 0.0,
+    "inductive": False,
+    "no_eval": False,
 }
 _TRANSLATED: dict[str, Any] = {
-    "n_partitions": 2, "parts_per_node": 10, "total_nodes": 2, "node_rank": 0,
-    "master_addr": "127.0.0.1", "port": 18118, "backend": "nccl", "bandwidth_aware": False,
-    "sampler": "sage", "fanout": 5, "subgraph_hop": 1, "epoch_iter": 1,
-
-        "use_flexible": False,
-        "flexible_hop": 0,
-        "partition_method": "metis",
-        "partition_obj": None
-    ,
-    "create_json": 0, "json_path": "./json_logs", "exp_id": 0,
+    "n_partitions": 2,
+    "parts_per_node": 10,
+    "total_nodes": 2,
+    "node_rank": 0,
+    "master_addr": "127.0.0.1",
+    "port": 18118,
+    "backend": "nccl",
+    "bandwidth_aware": False,
+    "sampler": "sage",
+    "fanout": 5,
+    "subgraph_hop": 1,
+    "epoch_iter": 1,
+    "use_flexible": False,
+    "flexible_hop": 0,
+    "partition_method": "metis",
+    "partition_obj": None,
+    "create_json": 0,
+    "json_path": "./json_logs",
+    "exp_id": 0,
 }
 _OURS: dict[str, Any] = {"out": None, "dtype": "float32", "threads": 0}
 # These steer the artifact's own bookkeeping, or ask for what every run here does anyway.

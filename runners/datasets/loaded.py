@@ -1,5 +1,7 @@
 """A prepared dataset, memory-mapped."""
 
+import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +16,7 @@ from runners.graph.csr import Graph, Ids
 from runners.job import PreparedData
 
 _MAX_NAMES_IN_SUMMARY = 10_000
+_MIN_EDGES_TO_KEEP = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,17 @@ class View:
 
     graph: Graph
     owners: Ids
+    cache: Cache
+    name: str
+    """Of the graph, in the cache."""
+
+    def derived(self, kind: str, vertices: Ids, more: Any, compute: Callable[[], Ids]) -> Ids:
+        """What `compute` makes of the graph, `vertices` and `more`. On a large graph it is kept."""
+        if self.graph.num_edges < _MIN_EDGES_TO_KEEP:
+            return compute()
+        key = [self.name, hashlib.sha256(np.ascontiguousarray(vertices).data).hexdigest(), more]
+        name = self.cache.entry(kind, key, lambda: {kind: compute()})
+        return np.array(self.cache.open(name)[kind])
 
 
 class Dataset:
@@ -85,4 +99,6 @@ class Dataset:
         }
 
     def _view(self, graph: str, owners: str) -> View:
-        return View(Graph(**self.cache.open(graph)), self.cache.open(owners)["owners"])
+        return View(
+            Graph(**self.cache.open(graph)), self.cache.open(owners)["owners"], self.cache, graph
+        )

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
 from itertools import pairwise
 from statistics import median
 from typing import Any
@@ -23,7 +24,7 @@ from runners.layout import arranged
 from runners.models.base import Model
 from runners.sampling.neighbours import sample_neighbours
 
-_FEW_ROWS, _MOST_ROWS, _MOST_EDGES = 16, 1 << 15, 1 << 20
+_FEW_ROWS, _MOST_ROWS, _MOST_EDGES = 16, 1 << 14, 1 << 20
 _DEGREE = 8
 _SECONDS_PER_TIMING, _MOST_REPEATS = 0.02, 7
 
@@ -95,12 +96,17 @@ class Probe:
         own = own[: max(np.searchsorted(np.cumsum(view.graph.degrees(own)), _MOST_EDGES), 1)]
         adjacency, num_edges = self._real_edges(own, *view.graph.neighbours(own))
 
+        @cache
+        def edge_seconds(width: int) -> float:
+            x = self._random(adjacency.num_columns, width)
+            both = self._seconds(lambda: adjacency.transposed.multiply(adjacency.multiply(x)))
+            return both / num_edges / 2
+
         def cost(layers: range) -> Table:
             table = self._slopes(self._pass_seconds, layers, n)
             if not self._model.reads_rows:  # A sum's time depends on where the real rows lie.
-                x = self._random(adjacency.num_columns, int(shapes.widths[layers].mean()))
-                both = self._seconds(lambda: adjacency.transposed.multiply(adjacency.multiply(x)))
-                table[:, 3] = both / num_edges * shapes.directions[layers] / 2
+                width = int(shapes.widths[layers].mean())
+                table[:, 3] = edge_seconds(width) * shapes.directions[layers]
             return table
 
         def sample() -> Adjacency:
@@ -197,7 +203,7 @@ class Probe:
     def _seconds(self, run: Callable[[], object]) -> float:
         """The median of a few runs. The first only warms up."""
         times: list[float] = []
-        while len(times) < 4 or (len(times) <= _MOST_REPEATS and sum(times) < _SECONDS_PER_TIMING):
+        while len(times) < 3 or (len(times) <= _MOST_REPEATS and sum(times) < _SECONDS_PER_TIMING):
             started = time.perf_counter()
             run()
             self._alone.meter.collect()  # Waits for the device.
