@@ -40,7 +40,7 @@ def run_case(context, files):
     trace["probe"] = share(PROBES.get(context.spec.method, lambda _: None)(trainer.method))
     trainer.validate()
     trainer.finish()
-    return trace | {"record": trainer.record.model_dump()}
+    return trace | {"record": trainer.record.model_dump(), "device": topology.device.type}
 
 
 def record_groups(topology):

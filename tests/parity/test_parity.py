@@ -35,3 +35,11 @@ def test_the_cases_include_an_empty_worker_and_an_empty_server(traces):
 def test_initial_weights_and_dropout_do_not_depend_on_the_shape(traces):
     curves = [traces(shape, "flx2/graphsage")["losses"] for shape in ("1x1", "2x2", "3x2", "2+1")]
     np.testing.assert_allclose(curves, [curves[0]] * 4, **TOLERANCE)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_every_method_is_exact_on_a_gpu(traces):
+    for case in (case for shape, case in EXACT if shape == "2x2"):
+        assert traces("2x2", case)["device"] == "cuda"
+        test_exact_methods_match_one_process(traces, "2x2", case)
