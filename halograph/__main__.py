@@ -1,11 +1,17 @@
-"""`python -m halograph`."""
+"""`python -m halograph`, and the installed `halograph` command."""
 
 import gc
 
-# Imports make next to no garbage. Frozen, what they make is not searched for any, even at exit.
-gc.disable()
-from halograph.cli import main  # noqa: E402
 
-gc.freeze()
-gc.enable()
-main()
+def main() -> None:
+    # Imports make next to no garbage. Frozen, what they make is not searched for any, even at exit.
+    gc.disable()
+    from halograph import cli
+
+    gc.freeze()
+    gc.enable()
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

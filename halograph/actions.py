@@ -80,12 +80,12 @@ def predict(
     for name in settings.keys() - set(READING_SETTINGS):
         raise UserError(f"A prediction has no setting {name!r}. {suggest(name, READING_SETTINGS)}")
     source = RunFiles(run.absolute().parent if run.is_file() else run.absolute())
-    if not (source.result.exists() and source.model.exists()):
+    record = read_record(source.result) if source.result.exists() else None
+    if record is None or record.status != "ok" or not source.model.exists():
         raise UserError(
-            f"{source.folder} has no result.json and model.pt. Give the folder that a finished "
-            "`halograph train` wrote."
+            f"{source.folder} holds no trained model. Give the folder of a `halograph train` that "
+            "finished, with its result.json and model.pt."
         )
-    record = read_record(source.result)
     kept = {name: record.spec[name] for name in _KEPT_SETTINGS if name in record.spec}
     spec = chosen_spec(config, kept | settings | {"method": "full-batch", "n_epochs": 0})
     run_id = new_id()

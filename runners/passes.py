@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from runners.backward import backward_from
 from runners.block import Block
 from runners.models.base import Model
 
@@ -56,5 +57,5 @@ def forward_and_backward(
     loss.backward()
     for layers in reversed(lower):
         gradient = starts.pop().grad
-        run(layers, starts[-1]).backward(gradient)
+        backward_from(run(layers, starts[-1]), gradient)
     return loss.detach()

@@ -33,3 +33,4 @@ def main() -> None:
 if __name__ == "__main__":
     with reporting_errors():
         main()
+    os._exit(0)  # All is written and flushed, and unloading torch takes long.

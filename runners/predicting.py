@@ -96,16 +96,16 @@ def _last_layer_inputs(model: nn.Module, is_wanted: bool) -> Iterator[list[Tenso
         if hasattr(given, "to_dense"):
             latest[:] = [given]  # type: ignore[list-item]
 
-    whole = {model, getattr(model, "net", None)}
+    net = getattr(model, "net", model)
     layers = [
         module
-        for module in (model.modules() if is_wanted else ())
-        if module not in whole and not isinstance(module, nn.Sequential) and [*module.parameters()]
-    ]
+        for module in (net.modules() if is_wanted else ())
+        if module is not net and not isinstance(module, nn.Sequential) and [*module.parameters()]
+    ] or [net] * is_wanted
     hooks = [layer.register_forward_hook(note) for layer in layers]
     yield latest
     for hook in hooks:
         hook.remove()
     if is_wanted and not latest:
-        raise UserError("The model has no layer with weights whose input could be the embedding.")
+        raise UserError("--embeddings needs a last layer whose first argument is its input rows.")
     latest[:] = [rows.to_dense().flatten(1) for rows in latest]

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from runners.backward import backward_from
 from runners.comm.reduce import sum_over
 from runners.comm.route import Route
 from runners.datasets.loaded import View
@@ -114,7 +115,7 @@ class Pipeline(Method):
         loss = torch.zeros((), dtype=torch.float64, device=topology.device)
         for gradient in self._arrivals(self._next, order[::-1]):
             inputs, outputs = passes.pop()
-            outputs.backward(gradient)
+            backward_from(outputs, gradient)
             if self._next is None:
                 loss += outputs.detach()
             if self._previous is not None:

@@ -15,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from runners.backward import backward_from
 from runners.blank_block import BlankBlock
 from runners.comm.topology import Topology
 from runners.context import Context
@@ -194,7 +195,7 @@ class Probe:
 
         def run() -> None:
             output = self._forward(layers, h, blocks)
-            output.backward(output.detach())
+            backward_from(output, output.detach())
             if layers.start > 0:
                 h.grad = None
 

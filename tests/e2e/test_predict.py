@@ -50,7 +50,7 @@ def test_a_new_graph_without_labels_in_another_order_on_another_cluster(shell, r
     assert record(out)["environment"]["predicted_with"] == str(run)
     assert not (out / ".trained").exists()
     shell.halograph("predict --out", run, run).fails("already holds results")
-    shell.halograph("predict out").fails("has no result.json and model.pt")
+    shell.halograph("predict out").fails("holds no trained model")
 
 
 def test_a_missing_column_and_a_damaged_model_are_named(shell, run):

@@ -79,6 +79,27 @@ def test_a_killed_launcher_finds_the_checkpoints_that_stayed_on_the_host(lab, la
     assert len(record(laptop.folder / "out")["loss"]) == last
 
 
+OWN_MODEL = """
+from torch import nn
+
+class Net(nn.Linear):
+    def forward(self, x, blocks):
+        return blocks[0].aggregate(super().forward(x))
+"""
+
+
+def test_a_model_s_file_and_its_trained_weights_reach_the_hosts(lab, laptop):
+    (laptop.folder / "mine.py").write_text(OWN_MODEL)
+    flags = "--dataset graph.npz --model mine.py:Net --n-layers 2 --n-epochs 2"
+    laptop.halograph(f"train --config configs.py {flags} --out run").succeeds()
+    (laptop.folder / "mine.py").unlink()
+    laptop.halograph("predict run --config configs.py --embeddings --out out").succeeds()
+    trained, applied = (laptop.folder / name for name in ("run", "out"))
+    assert (applied / "predictions.csv").read_text() == (trained / "predictions.csv").read_text()
+    assert record(applied)["test_accuracy"] == record(trained)["test_accuracy"]
+    assert np.load(applied / "embeddings.npy").shape == (400, 20)
+
+
 def test_a_script_and_its_modules_are_sent(laptop):
     (laptop.folder / "helper.py").write_text("WORD = 'sent along'")
     (laptop.folder / "main.py").write_text("import helper; print(helper.WORD)")
