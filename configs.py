@@ -10,4 +10,7 @@ global_configs = {
     "env_loc": None,
     # Where datasets lie, and where downloads go. None: ~/.cache/halograph/datasets.
     "data_loc": None,
+    # Your own sweeps, for --experiments NAME. docs/experiments.md explains them. For example:
+    # "width": {"grid": {"n_hidden": [64, 256]}, "methods": ["full-batch", "flx"]}
+    "experiments": {},
 }

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Writes AE1_results.log, AE2_results.log and so on. Arguments go to `halograph report`.
+# Writes AE1_results.log and so on, and report.html. Arguments go to `halograph report`.
 set -eu
 root=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd)
 . "$root/scripts/environment.sh"

@@ -3,12 +3,13 @@
 import codecs
 import os
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
+from ae.grids import MAX_WORKERS, OwnExperiment, own_experiment
 from launcher.cluster import (
     DEFAULT_STALL_TIMEOUT,
     Cluster,
@@ -26,7 +27,6 @@ SSH_CONFIG_VARIABLE = "HALOGRAPH_SSH_CONFIG"
 SANDBOX = "sandbox"
 SANDBOX_LINK = "100mbit"
 SANDBOX_WORKERS = 2
-MAX_WORKERS = 256
 MIN_STALL_TIMEOUT = 2
 
 _Text = Annotated[str, StringConstraints(min_length=1, pattern=r"^[^\x00]*$")]
@@ -41,6 +41,7 @@ class Config:
     datasets: tuple[str, ...] | None = None
     data_loc: str | None = None
     workspace_loc: str | None = None
+    experiments: dict[str, OwnExperiment] = field(default_factory=dict)
 
 
 class _Keys(BaseModel):
@@ -76,6 +77,7 @@ class _GlobalKeys(_Keys):
     stall_timeout: Annotated[float, Field(ge=MIN_STALL_TIMEOUT)] = DEFAULT_STALL_TIMEOUT
     env: _Variables = {}
     forward_env: list[_Name] = []
+    experiments: dict[str, OwnExperiment] = {}
 
 
 def default_config(servers: int | None = None, workers: int | None = None) -> Config:
@@ -119,9 +121,22 @@ def parse_config(values: dict[str, Any], base: Path) -> Config:
         stall_timeout=keys.stall_timeout,
     )
     datasets = tuple(anchored(name, base) for name in keys.datasets) if keys.datasets else None
-    return Config(
-        cluster, datasets, _located(keys.data_loc, base), _located(keys.workspace_loc, base)
-    )
+    folders = _located(keys.data_loc, base), _located(keys.workspace_loc, base)
+    return Config(cluster, datasets, *folders, _experiments(keys.experiments, base))
+
+
+def _experiments(entries: dict[str, OwnExperiment], base: Path) -> dict[str, OwnExperiment]:
+    if len({name.lower() for name in entries}) < len(entries):
+        raise UserError("Two experiments have names that differ only in case. Rename one.")
+    for name, own in entries.items():
+        if "dataset" in own.settings:
+            own.settings["dataset"] = anchored(str(own.settings["dataset"]), base)
+        if "dataset" in own.grid:
+            own.grid["dataset"] = [anchored(str(each), base) for each in own.grid["dataset"]]
+        if own.settings.get("dataset_path"):
+            own.settings["dataset_path"] = _located(str(own.settings["dataset_path"]), base)
+        own_experiment(name, own)
+    return entries
 
 
 def _host(index: int, keys: _GlobalKeys, is_sandbox: bool, base: Path) -> Host:
@@ -161,7 +176,7 @@ def _validate(values: dict[str, Any]) -> _GlobalKeys:
 def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | range):
         return [_plain(item) for item in value]
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
@@ -171,10 +186,13 @@ def _explain(problem: dict[str, Any]) -> str:
     first, *rest = problem["loc"]
     where = str(first) + "".join(f"[{part!r}]" for part in rest)
     if problem["type"] == "extra_forbidden":
-        known = (_HostKeys if rest else _GlobalKeys).model_fields
+        keys = OwnExperiment if first == "experiments" else _HostKeys if rest else _GlobalKeys
+        known = keys.model_fields
         return f"There is no key {where}. {suggest(str(problem['loc'][-1]), known)}"
     if problem["type"] == "missing":
         return f"The key {where} is missing."
+    if problem["type"] == "model_type" and first == "experiments":
+        return f"{where} must be a dict, with keys among {', '.join(OwnExperiment.model_fields)}."
     if problem["type"] == "model_type":
         return f"{where} must be a host's name, or a dict with the key 'host'."
     return f"{where} is not valid: {problem['msg'][0].lower()}{problem['msg'][1:]}."

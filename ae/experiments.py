@@ -1,10 +1,11 @@
 """The experiments, as data."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ae import columns
+from ae import claims, columns
+from ae.claims import Claim
 from ae.columns import Column
 from runners.errors import UserError, suggest
 from runners.method_rules.base import divisors
@@ -14,7 +15,8 @@ REAL_DATASETS = ("ogbn-arxiv", "reddit", "ogbn-products")
 STAND_INS = ("synthetic-arxiv:0.1", "synthetic-reddit:0.015", "synthetic-products:0.02")
 
 Rows = Mapping[str, Mapping[str, Any]]
-"""Each row's label and its own settings; `workers` among them uses only a part of the cluster."""
+"""Each row's label and its own settings. Among them, `workers` (per server) and `link` change the
+cluster, and `point` and `series` place the row in a grid."""
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,16 @@ class Experiment:
     title: str
     rows: Callable[[Grid], Rows]
     settings: Mapping[str, Any]
-    epochs: Epochs
+    epochs: Epochs | None
+    """None starts from the defaults of `halograph train`, and not from the artifact's settings."""
     layout: Literal["throughput", "accuracy", "columns"]
     """The artifact's two tables, or one per dataset with a figure in each of `columns`."""
     columns: Sequence[Column] = ()
+    claims: Sequence[Claim] = ()
+    has_sections: bool = False
+    """A label's part before its comma names a set of rows, which compare only with each other."""
+    datasets: Sequence[str] = ()
+    """Its own, in place of the config's."""
 
 
 _FULL_BATCH = {"method": "full-batch"}
@@ -110,6 +118,7 @@ _ALL = (
         Epochs(100, 20, 12),
         "throughput",
         (columns.TOTAL_TIME, columns.COMM_TIME, columns.SPEEDUP),
+        claims.THROUGHPUT,
     ),
     Experiment(
         "AE2",
@@ -118,6 +127,8 @@ _ALL = (
         {},
         Epochs(1000, 60, 40, {"amazon-computers": 200}),
         "accuracy",
+        (columns.ACCURACY,),
+        claims.ACCURACY,
     ),
     Experiment(
         "AE3",
@@ -127,6 +138,8 @@ _ALL = (
         Epochs(1000, 60, 20),
         "columns",
         (columns.EPOCH, columns.COMM, columns.TRAFFIC, columns.ACCURACY),
+        claims.PIPELINE,
+        has_sections=True,
     ),
     Experiment(
         "AE4",
@@ -140,6 +153,8 @@ _ALL = (
             *(columns.GRADIENT_SYNC, columns.TRAFFIC, columns.REPLICATION, columns.BALANCE),
             columns.ACCURACY,
         ),
+        claims.VERTEX_CUT,
+        has_sections=True,
     ),
     Experiment(
         "AE5",
@@ -152,18 +167,19 @@ _ALL = (
             *(columns.EPOCH, columns.SAMPLING, columns.FETCHING, columns.TRAINING),
             *(columns.TRAFFIC, columns.ACCURACY, columns.TIME_TO_ACCURACY),
         ),
+        claims.BULK_SAMPLING,
     ),
 )
 EXPERIMENTS = {experiment.name: experiment for experiment in _ALL}
 DEFAULT_EXPERIMENTS = ("AE1", "AE2")
 
 
-def choose_experiments(names: Sequence[str]) -> list[Experiment]:
-    if [name.lower() for name in names] == ["all"]:
-        return list(EXPERIMENTS.values())
+def choose_experiments(names: Sequence[str], others: Iterable[Experiment]) -> list[Experiment]:
+    """`all` is the papers' experiments, which suit every cluster. The `others` go by name."""
+    known = {own.name.lower(): [own] for own in (*EXPERIMENTS.values(), *others)}
+    choices = [own.name for (own,) in known.values()]
+    known["all"] = list(EXPERIMENTS.values())
     for name in names:
-        if name.upper() not in EXPERIMENTS:
-            raise UserError(
-                f"There is no experiment {name!r}. {suggest(name, [*EXPERIMENTS, 'all'])}"
-            )
-    return [EXPERIMENTS[name] for name in dict.fromkeys(name.upper() for name in names)]
+        if name.lower() not in known:
+            raise UserError(f"There is no experiment {name!r}. {suggest(name, [*choices, 'all'])}")
+    return list({own.name: own for name in names for own in known[name.lower()]}.values())

@@ -1,5 +1,6 @@
 """`sweep.json`: which runs make up a sweep, and where their records are."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -41,6 +42,11 @@ class Manifest(BaseModel):
 
     def write(self, folder: Path) -> None:
         write_json(folder / MANIFEST_NAME, self.model_dump())
+
+
+def safe_name(text: str) -> str:
+    """A file name that resembles `text`."""
+    return re.sub(r"[^\w.-]+", "_", text)[:60].lstrip(".") or "_"
 
 
 def find_sweeps(logs: Path, problems: list[str]) -> list[tuple[Path, Manifest]]:

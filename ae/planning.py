@@ -1,12 +1,15 @@
 """From experiments and datasets to the specs of their runs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import Any
+from typing import Any, Literal
 
 from ae.experiments import Epochs, Experiment, Grid
+from launcher.cluster import Cluster
 from runners.datasets.names import canonical_name, is_synthetic, title
+from runners.errors import UserError
+from runners.method_rules.base import flag
 from runners.spec import RunSpec, make_spec
 
 _ARTIFACT_SETTINGS = {
@@ -19,8 +22,8 @@ _ARTIFACT_SETTINGS = {
     "lr": 0.01,
     "dropout": 0.5,
     "log_every": 10,
+    "seed": 7524,
 }
-_FIRST_SEED = 7524
 # Their splits have so few training vertices that the subgraph of those has next to no edges.
 _TRANSDUCTIVE = ("cora", "citeseer", "pubmed")
 
@@ -32,6 +35,18 @@ class PlannedRun:
     trial: int
     spec: RunSpec
     workers: tuple[int, ...]
+    link: int | Literal["configured"] | None = "configured"
+    point: Mapping[str, Any] = field(default_factory=dict)
+    series: str | None = None
+
+    def cluster(self, configured: Cluster) -> Cluster:
+        """Its first hosts, or a sandbox with more of them, at this run's link rate."""
+        hosts, count = configured.hosts, len(self.workers)
+        more = (replace(hosts[-1], name=f"sandbox-{index}") for index in range(len(hosts), count))
+        cluster = replace(configured, hosts=(*hosts[:count], *more))
+        if self.link == "configured":
+            return cluster
+        return replace(cluster, link=self.link, link_is_required=self.link is not None)
 
     def __str__(self) -> str:
         trial = f" (trial {self.trial + 1})" if self.trial else ""
@@ -47,17 +62,43 @@ def plan_runs(
 ) -> list[PlannedRun]:
     """Within a trial the rows follow each other, so a drifting machine affects them alike."""
     runs = []
-    for experiment, dataset, trial in product(
-        experiments, dict.fromkeys(datasets), range(num_trials)
-    ):
-        common = _ARTIFACT_SETTINGS | _dataset_settings(dataset) | dict(experiment.settings)
-        common["n_epochs"] = _num_epochs(experiment.epochs, dataset, grid.in_sandbox)
-        for row, own in experiment.rows(grid).items():
-            settings = {**common, **own, "seed": _FIRST_SEED + trial, **overrides}
-            workers = settings.pop("workers", grid.workers)
-            spec = make_spec(**settings).fitted(workers)
-            runs.append(PlannedRun(experiment.name, row, trial, spec, workers))
+    for experiment in experiments:
+        own_datasets = dict.fromkeys(experiment.datasets or datasets)
+        try:
+            rows = experiment.rows(grid)
+            for dataset, trial, row in product(own_datasets, range(num_trials), rows):
+                settings = _common(experiment, dataset, grid) | dict(rows[row])
+                runs.append(_plan(experiment, row, trial, grid, settings, overrides))
+        except UserError as error:
+            raise UserError(f"Experiment {experiment.name}: {error}") from None
     return runs
+
+
+def _common(experiment: Experiment, dataset: str, grid: Grid) -> dict[str, Any]:
+    if experiment.epochs is None:
+        return {"dataset": dataset, **experiment.settings}
+    common = _ARTIFACT_SETTINGS | _dataset_settings(dataset) | dict(experiment.settings)
+    return common | {"n_epochs": _num_epochs(experiment.epochs, dataset, grid.in_sandbox)}
+
+
+def _plan(
+    experiment: Experiment,
+    row: str,
+    trial: int,
+    grid: Grid,
+    settings: dict[str, Any],
+    overrides: Mapping[str, Any],
+) -> PlannedRun:
+    place = {key: settings.pop(key) for key in ("link", "point", "series") if key in settings}
+    workers = settings.pop("workers", grid.workers)
+    if varied := overrides.keys() & place.get("point", {}):
+        raise UserError(f"Its grid varies {min(varied)}, so leave out {flag(min(varied))}.")
+    settings["seed"] = settings.get("seed", 0) + trial
+    try:
+        spec = make_spec(**settings | dict(overrides)).fitted(workers)
+    except UserError as error:
+        raise UserError(f"In the row {row!r}: {error}") from None
+    return PlannedRun(experiment.name, row, trial, spec, workers, **place)
 
 
 def _dataset_settings(dataset: str) -> dict[str, Any]:

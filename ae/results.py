@@ -197,6 +197,6 @@ def _checked(name: str, value: float) -> float:
 def _is_approximate(record: RunRecord) -> bool | None:
     """The first release did not record it, but it follows from the settings."""
     if record.approximate is None:
-        with suppress(UserError, TypeError, KeyError):
+        with suppress(UserError, TypeError, KeyError, AttributeError):
             return not rules_for(_SPEC_DEFAULTS | record.spec).is_exact()
     return record.approximate

@@ -1,23 +1,22 @@
 """From planned runs to tasks, leaving out those that are finished; and running the tasks."""
 
 import os
-import re
 import shutil
 import time
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 from ae.display import Display
 from ae.execution import Task, record_failure, run_task
-from ae.manifest import Cell, Manifest, find_sweeps
+from ae.manifest import Cell, Manifest, find_sweeps, safe_name
 from ae.planning import PlannedRun
-from ae.site import Site
+from ae.site import Site, open_site
 from ae.staging import Stager
+from launcher.cluster import Cluster
 from launcher.errors import LaunchError
 from runners.datasets.names import title
 from runners.errors import UserError, describe_os_error
@@ -33,48 +32,119 @@ class SweepOptions:
     retries: int = 0
 
 
+@dataclass(frozen=True)
+class Batch:
+    cluster: Cluster
+    tasks: list[Task]
+
+
+def by_cluster(runs: Sequence[PlannedRun], configured: Cluster) -> list[tuple[Cluster, list[int]]]:
+    """Each cluster that the sweep needs, and the positions of its runs."""
+    parts: dict[tuple[int, int | None], tuple[Cluster, list[int]]] = {}
+    for position, run in enumerate(runs):
+        cluster = run.cluster(configured)
+        key = len(cluster.hosts), cluster.link
+        earlier, positions = parts.get(key, (cluster, []))
+        positions.append(position)
+        parts[key] = cluster if cluster.link_is_required else earlier, positions
+    return list(parts.values())
+
+
 def prepare_sweep(
-    site: Site, runs: Sequence[PlannedRun], folder: Path, options: SweepOptions, display: Display
-) -> tuple[list[Task], int]:
+    site: Site,
+    runs: Sequence[PlannedRun],
+    titles: dict[str, str],
+    folder: Path,
+    options: SweepOptions,
+    display: Display,
+) -> tuple[list[Batch], int]:
     """Stage all data and write the manifest. Returns what is left to run, and how many cannot.
 
     Staging comes first so that a bad dataset shows at once, not in the middle of the night.
     """
-    earlier = {} if options.fresh else _earlier_folders(folder.parent)
-    stager, names = Stager(site, display), _folder_names(runs)
-    cells, tasks, errors = [], [], []
-    for run in runs:
-        out = folder / run.experiment / names[run.spec.dataset] / f"{_safe(run.row)}-{run.trial}"
-        key = None
+    preparation, batches = _Preparation(runs, folder, options, display), []
+    for cluster, positions in by_cluster(runs, site.config.cluster):
+        with site_on(site, cluster) as own:
+            stager = Stager(own, display)
+            tasks = [preparation.add(position, own, stager) for position in positions]
+        batches.append(Batch(cluster, [task for task in tasks if task is not None]))
+    folder.mkdir(parents=True, exist_ok=True)
+    cells = [cell for _, cell in sorted(preparation.cells.items())]
+    Manifest(
+        id=folder.name,
+        created=time.time(),
+        conditions=site.conditions(),
+        cells=cells,
+        titles=titles,
+    ).write(folder)
+    return batches, len(preparation.errors)
+
+
+@contextmanager
+def site_on(site: Site, cluster: Cluster) -> Iterator[Site]:
+    """`site` itself if it is that cluster, or else one that lasts as long as it is needed."""
+    is_shaped_so = site.session.transport.link == cluster.link or not cluster.link_is_required
+    own = site.config.cluster
+    if (own.hosts, own.link) == (cluster.hosts, cluster.link) and is_shaped_so:
+        yield site
+        return
+    with open_site(replace(site.config, cluster=cluster)) as other:
+        other.session.connect()
+        yield other
+
+
+class _Preparation:
+    def __init__(
+        self, runs: Sequence[PlannedRun], folder: Path, options: SweepOptions, display: Display
+    ) -> None:
+        self._runs, self._folder, self._options, self._display = runs, folder, options, display
+        self._earlier = {} if options.fresh else _earlier_folders(folder.parent)
+        self._datasets = _folder_names({run.spec.dataset: title(run.spec.dataset) for run in runs})
+        self._rows = _folder_names({run.row: run.row for run in runs})
+        self.cells: dict[int, Cell] = {}
+        self.errors: list[str] = []
+
+    def add(self, position: int, site: Site, stager: Stager) -> Task | None:
+        """Enter a run in the manifest. Returns its task, unless it is finished or cannot start."""
+        run, key, task = self._runs[position], None, None
+        out = self._folder / run.experiment / self._datasets[run.spec.dataset]
+        out /= f"{self._rows[run.row]}-{run.trial}"
         try:
             staged = stager.stage(run.spec, run.workers)
         except (UserError, LaunchError) as error:
-            if str(error) not in errors:
-                display.complain(f"Error: {error}")
-            errors.append(str(error))
+            if str(error) not in self.errors:
+                self._display.complain(f"Error: {error}")
+            self.errors.append(str(error))
             record_failure(site, RunFiles(out), run.spec, "failed", str(error))
         else:
             cluster = site.conditions() | {"workers": run.workers}
-            key = digest([run.spec.computation(), staged.data[0].split, cluster])
-            if finished := next(filter(_is_finished, earlier.get(key, [])), None):
-                display.say(f"{run}: skipped, finished in {finished} (--fresh repeats it)")
+            # These leave the result as it is, but not the times that a sweep is after.
+            timing = run.spec.model_dump(include={"threads", "device_memory"}, exclude_none=True)
+            key = digest([run.spec.computation() | timing, staged.data[0].split, cluster])
+            earlier = self._earlier.get(key, [])
+            if finished := next(filter(_is_finished, earlier), None):
+                self._display.say(f"{run}: skipped, finished in {finished} (--fresh repeats it)")
                 out = finished
             else:
-                resume = _inherit_checkpoints(earlier.get(key, []), RunFiles(out))
-                task = Task(title=str(run), spec=run.spec, staged=staged, out=out, resume=resume)
-                tasks.append(task.model_copy(update={"retries": options.retries}))
-        place: dict[str, Any] = {
-            "experiment": run.experiment,
-            "dataset": run.spec.dataset,
-            "row": run.row,
-        }
-        cells.append(Cell(**place, trial=run.trial, folder=os.path.relpath(out, folder), key=key))
-    folder.mkdir(parents=True, exist_ok=True)
-    manifest = Manifest(
-        id=folder.name, created=time.time(), conditions=site.conditions(), cells=cells
-    )
-    manifest.write(folder)
-    return tasks, len(errors)
+                task = Task(
+                    title=str(run),
+                    spec=run.spec,
+                    staged=staged,
+                    out=out,
+                    resume=_inherit_checkpoints(earlier, RunFiles(out)),
+                    retries=self._options.retries,
+                )
+        self.cells[position] = Cell(
+            experiment=run.experiment,
+            dataset=run.spec.dataset,
+            row=run.row,
+            trial=run.trial,
+            folder=os.path.relpath(out, self._folder),
+            key=key,
+            point=dict(run.point),
+            series=run.series,
+        )
+        return task
 
 
 def run_tasks(site: Site, tasks: Sequence[Task], display: Display) -> int:
@@ -135,13 +205,10 @@ def _inherit_checkpoints(earlier: Sequence[Path], files: RunFiles) -> bool:
     return False
 
 
-def _folder_names(runs: Sequence[PlannedRun]) -> dict[str, str]:
+def _folder_names(labels: Mapping[str, str]) -> dict[str, str]:
+    """A different name for each key, made from its label."""
     names: dict[str, str] = {}
-    for dataset in dict.fromkeys(run.spec.dataset for run in runs):
-        name = _safe(title(dataset))
-        names[dataset] = f"{name}-{digest(dataset)[:6]}" if name in names.values() else name
-    return names
-
-
-def _safe(text: str) -> str:
-    return re.sub(r"[^\w.-]+", "_", text)[:60].lstrip(".") or "_"
+    for key, label in labels.items():
+        name = safe_name(label)
+        names[f"{name}-{digest(key)[:6]}" if name in names else name] = key
+    return {key: name for name, key in names.items()}

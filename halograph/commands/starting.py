@@ -12,7 +12,7 @@ from ae.doctor import TRAINING_PACKAGES, require_health
 from ae.execution import Task
 from ae.registry import Journal, register
 from ae.site import Site, open_site
-from ae.sweep import run_tasks
+from ae.sweep import Batch, run_tasks, site_on
 from launcher.cluster import format_rate
 
 
@@ -24,15 +24,27 @@ class Started:
 
     def carry_out(self, tasks: list[Task], num_failed: int, detached: bool) -> int:
         """Run the tasks here, or hand them on. Returns how many runs are known to have failed."""
+        return self.carry_out_all([Batch(self.site.config.cluster, tasks)], num_failed, detached)
+
+    def carry_out_all(self, batches: Sequence[Batch], num_failed: int, detached: bool) -> int:
+        """The same for tasks on several clusters, of which only one can be handed on."""
         if detached:
-            detach(self.site, tasks, num_failed, self.journal)
+            (batch,) = batches
+            with site_on(self.site, batch.cluster) as site:
+                detach(site, batch.tasks, num_failed, self.journal)
             run_id = self.journal.folder.name
             commands = ", ".join(
                 f"`halograph {word} {run_id}`" for word in ("status", "logs -f", "stop")
             )
             print(f"Detached. Use {commands}.")
             return num_failed
-        num_failed += run_tasks(self.site, tasks, self.display)
+        for batch in (batch for batch in batches if batch.tasks):
+            with site_on(self.site, batch.cluster) as site:
+                if len(batches) > 1 or site is not self.site:
+                    session = site.session
+                    where = describe(site.config, session.workers, session.transport.link)
+                    self.display.say(f"On {where}")
+                num_failed += run_tasks(site, batch.tasks, self.display)
         self.journal.end("failed" if num_failed else "ok")
         return num_failed
 

@@ -1,6 +1,8 @@
 """`halograph run` and `halograph report`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import starmap
 from pathlib import Path
 
 import click
@@ -9,9 +11,13 @@ from ae.config import Config
 from ae.control import attach
 from ae.doctor import examine_files
 from ae.experiments import DEFAULT_EXPERIMENTS, Grid, choose_experiments
+from ae.grids import SHIPPED, own_experiment
 from ae.planning import PlannedRun, plan_runs
 from ae.registry import all_journals, new_id
-from ae.sweep import SweepOptions, prepare_sweep
+from ae.report import MAX_PLOTS, make_report
+from ae.reporting.exports import FORMATS
+from ae.sweep import SweepOptions, by_cluster, prepare_sweep
+from ae.verdicts import outcome
 from halograph.commands import options
 from halograph.commands.starting import describe, start
 from launcher.errors import LaunchError
@@ -24,7 +30,10 @@ from runners.flags import as_flags
 @click.command()
 @options.cluster_flags(finds_config=True)
 @click.option(
-    "--experiments", default=",".join(DEFAULT_EXPERIMENTS), show_default=True, help="Or `all`."
+    "--experiments",
+    default=",".join(DEFAULT_EXPERIMENTS),
+    show_default=True,
+    help="AE1 to AE5, `all` for those five, scaling, links, or your own from the config.",
 )
 @click.option("--datasets", metavar="A,B", help="Names or paths [default: the config's].")
 @click.option("--dataset-path", metavar="DIR", help="Folder of named datasets and downloads.")
@@ -63,38 +72,51 @@ def run(
 ) -> int:
     """Run experiments on a cluster, and print their tables."""
     cluster, names = config.cluster, options.chosen_datasets(config, datasets)
+    others = [*SHIPPED.values(), *starmap(own_experiment, config.experiments.items())]
+    chosen = choose_experiments(options.split_list(experiments, "--experiments"), others)
+    if datasets is not None:
+        chosen = [replace(experiment, datasets=()) for experiment in chosen]
     dataset_path = options.dataset_folder(config, dataset_path)
-    overrides = {
+    given = {
         "dataset_path": dataset_path,
         "checkpoint_every": checkpoint_every,
-    } | ({} if n_epochs is None else {"n_epochs": n_epochs})
-    chosen = choose_experiments(options.split_list(experiments, "--experiments"))
+        "n_epochs": n_epochs,
+    }
+    overrides = {name: value for name, value in given.items() if value}
 
     def plan(workers: Sequence[int]) -> list[PlannedRun]:
         grid = Grid(tuple(workers), cluster.kind == "sandbox")
-        return plan_runs(chosen, names, grid, trials, overrides)
+        runs = plan_runs(chosen, names, grid, trials, overrides)
+        if detach and (count := len(by_cluster(runs, cluster))) > 1:
+            raise UserError(
+                f"--detach keeps one cluster going, and these experiments need {count}, which "
+                "differ in servers or link rate. Run them without it, under tmux or nohup; a "
+                "sweep that is cut short goes on from its finished runs."
+            )
+        return runs
 
-    synthetic = " (synthetic stand-ins)" if all(map(is_synthetic, names)) else ""
-    click.echo(f"Datasets: {', '.join(names)}{synthetic}")
-    if dry_run:
-        workers = [host.workers for host in cluster.hosts]
+    used = list(dict.fromkeys(name for own in chosen for name in own.datasets or names))
+    synthetic = " (synthetic stand-ins)" if all(map(is_synthetic, used)) else ""
+    click.echo(f"Datasets: {', '.join(used)}{synthetic}")
+    workers = [host.workers for host in cluster.hosts]
+    if dry_run or all(workers):  # Where the shape is known already, a mistake needs no login.
         runs = plan([count or WORKERS_WITHOUT_GPU for count in workers])
+    if dry_run:
         click.echo(f"{len(runs)} runs on {describe(config, workers, cluster.link)}")
         for planned in runs:
             click.echo(f"{planned}: halograph train {as_flags(planned.spec)}")
         return 0
     run_id = new_id()
-    folder = logs.absolute() / run_id
+    folder, titles = logs.absolute() / run_id, {own.name: own.title for own in chosen}
     with start(run_id, "run", config, folder) as started:
-        for finding in examine_files(started.site, logs.absolute(), names, dataset_path):
-            if finding.status != "ok" or started.site.is_remote:
-                started.display.say(str(finding))
-        runs, sweep = plan(started.site.session.workers), SweepOptions(fresh, retries)
-        tasks, num_failed = prepare_sweep(started.site, runs, folder, sweep, started.display)
-        num_failed = started.carry_out(tasks, num_failed, detach)
+        site, display = started.site, started.display
+        runs, sweep = plan(site.session.workers), SweepOptions(fresh, retries)
+        for finding in examine_files(site, logs.absolute(), used, runs[0].spec.dataset_path):
+            if finding.status != "ok" or site.is_remote:
+                display.say(str(finding))
+        batches, num_failed = prepare_sweep(site, runs, titles, folder, sweep, display)
+        num_failed = started.carry_out_all(batches, num_failed, detach)
     if not detach:
-        from ae.report import make_report  # pandas is slow to import.
-
         click.echo("\n" + "\n".join(make_report(folder).texts.values()))
         click.echo(f"Records: {folder}")
     if num_failed:
@@ -104,18 +126,40 @@ def run(
 
 @click.command()
 @click.argument("logs", type=Path, default="Logs")
-def report(logs: Path) -> int:
-    """Write AE1_results.log and so on, here, from LOGS or from one sweep in it."""
-    from ae.report import make_report  # pandas is slow to import.
-
+@click.option(
+    "--format",
+    "formats",
+    type=click.Choice(list(FORMATS), case_sensitive=False),
+    multiple=True,
+    help="Also export the tables and claims. May be repeated.",
+)
+@click.option(
+    "--out", type=Path, default=".", metavar="DIR", help="Where to write [default: here]."
+)
+@click.option(
+    "--max-plots",
+    type=click.IntRange(0),
+    default=MAX_PLOTS,
+    show_default=True,
+    help="Plots to draw.",
+)
+@click.option(
+    "--check", is_flag=True, help="Exit with 3 if a claim does not hold, 4 if one was not measured."
+)
+def report(logs: Path, formats: Sequence[str], out: Path, max_plots: int, check: bool) -> int:
+    """Write AE1_results.log and so on, and report.html, from LOGS or one sweep or run in it."""
     _fetch_detached(logs.absolute())
     made = make_report(logs)
-    click.echo("\n".join(made.texts.values()))
-    click.echo(f"Wrote {', '.join(path.name for path in made.write(Path.cwd()))}")
+    click.echo("\n".join([*made.texts.values(), *filter(None, [made.claims_text])]))
+    click.echo(f"Wrote {', '.join(map(str, made.write(out, formats, max_plots)))}")
     missing = [f"{made.num_missing} runs have no result; the reasons are under the tables."]
-    if problems := made.problems + (missing if made.num_missing else []):
-        raise UserError("\n".join(problems))
-    return 0
+    problems = made.problems + (missing if made.num_missing else [])
+    code, summary = outcome(made.verdicts) if check else (0, "")
+    if summary:
+        click.echo(summary, err=bool(code))
+    if problems:
+        click.echo("Error: " + "\n".join(problems), err=True)
+    return code or int(bool(problems))
 
 
 def _fetch_detached(logs: Path) -> None:

@@ -8,6 +8,8 @@ import sys
 import pytest
 from support.shell import ROOT
 
+from ae.frames import results_frame
+
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
@@ -67,6 +69,21 @@ def test_the_later_experiments_put_accuracy_beside_time_and_traffic(shell, small
         assert name == "AE5" or "n/a" not in text
 
 
+def test_an_own_grid_runs_in_a_sandbox_for_each_cluster(shell, small_graph, namespaces):
+    own = {"grid": {"link": ["50mbit", "1gbit"]}, "methods": ["full-batch", "flx"]}
+    own["settings"] = {"dataset": str(small_graph), "n_epochs": 2, "no_eval": True, "servers": 2}
+    shell.config(hosts=["sandbox"], gpus_per_server=1, experiments={"mine": own})
+    shell.halograph("run --experiments mine --detach").fails("these experiments need 2")
+    assert "Speedup" in shell.halograph("run --experiments mine").succeeds().output
+    runs = results_frame(shell.folder / "Logs")
+    assert list(runs["row"])[1:3] == ["50 Mbit/s, flx", "1 Gbit/s, full-batch"]
+    assert list(runs["link_bits_per_second"]) == [5 * 10**7] * 2 + [10**9] * 2
+    assert set(runs["num_servers"]) == {2}
+    shell.halograph("report --max-plots 1").succeeds()
+    assert (shell.folder / "report_plots/mine-small.npz-speedup-against-link.png").exists()
+    shell.assert_nothing_left()
+
+
 def test_a_dry_run_names_the_datasets_and_contacts_nothing(shell):
     assert "(synthetic stand-ins)" in shell.halograph("run --dry-run").succeeds().output
     shell.config(hosts=["127.0.0.1:9"])
@@ -74,6 +91,7 @@ def test_a_dry_run_names_the_datasets_and_contacts_nothing(shell):
     assert "Datasets: ogbn-arxiv, reddit, ogbn-products" in output
     assert "AE1 Reddit EAS: halograph train --dataset reddit --inductive --method eas" in output
     assert not (shell.folder / "Logs").exists()
+    shell.halograph("run --experiments links --dry-run").fails("only the sandbox can emulate")
     shell.halograph("run --experiments AE9").fails("no experiment 'AE9'")
     shell.halograph("run").fails("Cannot reach 127.0.0.1:9", "unreachable")
 

@@ -1,0 +1,248 @@
+"""Drawing each kind of plot from rows."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from math import ceil
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.colors import LogNorm
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+
+from ae import columns
+from ae.collect import Row
+from ae.columns import Column
+from ae.grids import describe_value
+from ae.reporting import canvas
+from ae.reporting.canvas import WIDTH, Canvas, inches, line_style, short
+from ae.results import Run
+
+NewCanvas = Callable[[float], Canvas]
+"""From the height in inches."""
+Label = Callable[[Row], str]
+
+_PARTS = (
+    ("Compute", columns.COMPUTE, canvas.GREY),
+    ("Comm inside servers", columns.INSIDE, canvas.SKY),
+    ("Comm between servers", columns.BETWEEN, canvas.RED),
+)
+_MOST_LINES = 14
+_PLAIN = FuncFormatter(lambda value, _: f"{value:g}")
+
+
+def _first(row: Row) -> Run:
+    assert row.first is not None
+    return row.first
+
+
+def _mean(row: Row, column: Column) -> float:
+    return row.sample(column).mean or 0
+
+
+def _bars(axes: Axes, bars: Sequence[Sequence[float]], height: Any, colour: Any) -> PolyCollection:
+    """Each is its middle, left and right. One collection draws far faster than many patches."""
+    halves = np.broadcast_to(height, len(bars)) / 2
+    corners = [
+        [(left, y - half), (right, y - half), (right, y + half), (left, y + half)]
+        for (y, left, right), half in zip(bars, halves, strict=True)
+    ]
+    collection = PolyCollection(corners, facecolors=colour, linewidths=0)
+    axes.add_collection(collection)
+    return collection
+
+
+def _name_rows(axes: Axes, labels: Sequence[str], most: float, unit: str) -> None:
+    axes.set_yticks(range(len(labels)), list(map(short, labels)))
+    axes.set(xlim=(0, most or 1), xlabel=unit)
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.tick_params(axis="y", length=0)
+    axes.grid(axis="x")
+
+
+def epoch_time(new: NewCanvas, rows: Sequence[Row], label: Label) -> Canvas:
+    """Gradient sync has a bar of its own, since the records count its waits as communication."""
+    labels, height = list(map(label, rows)), 0.1 + 0.32 * len(rows)
+    page, left = new(height + 0.8), inches(labels)
+    axes = page.axes(left, 0.5, WIDTH - left - 0.25, height)
+    parts, starts, handles = list(_PARTS), [0.0] * len(rows), {}
+    if not any(row.sample(columns.BETWEEN).values for row in rows):
+        parts[1:] = [("Comm", columns.COMM, canvas.RED)]
+    for name, column, colour in parts:
+        ends = [start + _mean(row, column) for start, row in zip(starts, rows, strict=True)]
+        bars = [(y - 0.1, *span) for y, span in enumerate(zip(starts, ends, strict=True))]
+        handles[name], starts = _bars(axes, bars, 0.54, colour), ends
+    bars = [(y + 0.28, 0, _mean(row, columns.GRADIENT_SYNC)) for y, row in enumerate(rows)]
+    handles["Gradient sync (a part of the bar above)"] = _bars(axes, bars, 0.15, canvas.INK)
+    totals = [row.sample(columns.EPOCH) for row in rows]
+    reaches = [(total.mean or 0) + (total.spread or 0) for total in totals]
+    for y, (total, reach) in enumerate(zip(totals, reaches, strict=True)):
+        if total.spread:
+            axes.plot(
+                [reach - 2 * total.spread, reach], [y - 0.1] * 2, "|-", color=canvas.INK, lw=1
+            )
+        axes.text(reach, y - 0.1, f"  {total.text(1)}", va="center", size=8)
+    _name_rows(axes, labels, 1.2 * max(reaches), "Time per epoch (ms)")
+    axes.set_ylim(len(rows) - 0.5, -0.55)
+    page.figure.legend(
+        *(list(handles.values()), list(handles)),
+        loc="lower left",
+        bbox_to_anchor=page.at(0.05, height + 0.5),
+        ncols=4,
+        fontsize=8,
+        columnspacing=1.2,
+        handlelength=1.2,
+    )
+    return page
+
+
+def _with_lines(new: NewCanvas, labels: Sequence[str]) -> tuple[Canvas, Axes]:
+    page = new(3.5)
+    axes = page.axes(0.75, 0.5, WIDTH - 1.45 - inches(labels), 2.95)
+    axes.grid()
+    return page, axes
+
+
+def _legend(axes: Axes, handles: Sequence[Any], labels: Sequence[str]) -> None:
+    axes.legend(handles, list(map(short, labels)), loc="upper left", bbox_to_anchor=(1.01, 1))
+
+
+def accuracy(new: NewCanvas, rows: Sequence[Row], label: Label) -> Canvas:
+    """A method keeps its colour from one section to the next."""
+    labels, handles = list(map(label, rows)), []
+    page, axes = _with_lines(new, labels)
+    series = list(dict.fromkeys(row.series for row in rows))
+    sections = list(dict.fromkeys(row.section for row in rows))
+    for row in rows:
+        length = min(len(run.curve) for run in row.runs.values())
+        curves = np.array([run.curve[:length] for run in row.runs.values()]).reshape(-1, length, 2)
+        look = line_style(series.index(row.series), sections.index(row.section))
+        seconds, accuracies = curves.mean(axis=0).T
+        handles += axes.plot(seconds, accuracies, markevery=max(length // 10, 1), **look)
+        if len(curves) > 1:
+            spread = curves[:, :, 1].std(axis=0, ddof=1)
+            low, high = accuracies - spread, accuracies + spread
+            axes.fill_between(seconds, low, high, color=look["color"], alpha=0.15, lw=0)
+    axes.set(xlabel="Training time (s)", ylabel="Validation accuracy (fraction)")
+    axes.set_xlim(0, 1.05 * axes.dataLim.x1 or 1)
+    _legend(axes, handles, labels)
+    return page
+
+
+def against(
+    new: NewCanvas, rows: Sequence[Row], label: Label, *, axis: str, column: Column, unit: str
+) -> Canvas:
+    """One line per method, and per value of the grid's other axes."""
+    values = {describe_value(axis, row.point[axis]): row.point[axis] for row in rows}
+    is_numeric = all(type(own) in (int, float) and own > 0 for own in values.values())
+    places = values if is_numeric else {name: index for index, name in enumerate(values)}
+    lines = defaultdict(list)
+    for row in rows:
+        others = [describe_value(*pair) for pair in row.point.items() if pair[0] != axis]
+        name = ", ".join([*others, row.series]) + label(row).removeprefix(row.label)
+        sample = row.sample(column)
+        place = places[describe_value(axis, row.point[axis])]
+        lines[name].append((place, sample.mean or np.nan, sample.spread or 0))
+    names, handles = list(lines)[:_MOST_LINES], []
+    page, axes = _with_lines(new, names)
+    for index, name in enumerate(names):
+        x, y, spread = zip(*sorted(lines[name]), strict=True)
+        bars = axes.errorbar(x, y, spread if any(spread) else None, capsize=2, **line_style(index))
+        handles.append(bars.lines[0])
+    if is_numeric and max(places.values()) >= 4 * min(places.values()):
+        axes.set_xscale("log")
+        axes.xaxis.set_minor_locator(NullLocator())
+    ticks = sorted(places, key=places.__getitem__)[:: ceil(len(places) / 7)]
+    words = [own.partition("=")[2] or (own if axis == "link" else own.split()[0]) for own in ticks]
+    axes.set_xticks([places[own] for own in ticks], list(map(short, words)))
+    headings = {
+        "link": "Link rate (emulated)",
+        "servers": "Servers",
+        "workers": "Workers per server",
+    }
+    axes.set(xlabel=headings.get(axis, axis), ylabel=short(unit))
+    axes.set_ylim(bottom=0)
+    _legend(axes, handles, names)
+    if len(lines) > len(names):
+        page.figure.text(
+            *page.at(WIDTH - 0.1, 0.1), f"{len(names)} of {len(lines)} lines", ha="right"
+        )
+    return page
+
+
+def traffic(new: NewCanvas, rows: Sequence[Row], label: Label) -> Canvas:
+    """A matrix per row, on one scale. They share a pair of axes, which is quicker to draw."""
+    matrices = [np.array(_first(row).pair_bytes) / 1e6 for row in rows]
+    sent = np.concatenate([matrix[matrix > 0] for matrix in matrices])
+    norm = LogNorm(max(sent.min(), sent.max() / 1000) / 1.5, sent.max() * 1.5, clip=True)
+    per_line = min(len(rows), 5) if len(rows) <= 5 else 4 - (len(rows) in (6, 9))
+    side, across, down = 1.0, 6.4 / max(per_line, 3), 1.55
+    height = down * ceil(len(rows) / per_line)
+    page = new(height + 0.25)
+    axes = page.axes(0.3, 0.25, 6.4, height)
+    axes.set(xlim=(0, 6.4), ylim=(height, 0))
+    axes.set_axis_off()
+    for index, (row, matrix) in enumerate(zip(rows, matrices, strict=True)):
+        x, y = across * (index % per_line) + (across - side) / 2, down * (index // per_line) + 0.3
+        edges = np.linspace(0, side, len(matrix) + 1)
+        colours = colormaps["viridis_r"].with_extremes(bad="#F2F2F2")
+        cells = np.ma.masked_equal(matrix, 0)
+        mesh = axes.pcolormesh(x + edges, y + edges, cells, cmap=colours, norm=norm)
+        axes.text(x + side / 2, y - 0.07, short(label(row)), ha="center", size=8)
+        firsts = [own for own in accumulate(_first(row).environment.workers) if own < len(matrix)]
+        axes.vlines(x + edges[firsts], y, y + side, color="white", lw=2)
+        axes.hlines(y + edges[firsts], x, x + side, color="white", lw=2)
+        for rank in sorted({0, len(matrix) - 1}):
+            middle = side * (rank + 0.5) / len(matrix)
+            axes.text(x + middle, y + side + 0.04, str(rank), ha="center", va="top", size=7)
+            axes.text(x - 0.04, y + middle, str(rank), ha="right", va="center", size=7)
+    page.figure.text(*page.at(0.3 + across * per_line / 2, 0.1), "To worker (rank)", ha="center")
+    page.figure.text(
+        *page.at(0.1, height / 2 + 0.2), "From worker (rank)", rotation=90, va="center"
+    )
+    tall = min(height - 0.3, 2.4)
+    bar = page.figure.colorbar(mesh, page.axes(6.75, 0.35 + (height - 0.3 - tall) / 2, 0.12, tall))
+    steps = [1.0] if sent.max() > 30 * sent.min() else [1.0, 2.0, 5.0]
+    bar.ax.yaxis.set(major_locator=LogLocator(subs=steps), major_formatter=_PLAIN)
+    bar.minorticks_off()
+    bar.set_label("MB per epoch")
+    return page
+
+
+def workers(new: NewCanvas, rows: Sequence[Row], label: Label) -> Canvas:
+    labels, height = list(map(label, rows)), 0.1 + 0.36 * len(rows)
+    page, left = new(height + 0.75), inches(labels)
+    width = (WIDTH - left - 0.55) / 2
+    runs = list(map(_first, rows))
+    memory = [[size / 1e6 for size in run.memory_bytes] for run in runs]
+    loads = [
+        [own / fmean(run.loads) for own in run.loads] if any(run.loads) else [] for run in runs
+    ]
+    units = " or ".join(dict.fromkeys(run.load_unit for run in runs if run.load_unit))
+    panels = (
+        (memory, "Peak memory (MB)"),
+        (loads, f"Balance: {units or 'load'} held (× the mean)"),
+    )
+    for index, (values, unit) in enumerate(panels):
+        axes = page.axes(left + index * (width + 0.3), 0.5, width, height)
+        bars, heights, colours = [], [], []
+        for y, (run, own) in enumerate(zip(runs, values, strict=True)):
+            bounds = list(accumulate(run.environment.workers))
+            for rank, value in enumerate(own):
+                bars.append((y - 0.4 + 0.8 * (rank + 0.5) / len(own), 0, value))
+                heights.append(0.68 / len(own))
+                server = sum(rank >= bound for bound in bounds)
+                colours.append(canvas.ORANGE if server % 2 else canvas.BLUE)
+        if bars:
+            _bars(axes, bars, heights, colours)
+        most = max((bar[2] for bar in bars), default=0)
+        _name_rows(axes, [] if index else labels, 1.08 * most, unit)
+        axes.set_ylim(len(rows) - 0.5, -0.5)
+    key = "One bar per worker, rank 0 on top. The colour changes with the server."
+    page.figure.text(*page.at(left, height + 0.58), key, size=8)
+    axes.axvline(1, color=canvas.INK, lw=0.8, ls="--")
+    return page

@@ -1,0 +1,34 @@
+"""The command that repeats a run."""
+
+from pydantic import ValidationError
+
+from ae.results import Run
+from ae.tables import one_line
+from runners.flags import as_flags
+from runners.spec import RunSpec
+
+
+def command(run: Run) -> str | None:
+    """None if the record lacks the settings, as the artifact's summaries do."""
+    try:
+        flags = as_flags(RunSpec.model_validate(run.spec))
+    except ValidationError:
+        return None
+    own = run.environment
+    if own.cluster in ("sandbox", "loopback") and len(set(own.workers)) == 1:
+        flags += f" --servers {len(own.workers)} --workers {own.workers[0]}"
+        return f"halograph train {flags}{_link(own.link_bits_per_second)}"
+    hosts = zip(own.hosts, own.workers, strict=False)
+    where = one_line(", ".join(f"{host} with {count} workers" for host, count in hosts))
+    return (
+        f"halograph train {flags} --config configs.py{_link(own.link_bits_per_second)}  # {where}"
+    )
+
+
+def _link(rate: int | None) -> str:
+    if rate is None:
+        return ""
+    for unit, size in (("gbit", 10**9), ("mbit", 10**6)):
+        if rate % size == 0:
+            return f" --link {rate // size}{unit}"
+    return f" --link {rate / 1000:.3f}kbit"
