@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from ae.results import Run
-from ae.results import steady as steady
+from runners.records import steady as steady
 
 TARGET_SHARE = 0.95
 

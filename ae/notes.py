@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from ae.collect import Group, Row
 from ae.columns import SPEEDUP, TOTAL_TIME
 from ae.grids import describe_value
-from ae.results import WARM_UP_EPOCHS
 from launcher.cluster import format_rate
 from runners.datasets.names import is_synthetic, title
+from runners.records import WARM_UP_EPOCHS
 
 _MOST_LISTED = 12
 

@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
-from statistics import fmean
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -14,10 +13,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from runners.errors import UserError
 from runners.method_rules import rules_for
 from runners.plans import Forecast
-from runners.records import RECORD_VERSION, RunRecord, read_record
+from runners.records import RECORD_VERSION, RunRecord, read_record, steady
 from runners.spec import RunSpec
-
-WARM_UP_EPOCHS = 5
 
 PER_EPOCH = (
     *("epoch_seconds", "comm_seconds", "intra_server_comm_seconds", "inter_server_comm_seconds"),
@@ -96,11 +93,6 @@ class Run:
     def setting(self, name: str) -> Any:
         """A record from before a setting existed ran with its default."""
         return self.spec.get(name, _SPEC_DEFAULTS[name])
-
-
-def steady(values: Sequence[float]) -> float | None:
-    """The mean per epoch after the warm-up; of all epochs if there are no others."""
-    return fmean(values[WARM_UP_EPOCHS:] or values) if values else None
 
 
 def read_run(path: Path) -> Run:

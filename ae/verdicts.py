@@ -130,7 +130,9 @@ def _keeps(group: Group, claim: Claim) -> tuple[Status, str, str]:
     assert own.mean is not None and other.mean is not None and baseline.first is not None
     measured, data = f"{own.text(4)} against {other.text(4)}", baseline.first.data
     chance = 1 / data.num_classes if data.num_classes and not data.multi_label else 0
-    if other.mean < chance + _ABOVE_CHANCE:
+    # Always naming the commonest class can reach any accuracy, but no macro-F1 above chance.
+    macro_f1 = baseline.first.figures.get("test_macro_f1", 1)
+    if other.mean < chance + _ABOVE_CHANCE or macro_f1 < chance:
         return "not measured", measured, f"{baseline.label} is near chance: train for longer"
     if round(other.mean - own.mean, 9) <= ACCURACY_TOLERANCE:
         return "holds", measured, _basis(row, own, other)

@@ -43,6 +43,12 @@ def test_accuracy_is_kept_only_if_there_is_some_to_keep(tmp_path, full, sampled,
     assert statuses(tmp_path) == [status]
 
 
+def test_naming_the_commonest_class_is_no_accuracy_to_keep(tmp_path):
+    record = made_up(accuracy=0.4).model_copy(update={"test_macro_f1": 0.06})
+    write_sweep(tmp_path, {"FB": record, "EAS": record}, "AE2")
+    assert statuses(tmp_path) == ["not measured"]
+
+
 @pytest.mark.parametrize(("megabytes", "status"), [(4.1, "holds"), (8, "does not hold")])
 def test_the_pipeline_is_judged_at_its_deepest(tmp_path, megabytes, status):
     rows = {
