@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from runners.jit import INT, array, inlined, output
+from runners.jit import INT, array, output
 from runners.kernels.dropout import Dropout, window_of
 from runners.kernels.host import (
     computed_type,
@@ -21,11 +21,11 @@ from runners.kernels.host import (
     shares,
     summed_in_threads,
 )
-from runners.kernels.simd import get, prefetch, put, real
+from runners.kernels.simd import fetch, get, put, real
 
 _EPSILON = 1e-5
 _ROWS_PER_SUM = 1 << 14  # A longer running sum of float32 would lose digits.
-_AHEAD, _LINE = 512, 16
+_AHEAD = 512  # Numbers.
 
 
 def norm_relu_dropout(x: Tensor, weight: Tensor, bias: Tensor, dropout: Dropout | None) -> Tensor:
@@ -73,12 +73,6 @@ class _Activation(torch.autograd.Function):
         return result, sums[0], sums[1], None
 
 
-@inlined
-def _fetch(x: Any, place: int, width: int) -> None:
-    for line in range(0, width, _LINE):
-        prefetch(x, place + _AHEAD + line)
-
-
 def _arguments(s: Any, r: Any) -> tuple[Any, ...]:
     return array(s), array(r), array(r), output(r), array(INT), array(r), INT
 
@@ -100,8 +94,8 @@ def _forward(
     share = real(x, 1 / width)
     for row in range(start, stop):
         place, window = row * width, window_of(ids, row, key)
-        _fetch(x, place, width)
-        _fetch(result, place, width)
+        fetch(x, place + _AHEAD, width)
+        fetch(result, place + _AHEAD, width)
         total = squares = zero
         for column in range(width):
             total += get(x, place + column)
@@ -144,9 +138,9 @@ def _backward(
     share = real(x, 1 / width)
     for row in range(start, stop):
         place, window = row * width, window_of(ids, row, key)
-        _fetch(x, place, width)
-        _fetch(gradient, place, width)
-        _fetch(result, place, width)
+        fetch(x, place + _AHEAD, width)
+        fetch(gradient, place + _AHEAD, width)
+        fetch(result, place + _AHEAD, width)
         mean, inverse = get(moments, 2 * row), get(moments, 2 * row + 1)
         total = along = zero
         for column in range(width):

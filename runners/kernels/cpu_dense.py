@@ -12,6 +12,7 @@ from torch import Tensor
 
 from runners.jit import BOOL, INT, array, inlined, output
 from runners.kernels.host import (
+    aligned,
     computed_type,
     factors,
     flat,
@@ -23,6 +24,7 @@ from runners.kernels.host import (
 from runners.kernels.simd import (
     REGISTER_BYTES,
     add_scaled,
+    fetch,
     get,
     is_bfloat16,
     lanes,
@@ -37,7 +39,6 @@ from runners.kernels.simd import (
 
 _TILE_ROWS, _TILE_REGISTERS = 6, 2  # Twelve sums, two operands and a factor fit in 16 registers.
 _BLOCK_ROWS = 64
-_LINE = 16
 
 
 def multiply(
@@ -51,7 +52,7 @@ def multiply(
     padded[:depth, :width] = numbers
     if bias is not None:
         padded[depth, :width] = flat(bias.to(kind))
-    panels = _aligned(padded.size, padded.dtype)
+    panels = aligned(padded.size, padded.dtype)
     panels.reshape(-1, depth + 1, size)[:] = padded.reshape(depth + 1, -1, size).swapaxes(0, 1)
     arguments = (flat(x), depth, panels, *factors(scale, x), flat(total), width, adds)
 
@@ -69,24 +70,12 @@ def correlate(x: Tensor, y: Tensor, scale: Tensor | None) -> Tensor:
 
     def task(start: int, stop: int) -> Tensor:
         sizes = (_BLOCK_ROWS * height, _BLOCK_ROWS * padded, (height + _TILE_ROWS) * padded)
-        scratch, panels, total = (_aligned(size, numbers.dtype) for size in sizes)
+        scratch, panels, total = (aligned(size, numbers.dtype) for size in sizes)
+        panels[:], total[:] = 0, 0
         _correlate(*arguments, scratch, panels, total, start, stop)
         return torch.from_numpy(total.reshape(-1, padded)[:height, :width])
 
     return summed_in_threads(task, shares(len(x), x.numel() * width // 8))
-
-
-def _aligned(size: int, dtype: Any) -> Any:
-    """Zeros that start a cache line. numpy makes small arrays in a fraction of torch's time."""
-    zeroed = np.zeros(size + _LINE, dtype)
-    start = -zeroed.__array_interface__["data"][0] % 64 // zeroed.itemsize
-    return zeroed[start : start + size]
-
-
-@inlined
-def _fetch(x: Any, offset: int, count: int) -> None:
-    for line in range(0, count, _LINE):
-        prefetch(x, offset + line)
 
 
 @inlined
@@ -143,7 +132,7 @@ def _multiply(
         source, first = _readable(x, top * depth, (end - top) * depth, scratch)
         rows = (first, first + (end - top - 1) * depth, depth)
         for index in range(num_panels):
-            _fetch(x, (top + 2 * _TILE_ROWS) * depth + index * share, share)
+            fetch(x, (top + 2 * _TILE_ROWS) * depth + index * share, share)
             row, column, panel = top, index * size, index * size * (depth + 1)
             bias = load(zero, panels, panel + depth * size)
             for sums in _tile(zero, source, rows, 1, panels, panel, depth):
@@ -200,8 +189,8 @@ def _correlate(
         x_ahead, y_ahead = (top + _BLOCK_ROWS) * height, (top + _BLOCK_ROWS) * width
         for row in range(0, height, _TILE_ROWS):
             for column in range(0, width, size):
-                _fetch(x, x_ahead, x_share)
-                _fetch(y, y_ahead, y_share)
+                fetch(x, x_ahead, x_share)
+                fetch(y, y_ahead, y_share)
                 x_ahead, y_ahead = x_ahead + x_share, y_ahead + y_share
                 rows, place = (first + row, first + height - 1, 1), row * num_panels * size + column
                 for sums in _tile(zero, source, rows, height, panels, column * _BLOCK_ROWS, depth):

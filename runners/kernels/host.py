@@ -1,7 +1,5 @@
 """Running compiled kernels on CPU tensors: their types, their buffers and their threads."""
 
-import ctypes
-import mmap
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -25,9 +23,7 @@ _REALS = (
     (types.uint16, types.float32),  # bfloat16, which numba lacks.
 )
 _MIN_WORK_PER_THREAD = 1 << 20  # Numbers read. Fewer take less time than waking a thread does.
-_HUGE_PAGE = 2 << 20
-_madvise = ctypes.CDLL(None).madvise
-_madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+_MIN_LARGE_BYTES, _LINE_BYTES = 1 << 20, 64
 
 
 def kernel(signature: Callable[[Any, Any], tuple[Any, ...]]) -> Callable[[Callable[..., Any]], Any]:
@@ -66,12 +62,23 @@ def factors(values: Tensor | None, x: Tensor) -> tuple[Any, int]:
 
 
 def new_rows(like: Tensor, num_rows: int, width: int) -> Tensor:
-    """Uninitialised, and on huge pages, so that reading rows at random seldom misses the TLB."""
-    rows = like.new_empty(num_rows, width)
-    if rows.nbytes >= 2 * _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
-        lead = rows.data_ptr() % mmap.PAGESIZE
-        _madvise(rows.data_ptr() - lead, rows.nbytes + lead, mmap.MADV_HUGEPAGE)
-    return rows
+    """Uninitialised. Large ones come from numpy, which puts them on huge pages.
+
+    torch asks glibc for aligned blocks, and a freed one is then too small for the next request of
+    the same size, so the heap would grow for many epochs.
+    """
+    size = num_rows * width * like.itemsize
+    if size < _MIN_LARGE_BYTES or not like.is_cpu:
+        return like.new_empty(num_rows, width)
+    storage = torch.from_numpy(aligned(size, np.uint8)).untyped_storage()
+    return like.new_empty(0).set_(storage, 0, (num_rows, width), (width, 1))
+
+
+def aligned(size: int, dtype: Any) -> Any:
+    """An uninitialised array that starts a cache line."""
+    spacious = np.empty(size + _LINE_BYTES, dtype)
+    start = -spacious.__array_interface__["data"][0] % _LINE_BYTES // spacious.itemsize
+    return spacious[start : start + size]
 
 
 def shares(size: int, work: int) -> list[int]:

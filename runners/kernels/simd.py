@@ -4,6 +4,7 @@ LLVM maps these vectors onto whatever the processor has. Arrays are addressed by
 without checks. A uint16 array holds bfloat16 numbers, which are computed with as float32.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -11,7 +12,12 @@ from numba import types
 from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, models, register_model
 
+from runners.jit import inlined
+
 _I32 = ir.IntType(32)
+_NUMBERS_PER_LINE = 16
+
+_operation: Callable[[Callable[..., Any]], Any] = intrinsic
 
 
 def _register_bytes() -> int:
@@ -35,10 +41,6 @@ class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
         element = manager.lookup(vector.dtype).get_value_type()
         super().__init__(manager, vector, ir.VectorType(element, vector.num_lanes))
-
-
-def _operation(definition: Any) -> Any:
-    return intrinsic(definition)
 
 
 def _real(array: Any) -> Any:
@@ -193,3 +195,10 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Any:
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
 
     return types.void(array, types.int64), build
+
+
+@inlined
+def fetch(array: Any, offset: int, count: int) -> None:
+    """`prefetch` for `count` numbers."""
+    for line in range(0, count, _NUMBERS_PER_LINE):
+        prefetch(array, offset + line)

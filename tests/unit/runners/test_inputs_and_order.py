@@ -87,6 +87,7 @@ def test_models_train_alike_on_compiled_kernels_and_on_torch(
     small_graph, tmp_path, monkeypatch, model
 ):
     monkeypatch.setattr("runners.kernels.dense._MIN_WORK", 0)
+    monkeypatch.setattr("runners.kernels.host._MIN_LARGE_BYTES", 1)
     results = two_steps(tmp_path, dataset=str(small_graph), model=model)[1]
     for module in ("activation", "adjacency", "dense", "dropout"):
         monkeypatch.setattr(f"runners.kernels.{module}.is_compiled_for", lambda _: False)

@@ -23,8 +23,9 @@ TOLERANCES = {torch.float32: 1e-5, torch.float64: 1e-12, torch.bfloat16: 2e-2}
 
 
 @pytest.fixture(autouse=True)
-def _our_products_at_any_size(monkeypatch):
+def _as_for_large_matrices(monkeypatch):
     monkeypatch.setattr("runners.kernels.dense._MIN_WORK", 0)
+    monkeypatch.setattr(host, "_MIN_LARGE_BYTES", 1)
 
 
 @pytest.fixture(params=TOLERANCES, ids=str)
