@@ -3,15 +3,15 @@
 import json
 import secrets
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel
 
 from ae.display import Display
 from ae.listening import Listener
+from ae.ranks import rank_plan
 from ae.site import Site
 from ae.staging import Staged
 from launcher.copying import Place, copy_file, is_shared
@@ -20,9 +20,7 @@ from launcher.plan import LaunchPlan
 from launcher.supervisor import supervise
 from runners import __version__
 from runners.errors import UserError, describe_os_error
-from runners.events import Event
 from runners.files import atomic_writer, write_text
-from runners.job import Job
 from runners.locks import wait_for
 from runners.records import RunFiles, RunRecord, read_record
 from runners.run_folder import claim_folder, set_aside
@@ -131,39 +129,7 @@ def training_plan(site: Site, task: Task, out: str) -> LaunchPlan:
     if task.prediction:
         environment["predicted_with"] = str(task.prediction.run)
         fields |= {"for_training": False, "embeddings": task.prediction.embeddings}
-    return _rank_plan(site, "runners", task.spec, task.staged, task.staged.workers, fields)
-
-
-def ask_ranks(
-    site: Site,
-    module: str,
-    kind: str,
-    spec: RunSpec,
-    staged: Staged,
-    display: Display,
-    **fields: Any,
-) -> Event:
-    """Run `module` on every worker, with more `fields` in its job. Returns its event of `kind`."""
-    listener = Listener(display)
-    plan = _rank_plan(site, module, spec, staged, site.session.workers, fields)
-    if failure := supervise(site.session, plan, None, listener):
-        raise UserError(listener.reported_error(failure) or str(failure))
-    return listener.latest[kind]
-
-
-def _rank_plan(
-    site: Site,
-    module: str,
-    spec: RunSpec,
-    staged: Staged,
-    workers: Sequence[int],
-    fields: dict[str, Any],
-) -> LaunchPlan:
-    jobs = [
-        Job(spec=spec, cache=server.cache, data=data, prepare_seconds=staged.seconds, **fields)
-        for server, data in zip(site.session.servers, staged.data, strict=True)
-    ]
-    return site.plan([module], [job.model_dump_json() for job in jobs], workers)
+    return rank_plan(site, "runners", task.spec, task.staged, task.staged.workers, fields)
 
 
 def _folder_on_first_host(site: Site, files: RunFiles, keeps_checkpoints: bool) -> Place | None:

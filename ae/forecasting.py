@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tabulate import tabulate
 
 from ae.display import Display
-from ae.execution import ask_ranks
+from ae.ranks import ask_ranks
 from ae.site import Site
 from ae.staging import Stager
 from launcher.cluster import Cluster, format_rate

@@ -142,7 +142,10 @@ class HaloBlock(WholeRowBlock):
     def sum_narrowed(self, x: Inputs, weight: Tensor) -> Tensor:
         if self.exchange.is_empty or not self.sends_raw_rows:
             return self.sum_neighbours(linear(x, weight))
-        halo = self.exchange.gather(x.to_dense())
+        if isinstance(x, Tensor):
+            halo = self.exchange.gather(x)
+        else:
+            halo = self.exchange.swap(x.to_dense(self.exchange.lent_rows))
         return self.adjacency @ torch.cat([linear(x, weight), linear(halo, weight)])
 
     def sum_sparse(self, x: SparseRows, weight: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from tabulate import tabulate
 from ae.config import Config
 from ae.display import Display
 from ae.doctor import require_health
-from ae.execution import ask_ranks
+from ae.ranks import ask_ranks
 from ae.site import open_site
 from ae.staging import Stager
 from halograph.commands import options

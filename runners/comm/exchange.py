@@ -33,6 +33,8 @@ class ExchangePlan:
         self._route, self._phase = Route(topology, lent_counts, dict(halo_counts)), phase
         rows = np.concatenate([np.empty(0, dtype=np.int32), *lent_rows.values()])
         self._selection = Adjacency(np.arange(len(rows) + 1), rows, num_rows, topology.device)
+        self.lent_rows: Ids = rows
+        """In the order in which they are sent."""
         self.num_halo_rows = sum(halo_counts.values())
         self.partners = {peer for peer in lent_rows if len(lent_rows[peer]) or halo_counts[peer]}
         self.is_empty = not self.partners
@@ -49,7 +51,11 @@ class ExchangePlan:
 
     def borrow(self, rows: Tensor) -> Tensor:
         """`gather`, outside autograd."""
-        return self._move(self._selection.multiply(rows), self._route)
+        return self.swap(self._selection.multiply(rows))
+
+    def swap(self, lent: Tensor) -> Tensor:
+        """The `lent_rows` to the halo's rows, outside autograd."""
+        return self._move(lent, self._route)
 
     def give_back(self, halo: Tensor, total: Tensor | None = None) -> Tensor:
         """`sum_to_owner`, outside autograd; added to `total` if there is one."""

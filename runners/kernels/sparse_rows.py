@@ -7,6 +7,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from runners.graph.csr import Ids
 from runners.kernels.cpu_sparse import spread_rows, sum_rows
 from runners.kernels.host import computed_type, new_rows
 
@@ -54,9 +55,10 @@ class SparseRows:
         factors = column.flatten().repeat_interleave(self.indptr.diff())
         return replace(self, values=self.values * factors)
 
-    def to_dense(self) -> Tensor:
+    def to_dense(self, rows: Ids | None = None) -> Tensor:
         parts = (self.values.numpy(), self.indices.numpy(), self.indptr.numpy())
-        return torch.from_numpy(sparse.csr_array(parts, shape=self.shape).toarray()).to(self.dtype)
+        matrix = sparse.csr_array(parts, shape=self.shape)
+        return torch.from_numpy((matrix if rows is None else matrix[rows]).toarray()).to(self.dtype)
 
     def times_transpose(self, weight: Tensor) -> Tensor:
         product: Tensor = _Product.apply(

@@ -1,6 +1,7 @@
 """The graphs, cluster shapes and settings of the parity tests."""
 
 import itertools
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,8 @@ GRAPHS = {
     "dense": random_graph(150, seed=2, degree=6, train_share=0.6),
     "weighted": random_graph(150, seed=3, degree=3, train_share=0.3),
 }
+_words = random_graph(150, seed=4)
+GRAPHS["words"] = replace(_words, features=_words.features * (_words.features > 1.4))
 WEIGHTS = np.random.default_rng(0).integers(1, 40, len(GRAPHS["weighted"].sources)) / 8
 EXACT_METHODS = {
     "full-batch": {"method": "full-batch"},
@@ -114,6 +117,8 @@ MORE_EXACT = {
         "model": "gat",
         "inductive": True,
     },
+    "full-batch/words": {"method": "full-batch", "dataset": "words"},
+    "cover0/words": EXACT_METHODS["cover0"] | {"dataset": "words", "model": "gcn"},
     "cover1/random": EXACT_METHODS["cover1"] | {"dataset": "dense", "partition": "random"},
     "flx1/min-volume": EXACT_METHODS["flx1"] | {"dataset": "dense", "partition": "min-volume"},
 }

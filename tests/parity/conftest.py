@@ -6,8 +6,24 @@ import numpy as np
 import pytest
 import torch
 from parity.cases import CASES, COMMON, GRAPHS, SHAPES, WEIGHTS
+from scipy import sparse
 from support.graphs import write_reddit
 from support.shell import Shell
+
+
+def write_graph(path, toy):
+    """With edge weights or sparse features where the name asks for them."""
+    if path.name not in ("weighted", "words"):
+        return write_reddit(path, toy)
+    roles = enumerate(("train", "val", "test"), 1)
+    arrays = {f"{name}_mask": toy.split == role for role, name in roles}
+    if path.name == "weighted":
+        arrays |= {"x": toy.features, "edge_weight": WEIGHTS}
+    else:
+        matrix = sparse.csr_array(toy.features)
+        assert matrix.nnz < 0.15 * toy.features.size
+        arrays |= {f"attr_{p}": getattr(matrix, p) for p in ("data", "indices", "indptr", "shape")}
+    return np.savez(path, edge_index=np.stack([toy.sources, toy.targets]), y=toy.labels, **arrays)
 
 
 @pytest.fixture(scope="session")
@@ -15,14 +31,7 @@ def traces(tmp_path_factory):
     """`traces(shape, case)`. All cases of a shape run together, the first time one is asked for."""
     folder = tmp_path_factory.mktemp("parity")
     for name, toy in GRAPHS.items():
-        if name != "weighted":
-            write_reddit(folder / name, toy)
-            continue
-        masks = {
-            f"{own}_mask": toy.split == role for role, own in enumerate(("train", "val", "test"), 1)
-        }
-        edges = {"edge_index": np.stack([toy.sources, toy.targets]), "edge_weight": WEIGHTS}
-        np.savez(folder / name, x=toy.features, y=toy.labels, **edges, **masks)
+        write_graph(folder / name, toy)
 
     @functools.cache
     def run(shape):

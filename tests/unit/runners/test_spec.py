@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from runners.checkpoint_file import read_checkpoint, write_checkpoint
 from runners.errors import UserError
 from runners.method_rules import METHOD_RULES
 from runners.records import RunRecord, read_record
@@ -88,3 +89,13 @@ def test_unreadable_records_say_why(tmp_path, text, message):
 def test_a_record_keeps_keys_that_it_does_not_know(tmp_path):
     RunRecord(status="ok", spec={}, later_addition=3).write(tmp_path / "result.json")
     assert read_record(tmp_path / "result.json").model_dump()["later_addition"] == 3
+
+
+def test_a_checkpoint_of_the_former_default_method_continues_under_auto(tmp_path):
+    def identity(**settings):
+        return make_spec(dataset="d", **settings).computation()
+
+    write_checkpoint(tmp_path / "saved", identity(method="full-batch"), b"weights")
+    assert read_checkpoint(tmp_path / "saved", identity()) == b"weights"
+    with pytest.raises(UserError, match="--method full-batch, not flx"):
+        read_checkpoint(tmp_path / "saved", identity(method="flx"))

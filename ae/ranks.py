@@ -1,0 +1,47 @@
+"""Starting one of our modules on every worker, with a job for each host."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ae.display import Display
+from ae.listening import Listener
+from ae.site import Site
+from ae.staging import Staged
+from launcher.plan import LaunchPlan
+from launcher.supervisor import supervise
+from runners.errors import UserError
+from runners.events import Event
+from runners.job import Job
+from runners.spec import RunSpec
+
+
+def ask_ranks(
+    site: Site,
+    module: str,
+    kind: str,
+    spec: RunSpec,
+    staged: Staged,
+    display: Display,
+    **fields: Any,
+) -> Event:
+    """Run `module` on every worker, with more `fields` in its job. Returns its event of `kind`."""
+    listener = Listener(display)
+    plan = rank_plan(site, module, spec, staged, site.session.workers, fields)
+    if failure := supervise(site.session, plan, None, listener):
+        raise UserError(listener.reported_error(failure) or str(failure))
+    return listener.latest[kind]
+
+
+def rank_plan(
+    site: Site,
+    module: str,
+    spec: RunSpec,
+    staged: Staged,
+    workers: Sequence[int],
+    fields: dict[str, Any],
+) -> LaunchPlan:
+    jobs = [
+        Job(spec=spec, cache=server.cache, data=data, prepare_seconds=staged.seconds, **fields)
+        for server, data in zip(site.session.servers, staged.data, strict=True)
+    ]
+    return site.plan([module], [job.model_dump_json() for job in jobs], workers)
