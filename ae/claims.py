@@ -36,6 +36,8 @@ class Claim:
     by_dataset: Mapping[str, str] = field(default_factory=dict)
     needs_servers: bool = True
     """The claim is about the link, or about how servers split the graph."""
+    needs_minibatches: bool = False
+    """The claim is about an epoch of several steps."""
 
 
 _GRANNDIS = Paper(
@@ -75,7 +77,7 @@ THROUGHPUT = (
 ACCURACY = (
     _on_each_graph(
         _keeps("EAS keeps the accuracy of FB", _GRANNDIS, "", "EAS", "FB"),
-        *(f"both {accuracy}" for accuracy in (0.69, 0.96, 0.76)),
+        *(f"{accuracy} for both" for accuracy in (0.69, 0.96, 0.76)),
     ),
 )
 _PIPELINE_WINS = Claim(
@@ -125,6 +127,7 @@ BULK_SAMPLING = (
         "SAGE, k=1",
         columns.SAMPLING,
         needs_servers=False,
+        needs_minibatches=True,
     ),
     Claim(
         "Bulk sampling is faster than Quiver",

@@ -18,15 +18,16 @@ def results_frame(logs: Path) -> pd.DataFrame:
 
     The columns say where the run belongs, its cluster, its figures (named as in `result.json`; per
     epoch, the mean after the warm-up) and its settings. A run without a result has its `status` and
-    `problem`. One that a later sweep took over is listed once. `attrs["problems"]` names the
-    sweeps that could not be read.
+    `problem`. One that a later sweep took over is listed once per experiment.
+    `attrs["problems"]` names the sweeps that could not be read.
     """
     problems: list[str] = []
     rows: dict[Any, dict[str, Any]] = {}
     for source in reversed(find_sources(logs, problems)):
         for cell in source.cells:
             run = source.read(cell)
-            rows.setdefault((run.path.resolve(), cell.dataset), _row(source, cell, run))
+            key = run.path.resolve(), cell.experiment, cell.dataset, cell.row
+            rows.setdefault(key, _row(source, cell, run))
     frame = pd.DataFrame(list(rows.values()))
     frame.attrs["problems"] = problems
     return frame

@@ -1,6 +1,5 @@
 """One run as a report sees it: the record boiled down, or the reason that there is none."""
 
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -31,6 +30,7 @@ _LOADS = {
     "rows_per_layer": "rows",
     "feature_bytes": "features",
 }
+_ABSURD = 1e100  # No run measures this, and sums of less cannot overflow.
 _SPEC_DEFAULTS = {name: own.default for name, own in RunSpec.model_fields.items()}
 
 
@@ -58,6 +58,7 @@ class Data(BaseModel):
     num_edges: int = 0
     num_features: int = 0
     num_classes: int = 0
+    num_train: int = 0
     multi_label: bool = False
 
 
@@ -181,7 +182,7 @@ def _curve(record: RunRecord) -> list[tuple[float, float]]:
 
 
 def _checked(name: str, value: float) -> float:
-    if not math.isfinite(value) or value < 0:
+    if not 0 <= value < _ABSURD:
         raise ValueError(f"{name} is {value}")
     return float(value)
 

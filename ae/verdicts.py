@@ -15,7 +15,7 @@ from ae.tables import one_line
 from runners.datasets.names import title
 
 Status = Literal["holds", "does not hold", "not measured"]
-HEADINGS = ["Experiment", "Dataset", "Claim", "Published", "Measured", "Verdict", "Why"]
+HEADINGS = ["Experiment", "Dataset", "Claim", "Published", "Measured", "Verdict", "Note"]
 
 _ABOVE_CHANCE = 0.1
 _EXIT_CODES: dict[Status, int] = {"does not hold": 3, "not measured": 4}
@@ -58,7 +58,7 @@ def differences(verdicts: Sequence[Verdict]) -> list[str]:
         groups = [verdict.group for verdict in verdicts if verdict.claim.paper is paper]
         lines.append(f"{paper.name} used {paper.hardware}, and {paper.data}.")
         lines += dict.fromkeys(
-            f"Here, {own.experiment.name}: {notes.cluster(own)} {notes.data(own)}" for own in groups
+            f"{own.experiment.name} here. {notes.cluster(own)} {notes.data(own)}" for own in groups
         )
     return lines
 
@@ -89,6 +89,10 @@ def _find(rows: Sequence[Row], name: str, claim: Claim) -> tuple[Row, Sample, fl
         raise _NotMeasuredError(f"no result for {row.label}")
     if claim.needs_servers and len(row.first.environment.workers) == 1:
         raise _NotMeasuredError("it needs two servers or more")
+    size = row.first.spec.get("batch_size")
+    per_step = size * sum(row.first.environment.workers) if isinstance(size, int) else 0
+    if claim.needs_minibatches and row.first.data.num_train <= per_step:
+        raise _NotMeasuredError("on this graph an epoch is one step")
     return row, sample, sample.mean
 
 

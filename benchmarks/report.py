@@ -37,7 +37,7 @@ def main(num_runs: int, trials: int) -> None:
             argv = [*HALOGRAPH, "report", str(sweep), "--out", str(out), *flags.split()]
             done = subprocess.run(argv, capture_output=True, text=True, check=False)
             seconds = time.perf_counter() - started
-            assert "Error: 1 runs have no result" in done.stderr, done.stderr
+            assert "Error: 1 run has no result" in done.stderr, done.stderr
             rows.append([f"report {flags}", len(list(out.glob("*/*.png"))), f"{seconds:.1f}"])
     print(f"{num_runs:,} made-up records of {size / 1e6:.0f} MB in all, one of them damaged\n")
     show(["Command", "Plots", "Seconds"], rows)

@@ -59,11 +59,11 @@ def inches(labels: Sequence[str]) -> float:
     return 0.2 + 0.072 * max(len(short(label)) for label in labels)
 
 
-def line_style(index: int, round_: int = 0) -> dict[str, Any]:
+def line_style(index: int, section: int = 0) -> dict[str, Any]:
     return {
         "color": _COLOURS[index % len(_COLOURS)],
-        "marker": _MARKERS[index % len(_MARKERS)],
-        "linestyle": _DASHES[(round_ + index // len(_COLOURS)) % len(_DASHES)],
+        "marker": _MARKERS[(index + 3 * section) % len(_MARKERS)],
+        "linestyle": _DASHES[(section + index // len(_COLOURS)) % len(_DASHES)],
         "markersize": 4.5,
         "linewidth": 1.4,
     }

@@ -1,5 +1,6 @@
 """Drawing each kind of plot from rows."""
 
+import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import accumulate
@@ -128,7 +129,7 @@ def accuracy(new: NewCanvas, rows: Sequence[Row], label: Label) -> Canvas:
             low, high = accuracies - spread, accuracies + spread
             axes.fill_between(seconds, low, high, color=look["color"], alpha=0.15, lw=0)
     axes.set(xlabel="Training time (s)", ylabel="Validation accuracy (fraction)")
-    axes.set_xlim(0, 1.05 * axes.dataLim.x1 or 1)
+    axes.set(xlim=(0, 1.05 * axes.dataLim.x1 or 1), ylim=(0, 1.08 * axes.dataLim.y1 or 1))
     _legend(axes, handles, labels)
     return page
 
@@ -165,7 +166,7 @@ def against(
         "workers": "Workers per server",
     }
     axes.set(xlabel=headings.get(axis, axis), ylabel=short(unit))
-    axes.set_ylim(bottom=0)
+    axes.set_ylim(0, 1.08 * axes.dataLim.y1)
     _legend(axes, handles, names)
     if len(lines) > len(names):
         page.figure.text(
@@ -179,20 +180,22 @@ def traffic(new: NewCanvas, rows: Sequence[Row], label: Label) -> Canvas:
     matrices = [np.array(_first(row).pair_bytes) / 1e6 for row in rows]
     sent = np.concatenate([matrix[matrix > 0] for matrix in matrices])
     norm = LogNorm(max(sent.min(), sent.max() / 1000) / 1.5, sent.max() * 1.5, clip=True)
-    per_line = min(len(rows), 5) if len(rows) <= 5 else 4 - (len(rows) in (6, 9))
-    side, across, down = 1.0, 6.4 / max(per_line, 3), 1.55
+    in_section = sum(row.section == rows[0].section for row in rows)
+    per_line = in_section if 3 <= in_section <= 5 else min(len(rows), 4)
+    side, across, down = 1.0, 6.4 / max(per_line, 3), 1.6
     height = down * ceil(len(rows) / per_line)
     page = new(height + 0.25)
     axes = page.axes(0.3, 0.25, 6.4, height)
     axes.set(xlim=(0, 6.4), ylim=(height, 0))
     axes.set_axis_off()
     for index, (row, matrix) in enumerate(zip(rows, matrices, strict=True)):
-        x, y = across * (index % per_line) + (across - side) / 2, down * (index // per_line) + 0.3
+        x, y = across * (index % per_line) + (across - side) / 2, down * (index // per_line) + 0.35
         edges = np.linspace(0, side, len(matrix) + 1)
         colours = colormaps["viridis_r"].with_extremes(bad="#F2F2F2")
         cells = np.ma.masked_equal(matrix, 0)
         mesh = axes.pcolormesh(x + edges, y + edges, cells, cmap=colours, norm=norm)
-        axes.text(x + side / 2, y - 0.07, short(label(row)), ha="center", size=8)
+        name = textwrap.fill(short(label(row)), int(across * 15), max_lines=2, placeholder="…")
+        axes.text(x + side / 2, y - 0.06, name, ha="center", size=8, linespacing=1)
         firsts = [own for own in accumulate(_first(row).environment.workers) if own < len(matrix)]
         axes.vlines(x + edges[firsts], y, y + side, color="white", lw=2)
         axes.hlines(y + edges[firsts], x, x + side, color="white", lw=2)

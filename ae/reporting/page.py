@@ -4,6 +4,7 @@ import os
 from base64 import b64encode
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import jinja2
@@ -46,6 +47,7 @@ def render_page(
         parts = [
             {
                 "table": table,
+                "section_starts": set(accumulate(len(rows) for rows in share[0].sections())),
                 "images": [image for group in share for image in images[id(group)]],
                 "environments": [(title(group.dataset), _environment(group)) for group in share],
                 "runs": [run for group in share for run in _runs(group)],

@@ -1,5 +1,7 @@
 """The command that repeats a run."""
 
+from collections.abc import Sequence
+
 from pydantic import ValidationError
 
 from ae.results import Run
@@ -16,13 +18,17 @@ def command(run: Run) -> str | None:
         return None
     own = run.environment
     if own.cluster in ("sandbox", "loopback") and len(set(own.workers)) == 1:
-        flags += f" --servers {len(own.workers)} --workers {own.workers[0]}"
-        return f"halograph train {flags}{_link(own.link_bits_per_second)}"
+        return f"halograph train {flags} {sandbox_flags(own.workers, own.link_bits_per_second)}"
     hosts = zip(own.hosts, own.workers, strict=False)
     where = one_line(", ".join(f"{host} with {count} workers" for host, count in hosts))
     return (
         f"halograph train {flags} --config configs.py{_link(own.link_bits_per_second)}  # {where}"
     )
+
+
+def sandbox_flags(workers: Sequence[int], link: int | None) -> str:
+    """For servers that have equally many workers."""
+    return f"--servers {len(workers)} --workers {workers[0]}{_link(link)}"
 
 
 def _link(rate: int | None) -> str:

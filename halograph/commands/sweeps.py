@@ -16,6 +16,7 @@ from ae.planning import PlannedRun, plan_runs
 from ae.registry import all_journals, new_id
 from ae.report import MAX_PLOTS, make_report
 from ae.reporting.exports import FORMATS
+from ae.reporting.repeating import sandbox_flags
 from ae.sweep import SweepOptions, by_cluster, prepare_sweep
 from ae.verdicts import outcome
 from halograph.commands import options
@@ -104,7 +105,10 @@ def run(
     if dry_run:
         click.echo(f"{len(runs)} runs on {describe(config, workers, cluster.link)}")
         for planned in runs:
-            click.echo(f"{planned}: halograph train {as_flags(planned.spec)}")
+            flags = as_flags(planned.spec)
+            if cluster.kind == "sandbox" and len(set(planned.workers)) == 1:
+                flags += f" {sandbox_flags(planned.workers, planned.cluster(cluster).link)}"
+            click.echo(f"{planned}: halograph train {flags}")
         return 0
     run_id = new_id()
     folder, titles = logs.absolute() / run_id, {own.name: own.title for own in chosen}
@@ -152,7 +156,8 @@ def report(logs: Path, formats: Sequence[str], out: Path, max_plots: int, check:
     made = make_report(logs)
     click.echo("\n".join([*made.texts.values(), *filter(None, [made.claims_text])]))
     click.echo(f"Wrote {', '.join(map(str, made.write(out, formats, max_plots)))}")
-    missing = [f"{made.num_missing} runs have no result; the reasons are under the tables."]
+    runs = "1 run has" if made.num_missing == 1 else f"{made.num_missing} runs have"
+    missing = [f"{runs} no result; see the reasons under the tables."]
     problems = made.problems + (missing if made.num_missing else [])
     code, summary = outcome(made.verdicts) if check else (0, "")
     if summary:

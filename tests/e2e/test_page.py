@@ -14,7 +14,7 @@ def test_the_page_shows_everything_and_asks_for_nothing(shell):
         "EAS": failure(),
     }
     write_sweep(shell.folder / "Logs", rows)
-    assert shell.halograph("report --check").fails("1 runs have no result").code == 3
+    assert shell.halograph("report --check").fails("1 run has no result").code == 3
     page, control = shell.folder / "report.html", shell.folder / "control.html"
     control.write_text(page.read_text() + HOSTILE)
     with Browser(shell.folder / "profile") as browser:

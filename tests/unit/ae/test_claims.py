@@ -62,6 +62,15 @@ def test_the_pipeline_is_judged_at_its_deepest(tmp_path, megabytes, status):
     assert make_report(tmp_path).verdicts[0].measured == "3.00× as fast"
 
 
+@pytest.mark.parametrize(("num_train", "status"), [(4096, "not measured"), (9000, "holds")])
+def test_sampling_in_bulk_needs_several_steps(tmp_path, num_train, status):
+    rows = {f"SAGE, k={k}": made_up(method="bulk-sampling", bulk=k) for k in (1, 16)}
+    for record, seconds in zip(rows.values(), (0.02, 0.01), strict=True):
+        record.dataset["num_train"], record.phase_seconds = num_train, {"sampling": [seconds]}
+    write_sweep(tmp_path, rows, "AE5")
+    assert statuses(tmp_path) == [status, "not measured"]
+
+
 @pytest.mark.parametrize("cluster", [{"workers": [4]}, {"link_bits_per_second": 10**9}])
 def test_one_server_or_another_link_proves_nothing(tmp_path, cluster):
     write_sweep(tmp_path, {"Opt_FB": made_up(0.4), "FLX": made_up(0.1, environment=cluster)})
