@@ -21,9 +21,9 @@ def listed(words: Iterable[str], separator: str = ", ") -> str:
 
 def epochs(group: Group) -> str:
     counts = {run.num_epochs for run in group.runs()}
-    if len(counts) > 1 or group.source.kind == "artifact":
+    if len(counts) != 1 or group.source.kind == "artifact":
         return f"the epochs after the first {WARM_UP_EPOCHS}"
-    count = max(counts, default=0)
+    (count,) = counts
     return f"epochs {WARM_UP_EPOCHS + 1 if count > WARM_UP_EPOCHS else 1} to {count}"
 
 

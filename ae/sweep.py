@@ -90,6 +90,7 @@ def site_on(site: Site, cluster: Cluster) -> Iterator[Site]:
         return
     with open_site(replace(site.config, cluster=cluster)) as other:
         other.session.connect()
+        other.local_session.connect()
         yield other
 
 

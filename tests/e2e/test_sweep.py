@@ -81,6 +81,12 @@ def test_an_own_grid_runs_in_a_sandbox_for_each_cluster(shell, small_graph, name
     assert set(runs["num_servers"]) == {2}
     shell.halograph("report --max-plots 1").succeeds()
     assert (shell.folder / "report_plots/mine-small.npz-speedup-against-link.png").exists()
+
+    own["grid"] = {"link": ["1gbit"]}
+    shell.config(hosts=["sandbox"], gpus_per_server=1, experiments={"mine": own})
+    detached = shell.halograph("run --experiments mine --detach").succeeds()
+    assert detached.output.count("skipped") == 2
+    shell.halograph("logs -f", detached.run_id).succeeds()
     shell.assert_nothing_left()
 
 
