@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from ae.results import Run
-from runners.records import steady as steady
 
 TARGET_SHARE = 0.95
 

@@ -1,6 +1,5 @@
 """Reading `configs.py`. docs/clusters.md describes each key."""
 
-import codecs
 import os
 import traceback
 from dataclasses import dataclass, field
@@ -21,6 +20,7 @@ from launcher.cluster import (
 from launcher.errors import LaunchError
 from runners.datasets.names import anchored
 from runners.errors import UserError, describe_os_error, describe_syntax_error, suggest
+from runners.files import decode_source
 
 SSH_CONFIG_VARIABLE = "HALOGRAPH_SSH_CONFIG"
 
@@ -200,7 +200,7 @@ def _explain(problem: dict[str, Any]) -> str:
 
 def _execute(path: Path) -> dict[str, Any]:
     try:
-        source = _decode(path.read_bytes())
+        source = decode_source(path.read_bytes())
     except OSError as error:
         raise UserError(f"Cannot read the config {describe_os_error(error)}.") from None
     namespace: dict[str, Any] = {"__file__": str(path.absolute()), "__name__": "configs"}
@@ -220,13 +220,3 @@ def _execute(path: Path) -> dict[str, Any]:
             f"{path} must define a dict, as in global_configs = {{'hosts': ['a', 'b']}}."
         )
     return values
-
-
-def _decode(data: bytes) -> str:
-    """Python reads UTF-8 only, but editors on Windows also save UTF-16 and Windows-1252."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")

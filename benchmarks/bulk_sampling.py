@@ -7,10 +7,10 @@ from statistics import median
 import click
 import numpy as np
 
-from ae.columns import steady
 from benchmarks.common import accuracy, data_option, show, train
 from runners.datasets.synthetic import SHAPES, generate
 from runners.graph.csr import Graph, as_ids
+from runners.records import steady
 from runners.sampling.bulk import BulkSampler
 
 _AMAZON = "--dataset amazon-computers --inductive"

@@ -2,8 +2,8 @@
 
 import click
 
-from ae.columns import steady
 from benchmarks.common import accuracy, data_option, show, train
+from runners.records import steady
 
 _COMMON = "--dataset amazon-computers --inductive --n-layers 32"
 _MODELS = {

@@ -1,11 +1,11 @@
 """A user's model as source. It joins the spec, so every host and the record have this version."""
 
 import ast
-import codecs
 import json
 from pathlib import Path
 
 from runners.errors import UserError, describe_os_error, describe_syntax_error, suggest
+from runners.files import decode_source
 
 BUILT_IN = ("graphsage", "gcn", "deepgcn", "gcnii", "gat")
 
@@ -37,16 +37,6 @@ def check_size(model: str, sources: Sources) -> None:
             f"The code of {model} has over {_MAX_BYTES:,} bytes. Put the model in a file of its "
             "own, and install what it needs as a package on every host."
         )
-
-
-def decode_source(data: bytes) -> str:
-    """Python reads UTF-8 only, but editors on Windows also save UTF-16 and Windows-1252."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
 
 
 def _collect(path: Path, sources: Sources) -> None:

@@ -74,5 +74,7 @@ def pytest_collection_modifyitems(items):
     """
     for item in items:
         group = "parity" if item.path.parent.name == "parity" else item.path.stem
+        if group == "parity":  # The first test to ask for a shape waits for all of its cases.
+            item.add_marker(pytest.mark.timeout(600))
         if item.path.parent.name != "e2e" or group in _GROUPED_E2E:
             item.add_marker(pytest.mark.xdist_group(group))

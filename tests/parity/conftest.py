@@ -45,7 +45,7 @@ def traces(tmp_path_factory):
                 hosts=[{"host": "sandbox", "workers": n} for n in SHAPES[shape]], link=None
             )
             driver = Path(__file__).with_name("driver.py")
-            return shell.halograph("launch -- python", driver, "cases.json", shape).finish()
+            return shell.halograph("launch -- python", driver, "cases.json", shape).finish(540)
 
     def trace(shape, case):
         assert run(shape).code == 0, run(shape).output
