@@ -14,6 +14,7 @@ from runners.comm.topology import Topology
 from runners.datasets.loaded import View
 from runners.graph.cover import Crossings
 from runners.graph.csr import Ids, Mask, where
+from runners.graph.splitting import split_edges
 from runners.kernels.adjacency import Adjacency, from_entries
 from runners.mapped import release_pages
 
@@ -77,13 +78,6 @@ class _Edges:
     rows: Ids
     sources: Ids
 
-    @classmethod
-    def of(cls, view: View, vertices: Ids, is_kept: Mask) -> "_Edges":
-        """A row for each of `vertices`, with its edges from the sources that are kept."""
-        ids = np.where(is_kept, np.arange(len(is_kept), dtype=np.int32), _ABSENT)
-        indptr, sources = view.graph.neighbours_among(vertices, ids)
-        return cls(np.repeat(np.arange(len(vertices), dtype=np.int32), np.diff(indptr)), sources)
-
     def __getitem__(self, kept: Mask) -> "_Edges":
         return _Edges(self.rows[kept], self.sources[kept])
 
@@ -106,8 +100,7 @@ def cover_block(
     landings[entering.vertices] = entering.receivers
     # Edges from the rows that this server neither owns nor receives are in partial sums.
     is_at_hand = (is_inside | (landings != _ABSENT)) & (owners != rank)
-    foreign = _Edges.of(view, input_ids[: len(outputs)], is_at_hand)
-    interior = _interior(view, topology, input_ids, len(outputs), own_places)
+    interior, foreign = _own_edges(view, topology, input_ids, len(outputs), is_at_hand)
     release_pages(view.graph.indices)
 
     is_read = view.graph.mask(np.r_[foreign.sources, owed_halo.sources])
@@ -151,14 +144,15 @@ def cover_block(
     )
 
 
-def _interior(
-    view: View, topology: Topology, input_ids: Ids, num_outputs: int, places: Ids
-) -> Adjacency:
+def _own_edges(
+    view: View, topology: Topology, input_ids: Ids, num_outputs: int, is_at_hand: Mask
+) -> tuple[Adjacency, _Edges]:
+    """Among this worker's rows, and from the others that are at hand."""
     graph, output_ids, weights = view.graph, input_ids[:num_outputs], None
-    indptr, columns = graph.neighbours_among(output_ids, places)
+    (indptr, columns), others = split_edges(graph, output_ids, input_ids, is_at_hand)
     if graph.weights is not None:
         weights = graph.weights_of(output_ids, indptr, input_ids[columns])
-    return Adjacency(indptr, columns, len(input_ids), topology.device, weights)
+    return Adjacency(indptr, columns, len(input_ids), topology.device, weights), _Edges(*others)
 
 
 def _owed_edges(
@@ -171,7 +165,7 @@ def _owed_edges(
     for server in np.unique(servers[leaving.is_sum]):
         is_summed, sums = is_inside.copy(), where(leaving.is_sum & (servers == server))
         is_summed[sent.vertices[topology.server_of[sent.receivers] == server]] = False
-        parts = _Edges.of(view, leaving.vertices[sums], is_summed)
+        parts = _Edges(*split_edges(view.graph, leaving.vertices[sums], sums[:0], is_summed)[1])
         rows.append(sums[parts.rows])
         sources.append(parts.sources)
     return _Edges(np.concatenate(rows), np.concatenate(sources))

@@ -125,11 +125,6 @@ class Graph:
         found: Weights = _weights_of(*own, as_ids(rows), indptr.astype(np.int64), as_ids(sources))
         return found
 
-    def neighbours_among(self, vertices: Ids, places: Ids) -> tuple[Offsets, Ids]:
-        """Like `neighbours`, as each one's place. Those whose place is negative are left out."""
-        indptr, indices = _placed_rows(self.indptr, self.indices, vertices, places)
-        return indptr, indices
-
     def select(self, rows: Ids) -> "Graph":
         """A matrix of only these rows. Its entries are still global ids."""
         indptr, entries = self.neighbours(rows)
@@ -253,22 +248,6 @@ def _weights_of(
                 found[entry] = weights[edge]
                 edge += 1
     return found
-
-
-@compiled((INDPTR, IDS, IDS, IDS))
-def _placed_rows(indptr: Offsets, indices: Ids, vertices: Ids, places: Ids) -> tuple[Offsets, Ids]:
-    most = 0
-    for vertex in vertices:
-        most += indptr[vertex + 1] - indptr[vertex] + 1
-    starts, found, size = np.zeros(len(vertices) + 1, np.int64), np.empty(most + 1, np.int32), 0
-    for row, vertex in enumerate(vertices):
-        found[size] = places[vertex]
-        size += found[size] >= 0
-        for edge in range(indptr[vertex], indptr[vertex + 1]):
-            found[size] = places[indices[edge]]  # Kept or overwritten, which needs no branch.
-            size += found[size] >= 0
-        starts[row + 1] = size
-    return starts, found[:size] if 2 * size > most else found[:size].copy()
 
 
 @compiled((INDPTR, IDS, MASK))

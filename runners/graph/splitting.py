@@ -1,0 +1,51 @@
+"""Sorting some rows' edges into near ones and far ones, with one look at each source."""
+
+import numpy as np
+
+from runners.graph.csr import Graph, Ids, Mask, Offsets
+from runners.jit import IDS, INDPTR, compiled
+
+_DROPPED = -1
+
+
+def split_edges(
+    graph: Graph, vertices: Ids, near_ids: Ids, is_far: Mask
+) -> tuple[tuple[Offsets, Ids], tuple[Ids, Ids]]:
+    """For the rows of `vertices`, self-loops included: a CSR matrix whose columns are places among
+    `near_ids`, and the row and source of each edge from a vertex that `is_far`."""
+    codes = np.where(is_far, _DROPPED - 1 - np.arange(len(is_far), dtype=np.int32), _DROPPED)
+    codes[near_ids] = np.arange(len(near_ids), dtype=np.int32)
+    indptr, columns, rows, sources = _split(graph.indptr, graph.indices, vertices, codes)
+    return (indptr, columns), (rows, sources)
+
+
+@compiled((INDPTR, IDS, IDS, IDS))
+def _split(
+    indptr: Offsets, indices: Ids, vertices: Ids, codes: Ids
+) -> tuple[Offsets, Ids, Ids, Ids]:
+    starts = np.zeros(len(vertices) + 1, np.int64)
+    for row, vertex in enumerate(vertices):
+        starts[row + 1] = starts[row] + indptr[vertex + 1] - indptr[vertex] + 1
+    # First read, and only then choose: a loop of nothing but reads overlaps its cache misses.
+    found = np.empty(starts[-1], np.int32)
+    for row, vertex in enumerate(vertices):
+        found[starts[row]] = codes[vertex]
+        own, others = found[starts[row] + 1 :], indices[indptr[vertex] : indptr[vertex + 1]]
+        for step in range(len(others)):
+            own[step] = codes[np.uint32(others[step])]
+    num_far = 0
+    for code in found:
+        num_far += code < _DROPPED
+    rows, sources = np.empty(num_far, np.int32), np.empty(num_far, np.int32)
+    num_near, num_far, first = 0, 0, 0
+    for row in range(len(vertices)):
+        for code in found[first : starts[row + 1]]:
+            if code > _DROPPED:
+                found[num_near] = code
+                num_near += 1
+            elif code < _DROPPED:
+                rows[num_far], sources[num_far] = row, _DROPPED - 1 - code
+                num_far += 1
+        first, starts[row + 1] = starts[row + 1], num_near
+    near = found[:num_near]
+    return starts, near if 2 * num_near > len(found) else near.copy(), rows, sources
