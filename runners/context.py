@@ -29,6 +29,11 @@ class Context:
         dtype: torch.dtype = getattr(torch, self.spec.dtype)
         return dtype
 
+    @property
+    def has_sparse_inputs(self) -> bool:
+        is_taken = self.topology.device.type == "cpu" and not self.spec.model_source
+        return is_taken and self.dataset.features.is_sparse
+
     def owned(self, view: View, role: int | None = None) -> Ids:
         """This worker's vertices, ascending; with a `role`, only those of that split."""
         vertices = where(view.owners == self.topology.rank)
@@ -44,7 +49,7 @@ class Context:
         On a CPU, sparse features come as `SparseRows`, which built-in models take as well.
         """
         features = self.dataset.features
-        if features.is_sparse and self.topology.device.type == "cpu" and not self.spec.model_source:
+        if self.has_sparse_inputs:
             inputs = cast(Tensor, SparseRows.of(features.sparse_rows(vertices), self.dtype))
         else:
             inputs = torch.empty(

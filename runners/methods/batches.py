@@ -64,7 +64,9 @@ class ServerBatches(Method):
         if spec.norm == "batch" and self._num_steps > 1:
             raise UserError("--norm batch needs all rows in every step: use one batch per epoch.")
         self._builder = LayoutBuilder(view, topology)
-        self._inputs = None if spec.resample_every == 0 else self._preload()
+        # Sparse rows are quicker to pick from the cache than dense ones from a preloaded matrix.
+        is_preloaded = spec.resample_every != 0 and not context.has_sparse_inputs
+        self._inputs = self._preload() if is_preloaded else None
         self._kept_round, self._kept = -1, list[Batch]()
         if spec.resample_every == 0:
             self._batches(0)
@@ -114,7 +116,7 @@ class ServerBatches(Method):
 
     def _features(self, vertices: Ids) -> Tensor:
         if self._inputs is None:
-            return self.context.features(vertices)
+            return self.context.inputs(vertices)
         held, rows = self._inputs
         positions = torch.from_numpy(np.searchsorted(held, vertices)).to(rows.device)
         return rows.index_select(0, positions).to(self.context.topology.device)

@@ -106,18 +106,18 @@ class Forecaster:
         # Layers with the same counts share a block.
         distinct = list({own.tobytes(): layer for layer, own in enumerate(self._counts)}.values())
         structure = _BYTES_PER_EDGE * self._column(c.EDGES) + _BYTES_PER_ROW * (rows_in + halo)
-        batch = structure[distinct].sum(0) + rows_in[0] * shapes.feature_bytes
+        dense_row = dataset.features.width * self._context.dtype.itemsize
+        feature_row = dense_row if spec.stages or spec.bulk else shapes.feature_bytes
+        batch = structure[distinct].sum(0) + rows_in[0] * feature_row
         held = batch * (1 if spec.resample_every == 1 or spec.bulk else self._num_steps)
         held += _COPIES_OF_WEIGHTS * self._weight_bytes(range(len(kept)))
         if spec.bulk:
-            size = len(dataset.split) * dataset.features.width * self._context.dtype.itemsize
-            held += size * (spec.replication or 1) / len(self._grid)
+            held += len(dataset.split) * dense_row * (spec.replication or 1) / len(self._grid)
         if not spec.no_eval:
             graph: Graph = dataset.evaluation_views()[1].graph
             num_rows = graph.num_vertices / len(self._grid)
-            whole = num_rows * shapes.feature_bytes + _BYTES_PER_EDGE * graph.num_edges / len(
-                self._grid
-            )
+            num_edges = graph.num_edges / len(self._grid)
+            whole = num_rows * shapes.feature_bytes + _BYTES_PER_EDGE * num_edges
             held += whole  # For validation. The test needs as much again, once training is over.
             activations = np.maximum(
                 activations, whole + (_PASSING_PER_ROW + 1) * num_rows * matrix_row

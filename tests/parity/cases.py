@@ -118,6 +118,8 @@ MORE_EXACT = {
         "inductive": True,
     },
     "full-batch/words": {"method": "full-batch", "dataset": "words"},
+    "cob/words": EXACT_METHODS["cob"] | {"dataset": "words"},
+    "eas/words": EXACT_METHODS["eas"] | {"dataset": "words"},
     "cover0/words": EXACT_METHODS["cover0"] | {"dataset": "words", "model": "gcn"},
     "cover1/random": EXACT_METHODS["cover1"] | {"dataset": "dense", "partition": "random"},
     "flx1/min-volume": EXACT_METHODS["flx1"] | {"dataset": "dense", "partition": "min-volume"},

@@ -11,6 +11,7 @@ import psutil
 
 from launcher.errors import LaunchError
 from launcher.transports.sandbox import Network
+from runners.kernel_cache import kernel_folders
 from support.shell import TAG, Shell, require, wait_until
 
 SSHD = "/usr/sbin/sshd"
@@ -101,7 +102,7 @@ class Lab:
         variables = {
             "HALOGRAPH_CACHE": cache,
             "HALOGRAPH_MIRROR": "http://127.0.0.1:9",
-            "NUMBA_CACHE_DIR": os.environ["NUMBA_CACHE_DIR"],
+            "NUMBA_CACHE_DIR": str(kernel_folders()[0].parent),
             TAG: self.tag,
             "HOME": cache,
         }
