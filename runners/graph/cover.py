@@ -2,7 +2,7 @@
 
 An edge is served if its source's row crosses, or if a partial sum for its destination does. So
 the fewest rows are a minimum vertex cover of the bipartite graph of cut edges (as in SuperGCN,
-Zhuang et al., 2024), which is as large as a maximum matching (König's theorem).
+ICS 2025), which is as large as a maximum matching (König's theorem).
 """
 
 from dataclasses import dataclass

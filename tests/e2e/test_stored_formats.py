@@ -23,3 +23,9 @@ def test_a_checkpoint_of_format_1_is_resumed(shell):
     )
     assert record(out)["loss"][:2] == record(STORED / "format-1/run")["loss"]
     assert len(record(out)["loss"]) == 3
+
+
+def test_a_run_of_a_users_model_of_format_1_still_predicts(shell):
+    stored = STORED / "format-1/own-model"
+    shell.halograph("predict --out out", stored).succeeds()
+    assert record(shell.folder / "out")["test_accuracy"] == record(stored)["test_accuracy"] > 0
