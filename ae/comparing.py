@@ -8,11 +8,9 @@ from statistics import fmean
 
 from ae.results import Run
 from runners.method_rules.base import flag
-from runners.spec import RunSpec
+from runners.spec import METHOD_OPTIONS, RunSpec
 
-METHOD_SETTINGS = frozenset(
-    ["method", *(name for name, own in RunSpec.model_fields.items() if own.json_schema_extra)]
-)
+METHOD_SETTINGS = frozenset(["method", *METHOD_OPTIONS])
 # The data counts by content, wherever it lies.
 _SETTINGS = [
     name

@@ -103,15 +103,12 @@ class Block(ABC):
                 values = 1 / self.num_kept
             else:  # 1/sqrt(degree), times degree/kept so that a sampled sum estimates the whole.
                 values = self.degrees[: len(self.outputs)] ** 0.5 / self.num_kept
-            self._scales[kind, dtype] = self.column(values).to(dtype)
+            self._scales[kind, dtype] = upload(values, self.inputs.ids.device)[:, None].to(dtype)
         return self._scales[kind, dtype]
 
     @cached_property
     def _scales(self) -> dict[tuple[str, torch.dtype], Tensor]:
         return {}
-
-    def column(self, values: NDArray[Any]) -> Tensor:
-        return upload(values, self.inputs.ids.device).unsqueeze(1)
 
 
 @dataclass(frozen=True)

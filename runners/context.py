@@ -34,6 +34,11 @@ class Context:
         is_taken = self.topology.device.type == "cpu" and not self.spec.model_source
         return is_taken and self.dataset.features.is_sparse
 
+    @property
+    def weight_type(self) -> torch.dtype:
+        """With bfloat16 activations the weights stay float32, or small updates would vanish."""
+        return torch.promote_types(self.dtype, torch.float32)
+
     def owned(self, view: View, role: int | None = None) -> Ids:
         """This worker's vertices, ascending; with a `role`, only those of that split."""
         vertices = where(view.owners == self.topology.rank)

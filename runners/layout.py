@@ -56,19 +56,21 @@ def arranged(view: View, vertices: Ids) -> Ids:
     return order
 
 
+def dealt(vertices: Ids, owners: Ids, ranks: range) -> Ids:
+    """Who holds each vertex in the server of `ranks`, which deals foreign ones out to them."""
+    is_foreign = (owners < ranks.start) | (owners >= ranks.stop)
+    return np.where(is_foreign, ranks.start + vertices % len(ranks), owners)
+
+
 class LayoutBuilder:
     def __init__(self, view: View, topology: Topology) -> None:
         self._view, self._topology = view, topology
         self._positions = np.full(view.graph.num_vertices, _ABSENT, dtype=np.int32)
 
     def holders(self, vertices: Ids, within_server: bool) -> Ids:
-        """The rank that has each vertex's row. A server deals foreign ones out to its workers."""
+        """The rank that has each vertex's row."""
         owners = self._view.owners[vertices]
-        if not within_server:
-            return owners
-        ranks = self._topology.server_ranks
-        is_foreign = (owners < ranks.start) | (owners >= ranks.stop)
-        return np.where(is_foreign, ranks.start + vertices % len(ranks), owners)
+        return dealt(vertices, owners, self._topology.server_ranks) if within_server else owners
 
     def build(self, targets: Ids, rules: Sequence[LayerRule]) -> Layout:
         """Blocks that compute this worker's `targets`, one per rule, the input layer first.

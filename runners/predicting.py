@@ -40,7 +40,7 @@ def predict(context: Context, files: RunFiles, with_embeddings: bool) -> RunReco
     trained, summary = json.loads(line), dataset.summary()
     context = _with_features_of(trained, context)
     model = build_model(context.spec, trained["num_features"], trained["num_classes"])
-    model.to(topology.device, torch.promote_types(context.dtype, torch.float32))
+    model.to(topology.device, context.weight_type)
     try:
         model.load_state_dict(torch.load(io.BytesIO(weights), "cpu", weights_only=True))
     except Exception as error:  # Damage surfaces as nearly any exception from zipfile or pickle.

@@ -163,6 +163,9 @@ class RunSpec(BaseModel):
         return self.model_dump(mode="json", exclude=_OPERATIONAL, exclude_none=True)
 
 
+METHOD_OPTIONS = [name for name, field in RunSpec.model_fields.items() if field.json_schema_extra]
+
+
 def make_spec(**settings: Any) -> RunSpec:
     """Validate `settings` and fill in every default. A spec's own values give the same spec."""
     try:
@@ -185,9 +188,10 @@ def make_spec(**settings: Any) -> RunSpec:
         check_size(spec.model, sources)
         spec = spec.model_copy(update={"model_source": sources})
     spec.rules.check_model()
-    options = [name for name, field in RunSpec.model_fields.items() if field.json_schema_extra]
     norm = spec.norm or ("none" if spec.model == "gcnii" else "layer")
-    return spec.model_copy(update=settle_options(spec.model_dump(), options) | {"norm": norm})
+    return spec.model_copy(
+        update=settle_options(spec.model_dump(), METHOD_OPTIONS) | {"norm": norm}
+    )
 
 
 def _explain(problem: dict[str, Any]) -> str:

@@ -33,9 +33,8 @@ from runners.variants import variant
 
 
 def model_on_device(context: Context) -> Model:
-    """With bfloat16 activations the weights stay float32, or small updates would vanish."""
     model = build_model(context.spec, context.dataset.features.width, context.dataset.num_classes)
-    return model.to(context.topology.device, torch.promote_types(context.dtype, torch.float32))
+    return model.to(context.topology.device, context.weight_type)
 
 
 class Trainer:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,10 @@ class Dataset:
 
     def evaluation_views(self) -> tuple[View, View]:
         """The views for validation and for the test."""
+        return self._evaluation_views
+
+    @cached_property
+    def _evaluation_views(self) -> tuple[View, View]:
         data = self.prepared
         assert data.val_graph is not None and data.eval_owners is not None
         return self._view(data.val_graph, data.eval_owners), self._view(

@@ -41,12 +41,13 @@ def prepare(
         events.emit("dataset", text=describe(source.origin, *parts, converted.notes))
     if for_training:
         _check_split(roles, spec, source.origin)
+    inductive = spec.inductive and for_training
 
     def induced(*kept: int) -> str:
         def build() -> Arrays:
             return Graph(**cache.open(graph)).induced(np.isin(roles, kept)).arrays()
 
-        return cache.entry("graph", [graph, split, kept], build) if spec.inductive else graph
+        return cache.entry("graph", [graph, split, kept], build) if inductive else graph
 
     def owners(of_graph: str, training_only: bool, recipe: list[Any]) -> str:
         def build() -> Arrays:
@@ -56,28 +57,20 @@ def prepare(
 
         return cache.entry("owners", [of_graph, split, training_only, recipe], build)
 
-    if not for_training:
-        everyone = owners(graph, False, ["min-cut", *workers])
-        return PreparedData(
-            labels=labels,
-            features=(features,),
-            split=split,
-            graph=graph,
-            train_graph=graph,
-            train_owners=everyone,
-            val_graph=graph,
-            eval_owners=everyone,
-        )
-    train_graph = induced(TRAIN)
+    def everyone() -> str:
+        return owners(graph, False, ["min-cut", *workers])
+
+    train_graph, evaluates = induced(TRAIN), not (for_training and spec.no_eval)
+    recipe = spec.rules.placement(workers)
     return PreparedData(
         labels=labels,
         features=(features,),
         split=split,
         graph=graph,
         train_graph=train_graph,
-        train_owners=owners(train_graph, spec.inductive, spec.rules.placement(workers)),
-        val_graph=None if spec.no_eval else induced(TRAIN, VAL),
-        eval_owners=None if spec.no_eval else owners(graph, False, ["min-cut", *workers]),
+        train_owners=owners(train_graph, inductive, recipe) if for_training else everyone(),
+        val_graph=induced(TRAIN, VAL) if evaluates else None,
+        eval_owners=everyone() if evaluates else None,
     )
 
 

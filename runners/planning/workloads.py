@@ -13,6 +13,7 @@ from runners.datasets.raw import TRAIN
 from runners.graph.csr import Ids, where
 from runners.graph.edge_policies import edge_blocks, make_policy
 from runners.keys import make_key, shuffled
+from runners.layout import dealt
 from runners.methods.batches import ServerBatches, batches_per_epoch
 from runners.methods.table import METHODS
 from runners.needs import Needs
@@ -118,14 +119,13 @@ class Workloads:
         return self._on_every_server(first_batch)[::-1]
 
     def _on_every_server(self, work_of: Callable[[int], tuple[Any, Ids]]) -> list[Counts]:
-        grid, owners, vertices = self._grid, self._owners, np.arange(len(self._owners))
-        total = 0
-        for server in range(len(grid.workers)):
-            ranks = grid.ranks(server)
-            is_own = (owners >= ranks.start) & (owners < ranks.stop)
-            holders = np.where(is_own, owners, ranks.start + vertices % len(ranks))
-            total += np.array(server_layers(grid, *work_of(server), holders))  # type: ignore[assignment]
-        return list(np.asarray(total))
+        grid, vertices = self._grid, np.arange(len(self._owners), dtype=np.int32)
+
+        def counts(server: int) -> Counts:
+            holders = dealt(vertices, self._owners, grid.ranks(server))
+            return np.array(server_layers(grid, *work_of(server), holders))
+
+        return list(sum(map(counts, range(1, len(grid.workers))), counts(0)))
 
     def _pipeline(self, spec: RunSpec) -> list[Counts]:
         assert spec.stages is not None
