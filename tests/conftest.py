@@ -78,3 +78,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.timeout(600))
         if item.path.parent.name != "e2e" or group in _GROUPED_E2E:
             item.add_marker(pytest.mark.xdist_group(group))
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Bytes stay out of a test's name: an archive's hold the time, and xdist needs equal names."""
+    return argname if isinstance(val, bytes) else None
