@@ -129,7 +129,7 @@ def training_plan(site: Site, task: Task, out: str) -> LaunchPlan:
     if task.prediction:
         environment["predicted_with"] = str(task.prediction.run)
         fields |= {"for_training": False, "embeddings": task.prediction.embeddings}
-    return rank_plan(site, "runners", task.spec, task.staged, task.staged.workers, fields)
+    return rank_plan(site, ["runners"], task.spec, task.staged, task.staged.workers, fields)
 
 
 def _folder_on_first_host(site: Site, files: RunFiles, keeps_checkpoints: bool) -> Place | None:

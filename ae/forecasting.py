@@ -52,8 +52,7 @@ def make_plan(site: Site, spec: RunSpec, described: Described | None, display: D
         else {}
     )
     with display.activity("Planning"):
-        answer = ask_ranks(site, "runners.plan_worker", "plan", spec, staged, display, **stands_for)
-    return Plan(**answer["plan"])
+        return Plan(**ask_ranks(site, "plan", spec, staged, display, **stands_for))
 
 
 def render_plan(plan: Plan, is_described: bool) -> str:
@@ -86,7 +85,7 @@ def _row(forecast: Forecast, is_chosen: bool) -> list[str]:
     return [
         f"{forecast}{' (auto)' if is_chosen else ''}",
         "yes" if forecast.is_exact else "no",
-        "n/a" if forecast.inter_server_bytes is None else format_bytes(forecast.inter_server_bytes),
+        format_bytes(forecast.inter_server_bytes),
         f"{forecast.replication:.2f}",
         format_bytes(max(forecast.memory_bytes)),
         "yes" if forecast.fits else "no",

@@ -10,31 +10,24 @@ from ae.staging import Staged
 from launcher.plan import LaunchPlan
 from launcher.supervisor import supervise
 from runners.errors import UserError
-from runners.events import Event
 from runners.job import Job
 from runners.spec import RunSpec
 
 
 def ask_ranks(
-    site: Site,
-    module: str,
-    kind: str,
-    spec: RunSpec,
-    staged: Staged,
-    display: Display,
-    **fields: Any,
-) -> Event:
-    """Run `module` on every worker, with more `fields` in its job. Returns its event of `kind`."""
-    listener = Listener(display)
-    plan = rank_plan(site, module, spec, staged, site.session.workers, fields)
+    site: Site, question: str, spec: RunSpec, staged: Staged, display: Display, **fields: Any
+) -> dict[str, Any]:
+    """Put a question of `runners.inquiry` to the workers, with more `fields` in their job."""
+    listener, argv = Listener(display), ["runners.inquiry", question]
+    plan = rank_plan(site, argv, spec, staged, site.session.workers, fields)
     if failure := supervise(site.session, plan, None, listener):
         raise UserError(listener.reported_error(failure) or str(failure))
-    return listener.latest[kind]
+    return dict(listener.latest["answer"]["answer"])
 
 
 def rank_plan(
     site: Site,
-    module: str,
+    argv: Sequence[str],
     spec: RunSpec,
     staged: Staged,
     workers: Sequence[int],
@@ -44,4 +37,4 @@ def rank_plan(
         Job(spec=spec, cache=server.cache, data=data, prepare_seconds=staged.seconds, **fields)
         for server, data in zip(site.session.servers, staged.data, strict=True)
     ]
-    return site.plan([module], [job.model_dump_json() for job in jobs], workers)
+    return site.plan(argv, [job.model_dump_json() for job in jobs], workers)

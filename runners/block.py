@@ -14,9 +14,9 @@ from runners.comm.exchange import ExchangePlan
 from runners.comm.reduce import differentiable_sum
 from runners.comm.topology import Topology
 from runners.graph.csr import Ids
-from runners.kernels.adjacency import Adjacency
 from runners.kernels.dense import linear
 from runners.kernels.host import upload
+from runners.kernels.matrix import Matrix
 from runners.kernels.sparse_rows import Inputs, SparseRows
 
 Reduction = Literal["mean", "symmetric"]
@@ -58,9 +58,9 @@ class Block(ABC):
 
     inputs: Rows
     outputs: Rows
-    degrees: NDArray[Any]
+    degrees: NDArray[Any] | Tensor
     """Of the input rows, in the whole graph: their edges' total weight, with the self-loop."""
-    num_kept: NDArray[Any]
+    num_kept: NDArray[Any] | Tensor
     """The total weight of each output row's edges in this block: their number, if unweighted."""
 
     @abstractmethod
@@ -115,7 +115,7 @@ class Block(ABC):
 class WholeRowBlock(Block):
     """Each output row's edges are all on this worker, so a layer can do more than sum them."""
 
-    adjacency: Adjacency
+    adjacency: Matrix
 
     @abstractmethod
     def gather(self, x: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """What a worker has at hand, passed explicitly to methods, evaluation and the trainer."""
 
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 import torch
@@ -10,7 +9,8 @@ from torch import Tensor
 from runners.comm.topology import Topology
 from runners.datasets.loaded import Dataset, View
 from runners.graph.csr import Ids, where
-from runners.kernels.sparse_rows import SparseRows
+from runners.kernels.host import upload
+from runners.kernels.sparse_rows import Inputs, SparseRows
 from runners.spec import RunSpec
 
 _PIECE_BYTES = 4 << 20
@@ -46,28 +46,25 @@ class Context:
 
     def features(self, vertices: Ids, device: torch.device | None = None) -> Tensor:
         rows = torch.from_numpy(self.dataset.features.rows(vertices))
-        return rows.to(device or self.topology.device, self.dtype)
+        return upload(rows.to(self.dtype), device or self.topology.device)
 
-    def inputs(self, vertices: Ids) -> Tensor:
-        """The features of `vertices`, to be given to a model as they are, epoch after epoch.
+    def inputs(self, vertices: Ids) -> Inputs:
+        """The features of `vertices`, to be given to a model as they are, epoch after epoch."""
+        if not self.has_sparse_inputs:
+            return self.dense_inputs(vertices)
+        inputs = SparseRows.of(self.dataset.features.sparse_rows(vertices), self.dtype)
+        self.dataset.features.release()
+        return inputs
 
-        On a CPU, sparse features come as `SparseRows`, which built-in models take as well.
-        """
-        features = self.dataset.features
-        if self.has_sparse_inputs:
-            inputs = cast(Tensor, SparseRows.of(features.sparse_rows(vertices), self.dtype))
-        else:
-            inputs = torch.empty(
-                len(vertices), features.width, dtype=self.dtype, device=self.topology.device
-            )
-            # A file's pages count as this worker's while they are mapped, so it is read in order
-            # and let go of piece by piece.
-            order = np.argsort(vertices)
-            for places in np.array_split(order, inputs.nbytes // _PIECE_BYTES + 1):
-                inputs[torch.from_numpy(places)] = self.features(vertices[places])
-                features.release()
-        features.release()
+    def dense_inputs(self, vertices: Ids) -> Tensor:
+        features, device = self.dataset.features, self.topology.device
+        inputs = torch.empty(len(vertices), features.width, dtype=self.dtype, device=device)
+        # A file's pages count as this worker's while they are mapped, so it is read in order
+        # and let go of piece by piece.
+        for places in np.array_split(np.argsort(vertices), inputs.nbytes // _PIECE_BYTES + 1):
+            inputs[upload(places, device)] = self.features(vertices[places])
+            features.release()
         return inputs
 
     def labels(self, vertices: Ids) -> Tensor:
-        return torch.from_numpy(self.dataset.labels[vertices]).to(self.topology.device, torch.int64)
+        return upload(self.dataset.labels[vertices].astype(np.int64), self.topology.device)

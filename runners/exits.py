@@ -1,11 +1,15 @@
 """How a process of a run ends when it cannot go on."""
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from runners import events
 from runners.errors import UserError, describe_os_error
+
+# How torch's allocators for GPUs and for the host say it.
+_NO_MEMORY = re.compile("CUDA (error: )?out of memory|DefaultCPUAllocator")
 
 
 @contextmanager
@@ -17,8 +21,10 @@ def reporting_errors() -> Iterator[None]:
         message = str(error)
     except OSError as error:
         message = f"{describe_os_error(error)}. Check the disk's space and permissions."
-    except MemoryError:
-        message = "Out of memory. Use more servers, or a smaller --flexible-hop or batch."
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and not _NO_MEMORY.search(str(error)):
+            raise
+        message = "Out of memory. Use more servers, --recompute, or a smaller hop or batch."
     else:
         return
     events.emit("error", text=message)

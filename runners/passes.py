@@ -8,6 +8,7 @@ from torch import Tensor
 
 from runners.backward import backward_from
 from runners.block import Block
+from runners.kernels.sparse_rows import Inputs
 from runners.models.base import Model
 
 
@@ -19,7 +20,7 @@ def segments(num_layers: int, recompute: bool) -> list[range]:
 
 def forward_and_backward(
     model: Model,
-    inputs: Tensor,
+    inputs: Inputs,
     blocks: Sequence[Block],
     noise: int,
     loss_of: Callable[[Tensor], Tensor],
@@ -33,29 +34,33 @@ def forward_and_backward(
     their exchanges included (activation checkpointing, Chen et al., 2016).
     """
 
-    def run(layers: range, h: Tensor) -> Tensor:
+    def run(layers: range, h: Inputs) -> Tensor:
         if not model.is_layered:
             return model.forward(h, blocks, noise)
         for layer in layers:
-            if on_passed is not None and layer > 0 and h.requires_grad:
+            if on_passed is not None and layer > 0 and isinstance(h, Tensor) and h.requires_grad:
                 h.register_hook(lambda _, layer=layer: on_passed(layer))
             h = model.layer(layer, h, blocks[layer], noise)
-        return h
+        return h.to_dense()
 
     *lower, top = segments(len(blocks), recompute)
-    starts = [inputs]
+    kept: list[Tensor] = []
+
+    def latest() -> Inputs:
+        return kept[-1] if kept else inputs
+
     if lower:
         with torch.no_grad():
             statistics = [buffer.clone() for buffer in model.buffers()]
             for layers in lower:
-                starts.append(run(layers, starts[-1]))
+                kept.append(run(layers, latest()))
             for buffer, before in zip(model.buffers(), statistics, strict=True):
                 buffer.copy_(before)  # Batch norm counts the second run only.
-        for h in starts[1:]:
+        for h in kept:
             h.requires_grad_()
-    loss = loss_of(run(top, starts[-1]))
+    loss = loss_of(run(top, latest()))
     loss.backward()
     for layers in reversed(lower):
-        gradient = starts.pop().grad
-        backward_from(run(layers, starts[-1]), gradient)
+        gradient = kept.pop().grad
+        backward_from(run(layers, latest()), gradient)
     return loss.detach()

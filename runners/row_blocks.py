@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from runners.comm.exchange import plan_exchange
 from runners.comm.topology import Topology
 from runners.context import Context
 from runners.graph.csr import Graph, Ids, as_ids, places, where
+from runners.kernels.sparse_rows import Inputs
 
 
 class RowBlocks:
@@ -27,7 +27,12 @@ class RowBlocks:
         self._column = range(column * num_blocks, (column + 1) * num_blocks)
         self._row = range(row, len(topology.ranks), num_blocks)
         self._held = where(self._block_of == row)
-        self.features = context.features(self._held, torch.device("cpu"))
+        # Rows that travel are dense, as published.
+        self.features: Inputs = (
+            context.inputs(self._held)
+            if num_blocks == 1 and context.has_sparse_inputs
+            else context.features(self._held, torch.device("cpu"))
+        )
         self.adjacency: Graph | None = None
 
     def hold_adjacency(self) -> Graph:
@@ -35,7 +40,7 @@ class RowBlocks:
         self.adjacency = self._context.dataset.train.graph.select(self._held)
         return self.adjacency
 
-    def fetch_features(self, vertices: Ids) -> tuple[Tensor, Ids]:
+    def fetch_features(self, vertices: Ids) -> tuple[Inputs, Ids]:
         """A row per distinct vertex, each fetched once, and the row of each of `vertices`."""
         if len(self._column) == 1:
             return self.features, as_ids(np.searchsorted(self._held, vertices))
@@ -45,9 +50,10 @@ class RowBlocks:
         plan, remote = plan_exchange(
             topology, self._held, wanted[~is_own], holders[~is_own], self._column
         )
-        own = self.features[torch.from_numpy(np.searchsorted(self._held, wanted[is_own]))]
+        held = self.features.to_dense()
+        own = held[torch.from_numpy(np.searchsorted(self._held, wanted[is_own]))]
         order = np.concatenate([wanted[is_own], remote])
-        return torch.cat([own, plan.gather(self.features)]), places(order, vertices)
+        return torch.cat([own, plan.gather(held)]), places(order, vertices)
 
     def select_rows(self, vertices: Ids) -> tuple[Graph, Ids]:
         """Q·A for the Q that selects `vertices`: see `runners.sampling.bulk.RowSource`.

@@ -38,8 +38,7 @@ def verify(*, config: Config, steps: int, **settings: Any) -> int:
         spec = spec.fitted(site.session.workers)
         staged = Stager(site, display).stage(spec, site.session.workers)
         with display.activity("Verifying"):
-            answer = ask_ranks(site, "runners.verify_worker", "verdict", spec, staged, display)
-    verdict = Verdict(**answer["verdict"])
+            verdict = Verdict(**ask_ranks(site, "verify", spec, staged, display))
     click.echo(_table(verdict))
     method, limit = verdict.forecast, f"{TOLERANCES[spec.dtype]:g} in {spec.dtype}"
     if not method.is_exact:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from runners.kernels.host import upload
 from runners.keys import make_key, shuffled
 
 _PERIOD = 1 << 16
@@ -55,4 +56,4 @@ def _uniform(like: Tensor, key: int) -> Tensor:
 @lru_cache(maxsize=8)
 def _noise_table(size: int, device: torch.device) -> Tensor:
     values = (shuffled(np.arange(_PERIOD), make_key("rounding table")) + 0.5) / _PERIOD
-    return torch.from_numpy(np.resize(values.astype(np.float32), size)).to(device)
+    return upload(np.resize(values.astype(np.float32), size), device)

@@ -1,4 +1,4 @@
-"""Sparse-times-dense products with a kept transpose."""
+"""Sparse-times-dense products for edges that were laid out on the host."""
 
 from functools import cached_property
 from typing import Any
@@ -13,14 +13,14 @@ from runners.graph.csr import Ids, Offsets, as_ids
 from runners.jit import IDS, INDPTR, INT, compiled, output
 from runners.kernels.cpu_sparse import sum_rows
 from runners.kernels.device_sparse import DeviceMatrix
-from runners.kernels.host import computed_type, is_compiled_for, new_rows, upload
+from runners.kernels.host import computed_type, is_compiled_for, new_rows
+from runners.kernels.matrix import Matrix
 
 
-class Adjacency:
+class Adjacency(Matrix):
     """A matrix in CSR, whose entries are `values`, or else ones.
 
     The arrays stay on the host as well, so that transposing or slicing never reads from a device.
-    torch's own sparse products transpose in every backward.
     """
 
     def __init__(
@@ -47,7 +47,7 @@ class Adjacency:
 
     @cached_property
     def _on_device(self) -> DeviceMatrix:
-        return DeviceMatrix(
+        return DeviceMatrix.of(
             self._indptr, self._indices, self._values, self.num_columns, self._device
         )
 
@@ -58,16 +58,12 @@ class Adjacency:
         values = None if self._values is None else self._values[origins]
         return Adjacency(indptr, indices, self.num_rows, self._device, values, like=self)
 
-    @cached_property
+    @property
     def edge_index(self) -> Tensor:
-        """[2, entries] of int64 on the device: columns, and then rows."""
-        rows = np.repeat(np.arange(self.num_rows), np.diff(self._indptr))
-        return upload(np.stack([self._indices, rows], dtype=np.int64), self._device)
+        return self._on_device.edge_index
 
     def edge_weights(self, dtype: torch.dtype) -> Tensor | None:
-        if self._values is None:
-            return None
-        return upload(np.require(self._values, None, "W"), self._device).to(dtype)
+        return self._on_device.edge_weights(dtype)
 
     def row_sums(self) -> NDArray[Any]:
         """For a matrix with no empty row."""
@@ -82,11 +78,10 @@ class Adjacency:
         return Adjacency(own - own[0], self._indices[edges], self.num_columns, self._device, values)
 
     def multiply(self, x: Tensor) -> Tensor:
-        """[num_columns, width] to [num_rows, width], outside autograd."""
+        if not is_compiled_for(x):
+            return self._on_device.multiply(x)
         if len(self._indices) == 0:
             return x.new_zeros(self.num_rows, x.shape[1])
-        if not is_compiled_for(x):
-            return self._on_device.multiply(x.detach().contiguous())
         return self._sum_rows(x, new_rows(x, self.num_rows, x.shape[1]), adds=False)
 
     def add_product(self, x: Tensor, total: Tensor) -> Tensor:
@@ -110,10 +105,6 @@ class Adjacency:
         sum_rows(self._indptr, self._indices, self._typed_values.get(kind), x, total, adds)
         return total
 
-    def __matmul__(self, x: Tensor) -> Tensor:
-        product: Tensor = _Product.apply(x, self)
-        return product
-
 
 def from_entries(
     rows: Ids,
@@ -127,17 +118,6 @@ def from_entries(
     return Adjacency(
         indptr, columns[order], shape[1], device, None if values is None else values[order]
     )
-
-
-class _Product(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, adjacency: Adjacency) -> Tensor:
-        ctx.adjacency = adjacency
-        return adjacency.multiply(x)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return ctx.adjacency.transposed.multiply(gradient), None
 
 
 @compiled((INDPTR, IDS, INT, output(types.int64)))

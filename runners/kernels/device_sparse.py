@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch.nn import functional
 
 from runners.graph.csr import Ids, Offsets
 from runners.kernels.host import upload
+from runners.kernels.matrix import Matrix
 
 _MIN_TIMED_EDGES = 1 << 18  # Below this, launching a kernel takes longer than running it.
 _TIMED_WIDTH, _TIMED_REPEATS = 64, 3
@@ -19,7 +21,7 @@ _TIMED_WIDTH, _TIMED_REPEATS = 64, 3
 _prefers_csr: dict[tuple[Any, ...], bool] = {}
 
 
-class DeviceMatrix:
+class DeviceMatrix(Matrix):
     """A CSR matrix on any device, and two ways to multiply it.
 
     `embedding_bag` gives each row to one group of threads, so it stalls on hubs; cuSPARSE balances
@@ -27,46 +29,84 @@ class DeviceMatrix:
     """
 
     def __init__(
-        self,
+        self, indptr: Tensor, indices: Tensor, values: Tensor | None, num_columns: int
+    ) -> None:
+        index_type = torch.int32 if len(indices) < 2**31 else torch.int64
+        self._indptr, self._indices = indptr.to(index_type), indices.to(index_type)
+        self._values = values
+        self.num_rows, self.num_columns = len(indptr) - 1, num_columns
+        self._matrices: dict[torch.dtype, Tensor] = {}
+        self.uses_csr = False
+
+    @classmethod
+    def of(
+        cls,
         indptr: Offsets,
         indices: Ids,
         values: NDArray[Any] | None,
         num_columns: int,
         device: torch.device,
-    ) -> None:
-        index_type = np.int32 if len(indices) < 2**31 else np.int64
-        self._indptr, self._indices = (
-            upload(np.require(part, index_type, "W"), device) for part in (indptr, indices)
-        )
-        self._values = None if values is None else upload(np.require(values, None, "W"), device)
-        self._shape = (len(indptr) - 1, num_columns)
-        self._matrices: dict[torch.dtype, Tensor] = {}
-        self.uses_csr = False
+    ) -> "DeviceMatrix":
+        def uploaded(array: NDArray[Any]) -> Tensor:
+            return upload(np.require(array, None, "W"), device)
+
+        own = None if values is None else uploaded(values)
+        return cls(uploaded(indptr), uploaded(indices), own, num_columns)
+
+    @cached_property
+    def transposed(self) -> "DeviceMatrix":
+        """With operators whose sizes are known in advance, so the host does not wait."""
+        columns, order = self._indices.sort(stable=True)
+        every = torch.arange(self.num_columns + 1, dtype=columns.dtype, device=columns.device)
+        values = None if self._values is None else self._values[order]
+        indptr, rows = torch.searchsorted(columns, every), self._rows()[order]
+        matrix = DeviceMatrix(indptr, rows, values, self.num_rows)
+        matrix.uses_csr = self.uses_csr
+        return matrix
+
+    @cached_property
+    def edge_index(self) -> Tensor:
+        return torch.stack([self._indices, self._rows()]).long()
+
+    def edge_weights(self, dtype: torch.dtype) -> Tensor | None:
+        return None if self._values is None else self._values.to(dtype)
+
+    def row_sums(self) -> Tensor:
+        lengths = self._indptr.diff().double()
+        if self._values is None:
+            return lengths
+        return lengths.zero_().index_add_(0, self._rows(), self._values.double())
+
+    def _rows(self) -> Tensor:
+        """Of each entry."""
+        return torch.repeat_interleave(self._indptr.diff(), output_size=len(self._indices))
 
     def choose(self) -> None:
         """Time both ways, once per process for matrices of about this size."""
         device, num_edges = self._indices.device, len(self._indices)
         if device.type != "cuda" or num_edges < _MIN_TIMED_EDGES:
             return
-        size = (device, num_edges.bit_length(), self._shape[0].bit_length())
+        size = (device, num_edges.bit_length(), self.num_rows.bit_length())
         if size not in _prefers_csr:
-            x = torch.ones(self._shape[1], _TIMED_WIDTH, device=device)
+            x = torch.ones(self.num_columns, _TIMED_WIDTH, device=device)
             _prefers_csr[size] = _seconds(self.by_csr, x) < _seconds(self.by_bags, x)
             self._matrices.clear()
         self.uses_csr = _prefers_csr[size]
 
     def multiply(self, x: Tensor) -> Tensor:
+        if len(self._indices) == 0:
+            return x.new_zeros(self.num_rows, x.shape[1])
+        x = x.detach().contiguous()
         # Only `embedding_bag` is sure to sum narrower types in float32.
         return self.by_csr(x) if self.uses_csr and x.itemsize >= 4 else self.by_bags(x)
 
     def by_bags(self, x: Tensor) -> Tensor:
-        weights = None if self._values is None else self._values.to(x.dtype)
         return functional.embedding_bag(
             self._indices,
             x,
             self._indptr,
             mode="sum",
-            per_sample_weights=weights,
+            per_sample_weights=self.edge_weights(x.dtype),
             include_last_offset=True,
         )
 
@@ -75,10 +115,11 @@ class DeviceMatrix:
             values = (
                 x.new_ones(len(self._indices)) if self._values is None else self._values.to(x.dtype)
             )
+            shape = self.num_rows, self.num_columns
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
                 self._matrices[x.dtype] = torch.sparse_csr_tensor(
-                    self._indptr, self._indices, values, self._shape, check_invariants=False
+                    self._indptr, self._indices, values, shape, check_invariants=False
                 )
         return self._matrices[x.dtype] @ x
 

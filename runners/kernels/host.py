@@ -49,9 +49,9 @@ def flat(x: Tensor) -> Any:
     return (x.view(torch.uint16) if x.dtype == torch.bfloat16 else x).numpy().ravel()
 
 
-def upload(values: NDArray[Any], device: torch.device) -> Tensor:
+def upload(values: NDArray[Any] | Tensor, device: torch.device) -> Tensor:
     """Without waiting for the device. On a CPU, the tensor shares the array's memory."""
-    return torch.from_numpy(values).to(device, non_blocking=True)
+    return torch.as_tensor(values).to(device, non_blocking=True)
 
 
 def factors(values: Tensor | None, x: Tensor) -> tuple[Any, int]:

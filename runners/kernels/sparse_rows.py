@@ -1,15 +1,17 @@
 """Input features that stay sparse until the first weight has made them narrow."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
 
 from runners.graph.csr import Ids
 from runners.kernels.cpu_sparse import spread_rows, sum_rows
-from runners.kernels.host import computed_type, new_rows
+from runners.kernels.host import computed_type, new_rows, upload
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,13 @@ class SparseRows:
         return replace(self, values=self.values * factors)
 
     def to_dense(self, rows: Ids | None = None) -> Tensor:
-        parts = (self.values.numpy(), self.indices.numpy(), self.indptr.numpy())
-        matrix = sparse.csr_array(parts, shape=self.shape)
+        matrix = self.as_scipy
         return torch.from_numpy((matrix if rows is None else matrix[rows]).toarray()).to(self.dtype)
+
+    @cached_property
+    def as_scipy(self) -> sparse.csr_array:
+        parts = (self.values.numpy(), self.indices.numpy(), self.indptr.numpy())
+        return sparse.csr_array(parts, shape=self.shape)
 
     def times_transpose(self, weight: Tensor) -> Tensor:
         product: Tensor = _Product.apply(
@@ -68,6 +74,13 @@ class SparseRows:
 
 
 Inputs = Tensor | SparseRows
+
+
+def select_rows(held: Inputs, rows: NDArray[Any], device: torch.device) -> Inputs:
+    """Some of the `held` rows, on `device`. The host does not wait for it."""
+    if isinstance(held, SparseRows):
+        return SparseRows.of(held.as_scipy[rows], held.dtype)
+    return upload(held.index_select(0, upload(rows, held.device)), device)
 
 
 class _Product(torch.autograd.Function):

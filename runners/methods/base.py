@@ -1,7 +1,7 @@
 """What the trainer asks of a method."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from runners.block import Block
 from runners.comm.reduce import sum_over
 from runners.context import Context
 from runners.datasets.raw import TRAIN
 from runners.graph.csr import Ids
+from runners.kernels.sparse_rows import Inputs
 from runners.keys import make_key
 from runners.layout import Layout, arranged
 from runners.models.base import Model
@@ -24,8 +26,8 @@ from runners.passes import forward_and_backward
 class Batch:
     """One worker's share of one step."""
 
-    layout: Layout
-    features: Tensor
+    blocks: Sequence[Block]
+    features: Inputs
     labels: Tensor
     """Of the first output rows, which are the ones in the loss."""
     num_in_loss: int
@@ -91,7 +93,7 @@ class Method(ABC):
         return forward_and_backward(
             self.model,
             batch.features,
-            batch.layout.blocks,
+            batch.blocks,
             self.noise(epoch, step),
             lambda logits: self.loss(logits, batch.labels, batch.num_in_loss),
             recompute=bool(self.context.spec.recompute),
@@ -112,4 +114,5 @@ class Method(ABC):
         context = self.context
         self.details["rows_per_layer"] = [len(block.inputs) for block in layout.blocks]
         num_train = int((context.dataset.split == TRAIN).sum())
-        return Batch(layout, context.inputs(layout.input_ids), context.labels(in_loss), num_train)
+        inputs = context.inputs(layout.input_ids)
+        return Batch(layout.blocks, inputs, context.labels(in_loss), num_train)

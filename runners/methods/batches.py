@@ -10,6 +10,7 @@ from torch import Tensor
 from runners.datasets.raw import TRAIN
 from runners.errors import UserError
 from runners.graph.csr import Graph, Ids, Mask, where
+from runners.kernels.sparse_rows import Inputs, select_rows
 from runners.keys import make_key, shuffled
 from runners.layout import LayerRule, LayoutBuilder, Neighbours
 from runners.methods.base import Batch, Method
@@ -99,9 +100,8 @@ class ServerBatches(Method):
             layout = self._builder.build(targets, rules)
             self.details["rows_per_layer"] = [len(block.inputs) for block in layout.blocks]
             num_in_loss = sum(len(range(step, count, num_steps)) for count in self._counts)
-            yield Batch(
-                layout, self._features(layout.input_ids), context.labels(in_loss), num_in_loss
-            )
+            features = self._features(layout.input_ids)
+            yield Batch(layout.blocks, features, context.labels(in_loss), num_in_loss)
 
     def _preload(self) -> tuple[Ids, Tensor]:
         """Every input row that a batch could ask of this worker: on the device, if they fit."""
@@ -114,9 +114,8 @@ class ServerBatches(Method):
         fits = size < context.memory_budget // 2
         return held, context.features(held, None if fits else torch.device("cpu"))
 
-    def _features(self, vertices: Ids) -> Tensor:
+    def _features(self, vertices: Ids) -> Inputs:
         if self._inputs is None:
             return self.context.inputs(vertices)
         held, rows = self._inputs
-        positions = torch.from_numpy(np.searchsorted(held, vertices)).to(rows.device)
-        return rows.index_select(0, positions).to(self.context.topology.device)
+        return select_rows(rows, np.searchsorted(held, vertices), self.context.topology.device)

@@ -15,6 +15,7 @@ from runners.datasets.loaded import View
 from runners.datasets.raw import TRAIN
 from runners.graph.csr import where
 from runners.history import LayerHistory, build_chunks, chunk_blocks
+from runners.kernels.sparse_rows import Inputs
 from runners.keys import make_key, shuffled
 from runners.methods.base import Method
 from runners.models.base import Model
@@ -84,7 +85,9 @@ class Pipeline(Method):
         ]
         self._blocks = [chunk_blocks(c, self._histories, view.graph, topology) for c in chunks]
         self._sizes = [len(ids) for ids in own_ids]
-        self._features = [context.features(ids) for ids in own_ids] if stage == 0 else []
+        # Without an encoder, the first layer's history holds the features themselves.
+        load = context.dense_inputs if self.model.encoder is None else context.inputs
+        self._features = [load(ids) for ids in own_ids] if stage == 0 else []
         self._labels = [context.labels(ids[is_training[ids]]) for ids in own_ids]
         self._num_train = int(is_training.sum())
         self.details["layers"] = [self._layers.start, self._layers.stop]
@@ -99,9 +102,9 @@ class Pipeline(Method):
         for history in self._histories:
             history.start_forward()
         for chunk, inputs in zip(order, self._inputs(order), strict=True):
-            h = inputs.requires_grad_(self._previous is not None)
-            for layer, block in zip(self._layers, self._blocks[chunk], strict=True):
-                h = self.model.layer(layer, h, block, noise)
+            if isinstance(inputs, Tensor):
+                inputs.requires_grad_(self._previous is not None)
+            h = self.model.run_layers(self._layers, inputs, self._blocks[chunk], noise)
             if self._next is None:
                 h = self.loss(h, self._labels[chunk], self._num_train)
             else:
@@ -119,7 +122,7 @@ class Pipeline(Method):
             if self._next is None:
                 loss += outputs.detach()
             if self._previous is not None:
-                assert inputs.grad is not None
+                assert isinstance(inputs, Tensor) and inputs.grad is not None
                 sends.append(Route(topology, {self._previous: len(inputs)}, {}).begin(inputs.grad))
         for wait in sends:
             wait()
@@ -164,12 +167,12 @@ class Pipeline(Method):
                     for c in order
                 ]
             self._histories[position].take_snapshot()
-            hidden = outputs
-        for h in hidden if self._next is not None else []:
-            assert self._next is not None
-            self.context.topology.transfer({self._next: h.contiguous()}, {})
+            hidden = list(outputs)
+        if self._next is not None:
+            for h in outputs:
+                self.context.topology.transfer({self._next: h.contiguous()}, {})
 
-    def _inputs(self, order: list[int]) -> Iterator[Tensor]:
+    def _inputs(self, order: list[int]) -> Iterator[Inputs]:
         arrivals = self._arrivals(self._previous, order)
         return (self._features[c] if h is None else h for c, h in zip(order, arrivals, strict=True))
 

@@ -40,13 +40,17 @@ class Model(nn.Module, ABC):
     def _build(self, num_features: int, num_classes: int) -> None: ...
 
     @abstractmethod
-    def layer(self, index: int, h: Tensor, block: Block, noise: int) -> Tensor:
-        """[block.inputs, width] to [block.outputs, width]. Layer 0 also takes `SparseRows`."""
+    def layer(self, index: int, x: Inputs, block: Block, noise: int) -> Tensor:
+        """[block.inputs, width] to [block.outputs, width]. Only layer 0 gets `SparseRows`."""
 
-    def forward(self, h: Tensor, blocks: Sequence[Block], noise: int = 0) -> Tensor:
-        for index, block in enumerate(blocks):
+    def forward(self, h: Inputs, blocks: Sequence[Block], noise: int = 0) -> Tensor:
+        return self.run_layers(range(len(blocks)), h, blocks, noise)
+
+    def run_layers(self, layers: range, h: Inputs, blocks: Sequence[Block], noise: int) -> Tensor:
+        """With a block for each of `layers`."""
+        for index, block in zip(layers, blocks, strict=True):
             h = self.layer(index, h, block, noise)
-        return h
+        return h.to_dense()
 
     @property
     def carried_width(self) -> int:

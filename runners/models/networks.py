@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from runners.block import Block
+from runners.kernels.sparse_rows import Inputs
 from runners.models.attention import GATConv
 from runners.models.base import Model
 from runners.models.layers import GCNConv, Linear, SAGEConv, output_rows
@@ -22,8 +23,8 @@ class GraphSAGE(Model):
         self._add_norms(self._spec.n_layers - 1)
         self._add_linears(num_classes)
 
-    def layer(self, index: int, h: Tensor, block: Block, noise: int) -> Tensor:
-        h = self.convs[index](self._drop(0, h, block.inputs, noise) if index == 0 else h, block)
+    def layer(self, index: int, x: Inputs, block: Block, noise: int) -> Tensor:
+        h = self.convs[index](self._drop(0, x, block.inputs, noise) if index == 0 else x, block)
         if index == self.num_layers - 1:
             return self._head(h, block.outputs, noise)
         # The next layer's dropout is applied here, where it takes no pass of its own.
@@ -50,9 +51,8 @@ class DeepGCN(Model):
         self._add_norms(self._spec.n_layers)
         self._add_linears(num_classes)
 
-    def layer(self, index: int, h: Tensor, block: Block, noise: int) -> Tensor:
-        if index == 0 and self.encoder is not None:
-            h = self.encoder(h)
+    def layer(self, index: int, x: Inputs, block: Block, noise: int) -> Tensor:
+        h = self.encoder(x) if index == 0 and self.encoder is not None else x.to_dense()
         activated = self._activate(
             index, h, block.inputs, self._dropout(index, block.inputs, noise)
         )
@@ -79,11 +79,11 @@ class GCNII(Model):
         self._add_norms(self._spec.n_layers - 1)
         self._add_linears(num_classes)
 
-    def layer(self, index: int, h: Tensor, block: Block, noise: int) -> Tensor:
+    def layer(self, index: int, x: Inputs, block: Block, noise: int) -> Tensor:
         if index == 0 and self.encoder is not None:
-            h = initial = self.encoder(self._drop(-1, h, block.inputs, noise)).relu()
+            h = initial = self.encoder(self._drop(-1, x, block.inputs, noise)).relu()
         else:
-            h, initial = h.chunk(2, dim=1)
+            h, initial = x.to_dense().chunk(2, dim=1)
         initial = output_rows(initial, block)
         smoothed = block.aggregate(self._drop(index, h, block.inputs, noise), None, "symmetric")
         z = smoothed.lerp(initial, self._ALPHA)

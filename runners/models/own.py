@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from runners.blank_block import BlankBlock
 from runners.block import Block, Rows
 from runners.errors import UserError
+from runners.kernels.sparse_rows import Inputs
 from runners.keys import make_key
 from runners.models.base import Model
 from runners.models.importing import blaming, import_class
@@ -40,8 +41,8 @@ class OwnModel(Model):
         if self.reads_rows:
             spec.rules.refuse_whole_rows()
 
-    def forward(self, h: Tensor, blocks: Sequence[Block], noise: int = 0) -> Tensor:
-        rows = blocks[-1].outputs
+    def forward(self, x: Inputs, blocks: Sequence[Block], noise: int = 0) -> Tensor:
+        h, rows = x.to_dense(), blocks[-1].outputs
         for module in self.net.modules():
             if isinstance(module, _ClusterNorm):
                 module.rows = rows
@@ -55,7 +56,7 @@ class OwnModel(Model):
         with torch.autocast(h.device.type, h.dtype):
             return self.net(h, own)  # type: ignore[no-any-return]
 
-    def layer(self, index: int, h: Tensor, block: Block, noise: int) -> Tensor:
+    def layer(self, index: int, x: Inputs, block: Block, noise: int) -> Tensor:
         raise TypeError("A user's model cannot be run a layer at a time")
 
     def modules_of(self, index: int) -> list[nn.Module]:

@@ -89,7 +89,7 @@ def _choose(planner: Planner, spec: RunSpec, timed: bool) -> Plan:
     if len(planner.grid.workers) == 1:
         reason += "on one server the exact methods differ only in the rows that they skip."
     else:
-        assert chosen.epoch_seconds is not None and chosen.inter_server_bytes is not None
+        assert chosen.epoch_seconds is not None
         others = "".join(
             f", against {format_seconds(own.epoch_seconds or 0)} for {own}"
             for own in best.values()

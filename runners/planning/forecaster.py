@@ -11,6 +11,7 @@ from runners.context import Context
 from runners.gradient_sync import gradient_buckets, layer_bytes
 from runners.graph.csr import Graph
 from runners.methods.pipeline import stage_layers
+from runners.minibatches import fits_on_device
 from runners.models.base import Model
 from runners.models.layers import BatchNorm
 from runners.passes import segments
@@ -51,7 +52,10 @@ class Forecaster:
         shapes: Shapes,
         counts: Counts,
         num_steps: int,
+        fetched: Table,
     ) -> None:
+        """`fetched` is per worker: the bytes per epoch that its samples need from other servers."""
+        self._fetched = fetched
         self._spec, self._context, self._model, self._grid = spec, context, model, grid
         self._shapes, self._num_steps, layers = shapes, num_steps, range(len(counts))
         self._layer_bytes = layer_bytes(model)
@@ -75,13 +79,12 @@ class Forecaster:
         self._row_bytes = self._widths * context.dtype.itemsize
         self._wire_bytes = np.array([self._on_wire(int(width)) for width in self._widths])
 
-    def inter_server_bytes(self) -> int | None:
-        if (self._spec.replication or len(self._grid)) < len(self._grid):
-            return None
+    def inter_server_bytes(self) -> int:
         rows = self._column(c.SENT).sum(1) @ (self._wire_bytes * self._trips)
         gradients = sum(2 * (num_servers - 1) * size for num_servers, size in self._syncs())
         gradients += 2 * (len(self._grid.workers) - 1) * self._statistics_bytes()
-        return int(self._num_steps * (rows + gradients) + 2 * self._handed_bytes().sum())
+        outside_steps = 2 * self._handed_bytes().sum() + self._fetched.sum()
+        return int(self._num_steps * (rows + gradients) + outside_steps)
 
     def replication(self) -> float:
         rows = self._counts[:, :, [c.ROWS_IN, c.BORROWED, c.RECEIVED]].sum((1, 2)).max()
@@ -107,12 +110,16 @@ class Forecaster:
         distinct = list({own.tobytes(): layer for layer, own in enumerate(self._counts)}.values())
         structure = _BYTES_PER_EDGE * self._column(c.EDGES) + _BYTES_PER_ROW * (rows_in + halo)
         dense_row = dataset.features.width * self._context.dtype.itemsize
-        feature_row = dense_row if spec.stages or spec.bulk else shapes.feature_bytes
+        is_fetched = (spec.replication or len(self._grid)) < len(self._grid)
+        is_dense = is_fetched or (spec.stages and self._model.encoder is None)
+        feature_row = dense_row if is_dense else shapes.feature_bytes
         batch = structure[distinct].sum(0) + rows_in[0] * feature_row
         held = batch * (1 if spec.resample_every == 1 or spec.bulk else self._num_steps)
         held += _COPIES_OF_WEIGHTS * self._weight_bytes(range(len(kept)))
-        if spec.bulk:
-            held += len(dataset.split) * dense_row * (spec.replication or 1) / len(self._grid)
+        is_host = self._context.topology.device.type == "cpu"
+        if spec.bulk and (is_host or fits_on_device(self._context, spec, len(self._grid))):
+            held += len(dataset.split) * feature_row * (spec.replication or 1) / len(self._grid)
+            held += 0 if is_host else dataset.train.graph.indices.nbytes
         if not spec.no_eval:
             graph: Graph = dataset.evaluation_views()[1].graph
             num_rows = graph.num_vertices / len(self._grid)
@@ -167,7 +174,8 @@ class Forecaster:
             )
             sync_overhead += len(early) * (sync_overhead - gathering)
         step = computing.sum() + talking.sum() + crossing.sum() + syncing + sync_overhead
-        return float(self._num_steps * step)
+        fetching = self._per_server(self._fetched[None]).max() / links.across_rate
+        return float(self._num_steps * step + fetching)
 
     def _pipelined(self, speeds: Speeds, work: Table, waiting: Table) -> float:
         """The slowest stage sets the pace, once the pipeline has filled."""

@@ -110,8 +110,9 @@ class Planner:
         self, settings: Settings, spec: RunSpec, shapes: Shapes, counts: Any, speeds: Speeds | None
     ) -> Forecast:
         num_steps = self._workloads.num_steps(spec)
+        fetched = self._workloads.fetched_bytes(spec, self._context.dtype.itemsize)
         forecaster = Forecaster(
-            spec, self._context, self.model, self.grid, shapes, counts, num_steps
+            spec, self._context, self.model, self.grid, shapes, counts, num_steps, fetched
         )
         memory = forecaster.memory()
         return Forecast(

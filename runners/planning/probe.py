@@ -21,6 +21,7 @@ from runners.comm.topology import Topology
 from runners.context import Context
 from runners.graph.csr import Ids
 from runners.kernels.adjacency import Adjacency
+from runners.kernels.sparse_rows import Inputs
 from runners.layout import arranged
 from runners.models.base import Model
 from runners.sampling.neighbours import sample_neighbours
@@ -162,12 +163,12 @@ class Probe:
     def _blocks(self, sizes: list[int], degree: int) -> list[BlankBlock]:
         return [BlankBlock.of(*pair, self._alone.device, degree) for pair in pairwise(sizes)]
 
-    def _forward(self, layers: range, h: Tensor, blocks: list[BlankBlock]) -> Tensor:
+    def _forward(self, layers: range, h: Inputs, blocks: list[BlankBlock]) -> Tensor:
         if self._model.is_layered:
             return self._model.layer(layers.start, h, blocks[0], 0)
         return self._model.forward(h, blocks)
 
-    def _inputs(self, layer: int, num_rows: int) -> Tensor:
+    def _inputs(self, layer: int, num_rows: int) -> Inputs:
         if layer == 0:
             return self._context.inputs(np.resize(self._vertices, num_rows))
         return self._random(num_rows, self._model.carried_width).requires_grad_()
@@ -196,7 +197,7 @@ class Probe:
         def run() -> None:
             output = self._forward(layers, h, blocks)
             backward_from(output, output.detach())
-            if layers.start > 0:
+            if isinstance(h, Tensor):
                 h.grad = None
 
         return self._seconds(run)

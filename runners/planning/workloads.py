@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from runners.cache import Arrays
 from runners.datasets.loaded import Dataset
@@ -19,6 +20,7 @@ from runners.methods.table import METHODS
 from runners.needs import Needs
 from runners.planning import counts as c
 from runners.planning.counts import Counts, Grid, halo_layer, server_layers
+from runners.planning.fetches import fetched_bytes
 from runners.sampling.bulk import BulkSampler
 from runners.spec import RunSpec
 
@@ -58,6 +60,9 @@ class Workloads:
             return -(-len(self._training) // (spec.batch_size * len(self._grid)))
         servers = self._grid.server_of[self._owners[self._training]]
         return batches_per_epoch(spec, int(np.bincount(servers).max()))
+
+    def fetched_bytes(self, spec: RunSpec, item_bytes: int) -> NDArray[np.float64]:
+        return fetched_bytes(spec, self._dataset, self._grid, self._training, item_bytes)
 
     @cached_property
     def _needs(self) -> Needs:
@@ -157,7 +162,7 @@ class Workloads:
         return [counts] * spec.num_convs
 
     def _bulk_sampling(self, spec: RunSpec) -> list[Counts]:
-        """One minibatch stands for all. Graph and features are taken to be on every worker."""
+        """One minibatch stands for all. What it fetches is counted apart."""
         assert spec.sampler and spec.batch_size
         graph, size = self._graph, len(self._training) // (self.num_steps(spec) * len(self._grid))
         sampler = BulkSampler(lambda ids: (graph, ids), graph, spec.sampler, spec.fanouts())

@@ -120,6 +120,11 @@ MORE_EXACT = {
     "full-batch/words": {"method": "full-batch", "dataset": "words"},
     "cob/words": EXACT_METHODS["cob"] | {"dataset": "words"},
     "eas/words": EXACT_METHODS["eas"] | {"dataset": "words"},
+    "bulk/words": WHOLE_MINIBATCH | {"dataset": "words"},
+    **{
+        f"pipeline/words-{model}": LATER_METHODS["one-stage"] | {"dataset": "words", "model": model}
+        for model in ("gcn", "gcnii")
+    },
     "cover0/words": EXACT_METHODS["cover0"] | {"dataset": "words", "model": "gcn"},
     "cover1/random": EXACT_METHODS["cover1"] | {"dataset": "dense", "partition": "random"},
     "flx1/min-volume": EXACT_METHODS["flx1"] | {"dataset": "dense", "partition": "min-volume"},

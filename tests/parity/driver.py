@@ -32,6 +32,7 @@ def run_case(context, files):
             trace["losses"].append(sum(share(loss.item())))
             trace["gradients"].append(whole_gradients(trainer))
             topology.meter.collect()
+        sent = added(sent, topology.meter.collect()[1])  # What a sampling thread fetched.
     del topology.begin
     trace["groups"] = share(groups)
     trace["sent"] = torch.tensor(share(list(sent.values())))
@@ -78,22 +79,22 @@ def whole_gradients(trainer):
 
 
 def record_samples(method):
-    samples, sample = {}, method.sampler.sample
+    samples, sample = {}, method.minibatches.sampler.sample
 
     def recording(batches, keys):
         sampled = sample(batches, keys)
         for key, batch, layers in zip(keys, batches, sampled, strict=True):
             if len(batch):
-                samples[key] = [layer.ids[layer.columns].tolist() for layer in layers]
+                samples[key] = [sorted(layer.ids[layer.columns].tolist()) for layer in layers]
         return sampled
 
-    method.sampler.sample = recording
+    method.minibatches.sampler.sample = recording
     return samples
 
 
 def inner_products(method):
     """<gather(x), y> and <x, sum_to_owner(y)> for both phases of a vertex cut."""
-    block, products = method._batch.layout.blocks[0], []
+    block, products = method._batch.blocks[0], []
     options = {"dtype": torch.float64, "device": method.context.topology.device}
     for plan in (block.broadcast, block.reduce):
         x, y = (torch.randn(n, 3, **options) for n in (len(block.inputs), plan.num_halo_rows))
@@ -109,8 +110,8 @@ def distributed_product(method):
         return None
     members = np.flatnonzero(method.context.dataset.train.owners >= 0).astype(np.int32)
     vertices = np.random.default_rng(method.context.topology.rank).choice(members, 40)
-    matrix, rows = method._blocks.select_rows(vertices)
-    method._background.meter.collect()
+    matrix, rows = method.minibatches.row_blocks.select_rows(vertices)
+    method.minibatches.background.meter.collect()
     entries = [matrix.indices[matrix.indptr[row] : matrix.indptr[row + 1]].tolist() for row in rows]
     return [vertices.tolist(), entries]
 

@@ -128,10 +128,16 @@ def test_every_vertex_is_trained_once_also_in_the_last_partial_step(traces):
 
 def test_the_next_bulk_is_sampled_while_this_one_trains(tmp_path, small_graph):
     trainer = make_trainer(
-        tmp_path, dataset=str(small_graph), method="bulk-sampling", batch_size=50, bulk=2
+        tmp_path,
+        dataset=str(small_graph),
+        method="bulk-sampling",
+        batch_size=50,
+        bulk=2,
+        replication=1,
     )
-    sample, calls = trainer.method.sampler.sample, threading.Semaphore(0)
-    trainer.method.sampler.sample = lambda *arguments: (sample(*arguments), calls.release())[0]
+    sampler, calls = trainer.method.minibatches.sampler, threading.Semaphore(0)
+    sample = sampler.sample
+    sampler.sample = lambda *arguments: (sample(*arguments), calls.release())[0]
     steps = trainer.steps(0)
     next(steps)
     assert calls.acquire(timeout=20)

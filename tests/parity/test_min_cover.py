@@ -41,13 +41,13 @@ def test_a_narrow_wire_sends_less_and_stays_near_the_exact_result(traces, case):
 
 
 def test_the_planner_predicts_the_bytes_of_every_case(traces):
-    predicted, counted = {}, {}
+    """Where features are fetched, it counts them on one sample, and these graphs are tiny."""
     for shape, case in EVERY_CASE:
         trace = traces(shape, case)
-        if (size := trace["record"]["plan"]["chosen"]["inter_server_bytes"]) is not None:
-            predicted[shape, case] = size * spec_of(case).n_epochs
-            counted[shape, case] = trace["crossed"]
-    assert predicted == pytest.approx(counted, rel=0.02)
+        spec, forecast = trace["record"]["spec"], trace["record"]["plan"]["chosen"]
+        fetches = spec["replication"] not in (None, sum(SHAPES[shape]))
+        predicted = forecast["inter_server_bytes"] * spec_of(case).n_epochs
+        assert predicted == pytest.approx(trace["crossed"], rel=0.1 if fetches else 0.02), case
 
 
 def test_auto_measures_the_link_and_says_why(traces):

@@ -78,7 +78,7 @@ def test_the_order_of_rows_changes_no_result(small_graph, tmp_path, monkeypatch,
     plain, expected = two_steps(tmp_path, dataset=str(small_graph), method=method)
     monkeypatch.setattr(layout, "_MIN_CLUSTERED", 0)
     batch, results = two_steps(tmp_path, dataset=str(small_graph), method=method)
-    assert not np.array_equal(batch.layout.input_ids, plain.layout.input_ids)
+    assert not torch.equal(batch.blocks[0].inputs.ids, plain.blocks[0].inputs.ids)
     torch.testing.assert_close(results, expected, rtol=0, atol=1e-12)
 
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from scipy import sparse
+from support.devices import DEVICES, NO_GPU
 from support.strategies import dense, graphs
 from torch.nn import functional
 
@@ -17,8 +18,6 @@ from runners.kernels.device_sparse import DeviceMatrix, _prefers_csr
 from runners.kernels.dropout import Dropout, _multipliers, keyed_dropout, mask_with_tensor_ops
 from runners.kernels.sparse_rows import SparseRows
 
-NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-DEVICES = ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, NO_GPU])]
 TOLERANCES = {torch.float32: 1e-5, torch.float64: 1e-12, torch.bfloat16: 2e-2}
 
 
@@ -118,7 +117,7 @@ def test_products_of_any_width_with_values_slices_and_sums(device, is_weighted, 
 @pytest.mark.parametrize("values", [None, np.array([2.0, 3, 5, 7])])
 def test_both_device_products_take_unsorted_and_empty_rows(device, way, values):
     parts = np.array([0, 3, 3, 4]), np.array([2, 0, 1, 2], np.int32)
-    matrix = DeviceMatrix(*parts, values, 3, torch.device(device))
+    matrix = DeviceMatrix.of(*parts, values, 3, torch.device(device))
     expected = (
         [[1, 1, 1], [0] * 3, [0, 0, 1]] if values is None else [[3, 5, 2], [0] * 3, [0, 0, 7]]
     )

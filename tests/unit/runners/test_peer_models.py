@@ -12,6 +12,6 @@ def test_the_benchmark_gives_its_peer_the_model_that_we_train(small_graph, tmp_p
     batch, dataset = trainer.method._batch, trainer.method.context.dataset
     peer = PeerModel(*pyg_parts(dataset.train.graph, "cpu"), dataset.features.width, 3)
     peer.load_state_dict(trainer.model.state_dict())
-    ids = torch.from_numpy(batch.layout.input_ids).long()
-    ours = trainer.model.eval()(batch.features, batch.layout.blocks)
+    ids = batch.blocks[0].inputs.ids
+    ours = trainer.model.eval()(batch.features, batch.blocks)
     torch.testing.assert_close(ours, peer.eval()(batch.features[ids.argsort()])[ids])

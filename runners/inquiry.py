@@ -1,0 +1,45 @@
+"""`python -m runners.inquiry plan|verify`: one rank of a command that only wants an answer."""
+
+import os
+import sys
+
+from runners import events
+from runners.comm.rendezvous import join, leave
+from runners.context import Context
+from runners.exits import reporting_errors
+from runners.job import JOB_VARIABLE, Job
+from runners.memory import keep_freed_memory
+from runners.planning.choice import compare
+from runners.planning.planner import Planner
+from runners.plans import Plan
+from runners.trainer import model_on_device
+from runners.variants import variant
+from runners.verification import verify
+from runners.worker import make_context
+
+
+def main(question: str) -> None:
+    job = Job.model_validate_json(os.environ[JOB_VARIABLE])
+    keep_freed_memory()
+    topology, seats = join(question)
+    if question == "plan":
+        auto = job.model_copy(update={"spec": variant(job.spec, {"method": "auto"})})
+        answer = _plan(job, make_context(auto, topology, seats)).model_dump()
+    else:
+        answer = verify(make_context(job, topology, seats)).model_dump()
+    if topology.rank == 0:
+        events.emit("answer", answer=answer)
+    leave()
+
+
+def _plan(job: Job, context: Context) -> Plan:
+    """A job that names its `workers` describes a cluster, and one process answers for all of it."""
+    rate = job.environment.get("link_bits_per_second")
+    described = (job.workers, rate) if job.workers and isinstance(rate, int) else None
+    return compare(Planner(context, model_on_device(context), described), job.spec)
+
+
+if __name__ == "__main__":
+    with reporting_errors():
+        main(sys.argv[1])
+    os._exit(0)  # All is written and flushed, and unloading torch takes half a second.
