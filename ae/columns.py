@@ -47,6 +47,23 @@ def _compute(run: Run, _: Run | None) -> float | None:
     return None if total is None or comm is None else 1000 * (total - comm)
 
 
+def epoch_parts(run: Run) -> dict[str, float]:
+    """Milliseconds that add up to the epoch: compute, inside, between or else comm, and sync."""
+    figures = run.figures
+    comm, sync = figures["comm_seconds"], figures.get("gradient_sync_seconds", 0)
+    parts = {"comm": comm}  # The artifact's is not split, and leaves the sync out already.
+    if figures.keys() >= {"intra_server_comm_seconds", "inter_server_comm_seconds"}:
+        parts = {}
+        for name, kind in (("inside", "intra_server"), ("between", "inter_server")):
+            waits = figures[f"{kind}_comm_seconds"]
+            # An older record does not say where its sync waited, so both kinds bear it alike.
+            in_sync = figures.get(f"{kind}_sync_seconds", waits * sync / (comm or 1))
+            parts[name] = max(waits - in_sync, 0)
+    parts["sync"] = sync
+    parts = {"compute": max(figures["epoch_seconds"] - sum(parts.values()), 0), **parts}
+    return {name: 1000 * seconds for name, seconds in parts.items()}
+
+
 def _balance(run: Run, _: Run | None) -> float | None:
     return max(run.loads) / fmean(run.loads) if any(run.loads) else None
 
@@ -64,8 +81,6 @@ SPEEDUP = Column("Speedup", _speedup, 2, needs_baseline=True)
 
 EPOCH = Column("Epoch (ms)", TOTAL_TIME.figure)
 COMM = Column("Comm (ms)", COMM_TIME.figure, meaning="Comm is time spent waiting on peers.")
-INSIDE = Column("Comm inside servers (ms)", _scaled("intra_server_comm_seconds", 1000))
-BETWEEN = Column("Comm between servers (ms)", _scaled("inter_server_comm_seconds", 1000))
 COMPUTE = Column("Compute (ms)", _compute)
 GRADIENT_SYNC = Column("Sync (ms)", _scaled("gradient_sync_seconds", 1000))
 TRAFFIC = Column(
@@ -84,7 +99,7 @@ REPLICATION = Column(
 BALANCE = Column("Balance", _balance, 2, "Balance is the most edges on a worker over the mean.")
 SAMPLING, FETCHING = _phase("sampling"), _phase("fetching")
 TRAINING = _phase(
-    "training", "Sampling and fetching overlap training, which includes gradient sync."
+    "training", "On a CPU, sampling and fetching overlap training, which includes gradient sync."
 )
 TIME_TO_ACCURACY = Column(
     "To target (s)",

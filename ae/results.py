@@ -17,7 +17,8 @@ from runners.spec import RunSpec
 
 PER_EPOCH = (
     *("epoch_seconds", "comm_seconds", "intra_server_comm_seconds", "inter_server_comm_seconds"),
-    *("gradient_sync_seconds", "inter_server_bytes", "intra_server_bytes"),
+    *("gradient_sync_seconds", "intra_server_sync_seconds", "inter_server_sync_seconds"),
+    *("inter_server_bytes", "intra_server_bytes"),
 )
 PER_RUN = (
     *("setup_seconds", "val_accuracy", "test_accuracy"),

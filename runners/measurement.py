@@ -42,7 +42,9 @@ class EpochMeasurement:
         record.intra_server_comm_seconds.append(mean(INTRA_SERVER))
         record.inter_server_comm_seconds.append(mean(INTER_SERVER))
         record.gradient_sync_seconds.append(mean(GRADIENT_SYNC))
-        phases = {name for span in spans for name in span} - _RECORDED_BY_NAME
+        record.intra_server_sync_seconds.append(mean(f"{GRADIENT_SYNC}/{INTRA_SERVER}"))
+        record.inter_server_sync_seconds.append(mean(f"{GRADIENT_SYNC}/{INTER_SERVER}"))
+        phases = {name for span in spans for name in span if "/" not in name} - _RECORDED_BY_NAME
         for name in sorted(phases):
             record.phase_seconds.setdefault(name, []).append(mean(name))
         record.intra_server_bytes.append(sum(map(sum, pair_bytes)) - sum(inter_bytes))

@@ -113,6 +113,8 @@ class RunRecord(BaseModel):
     intra_server_comm_seconds: list[float] = []
     inter_server_comm_seconds: list[float] = []
     gradient_sync_seconds: list[float] = []
+    intra_server_sync_seconds: list[float] = []
+    inter_server_sync_seconds: list[float] = []
     phase_seconds: dict[str, list[float]] = {}
     inter_server_bytes: list[int] = []
     intra_server_bytes: list[int] = []

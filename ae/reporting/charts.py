@@ -27,11 +27,13 @@ NewCanvas = Callable[[float], Canvas]
 """From the height in inches."""
 Label = Callable[[Row], str]
 
-_PARTS = (
-    ("Compute", columns.COMPUTE, canvas.GREY),
-    ("Comm inside servers", columns.INSIDE, canvas.SKY),
-    ("Comm between servers", columns.BETWEEN, canvas.RED),
-)
+_PARTS = {
+    "compute": ("Compute", canvas.GREY),
+    "inside": ("Comm inside servers", canvas.SKY),
+    "between": ("Comm between servers", canvas.RED),
+    "comm": ("Comm", canvas.RED),
+    "sync": ("Gradient sync", canvas.INK),
+}
 _MOST_LINES = 14
 _PLAIN = FuncFormatter(lambda value, _: f"{value:g}")
 
@@ -39,10 +41,6 @@ _PLAIN = FuncFormatter(lambda value, _: f"{value:g}")
 def _first(row: Row) -> Run:
     assert row.first is not None
     return row.first
-
-
-def _mean(row: Row, column: Column) -> float:
-    return row.sample(column).mean or 0
 
 
 def _bars(axes: Axes, bars: Sequence[Sequence[float]], height: Any, colour: Any) -> PolyCollection:
@@ -66,29 +64,24 @@ def _name_rows(axes: Axes, labels: Sequence[str], most: float, unit: str) -> Non
 
 
 def epoch_time(new: NewCanvas, rows: Sequence[Row], label: Label) -> Canvas:
-    """Gradient sync has a bar of its own, since the records count its waits as communication."""
     labels, height = list(map(label, rows)), 0.1 + 0.32 * len(rows)
     page, left = new(height + 0.8), inches(labels)
     axes = page.axes(left, 0.5, WIDTH - left - 0.25, height)
-    parts, starts, handles = list(_PARTS), [0.0] * len(rows), {}
-    if not any(row.sample(columns.BETWEEN).values for row in rows):
-        parts[1:] = [("Comm", columns.COMM, canvas.RED)]
-    for name, column, colour in parts:
-        ends = [start + _mean(row, column) for start, row in zip(starts, rows, strict=True)]
-        bars = [(y - 0.1, *span) for y, span in enumerate(zip(starts, ends, strict=True))]
-        handles[name], starts = _bars(axes, bars, 0.54, colour), ends
-    bars = [(y + 0.28, 0, _mean(row, columns.GRADIENT_SYNC)) for y, row in enumerate(rows)]
-    handles["Gradient sync (a part of the bar above)"] = _bars(axes, bars, 0.15, canvas.INK)
+    trials = [list(map(columns.epoch_parts, row.runs.values())) for row in rows]
+    starts, handles = np.zeros(len(rows)), {}
+    for part, (name, colour) in _PARTS.items():
+        if any(part in parts for own in trials for parts in own):
+            ends = starts + [fmean(parts.get(part, 0) for parts in own) for own in trials]
+            bars = list(zip(range(len(rows)), starts, ends, strict=True))
+            handles[name], starts = _bars(axes, bars, 0.66, colour), ends
     totals = [row.sample(columns.EPOCH) for row in rows]
     reaches = [(total.mean or 0) + (total.spread or 0) for total in totals]
     for y, (total, reach) in enumerate(zip(totals, reaches, strict=True)):
         if total.spread:
-            axes.plot(
-                [reach - 2 * total.spread, reach], [y - 0.1] * 2, "|-", color=canvas.INK, lw=1
-            )
-        axes.text(reach, y - 0.1, f"  {total.text(1)}", va="center", size=8)
+            axes.plot([reach - 2 * total.spread, reach], [y, y], "|-", color=canvas.ORANGE, lw=1.2)
+        axes.text(reach, y, f"  {total.text(1)}", va="center", size=8)
     _name_rows(axes, labels, 1.2 * max(reaches), "Time per epoch (ms)")
-    axes.set_ylim(len(rows) - 0.5, -0.55)
+    axes.set_ylim(len(rows) - 0.5, -0.5)
     page.figure.legend(
         *(list(handles.values()), list(handles)),
         loc="lower left",

@@ -10,12 +10,14 @@ from ae import notes
 from ae.collect import Group, Row
 from ae.columns import ACCURACY, EPOCH, SPEEDUP
 from ae.manifest import safe_name
+from ae.reporting.forks import map_in_forks
 from ae.results import Run
 from ae.tables import label_of
 from runners.datasets.names import is_synthetic, title
 
 _MOST_ROWS = 25
 _MOST_CURVES = 14
+_PLOTS_PER_PROCESS = 6
 
 
 @dataclass(frozen=True)
@@ -48,29 +50,38 @@ def draw_plots(groups: Sequence[Group], limit: int) -> tuple[list[Plot], int]:
         for group in groups
         for position, wish in enumerate(wish for wish in _wishes(group) if wish.rows)
     ]
-    plots: dict[str, Plot] = {}
+    chosen: dict[str, _Wish] = {}
     for _, wish in sorted(wishes, key=lambda pair: pair[0])[:limit]:
         parts = (wish.group.experiment.name, title(wish.group.dataset), wish.name)
         stem = "-".join(map(safe_name, parts))
         names = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
-        name = next(name for name in names if name not in plots)
-        plots[name] = _draw(wish, name)
-    return list(plots.values()), len(wishes) - len(plots)
+        chosen[next(name for name in names if name not in chosen)] = wish
+    drawn = map_in_forks(_draw, list(chosen.values()), _PLOTS_PER_PROCESS)
+    plots = [
+        Plot(wish.group, name, _heading(wish), wish.caption, *files)
+        for (name, wish), files in zip(chosen.items(), drawn, strict=True)
+    ]
+    return plots, len(wishes) - len(plots)
 
 
-def _draw(wish: _Wish, name: str) -> Plot:
+def _heading(wish: _Wish) -> str:
+    group = wish.group
+    dataset = title(group.dataset) + (" (synthetic)" if is_synthetic(group.dataset) else "")
+    return f"{wish.title}: {group.experiment.name}, {dataset}"
+
+
+def _draw(wish: _Wish) -> tuple[bytes, bytes]:
     from ae.reporting import canvas, charts  # matplotlib is slow to import.
 
     group, rows = wish.group, wish.rows[: wish.most_rows]
-    dataset = title(group.dataset) + (" (synthetic)" if is_synthetic(group.dataset) else "")
-    heading = f"{wish.title}: {group.experiment.name}, {dataset}"
     remarks = [notes.cluster(group), *notes.approximations(rows)]
     if len(rows) < len(wish.rows):
         remarks.insert(0, f"The first {len(rows)} of {len(wish.rows)} rows.")
     with canvas.styled():
-        new = partial(canvas.Canvas, heading, " ".join(remarks))
+        new = partial(canvas.Canvas, _heading(wish), " ".join(remarks))
         page = getattr(charts, wish.chart)(new, rows, partial(label_of, group), **wish.options)
-        return Plot(group, name, heading, wish.caption, *page.save())
+        files: tuple[bytes, bytes] = page.save()
+    return files
 
 
 def _wishes(group: Group) -> Iterator[_Wish]:
@@ -88,7 +99,7 @@ def _wishes(group: Group) -> Iterator[_Wish]:
     )
     time = _Wish(
         *(group, "epoch_time", "epoch-time", "Where an epoch's time goes"),
-        "Comm is the workers' mean wait for peers, also in gradient sync; compute is the rest.",
+        "Comm is the workers' mean wait for peers outside gradient sync; compute is the rest.",
         having(lambda run: run.figures.keys() >= {"epoch_seconds", "comm_seconds"}),
     )
     if group.experiment.layout == "accuracy":  # Its methods are in the throughput table too.

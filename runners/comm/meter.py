@@ -12,12 +12,14 @@ import torch
 class Meter:
     """Sums named spans of time and the bytes sent to each peer, since the last `collect`.
 
-    On a GPU a span is a pair of CUDA events, so timing does not make the host wait.
+    On a GPU a span is a pair of CUDA events, so timing does not make the host wait. A span that
+    lies directly in another is also summed as "outer/inner".
     """
 
     def __init__(self, device: torch.device) -> None:
         self._on_gpu = device.type == "cuda"
-        self._spans: list[tuple[str, Any, Any]] = []
+        self._spans: list[tuple[str | None, str, Any, Any]] = []
+        self._open: str | None = None
         self._seconds: dict[str, float] = {}
         self._bytes: Counter[int] = Counter()
 
@@ -26,18 +28,20 @@ class Meter:
 
     @contextmanager
     def span(self, name: str) -> Iterator[None]:
-        start = self._mark()
+        outer, self._open, start = self._open, name, self._mark()
         yield
-        self._spans.append((name, start, self._mark()))
+        self._open = outer
+        self._spans.append((outer, name, start, self._mark()))
 
     def collect(self) -> tuple[dict[str, float], dict[int, int]]:
         """Seconds per span name and bytes per peer. Starts the next count."""
         if self._on_gpu:
             torch.cuda.synchronize()
         seconds = self._seconds
-        for name, start, end in self._spans:
+        for outer, name, start, end in self._spans:
             elapsed = start.elapsed_time(end) / 1000 if self._on_gpu else end - start
-            seconds[name] = seconds.get(name, 0.0) + elapsed
+            for key in (name, f"{outer}/{name}") if outer else (name,):
+                seconds[key] = seconds.get(key, 0.0) + elapsed
         sent = dict(self._bytes)
         self._spans, self._seconds, self._bytes = [], {}, Counter()
         return seconds, sent

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from support import logs
 from support.logs import failure, made_up, write_summary
 
+from ae.columns import epoch_parts
 from ae.report import make_report
 from runners.errors import UserError
 
@@ -200,3 +201,16 @@ def test_the_artifact_logs_give_its_published_speedups(tmp_path):
     write_summary(tmp_path, "granndis_cob", 1).write_text('{"dataset": "red')
     assert [own[2] for own in cells(tmp_path).values()][2:] == ["5.13", "n/a", "5.98"]
     assert "is damaged" in make_report(tmp_path).texts["AE1"]
+
+
+def test_the_parts_of_an_epoch_count_gradient_sync_once(tmp_path):
+    split = {"intra_server_sync_seconds": [0.001] * 10, "inter_server_sync_seconds": [0.008] * 10}
+    logs.write_sweep(tmp_path, {"new": made_up().model_copy(update=split), "old": made_up()})
+    write_summary(tmp_path, "granndis_flx", 0.1)
+    groups = make_report(tmp_path).groups["AE1"]
+    parts = {row.label: epoch_parts(row.first) for g in groups for row in g.rows if row.first}
+    assert parts == {
+        "new": pytest.approx({"compute": 79, "inside": 4, "between": 7, "sync": 10}),
+        "old": pytest.approx({"compute": 80, "inside": 2.5, "between": 7.5, "sync": 10}),
+        "FLX": pytest.approx({"compute": 49, "comm": 50, "sync": 1}),
+    }

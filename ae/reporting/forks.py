@@ -1,0 +1,43 @@
+"""Spreading independent work over the cores, without pickling its inputs."""
+
+import multiprocessing
+import os
+import signal
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, TypeVar
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+_MOST_PROCESSES = 8
+
+_inherited: Any = None
+
+
+def map_in_forks(
+    function: Callable[[_Item], _Result], items: Sequence[_Item], least_each: int
+) -> list[_Result]:
+    """In as many processes as get `least_each` items. The first is done here, for its imports."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
+    count = min(cores, len(items) // least_each, _MOST_PROCESSES)
+    if count < 2:
+        return list(map(function, items))
+    first, fork = function(items[0]), multiprocessing.get_context("fork")
+    try:
+        pool = ProcessPoolExecutor(count, fork, _inherit, (function, items))
+    except OSError:  # No shared memory for its locks.
+        return [first, *map(function, items[1:])]
+    with pool:
+        return [first, *pool.map(_apply, range(1, len(items)))]
+
+
+def _inherit(*work: Any) -> None:
+    global _inherited
+    _inherited = work
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent says that it was stopped.
+
+
+def _apply(index: int) -> Any:
+    function, items = _inherited
+    return function(items[index])
