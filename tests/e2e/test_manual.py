@@ -12,13 +12,13 @@ from support.shell import ROOT
 from runners.method_rules import METHOD_RULES
 from runners.methods.table import METHODS
 
-# What a notebook's kernel does: each cell is compiled under a name that only linecache knows.
 NOTEBOOK = """
-import json, linecache, sys
-for number, cell in enumerate(json.loads(sys.argv[1])):
-    name = f"/kernel/{number}.py"
-    linecache.cache[name] = (len(cell), None, cell.splitlines(keepends=True), name)
-    exec(compile(cell, name, "exec"))
+import json, os, sys
+os.environ["IPYTHONDIR"] = os.environ["JUPYTER_RUNTIME_DIR"] = os.getcwd()
+from jupyter_client.manager import run_kernel
+with run_kernel(startup_timeout=120) as kernel:
+    for cell in json.loads(sys.argv[1]):
+        assert kernel.execute_interactive(cell)["content"]["status"] == "ok"
 """
 
 
@@ -67,7 +67,9 @@ import halograph, torch
 run = halograph.train({str(small_graph)!r}, model=Net, n_epochs=3, n_hidden=4)
 Net(20, 3, 3, 4, 0.5).load_state_dict(torch.load(run.folder / "model.pt"))
 """
-    shell.start(sys.executable, "-c", NOTEBOOK, json.dumps([example, use])).succeeds()
+    cells = [example, use, "print(len(run.predictions()), 'predictions')"]
+    output = shell.start(sys.executable, "-c", NOTEBOOK, json.dumps(cells)).succeeds().output
+    assert "300 predictions" in output
 
 
 def test_the_method_of_the_architecture_guide_trains(tmp_path, small_graph, monkeypatch):
