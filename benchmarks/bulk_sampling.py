@@ -84,8 +84,8 @@ def accuracies(dataset_path: str) -> None:
     """Default settings on one worker. 100 epochs of minibatches are 900 steps."""
     minibatches = "--method bulk-sampling --n-epochs 100 --log-every 2"
     methods = {
-        "full-batch, 200 epochs": "--n-epochs 200",
-        "full-batch, 900 epochs": "--n-epochs 900",
+        "full-batch, 200 epochs": "--method full-batch --n-epochs 200",
+        "full-batch, 900 epochs": "--method full-batch --n-epochs 900",
         "sage, 100 epochs": minibatches,
         "ladies, 100 epochs": f"{minibatches} --sampler ladies",
     }

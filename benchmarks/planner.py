@@ -6,15 +6,16 @@ import sys
 import tempfile
 from itertools import product
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import click
+from scipy.stats import binom
 
 from benchmarks.common import HALOGRAPH, data_option, show, train
 
 GRAPHS = ("amazon-computers", "coauthor-physics")
 MODELS = {3: "graphsage", 16: "deepgcn"}
-PUBLISHED = ("full-batch", "flx", "vertex-cut")
 
 
 @click.group()
@@ -36,16 +37,15 @@ def grid(
     for num_servers, link in product(servers, links):
         cluster = f"--servers {num_servers} --workers {workers} --link {link}"
         for cell in _time_cells(cluster, dataset_path):
-            auto, *by_hand = (own for own in cell["plans"] if own["seconds"])
-            best = min(by_hand, key=lambda own: own["seconds"])
-            published = min(own["seconds"] for own in by_hand if own["name"].startswith(PUBLISHED))
+            auto, best = cell["auto"], cell["best"]
+            by_hand = [own for own in cell["plans"][1:] if own["seconds"]]
             errors += [(_error(own, "bytes"), _error(own, "seconds")) for own in by_hand]
+            auto["seconds"] = median(auto["epochs"])
             rows.append(
                 [
                     *(cell["graph"], cell["layers"], num_servers, link, _short(auto["name"])),
                     *(f"{auto['seconds'] * 1000:.0f}", f"{_error(auto, 'seconds'):+.0%}"),
-                    *(_short(best["name"]), f"{auto['seconds'] / best['seconds']:.2f}"),
-                    f"{auto['seconds'] / published:.2f}",
+                    *(_short(best["name"]), _ratio(auto, best), _ratio(auto, cell["published"])),
                 ]
             )
             if verbose:
@@ -98,6 +98,13 @@ def _time_cells(cluster: str, dataset_path: str) -> list[dict[str, Any]]:
 
 def _error(plan: dict[str, Any], figure: str) -> float:
     return float(plan[f"predicted_{figure}"] / plan[figure] - 1)
+
+
+def _ratio(plan: dict[str, Any], other: dict[str, Any]) -> str:
+    """The median over rounds, and its 95% interval by the sign test."""
+    ratios = sorted(a / b for a, b in zip(plan["epochs"], other["epochs"], strict=True))
+    beyond = int(binom.ppf(0.025, len(ratios), 0.5)) - 1
+    return f"{median(ratios):.2f} ({ratios[beyond]:.2f} to {ratios[-1 - beyond]:.2f})"
 
 
 def _short(name: str) -> str:

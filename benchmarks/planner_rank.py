@@ -15,7 +15,8 @@ from runners.spec import make_spec
 from runners.trainer import Trainer
 from runners.worker import make_context
 
-NUM_ROUNDS = 7
+NUM_ROUNDS, NUM_FINAL_ROUNDS = 5, 20
+PUBLISHED = ("full-batch", "flx", "vertex-cut")
 
 
 def by_hand(num_convs: int) -> list[dict[str, Any]]:
@@ -27,7 +28,7 @@ def by_hand(num_convs: int) -> list[dict[str, Any]]:
     ]
 
 
-def time_cell(cell: dict[str, Any], *seating: Any) -> list[dict[str, Any]]:
+def time_cell(cell: dict[str, Any], *seating: Any) -> dict[str, Any]:
     def context(settings: dict[str, Any]) -> Any:
         return make_context(Job(spec=make_spec(**cell | settings)), *seating)
 
@@ -52,7 +53,7 @@ def time_cell(cell: dict[str, Any], *seating: Any) -> list[dict[str, Any]]:
         for trainer in filter(None, trainers):
             if epoch < 2 or seconds(trainer) < 1.3 * seconds(auto):
                 trainer.train_epoch(len(trainer.record.loss))
-    return [
+    plans = [
         {
             "name": own["name"],
             "predicted_bytes": own["inter_server_bytes"],
@@ -62,17 +63,27 @@ def time_cell(cell: dict[str, Any], *seating: Any) -> list[dict[str, Any]]:
         }
         for own, trainer in zip(forecasts, trainers, strict=True)
     ]
+    # The winner of many was partly lucky, so the comparison comes from fresh epochs.
+    ranked = sorted((own["seconds"], n) for n, own in enumerate(plans) if n and own["seconds"])
+    published = next(n for _, n in ranked if plans[n]["name"].startswith(PUBLISHED))
+    finalists = {"auto": 0, "best": ranked[0][1], "published": published}
+    turns = list(dict.fromkeys(finalists.values()))
+    for _ in range(NUM_FINAL_ROUNDS):
+        turns.reverse()
+        for trainer in (trainers[n] for n in turns):
+            trainer.train_epoch(len(trainer.record.loss))
+    finals = {
+        role: plans[n] | {"epochs": trainers[n].record.epoch_seconds[-NUM_FINAL_ROUNDS:]}
+        for role, n in finalists.items()
+    }
+    return {"plans": plans, **finals}
 
 
 def main(cells: str, out: str) -> None:
     keep_freed_memory()
     topology, seats = join("planner")
     results = [
-        {
-            "graph": own["dataset"],
-            "layers": own["n_layers"],
-            "plans": time_cell(own, topology, seats),
-        }
+        {"graph": own["dataset"], "layers": own["n_layers"], **time_cell(own, topology, seats)}
         for own in json.loads(cells)
     ]
     if topology.rank == 0:
