@@ -1,66 +1,94 @@
-"""Summing the gradients of the upper layers while backward is still at work on the lower ones."""
+"""Summing the gradients that are complete while backward is still at work on the others."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from runners.comm.reduce import summing
 from runners.comm.topology import Topology
+from runners.measurement import GRADIENT_SYNC
 from runners.models.base import Model
 from runners.optimizer import trained_parameters
 
-_MIN_BUCKET_BYTES, _MAX_BUCKETS = 64 << 10, 4
+_MIN_BUCKET_BYTES, _NUM_BUCKETS = 16 << 10, 4
+
+
+@dataclass
+class Bucket:
+    """Weights whose gradients travel together."""
+
+    parameters: list[nn.Parameter] = field(default_factory=list)
+    lowest_layer: int = 0
+
+    @property
+    def nbytes(self) -> int:
+        return sum(parameter.nbytes for parameter in self.parameters)
 
 
 def layer_bytes(model: Model) -> list[int]:
     """Of each layer's weights."""
-    return [
-        sum(p.nbytes for module in model.modules_of(layer) for p in trained_parameters(module))
-        for layer in range(model.num_layers)
-    ]
+    return [sum(p.nbytes for p in model.parameters_of(layer)) for layer in range(model.num_layers)]
 
 
-def gradient_buckets(model: Model) -> list[range]:
-    """Runs of layers whose gradients travel together, in the order of backward."""
-    sizes = layer_bytes(model)
-    enough, buckets, stop = max(_MIN_BUCKET_BYTES, sum(sizes) / _MAX_BUCKETS), [], len(sizes)
-    for layer in reversed(range(len(sizes))):
-        # The bucket with layer 0 cannot overlap anything, so it holds as little else as it can.
-        if layer == 0 or sum(sizes[layer:stop]) >= (_MIN_BUCKET_BYTES if layer == 1 else enough):
-            buckets.append(range(layer, stop))
-            stop = layer
+def gradient_buckets(model: Model) -> list[Bucket]:
+    """In the order of backward. A large weight starts a bucket, so that nothing waits for it."""
+    if not model.is_layered:  # A user's model may not use its weights alike on every rank.
+        return [Bucket(trained_parameters(model))]
+    remaining = sum(layer_bytes(model))
+    enough, buckets = remaining / _NUM_BUCKETS, [Bucket()]
+    for layer in reversed(range(model.num_layers)):
+        for parameter in model.parameters_of(layer):
+            size = buckets[-1].nbytes
+            if max(size, parameter.nbytes) >= enough and min(size, remaining) >= _MIN_BUCKET_BYTES:
+                buckets.append(Bucket())
+            buckets[-1].parameters.append(parameter)
+            buckets[-1].lowest_layer = layer
+            remaining -= parameter.nbytes
     return buckets
 
 
 class OverlappedSync:
-    """Every sum in flight moves on by one phase each time that backward passes a layer.
+    """A bucket sets out when backward has completed it, and moves the one before it on.
 
-    No thread is involved, so all ranks begin their transfers in the same order, as NCCL demands.
+    Backward runs in the same order on every rank, and no thread is involved, so all ranks begin
+    their transfers in the same order, as NCCL demands.
     """
 
     def __init__(self, model: Model, topology: Topology) -> None:
-        self._topology = topology
-        self._positions = {
-            bucket.start: model.flat_positions(bucket).to(topology.device)
-            for bucket in gradient_buckets(model)
-        }
-        self._in_flight: list[Iterator[bool]] = []
+        self._topology, self._buckets = topology, gradient_buckets(model)
+        self._completed = [0] * len(self._buckets)
+        self._sums: list[Iterator[None]] = []
+        for index, bucket in enumerate(self._buckets[:-1]):
+            for parameter in bucket.parameters:
+                parameter.register_post_accumulate_grad_hook(partial(self._note, index))
 
-    def passed(self, layer: int, gradients: Tensor) -> None:
-        """The flat `gradients` are now complete for `layer` and those above it."""
-        if layer in self._positions:
-            self._in_flight.append(self._sum(self._positions[layer], gradients))
-        self._advance()
+    def finish(self) -> None:
+        """After backward."""
+        while len(self._sums) < len(self._buckets):
+            self._start_next()
+        next(self._sums[-1])
+        for phases in self._sums:
+            next(phases, None)
+        self._sums, self._completed = [], [0] * len(self._buckets)
 
-    def finish(self, gradients: Tensor) -> None:
-        self.passed(0, gradients)
-        while self._in_flight:
-            self._advance()
+    def _note(self, index: int, _: Tensor) -> None:
+        self._completed[index] += 1
+        while self._completed[len(self._sums)] == len(self._buckets[len(self._sums)].parameters):
+            with self._topology.meter.span(GRADIENT_SYNC):
+                self._start_next()
 
-    def _advance(self) -> None:
-        self._in_flight = [phases for phases in self._in_flight if next(phases, False)]
+    def _start_next(self) -> None:
+        self._sums.append(self._sum(self._buckets[len(self._sums)]))
+        next(self._sums[-1])
+        if len(self._sums) > 1:
+            next(self._sums[-2])
 
-    def _sum(self, positions: Tensor, gradients: Tensor) -> Iterator[bool]:
-        values = gradients.index_select(0, positions)
+    def _sum(self, bucket: Bucket) -> Iterator[None]:
+        gradients = [own.grad.view(-1) for own in bucket.parameters if own.grad is not None]
+        values = torch.cat(gradients)
         yield from summing(self._topology.ranks, values, self._topology)
-        gradients.index_copy_(0, positions, values)
+        for gradient, total in zip(gradients, values.split(list(map(len, gradients))), strict=True):
+            gradient.copy_(total)

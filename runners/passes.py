@@ -26,9 +26,8 @@ def forward_and_backward(
     loss_of: Callable[[Tensor], Tensor],
     *,
     recompute: bool = False,
-    on_passed: Callable[[int], None] | None = None,
 ) -> Tensor:
-    """Returns the loss. `on_passed(layer)` is called as backward leaves each layer but the first.
+    """Returns the loss.
 
     With `recompute`, only each segment's input is kept, and all but the last segment run twice,
     their exchanges included (activation checkpointing, Chen et al., 2016).
@@ -37,11 +36,7 @@ def forward_and_backward(
     def run(layers: range, h: Inputs) -> Tensor:
         if not model.is_layered:
             return model.forward(h, blocks, noise)
-        for layer in layers:
-            if on_passed is not None and layer > 0 and isinstance(h, Tensor) and h.requires_grad:
-                h.register_hook(lambda _, layer=layer: on_passed(layer))
-            h = model.layer(layer, h, blocks[layer], noise)
-        return h.to_dense()
+        return model.run_layers(layers, h, blocks[layers.start : layers.stop], noise)
 
     *lower, top = segments(len(blocks), recompute)
     kept: list[Tensor] = []

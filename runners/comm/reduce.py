@@ -1,6 +1,6 @@
 """Sums over ranks that cross the slow link once per server."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
@@ -16,40 +16,48 @@ def sum_over(ranks: range, values: Tensor, topology: Topology) -> None:
         pass
 
 
-def summing(ranks: range, values: Tensor, topology: Topology) -> Iterator[bool]:
-    """`sum_over` in four phases. It pauses while each one travels; all ranks resume it together.
+def summing(ranks: range, values: Tensor, topology: Topology) -> Iterator[None]:
+    """`sum_over` with two pauses, in which its bytes cross the link. Ranks resume it together.
 
     Each server sums at its first worker. Those workers reduce-scatter and all-gather, so a
-    server sends 2(S-1)/S times the size, and then hand the result to their own workers.
+    server sends 2(S-1)/S times the size, and then hand the result to their own workers. Two
+    servers send as much by swapping their sums, which needs no attention on the way.
     """
 
-    def phase(sends: Tensors, receives: Tensors) -> Iterator[bool]:
-        transfer = topology.begin(sends, receives)
-        yield True
-        transfer.wait()
-
-    def add_from(peers: Iterable[int], total: Tensor, sends: Tensors) -> Iterator[bool]:
+    def adding(peers: Iterable[int], total: Tensor, sends: Tensors) -> Callable[[], None]:
         received = {peer: torch.empty_like(total) for peer in peers}
-        yield from phase(sends, received)
-        for part in received.values():
-            total += part
+        transfer = topology.begin(sends, received)
 
-    if len(ranks) == 1:
-        return
+        def wait() -> None:
+            transfer.wait()
+            for part in received.values():
+                total.add_(part)
+
+        return wait
+
     servers = {server: list(own) for server, own in groupby(ranks, topology.server_of.item)}
     leader, *followers = servers[topology.server]
     if topology.rank != leader:
-        yield from phase({leader: values}, {})
-        yield from (True, True)
-        yield from phase({}, {leader: values})
+        topology.transfer({leader: values}, {})
+        yield from (None, None)
+        topology.transfer({}, {leader: values})
         return
-    yield from add_from(followers, values, {})
+    adding(followers, values, {})()
     leaders = [own[0] for own in servers.values()]
-    shards = dict(zip(leaders, values.tensor_split(len(leaders)), strict=True))
-    own_shard = shards.pop(leader)
-    yield from add_from(shards, own_shard, shards)
-    yield from phase(dict.fromkeys(shards, own_shard), shards)
-    yield from phase(dict.fromkeys(followers, values), {})
+    if len(leaders) <= 2:
+        others = [peer for peer in leaders if peer != leader]
+        wait = adding(others, values, dict.fromkeys(others, values))
+        yield
+    else:
+        shards = dict(zip(leaders, values.tensor_split(len(leaders)), strict=True))
+        own_shard = shards.pop(leader)
+        wait = adding(shards, own_shard, shards)
+        yield
+        wait()
+        wait = topology.begin(dict.fromkeys(shards, own_shard), shards).wait
+    yield
+    wait()
+    topology.transfer(dict.fromkeys(followers, values), {})
 
 
 def differentiable_sum(values: Tensor, topology: Topology) -> Tensor:

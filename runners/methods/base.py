@@ -1,7 +1,7 @@
 """What the trainer asks of a method."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,13 +83,7 @@ class Method(ABC):
             return total / (num_in_loss * labels.shape[1])
         return functional.cross_entropy(logits, labels, reduction="sum") / num_in_loss
 
-    def backward(
-        self,
-        batch: Batch,
-        epoch: int,
-        step: int = 0,
-        on_passed: Callable[[int], None] | None = None,
-    ) -> Tensor:
+    def backward(self, batch: Batch, epoch: int, step: int = 0) -> Tensor:
         return forward_and_backward(
             self.model,
             batch.features,
@@ -97,7 +91,6 @@ class Method(ABC):
             self.noise(epoch, step),
             lambda logits: self.loss(logits, batch.labels, batch.num_in_loss),
             recompute=bool(self.context.spec.recompute),
-            on_passed=on_passed,
         )
 
     def targets(self, every_row: bool) -> tuple[Ids, Ids]:

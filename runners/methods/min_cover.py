@@ -10,7 +10,6 @@ from runners.cover_block import cover_block
 from runners.gradient_sync import OverlappedSync
 from runners.graph.csr import Ids
 from runners.layout import LayerRule, Layout, LayoutBuilder, arranged
-from runners.measurement import GRADIENT_SYNC
 from runners.methods.base import Method
 from runners.needs import Needs
 
@@ -34,18 +33,13 @@ class MinCover(Method):
         self._sync = None if is_alone else OverlappedSync(self.model, topology)
 
     def steps(self, epoch: int) -> Iterator[Tensor]:
-        yield self.backward(self._batch, epoch, on_passed=self._passed if self._sync else None)
+        yield self.backward(self._batch, epoch)
 
     def sum_gradients(self) -> None:
         if self._sync is None:
             super().sum_gradients()
         else:
-            self._sync.finish(self.gradients)
-
-    def _passed(self, layer: int) -> None:
-        assert self._sync is not None
-        with self.context.topology.meter.span(GRADIENT_SYNC):
-            self._sync.passed(layer, self.gradients)
+            self._sync.finish()
 
     def _cover_layout(self, ids: Ids, num_layers: int) -> Layout:
         """The top layers. Rows lie in order of their distance from the training vertices."""

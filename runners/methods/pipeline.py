@@ -46,7 +46,7 @@ def stage_layers(model: Model, view: View, num_stages: int) -> list[range]:
         return [range(model.num_layers)]
     degree = view.graph.num_edges / int((view.owners >= 0).sum()) + 1
     costs = [
-        sum(p.numel() for module in model.modules_of(layer) for p in module.parameters())
+        sum(p.numel() for p in model.parameters_of(layer))
         + (_EDGE_COST * degree + _ROW_COST) * model.aggregated_width(layer)
         for layer in range(model.num_layers)
     ]

@@ -69,9 +69,13 @@ class Model(nn.Module, ABC):
             modules += [self.norms[index + 1 :], self.linears]
         return modules
 
+    def parameters_of(self, index: int) -> list[nn.Parameter]:
+        """Those of a layer that are trained."""
+        return [p for module in self.modules_of(index) for p in trained_parameters(module)]
+
     def flat_positions(self, layers: range) -> Tensor:
         """Where the weights of `layers` lie in the concatenation of all parameters."""
-        own = {id(p) for i in layers for module in self.modules_of(i) for p in module.parameters()}
+        own = {id(parameter) for layer in layers for parameter in self.parameters_of(layer)}
         marks = [torch.full((p.numel(),), id(p) in own) for p in trained_parameters(self)]
         return torch.cat(marks).nonzero().squeeze(1)
 

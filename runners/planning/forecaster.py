@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from runners.comm.wire import row_bytes
 from runners.context import Context
-from runners.gradient_sync import gradient_buckets, layer_bytes
+from runners.gradient_sync import Bucket, gradient_buckets, layer_bytes
 from runners.graph.csr import Graph
 from runners.methods.pipeline import stage_layers
 from runners.minibatches import fits_on_device
@@ -167,12 +167,9 @@ class Forecaster:
         computing = _elapsed(work, speeds) * (1 + _STRAGGLING * rounds * self._trips)
         if spec.method == "min-cover" and len(self._grid.workers) > 1:
             crossing = np.maximum(crossing - _elapsed(summing, speeds), 0)
-            *early, last = gradient_buckets(self._model)
-            early_share = 1 - self._weight_bytes(last) / self._syncs()[0][1]
-            syncing -= min(
-                early_share * syncing, (1 - _FORWARD_SHARE) * computing[last.start :].sum() / 2
-            )
-            sync_overhead += len(early) * (sync_overhead - gathering)
+            buckets = gradient_buckets(self._model)
+            syncing = _exposed(buckets, syncing, (1 - _FORWARD_SHARE) * computing)
+            sync_overhead += (len(buckets) - 1) * (sync_overhead - gathering)
         step = computing.sum() + talking.sum() + crossing.sum() + syncing + sync_overhead
         fetching = self._per_server(self._fetched[None]).max() / links.across_rate
         return float(self._num_steps * step + fetching)
@@ -221,6 +218,18 @@ class Forecaster:
 
     def _per_server(self, table: Table) -> Table:
         return np.add.reduceat(table, np.cumsum([0, *self._grid.workers[:-1]]), axis=1)
+
+
+def _exposed(buckets: Sequence[Bucket], sending: float, backward: Table) -> float:
+    """What is left of `sending` all buckets in turn, once `backward` has passed every layer."""
+    total, left = sum(bucket.nbytes for bucket in buckets), 0.0
+    for index, bucket in enumerate(buckets):
+        layer, later = bucket.lowest_layer, buckets[index + 1 :]
+        shares_layer = any(own.lowest_layer == layer for own in later)
+        hidden = backward[:layer].sum() + shares_layer * backward[layer] / 2
+        queued = sum(own.nbytes for own in (bucket, *later))
+        left = max(left, sending * queued / total - hidden)
+    return float(left)
 
 
 def _elapsed(work: Table, speeds: Speeds) -> Table:

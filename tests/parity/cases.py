@@ -91,10 +91,13 @@ LATER = {
     f"{method}/batch-norm": LATER_METHODS[method] | VARIANTS["batch-norm"]
     for method in ("cvc", "cover-recomputed")
 }
-# Wide enough for its gradients to travel in several buckets.
-LATER["cover-overlapped/graphsage"] = DEEP_VARIANTS["graphsage"] | {
-    "method": "min-cover",
-    "n_hidden": 64,
+# Wide enough for their gradients to travel in several buckets.
+LATER |= {
+    f"{name}/{variant}": DEEP_VARIANTS[variant] | {"method": "min-cover", "n_hidden": 64} | own
+    for name, variant, own in [
+        ("cover-overlapped", "graphsage", {}),
+        ("cover-overlapped", "deepgcn-empty-parts", {"recompute": True, "norm": "batch"}),
+    ]
 }
 LATER["auto/graphsage"] = VARIANTS["graphsage"] | {"method": "auto"}
 _WEIGHTED = {"dataset": "weighted", "directed": True, "model": "gcn"}
