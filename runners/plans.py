@@ -14,7 +14,6 @@ class Forecast(BaseModel):
     """The method, and those of its options that set this forecast apart."""
     is_exact: bool
     inter_server_bytes: int
-    """None where it depends on the samples."""
     replication: float
     """Copies of a vertex's row in the widest layer, halos included."""
     memory_bytes: list[int]

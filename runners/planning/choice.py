@@ -116,16 +116,21 @@ def _deepest(planner: Planner, spec: RunSpec) -> Plan:
 
 
 def _advice(planner: Planner, spec: RunSpec) -> str:
-    found = []
-    for choices in (_expansions(), _batches()):
-        for settings in (valid for own in choices for valid in _valid(planner, spec, own)):
-            (forecast,) = planner.forecast([settings], timed=False)
-            if forecast.fits:
-                found.append(f"--method {forecast} ({format_bytes(max(forecast.memory_bytes))})")
-                break
-    if not found:
-        return "Neither would cob or eas. Use more servers, or a smaller model."
-    return f"Use more servers, or sample, which is approximate: {' or '.join(found)} would fit."
+    """Evaluation is exact whatever the method, so it may be what does not fit."""
+    for more in ({}, {"no_eval": True}):
+        firsts = (_first_fitting(planner, spec, own, more) for own in (_expansions(), _batches()))
+        if found := [f"--method {f} ({format_bytes(max(f.memory_bytes))})" for f in firsts if f]:
+            fitting = " or ".join(found)
+            return f"Use more servers, or sample, which is approximate: {fitting} would fit."
+    return "Neither would cob or eas. Use more servers, or a smaller model."
+
+
+def _first_fitting(
+    planner: Planner, spec: RunSpec, choices: Iterator[Settings], more: Settings
+) -> Forecast | None:
+    valid = (settings for own in choices for settings in _valid(planner, spec, own | more))
+    forecasts = (planner.forecast([settings], timed=False)[0] for settings in valid)
+    return next((forecast for forecast in forecasts if forecast.fits), None)
 
 
 def _expansions() -> Iterator[Settings]:

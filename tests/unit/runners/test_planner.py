@@ -66,6 +66,15 @@ def test_the_advice_names_settings_that_fit():
     assert settle(*described(budget=least // 2, **settings)).chosen.fits
 
 
+def test_the_advice_leaves_out_evaluation_only_if_that_does_not_fit():
+    roomy = settle(*described(no_eval=False, method="cob", fanout=5, batch_size=16)).chosen
+    for share, needs_flag in ((1.01, False), (0.9, True)):
+        planner, spec = described(no_eval=False, budget=int(share * max(roomy.memory_bytes)))
+        reason = compare(planner, spec).reason
+        assert "would fit" in reason
+        assert ("--no-eval" in reason) == needs_flag
+
+
 def test_every_method_is_forecast_for_64_servers():
     plan = compare(*described(workers=(1,) * 64, n_layers=3))
     rows = {own.settings["method"]: own for own in plan.forecasts}
