@@ -15,7 +15,7 @@ from launcher.orders import warm_up
 from launcher.plan import LaunchPlan, ServerPlan
 from launcher.session import Server, Session
 from launcher.transports.base import Transport
-from runners.job import JOB_VARIABLE
+from runners.job import JOB_VARIABLE, THREAD_VARIABLES
 
 CODE_ROOT = Path(__file__).resolve().parents[1]
 
@@ -47,10 +47,8 @@ class Site:
 
     def plan(self, argv: Sequence[str], jobs: Sequence[str], workers: Sequence[int]) -> LaunchPlan:
         """`python -m *argv` on the first hosts, a job for each. All such plans share imports."""
-        # numpy's own thread pool would only compete with torch's.
-        env = {"OPENBLAS_NUM_THREADS": "1"}
         servers = tuple(
-            ServerPlan(host, count, self.code(host), env | {JOB_VARIABLE: job})
+            ServerPlan(host, count, self.code(host), THREAD_VARIABLES | {JOB_VARIABLE: job})
             for host, (job, count) in enumerate(zip(jobs, workers, strict=True))
         )
         return LaunchPlan(("python", "-m", *argv), servers, preload=("runners.worker",))

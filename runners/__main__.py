@@ -12,7 +12,7 @@ from runners.datasets.names import anchored
 from runners.errors import UserError
 from runners.exits import reporting_errors
 from runners.flags import spec_flags
-from runners.job import JOB_VARIABLE, Job
+from runners.job import JOB_VARIABLE, THREAD_VARIABLES, Job
 from runners.spec import make_spec
 
 
@@ -46,6 +46,7 @@ def _run_as_artifact(words: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    os.environ.update(THREAD_VARIABLES | os.environ)
     with reporting_errors():
         if JOB_VARIABLE in os.environ:
             _run(Job.model_validate_json(os.environ[JOB_VARIABLE]))

@@ -1,8 +1,11 @@
 """The processor cores that a worker may use."""
 
 import os
+from pathlib import Path
 
 import torch
+
+_GROUP_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 
 
 def share_of_cores(num_workers: int) -> int:
@@ -20,4 +23,10 @@ def num_at_once(device: torch.device, num_workers: int) -> float:
 
 
 def _allowed_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """A container may see all of a machine's cores, and have the time of only a few."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    try:
+        quota, period = map(int, _GROUP_LIMIT.read_text().split())
+    except (OSError, ValueError):
+        return cores or 1
+    return min(cores or 1, -(-quota // period))
