@@ -1,9 +1,11 @@
 """From a source to the cache's entries of labels, graph and features."""
 
+import zlib
 from dataclasses import dataclass
 from functools import cache as once
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from runners import events
@@ -12,10 +14,11 @@ from runners.datasets.features import pack_features
 from runners.datasets.limits import require_memory
 from runners.datasets.raw import RawGraph, checked
 from runners.datasets.sources import Source
-from runners.datasets.summary import dropped_edges
+from runners.datasets.summary import dropped_edges, uneven_features
 from runners.datasets.texts import Texts
 from runners.errors import UserError
 from runners.graph.csr import Graph
+from runners.keys import keyed_hash, make_key
 
 _FILLED_WIDTH = 128
 _BYTES_PER_EDGE = 16  # Both directions, before and after sorting.
@@ -55,10 +58,11 @@ def convert(source: Source, directed: bool, cache: Cache) -> Converted:
             raise UserError(
                 f"{source.origin}: repeated edges weigh too much. Scale the weights down."
             )
-        notes = [*dropped_edges(raw, built, directed), *raw.notes]
+        notes = [*dropped_edges(raw, built, directed), *raw.notes, *uneven_features(raw)]
         if raw.features is None:
             notes.append(
-                f"No features: each vertex gets its degree and {_FILLED_WIDTH - 1} random ones."
+                f"No features: each vertex gets its degree, and {_FILLED_WIDTH - 1} random ones "
+                "that follow from its id."
             )
         # An entry of its own, which a cache from before there were notes can do without.
         cache.entry("notes", recipe, lambda: Texts.of(notes).arrays("notes"))
@@ -80,11 +84,19 @@ def convert(source: Source, directed: bool, cache: Cache) -> Converted:
 
 def _filled(raw: RawGraph, origin: str) -> NDArray[np.float32]:
     """Features for a graph that has none. With equal rows, a mean over neighbours would be the
-    same everywhere; random ones let the model tell neighbourhoods apart."""
+    same everywhere; random ones let the model tell neighbourhoods apart. They follow from a
+    vertex's id, so a model still knows it in a table with other rows or another order."""
     num_vertices = len(raw.labels)
-    require_memory(4 * _FILLED_WIDTH * num_vertices, f"{origin}, with {num_vertices:,} vertices,")
-    random = np.random.default_rng(0)
-    features = random.standard_normal((num_vertices, _FILLED_WIDTH), dtype=np.float32)
+    require_memory(8 * _FILLED_WIDTH * num_vertices, f"{origin}, with {num_vertices:,} vertices,")
+    numbers = np.arange(num_vertices)
+    if raw.ids is not None:
+        numbers[:] = [zlib.crc32(name.encode()) for name in raw.ids.strings()]
+    # Each half of an id's hash picks a window into one sequence, of variance 1/2.
+    uniform = keyed_hash(np.arange(2**16 + _FILLED_WIDTH), make_key("features")) / 2**32
+    windows = sliding_window_view(((uniform - 0.5) * 6**0.5).astype(np.float32), _FILLED_WIDTH)
+    first, second = np.divmod(keyed_hash(numbers, make_key("windows")), 2**16)
+    features: NDArray[np.float32] = windows[first]
+    features += windows[second, ::-1]
     graph = Graph.from_edges(raw.sources, raw.targets, num_vertices)
     features[:, 0] = np.log1p(np.diff(graph.indptr))
     return features

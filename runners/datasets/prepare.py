@@ -51,7 +51,8 @@ def prepare(
 
     def owners(of_graph: str, training_only: bool, recipe: list[Any]) -> str:
         def build() -> Arrays:
-            events.note(f"Partitioning {source.origin} for {sum(workers)} workers")
+            if sum(workers) > 1:
+                events.note(f"Partitioning {source.origin} for {sum(workers)} workers")
             members = roles == TRAIN if training_only else np.ones(len(roles), dtype=bool)
             return place(Graph(**cache.open(of_graph)), members, roles == TRAIN, recipe)
 

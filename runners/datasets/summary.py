@@ -9,6 +9,7 @@ from runners.datasets.texts import Texts
 from runners.graph.csr import Graph
 
 _CLASSES_SHOWN = 8
+_ROWS_LOOKED_AT, _UNEVEN_RATIO = 10_000, 100
 
 
 def dropped_edges(raw: RawGraph, graph: Graph, directed: bool) -> list[str]:
@@ -25,6 +26,21 @@ def dropped_edges(raw: RawGraph, graph: Graph, directed: bool) -> list[str]:
     }
     told = "; ".join(f"{fate}: {count:,}" for fate, count in fates.items() if count)
     return [f"Stored edges: {len(is_loop):,}; {told}."] if told else []
+
+
+def uneven_features(raw: RawGraph) -> list[str]:
+    """A table's columns come in their own units, and the largest would drown out the others."""
+    if raw.feature_names is None or not isinstance(raw.features, np.ndarray):
+        return []
+    sizes = np.abs(raw.features[:: len(raw.features) // _ROWS_LOOKED_AT + 1]).max(axis=0)
+    column = int(sizes.argmax())
+    if sizes[column] <= _UNEVEN_RATIO * max(np.quantile(sizes, 0.25, method="lower"), 1):
+        return []
+    name = shown(raw.feature_names.strings(column, column + 1)[0])
+    return [
+        f"Warning: the feature {name} reaches {sizes[column]:g}, far more than others. Features "
+        "are used as they are, so scale it, or the model may learn little."
+    ]
 
 
 def describe(
@@ -72,6 +88,10 @@ def _classes(labelling: Arrays, split: np.ndarray) -> list[str]:
         return []
     kind = " (multi-label)" if labels.ndim == 2 else ""
     lines = [f"{size:,} classes{kind}: {listed(np.argsort(-counts, kind='stable'))}."]
+    if labels.ndim == 1 and np.count_nonzero(counts) == 1:
+        lines.append("Warning: there is only one class, so nothing can be learnt.")
+    elif labels.ndim == 1 and (counts == 1).sum() > max(counts.sum() / 2, _CLASSES_SHOWN):
+        lines.append("Warning: most vertices have a class of their own. Labels are not quantities.")
     unseen = np.flatnonzero((counts > 0) & (counted(split == TRAIN) == 0))
     if len(unseen) and (split == TRAIN).any():
         lines.append(f"Classes without a training vertex: {listed(unseen)}.")

@@ -239,7 +239,7 @@ def test_what_was_read_is_told_each_time(load, folder, capsys):
     for _ in range(2):
         assert load(path).train.graph.weights.tolist() == [3, 3]
         output = capsys.readouterr().out
-        told.append(output[output.index("Dataset") :].partition("Partitioning")[0])
+        told.append(output[output.index("Dataset") :])
     assert "Converting" not in output and told[0] == told[1]
     for words in (
         "4 vertices, 1 two-way edges, 128 features",
@@ -253,6 +253,29 @@ def test_what_was_read_is_told_each_time(load, folder, capsys):
         "No features",
     ):
         assert words in told[0]
+
+
+@pytest.mark.parametrize(
+    ("row", "warning"),
+    [
+        ("{0},{1},{1},{0}", None),
+        ("{0},{1},{1},{0}000", "the feature 'income' reaches 19000"),
+        ("{0},x,{1},{0}", "only one class"),
+        ("{0},0.{0}7,{1},{0}", "a class of their own"),
+    ],
+)
+def test_a_table_that_will_not_learn_gets_a_warning(load, folder, capsys, row, warning):
+    rows = [row.format(number, number % 2) for number in range(20)]
+    load(folder("\n".join(["id,label,member,income", *rows]), "source,target\n0,1\n"))
+    warnings = [line for line in capsys.readouterr().out.splitlines() if "Warning" in line]
+    assert [warning in line for line in warnings] == ([True] if warning else [])
+
+
+def test_filled_features_follow_the_id_and_not_the_row(load, folder):
+    before = all_features(load(folder("id,label\na,x\nb,y\nc,x\n"), no_eval=True))
+    after = all_features(load(folder("id,label\nnew,y\nc,x\nb,y\na,x\n"), no_eval=True))
+    assert (after[:0:-1] == before).all()
+    assert np.abs(np.corrcoef(after) - np.eye(4)).max() < 0.3
 
 
 def test_features_from_npy_and_from_lists_in_parquet(load, folder):
