@@ -1,7 +1,6 @@
 """The table of edges, with its ids turned into row numbers of the table of nodes."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,9 @@ from pyarrow import compute
 
 from runners.datasets.limits import require_memory
 from runners.datasets.tables.columns import SOURCE, TARGET, WEIGHT, listing, shown, usual_column
+from runners.datasets.tables.id_index import IdIndex
 from runners.datasets.tables.numbers import NUMBER, Numbers
-from runners.datasets.tables.rows import Rows, Table, first_true, joined
+from runners.datasets.tables.rows import Rows, Table, first_true
 from runners.errors import UserError
 
 _BYTES_PER_EDGE = 16  # Both ends, twice while their pieces are joined.
@@ -32,10 +32,9 @@ def read_edges(table: Table, ids: pa.Array, nodes_file: Path) -> Edges:
     source, target, weight = _columns(table)
     numbers, lookup = Numbers(table), _Lookup(ids, nodes_file, table)
     ends, weights, num_edges = [np.empty((2, 0), dtype=np.int32)], [], 0
-    for group in _groups(table.read(), len(ids)):
-        ends.append(lookup.ends(group, source, target))
-        for rows in group if weight is not None else []:
-            assert weight is not None
+    for rows in table.read():
+        ends.append(lookup.ends(rows, source, target))
+        if weight is not None:
             weights.append(numbers.read(rows, [weight], ", or remove the column")[:, 0])
             if (row := first_true(weights[-1] < 0)) is not None:
                 raise rows.error(
@@ -80,36 +79,22 @@ def _columns(table: Table) -> tuple[int, int, int | None]:
     return source, target, usual_column(names, WEIGHT, path)
 
 
-def _groups(blocks: Iterator[Rows], num_vertices: int) -> Iterator[list[Rows]]:
-    """Each lookup hashes all ids anew, so for linear time it serves more edges than that."""
-    group: list[Rows] = []
-    for rows in blocks:
-        group.append(rows)
-        if sum(map(len, group)) >= 2 * num_vertices:
-            yield group
-            group = []
-    if group:
-        yield group
-
-
 class _Lookup:
     def __init__(self, ids: pa.Array, nodes_file: Path, table: Table) -> None:
-        self._ids, self._nodes_file = ids, nodes_file
+        self._ids, self._index, self._nodes_file = ids, IdIndex(ids), nodes_file
         self._may_be_header = not table.has_header
 
-    def ends(self, group: list[Rows], source: int, target: int) -> NDArray[np.int32]:
-        cells = joined([rows.text(column) for column in (source, target) for rows in group])
-        found: NDArray[np.int32] = compute.index_in(cells, self._ids).fill_null(-1).to_numpy()
-        found = found.reshape(2, -1)
+    def ends(self, rows: Rows, source: int, target: int) -> NDArray[np.int32]:
+        found = np.stack([self._index.rows(rows.text(column)) for column in (source, target)])
         if found.min(initial=0) < 0:
-            raise self._refusal(group, cells, found)
+            raise self._refusal(rows, (source, target), found)
         self._may_be_header = False
         return found
 
-    def _refusal(self, group: list[Rows], cells: pa.Array, found: NDArray[Any]) -> UserError:
+    def _refusal(self, rows: Rows, columns: tuple[int, int], found: NDArray[Any]) -> UserError:
         row = int((found < 0).any(axis=0).argmax())
         end = int(found[0, row] >= 0)
-        cell, role = cells[end * found.shape[1] + row].as_py(), ("source", "target")[end]
+        cell, role = rows.text(columns[end])[row].as_py(), ("source", "target")[end]
         cause = f"the {role} {shown(cell)} is not an id in {self._nodes_file.name}. "
         if not cell:
             cause = f"the {role} is empty. Fill it in, or delete the row."
@@ -119,11 +104,7 @@ class _Lookup:
             cause += f"Did you mean {shown(alike)}? Ids are text, and must match exactly."
         else:
             cause += "Add it there, or delete the edge."
-        for rows in group[:-1]:
-            if row < len(rows):
-                return rows.error(row, cause)
-            row -= len(rows)
-        return group[-1].error(row, cause)
+        return rows.error(row, cause)
 
     def _alike(self, cell: str) -> str | None:
         """An id that differs only as spreadsheets change them: in case, leading zeros or .0."""

@@ -12,6 +12,7 @@ from runners.datasets.raw import RawGraph, reading
 from runners.datasets.tables import columns
 from runners.datasets.tables.delimited import DelimitedTable
 from runners.datasets.tables.edges import read_edges
+from runners.datasets.tables.id_index import as_texts
 from runners.datasets.tables.nodes import read_nodes
 from runners.datasets.tables.parquet import ParquetTable, is_parquet
 from runners.datasets.tables.rows import Table, first_true
@@ -32,8 +33,6 @@ def read_tables(files: list[Path], chosen: columns.Chosen) -> RawGraph:
     with reading(edges_file):
         edge_table = _open(edges_file, (columns.SOURCE, columns.TARGET), may_lack_header=True)
         edges = read_edges(edge_table, nodes.ids, nodes_file)
-    _, offsets, utf8 = nodes.ids.buffers()
-    bounds = np.frombuffer(offsets, np.int64, len(nodes.ids) + 1)
     return RawGraph(
         edges.sources,
         edges.targets,
@@ -41,7 +40,7 @@ def read_tables(files: list[Path], chosen: columns.Chosen) -> RawGraph:
         nodes.labels,
         nodes.split,
         edges.weights,
-        Texts(bounds, np.frombuffer(utf8, np.uint8, bounds[-1])),
+        as_texts(nodes.ids),
         Texts.of(nodes.class_names) if nodes.class_names else None,
         Texts.of(nodes.feature_names) if nodes.feature_names else None,
         (*nodes.notes, *node_table.notes, *edges.notes, *edge_table.notes),

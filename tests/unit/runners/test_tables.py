@@ -6,6 +6,7 @@ import io
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -16,6 +17,7 @@ from support.strategies import dense
 from runners.datasets.raw import checked
 from runners.datasets.sources import find_source
 from runners.datasets.tables import text_blocks
+from runners.datasets.tables.id_index import IdIndex
 from runners.errors import UserError
 
 NODES = "id,label,split,size\na,x,train,0.5\nb,y,val,1.5\nc,x,test,2\n"
@@ -375,3 +377,10 @@ def test_mangled_tables_are_read_or_get_a_message_of_their_own(folder, edits):
         assert "Cannot read" not in str(error)  # That would be an exception that nobody expected.
     else:
         assert len(raw.ids) == len(raw.labels)
+
+
+@given(st.lists(st.text("ab0é", max_size=4), unique=True), st.lists(st.text("ab0é", max_size=4)))
+def test_the_index_of_ids_agrees_with_a_dict(ids, cells):
+    rows, cells = {name: row for row, name in enumerate(ids)}, 9 * (cells + ids)
+    found = IdIndex(pa.array(ids, pa.string())).rows(pa.array(["-", *cells])[1:])
+    assert found.tolist() == [rows.get(cell, -1) for cell in cells]
