@@ -29,6 +29,8 @@ from runners.sampling.neighbours import sample_neighbours
 _FEW_ROWS, _MOST_ROWS, _MOST_EDGES = 16, 1 << 14, 1 << 20
 _DEGREE = 8
 _SECONDS_PER_TIMING, _MOST_REPEATS = 0.02, 7
+# A layer that is timed alone finds its rows in a CPU's caches. Fitted by `benchmarks.planner grid`.
+_SLOWER_IN_TRAINING = 1.15
 
 Table = NDArray[np.float64]
 """A row per layer."""
@@ -109,7 +111,7 @@ class Probe:
             if not self._model.reads_rows:  # A sum's time depends on where the real rows lie.
                 width = int(shapes.widths[layers].mean())
                 table[:, 3] = edge_seconds(width) * shapes.directions[layers]
-            return table
+            return table * (_SLOWER_IN_TRAINING if self._alone.device.type == "cpu" else 1)
 
         def sample() -> Adjacency:
             return self._real_edges(own, *sample_neighbours(view.graph, own, -1, 0))[0].transposed
