@@ -14,7 +14,7 @@ from ae.tables import Table, as_text, tables_of
 from ae.verdicts import Verdict, claims_as_text, judge
 from runners.files import atomic_writer
 
-MAX_PLOTS = 60
+MAX_PLOTS = 90
 
 _PAGE, _PLOTS = "report.html", "report_plots"
 

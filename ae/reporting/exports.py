@@ -28,6 +28,13 @@ _LATEX = str.maketrans(
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "`": r"\`{}"}
     | {"±": r"$\pm$", "×": r"$\times$"}
 )
+_CLAIM_COLUMNS = r"llp{11em}p{8em}p{8em}lp{9em}"
+_CLAIMS_PER_PAGE, _ROWS_PER_PAGE = 12, 30
+# Shrinks box 0 to the line, in a document that loads graphicx.
+_FITTED = (
+    r"\ifdefined\resizebox\ifdim\wd0>\linewidth"
+    r"\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi\usebox0"
+)
 
 Document = Callable[[str, list[str], list[list[str]], list[str]], str]
 """From a title, headings, cells and notes."""
@@ -136,17 +143,21 @@ def _latex(heading: str, headings: list[str], cells: list[list[str]], lines: lis
         return re.sub("-(?=-)", "-{}", one_line(text).translate(_LATEX))
 
     first, *rows = (" & ".join(map(escape, row)) + r" \\" for row in (headings, *cells))
-    rest = r"lp{0.2\linewidth}p{0.12\linewidth}p{0.12\linewidth}lp{0.12\linewidth}"
-    alignment = "l" + (rest if headings == HEADINGS else "r" * (len(headings) - 1))
-    return "\n".join(
-        [
-            *(r"\begin{table}", r"\centering", rf"\caption{{{escape(heading)}}}"),
-            *(rf"\begin{{tabular}}{{{alignment}}}", r"\hline", first, r"\hline", *rows, r"\hline"),
-            *(r"\end{tabular}", r"\par\smallskip\raggedright\footnotesize"),
-            *(rf"{escape(line)}\par" for line in lines),
-            "\\end{table}\n",
+    is_claims = headings == HEADINGS
+    alignment = _CLAIM_COLUMNS if is_claims else "l" + "r" * (len(headings) - 1)
+    small = [r"\par\smallskip\raggedright\footnotesize", *(rf"{escape(n)}\par" for n in lines)]
+    # A float cannot be broken across pages. The claims' notes alone may fill one.
+    size, output = _CLAIMS_PER_PAGE if is_claims else _ROWS_PER_PAGE, []
+    for start in range(0, len(rows), size):
+        caption = escape(heading) + " (continued)" * (start > 0)
+        output += [
+            *(r"\begin{table}", r"\centering", rf"\caption{{{caption}}}", r"\sbox0{"),
+            *(rf"\begin{{tabular}}{{{alignment}}}", r"\hline", first, r"\hline"),
+            *(*rows[start : start + size], r"\hline", r"\end{tabular}}", _FITTED),
+            *(small if not is_claims and start + size >= len(rows) else []),
+            r"\end{table}",
         ]
-    )
+    return "\n".join([*output, *(["{", *small, "}"] if is_claims else []), ""])
 
 
 def _for_readers(suffix: str, write: Document) -> Format:

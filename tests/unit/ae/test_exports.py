@@ -75,3 +75,11 @@ def test_the_command_of_a_run_gives_its_settings(tmp_path, settings):
     assert words[-6:] == ["--servers", "2", "--workers", "2", "--link", "2500mbit"]
     parse = click.command()(spec_flags(lambda **values: make_spec(**values)))
     assert parse(words[2:-6], standalone_mode=False).model_dump() == record.spec
+
+
+def test_a_long_latex_table_is_split_into_pages(tmp_path):
+    write_sweep(tmp_path / "Logs", {f"row {n}": made_up() for n in range(70)}, experiment="own")
+    make_report(tmp_path / "Logs").write(tmp_path, ["latex"], max_plots=0)
+    floats = (tmp_path / "own_results.tex").read_text().split(r"\begin{table}")[1:]
+    assert [len(re.findall(r"^row \d+ &", own, re.MULTILINE)) for own in floats] == [30, 30, 10]
+    assert ["Unit:" in own for own in floats] == [False, False, True]
