@@ -80,12 +80,14 @@ def whole_gradients(trainer):
 
 def record_samples(method):
     samples, sample = {}, method.minibatches.sampler.sample
+    # A GPU's sampler numbers new vertices in another order than the host's.
+    listed = sorted if method.context.topology.device.type == "cuda" else list
 
     def recording(batches, keys):
         sampled = sample(batches, keys)
         for key, batch, layers in zip(keys, batches, sampled, strict=True):
             if len(batch):
-                samples[key] = [sorted(layer.ids[layer.columns].tolist()) for layer in layers]
+                samples[key] = [listed(layer.ids[layer.columns].tolist()) for layer in layers]
         return sampled
 
     method.minibatches.sampler.sample = recording
