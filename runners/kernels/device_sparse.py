@@ -72,10 +72,10 @@ class DeviceMatrix(Matrix):
         return None if self._values is None else self._values.to(dtype)
 
     def row_sums(self) -> Tensor:
-        lengths = self._indptr.diff().double()
         if self._values is None:
-            return lengths
-        return lengths.zero_().index_add_(0, self._rows(), self._values.double())
+            return self._indptr.diff().double()
+        values = self._values.double()
+        return values.new_zeros(self.num_rows).index_add_(0, self._rows(), values)
 
     def _rows(self) -> Tensor:
         """Of each entry."""
@@ -112,9 +112,8 @@ class DeviceMatrix(Matrix):
 
     def by_csr(self, x: Tensor) -> Tensor:
         if x.dtype not in self._matrices:
-            values = (
-                x.new_ones(len(self._indices)) if self._values is None else self._values.to(x.dtype)
-            )
+            values = self.edge_weights(x.dtype)
+            values = x.new_ones(len(self._indices)) if values is None else values
             shape = self.num_rows, self.num_columns
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
