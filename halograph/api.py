@@ -21,6 +21,7 @@ from runners.base.places import cache_folder
 from runners.formats.records import RunFiles, read_record
 from runners.methods.halo.interface import HaloMethod
 from runners.settings.spec import RunSpec
+from runners.settings.tasks import REGRESSION
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -63,7 +64,7 @@ class Graph:
         from runners.datasets.in_memory import save_graph  # Imports scipy and the kernels.
 
         with _public_errors():
-            self.path: Path = save_graph(
+            paths = save_graph(
                 edges,
                 cache_folder(None) / "graphs",
                 features=features,
@@ -73,6 +74,8 @@ class Graph:
                 test=test,
                 weights=weights,
             )
+        self.path: Path = paths[0]
+        self._path_for = {REGRESSION: paths[1]}
 
 
 class Cluster:
@@ -121,17 +124,29 @@ class Run:
             return read_record(self._files.result).model_dump()
 
     def predictions(self) -> "DataFrame":
-        """Read `predictions.csv`. Ids and classes are text, exactly as the input wrote them."""
+        """Read `predictions.csv`. Ids and classes are text, exactly as the input wrote them.
+
+        A regression's targets and predictions are numbers, with NaN for an unknown target.
+        """
         import pandas as pd
 
-        text = dict.fromkeys(("id", "split", "label", "prediction"), str)
-        return pd.read_csv(self._undamaged(self._files.predictions), dtype=text, na_filter=False)
+        path = self._undamaged(self._files.predictions)
+        task = self.result["spec"].get("task") if self._files.result.exists() else None
+        names = ("id", "split", "source", "target", *(() if task else ("label", "prediction")))
+        labels = [name for name in pd.read_csv(path, nrows=0) if task and name.startswith("label")]
+        return pd.read_csv(
+            path,
+            dtype=dict.fromkeys(names, str),
+            keep_default_na=False,
+            na_values={name: [""] for name in labels},
+            float_precision="round_trip",
+        )
 
     def logits(self) -> NDArray[np.floating[Any]]:
         return np.load(self._undamaged(self._files.logits))  # type: ignore[no-any-return]
 
     def embeddings(self) -> NDArray[np.floating[Any]]:
-        """Return the embeddings that `predict(..., embeddings=True)` wrote."""
+        """Return a link run's outputs, or what `predict(..., embeddings=True)` wrote."""
         return np.load(self._undamaged(self._files.embeddings))  # type: ignore[no-any-return]
 
     @property
@@ -205,14 +220,21 @@ def predict(
     *,
     out: PathLike | None = None,
     embeddings: bool = False,
+    pairs: PathLike | None = None,
+    top_k: int | None = None,
     **settings: Any,
 ) -> Run:
-    """Apply a trained run to `graph`, or else to its own. `settings` say how to read the graph."""
+    """Apply a trained run to `graph`, or else to its own. `settings` say how to read the graph.
+
+    A model of links scores the file of `pairs`, or finds each vertex's `top_k` new neighbours.
+    """
     folder = Path(run.folder if isinstance(run, Run) else run)
-    settings = _plain(settings) | _dataset(graph)
     with _public_errors():
-        config = (cluster or Cluster())._config
-        return _finished(single_runs.predict(config, folder, settings, _path(out), embeddings))
+        result = RunFiles(folder.parent if folder.is_file() else folder).result
+        task = read_record(result).spec.get("task") if result.exists() else None
+        config, settings = (cluster or Cluster())._config, _plain(settings) | _dataset(graph, task)
+        asked = embeddings, _path(pairs), top_k
+        return _finished(single_runs.predict(config, folder, settings, _path(out), *asked))
 
 
 def load_results(logs: Run | PathLike = "Logs") -> "DataFrame":
@@ -238,19 +260,23 @@ def _spec(config: Config, graph: Graph | PathLike | None, settings: dict[str, An
             settings = settings | settings_for(given, kind)
         elif callable(given) or isinstance(given, HaloMethod):
             raise UserError(f"Pass the {kind}'s class, not an instance: each worker builds one.")
-    return chosen_spec(config, _plain(settings) | _dataset(graph))
+    return chosen_spec(config, _plain(settings) | _dataset(graph, settings.get("task")))
 
 
 def _plain(settings: dict[str, Any]) -> dict[str, Any]:
     return {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in settings.items()}
 
 
-def _dataset(graph: Any) -> dict[str, str]:
+def _dataset(graph: Any, task: Any) -> dict[str, str]:
     """Return the setting that names the graph, saving it to the cache first if it is in memory."""
     if graph is None:
         return {}
     graph = graph if isinstance(graph, str | os.PathLike | Graph) else Graph(graph)
-    return {"dataset": os.fspath(graph.path if isinstance(graph, Graph) else graph)}
+    return {
+        "dataset": os.fspath(
+            graph._path_for.get(str(task), graph.path) if isinstance(graph, Graph) else graph
+        )
+    }
 
 
 def _path(path: PathLike | None) -> Path | None:

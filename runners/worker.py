@@ -64,7 +64,7 @@ def run_job(job: Job, show: Callable[[RunRecord], None] | None = None) -> RunRec
                 for line in summary_lines(record) if topology.rank == 0 else ():
                     events.note(line)
         else:
-            record = predict(context, files, job.embeddings)
+            record = predict(context, files, job)
         kernels = topology.all_gather(context.kernels)
         if topology.rank == 0:
             record.code = record.code or fingerprint(job.spec)
@@ -127,13 +127,14 @@ def make_context(job: Job, topology: Topology, seats: list[Seat]) -> Context:
     context = Context(
         spec,
         dataset,
-        task_for(dataset.summary()),
+        task_for(dataset.summary(), spec.n_hidden),
         topology,
         budget,
         stall_timeout=job.stall_timeout,
     )
     if spec.class_weights:
-        context.task.weigh_classes(spec.class_weights, dataset.labels[dataset.split == TRAIN])
+        training = dataset.labels[dataset.split == TRAIN]
+        context.vertex_task.weigh_classes(spec.class_weights, training)
     if topology.device.type != "cpu":
         context = replace(context, kernels=_try_kernels(context))
     return context

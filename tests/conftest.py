@@ -101,7 +101,8 @@ def pytest_collection_modifyitems(items):
             group = f"parity {item.path.stem}"
         if group.startswith("parity"):  # The first test of a shape waits for all of its cases.
             item.add_marker(pytest.mark.timeout(900))
-        if item.path.parent.name != "e2e" or group in _GROUPED_E2E:
+        is_grouped = item.path.parent.name != "e2e" or group in _GROUPED_E2E
+        if is_grouped and not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group(group))
 
 

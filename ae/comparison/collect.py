@@ -15,12 +15,13 @@ from ae.comparison.intervals import Paired
 from ae.experiments import grids
 from ae.experiments.catalog import EXPERIMENTS, Experiment
 from ae.experiments.claims import Claim
-from ae.experiments.columns import TARGET_SHARE, Column
+from ae.experiments.columns import TARGET_SHARE, Column, for_headline
 from ae.experiments.own_claims import OwnClaim
 from ae.results.manifest import Cell
 from ae.results.run import Run
 from ae.results.sources import LONE_RUNS, Source, find_sources
 from runners.base.errors import UserError
+from runners.settings.metrics import METRICS
 
 DISTURBED_SUFFIX = " (disturbed)"
 
@@ -65,9 +66,9 @@ class Row:
 
     @property
     def approximate_mark(self) -> str:
-        """What follows the label if a wire rounds, or if an approximate method has an accuracy."""
+        """What follows the label if a wire rounds, or if an approximate method has a score."""
         run = self.first
-        is_marked = run and (run.is_rounded or (run.approximate and "test_accuracy" in run.figures))
+        is_marked = run and (run.is_rounded or (run.approximate and run.is_tested))
         return " (approx.)" if is_marked and self.experiment.layout == "columns" else ""
 
     @property
@@ -138,7 +139,16 @@ class Group:
     rows: list[Row]
     own_claims: Sequence[Claim] = ()
     target: tuple[float, str] | None = None
-    """The validation accuracy that all rows are timed to, and the label of the row that set it."""
+    """The validation score that all rows are timed to, and the label of the row that set it."""
+
+    @property
+    def headline(self) -> str:
+        """The `headline` of the first run that validates, or else of the first."""
+        runs = sorted(self.runs(), key=lambda run: not run.curve)
+        return runs[0].headline if runs else "accuracy"
+
+    def column(self, column: Column) -> Column:
+        return for_headline(column, self.headline)
 
     def runs(self) -> list[Run]:
         return [run for row in self.rows for run in row.runs.values()]
@@ -191,10 +201,16 @@ def _time_to_target(rows: list[Row]) -> tuple[float, str] | None:
             break
     else:
         return None
-    target = round(TARGET_SHARE * fmean(max(score for _, score in run.curve) for run in runs), 4)
+    metric = METRICS[headline := runs[0].headline]
+    pick, sign = (max, 1) if metric.higher_is_better else (min, -1)
+    best = fmean(pick(score for _, score in run.curve) for run in runs)
+    target = float(metric.text(best * (TARGET_SHARE if sign * best > 0 else 2 - TARGET_SHARE)))
     for row in rows:
         for trial, run in row.trials.items():
-            if reached := [seconds for seconds, score in run.curve if score >= target]:
+            reached = [time for time, score in run.curve if not metric.is_better(target, score)]
+            if run.headline != headline:  # It has no curve of the table's metric.
+                row.trials[trial] = replace(run, curve=())
+            elif reached:
                 figures = run.figures | {"seconds_to_target": reached[0]}
                 row.trials[trial] = replace(run, figures=figures)
     return target, first.label
@@ -244,7 +260,9 @@ def _lone_groups(source: Source) -> Iterator[Group]:
         run = source.read(cell)
         own = run.environment
         key = cell.dataset, own.cluster, own.hosts, own.workers, own.link_bits_per_second
-        rows[key].append(Row(experiment, cell.row, cell.row, "", {}, {0: run}))
+        rows[*key, run.spec.get("task")].append(
+            Row(experiment, cell.row, cell.row, "", {}, {0: run})
+        )
     for (dataset, *_), own_rows in rows.items():
         conditions = own_rows[0].trials[0].environment
         yield Group(experiment, dataset, replace(source, conditions=conditions), own_rows)

@@ -123,6 +123,14 @@ LINK_TOTAL = Column(
 SCORE_COLUMNS = {metric: (_validation(metric), _score(metric)) for metric in METRICS}
 """Each metric's columns for validation and for the test."""
 VALIDATION, ACCURACY = SCORE_COLUMNS["accuracy"]
+"""In an experiment, these stand for each run's `headline`: see `for_headline`."""
+
+
+def for_headline(column: Column, headline: str) -> Column:
+    """Return `column`, or if it is one of accuracy, its counterpart for the metric `headline`."""
+    return SCORE_COLUMNS[headline][column is ACCURACY] if column.metric == "accuracy" else column
+
+
 # A vertex-cut policy skips a phase that it does not need, and so records no time for it.
 BROADCAST, REDUCE = _phase("broadcast", default=0), _phase("reduce", default=0)
 REPLICATION = Column(

@@ -8,8 +8,20 @@ from pydantic import BaseModel, ConfigDict, JsonValue
 from ae.experiments import columns
 from ae.experiments.claims import Claim
 from runners.base.errors import UserError, suggest
+from runners.settings.metrics import METRICS
 
 _SHARE = Claim("", None, "", "share", needs_servers=False)
+
+
+def _of_score(name: str) -> tuple[Claim, str]:
+    """The bound is on how much better the row is, so an error is subtracted the other way round."""
+    metric = METRICS[name]
+    first, second = ("{row}", "{against}")[:: 1 if metric.higher_is_better else -1]
+    words = f"The {metric.title} of {first} minus that of {second} is {{bound}}"
+    claim = replace(_SHARE, test="keeps", column=columns.SCORE_COLUMNS[name][1])
+    return claim, words if metric.has_unit else f"{words} points"
+
+
 # Each figure's claim without its rows and bound, and the words for it.
 _FIGURES = {
     "speedup": (replace(_SHARE, test="lower"), "{row} is {bound}× as fast as {against}"),
@@ -21,12 +33,9 @@ _FIGURES = {
         replace(_SHARE, column=columns.TIME_TO_ACCURACY, unit="× the time"),
         "{row} reaches the target accuracy in {bound}× the time of {against}",
     ),
-    "accuracy": (
-        replace(_SHARE, test="keeps", column=columns.ACCURACY),
-        "The accuracy of {row} minus that of {against} is {bound} points",
-    ),
+    **{name: _of_score(name) for name in METRICS},
 }
-NEEDS_EVALUATION = ("accuracy", "time_to_accuracy")
+NEEDS_EVALUATION = (*METRICS, "time_to_accuracy")
 
 
 class OwnClaim(BaseModel):
@@ -65,7 +74,9 @@ class OwnClaim(BaseModel):
         is_score, at_most = claim.test == "keeps", self.at_most is not None
         if self.within is not None:
             if not is_score or bound < 0:
-                raise UserError("`within` takes 0 or more points, and only for `accuracy`.")
+                raise UserError(
+                    "`within` takes 0 or more points, and only for `accuracy` or another score."
+                )
             bound = 0 - bound
         if not is_score and bound <= 0:
             raise UserError(f"{self.figure} is a ratio of two rows, so give a bound above 0.")
@@ -75,7 +86,7 @@ class OwnClaim(BaseModel):
             text=words.format(row=self.row, against=self.against, bound=limit),
             method=self.row,
             baseline=self.against or "",
-            bound=bound / 100 if is_score else bound,
+            bound=bound / 100 if is_score and not METRICS[self.figure].has_unit else bound,
             at_most=at_most,
             point=self.at,
         )

@@ -83,21 +83,26 @@ class Stager:
         workers: tuple[int, ...],
         for_training: bool = True,
         encoding: Encoding | None = None,
+        trained_on: str | None = None,
     ) -> Staged:
         """Get the data of `spec.fitted(workers)` onto all hosts. Only training needs labels.
 
-        A prediction gives the `encoding` of its run.
+        A prediction gives the `encoding` of its run, and for links the source it was `trained_on`.
         The outcome is remembered for the same data, a failure too.
         """
         data = spec.affecting(Affects.SOURCE | Affects.COLUMNS | Affects.DATA)
         reach = spec.rules.reach() if self._site.is_remote else 0
         placement = spec.rules.placement(workers)
         stored = encoding.stored() if encoding else None
-        key = digest([data, for_training, stored, workers, placement, reach, bool(spec.command)])
+        of_run = [for_training, stored, trained_on]
+        key = digest([data, of_run, workers, placement, reach, bool(spec.command)])
         if key not in self._done:
             try:
                 with self._display.activity("Preparing data"):
-                    self._done[key] = self._stage(spec, workers, for_training, stored)
+                    job = Job(
+                        spec=spec, workers=workers, for_training=for_training, trained_on=trained_on
+                    )
+                    self._done[key] = self._stage(job, stored)
             except UserError as error:
                 self._done[key] = error
         outcome = self._done[key]
@@ -125,14 +130,12 @@ class Stager:
         root = copy_code(site.here("/"), from_root, server.agent, server.cache, "programs")
         return Program(folder=folder, root=root)
 
-    def _stage(
-        self, spec: RunSpec, workers: tuple[int, ...], for_training: bool, encoding: object
-    ) -> Staged:
-        started, session = time.monotonic(), self._site.session
+    def _stage(self, job: Job, encoding: object) -> Staged:
+        started, session, spec = time.monotonic(), self._site.session, job.spec
         session.connect()
         self._site.warm_up()
         reader = locate(self._site, spec.dataset, spec.dataset_path)[0]
-        job = Job(spec=spec, workers=workers, cache=reader.cache, for_training=for_training)
+        job = job.model_copy(update={"cache": reader.cache})
         if encoding:  # It may be too long for the variable that holds the job.
             file = _entry(reader, f"prepared/trained-{digest(encoding)}.json").path
             reader.agent.call("write", json.dumps(encoding).encode(), path=file, offset=0)
@@ -154,7 +157,7 @@ class Stager:
             if sent:
                 self._display.say(f"Sent {sent / 1e6:.2f} MB of data to {server.host.name}")
             data.append(own)
-        return Staged(data=tuple(data), workers=workers, seconds=time.monotonic() - started)
+        return Staged(data=tuple(data), workers=job.workers, seconds=time.monotonic() - started)
 
     def _prepare(
         self, reader: Server, job: Job, shards_for: list[int]

@@ -107,12 +107,17 @@ def _line_canvas(new: NewCanvas, labels: Sequence[str]) -> tuple[Canvas, Axes]:
     return page, axes
 
 
+def _from_zero(axes: Axes) -> tuple[float, float]:
+    """Return limits for the y axis that include 0. Only R² can be below it."""
+    return min(1.08 * axes.dataLim.y0, 0), max(1.08 * axes.dataLim.y1, 0) or 1
+
+
 def _legend(axes: Axes, handles: Sequence[Any], labels: Sequence[str]) -> None:
     axes.legend(handles, list(map(short, labels)), loc="upper left", bbox_to_anchor=(1.01, 1))
 
 
-def accuracy(new: NewCanvas, rows: Sequence[Row]) -> Canvas:
-    """Plot validation accuracy against time. A method has one colour in all sections."""
+def accuracy(new: NewCanvas, rows: Sequence[Row], unit: str) -> Canvas:
+    """Plot the validation score against time. A method has one colour in all sections."""
     labels, handles = [row.marked_label for row in rows], []
     page, axes = _line_canvas(new, labels)
     series = list(dict.fromkeys(row.series for row in rows))
@@ -127,8 +132,8 @@ def accuracy(new: NewCanvas, rows: Sequence[Row]) -> Canvas:
             spread = curves[:, :, 1].std(axis=0, ddof=1)
             low, high = accuracies - spread, accuracies + spread
             axes.fill_between(seconds, low, high, color=look["color"], alpha=0.15, lw=0)
-    axes.set(xlabel="Training time (s)", ylabel="Validation accuracy (fraction)")
-    axes.set(xlim=(0, 1.05 * axes.dataLim.x1 or 1), ylim=(0, 1.08 * axes.dataLim.y1 or 1))
+    axes.set(xlabel="Training time (s)", ylabel=unit)
+    axes.set(xlim=(0, 1.05 * axes.dataLim.x1 or 1), ylim=_from_zero(axes))
     _legend(axes, handles, labels)
     return page
 
@@ -171,7 +176,7 @@ def against(new: NewCanvas, rows: Sequence[Row], axis: str, column: Column, unit
     words = [own.partition("=")[2] or (own if axis == "link" else own.split()[0]) for own in ticks]
     axes.set_xticks([places[own] for own in ticks], list(map(short, words)))
     axes.set(xlabel=_AXIS_TITLES.get(axis, axis), ylabel=short(unit))
-    axes.set_ylim(0, 1.08 * axes.dataLim.y1)
+    axes.set_ylim(*_from_zero(axes))
     _legend(axes, handles, labels)
     if len(lines) > len(names):
         page.text(WIDTH - 0.1, 0.1, f"{len(names)} of {len(lines)} lines", ha="right")

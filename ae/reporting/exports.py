@@ -54,7 +54,7 @@ def _entries(tables: Sequence[Table]) -> Iterator[dict[str, Any]]:
     for group in (group for table in tables for group in table.groups):
         shown, cluster = shown_columns(group), notes.cluster(group)
         shown += [TRAFFIC] if group.experiment.layout == "throughput" else []
-        shown += [VALIDATION] if group.experiment.layout == "accuracy" else []
+        shown += [group.column(VALIDATION)] if group.experiment.layout == "accuracy" else []
         best = best_rows(group)
         for row in group.rows:
             disturbed = [run for run in row.runs.values() if run.disturbed]

@@ -13,6 +13,7 @@ from ae.results.manifest import safe_name
 from ae.results.run import Run
 from ae.tables import notes
 from runners.datasets.named.names import is_synthetic, title
+from runners.settings.metrics import METRICS
 
 _MOST_ROWS = 25
 _MOST_CURVES = 14
@@ -84,11 +85,13 @@ def _candidates(group: Group) -> Iterator[Plot]:
         return [row for row in group.rows if row.runs and all(map(test, row.runs.values()))]
 
     yield from _along_axes(group)
+    score = group.column(ACCURACY)
     accuracy = Plot(
-        *(group, "accuracy", "accuracy", "Accuracy against time"),
+        *(group, "accuracy", group.headline, f"{score.heading} against time"),
         "Evaluation is not counted in the time. With several trials, a band is the deviation.",
-        having(lambda run: run.curve),
+        having(lambda run: run.curve and run.headline == group.headline),
         _MOST_CURVES,
+        {"unit": f"Validation {_unit(group)}"},
     )
     time = Plot(
         *(group, "epoch_time", "epoch-time", "Where an epoch's time goes"),
@@ -111,11 +114,16 @@ def _candidates(group: Group) -> Iterator[Plot]:
     )
 
 
+def _unit(group: Group) -> str:
+    return METRICS[group.headline].title + " (fraction)" * (group.headline == "accuracy")
+
+
 def _along_axes(group: Group) -> Iterator[Plot]:
+    score = group.column(ACCURACY)
     figures = (
         (SPEEDUP, "speedup", "Speedup", f"Speedup over {group.rows[0].series} (×)"),
         (EPOCH, "time", "Epoch time", "Time per epoch (ms)"),
-        (ACCURACY, "accuracy", ACCURACY.heading, "Test accuracy (fraction)"),
+        (score, group.headline, score.heading, f"Test {_unit(group)}"),
     )
     for axis in group.rows[0].point:
         rows = [row for row in group.rows if axis in row.point]

@@ -85,7 +85,7 @@ class Run:
     figures: dict[str, float] = field(default_factory=dict)
     """Measurements by their keys in the record. A per-epoch list is its mean after the warm-up."""
     curve: Sequence[tuple[float, float]] = ()
-    """For each validation, the seconds of training until then and the accuracy."""
+    """For each validation, the seconds of training until then and the `headline` score."""
     metric: str = "accuracy"
     """The metric that picked the best epoch."""
     approximate: bool | None = None
@@ -108,6 +108,15 @@ class Run:
     """A hash of each part of the code that ran. Older records have none."""
 
     @property
+    def headline(self) -> str:
+        """The metric that tables show first: accuracy, or in another task its `metric`."""
+        return self.metric if self.spec.get("task") else "accuracy"
+
+    @property
+    def is_tested(self) -> bool:
+        return record_key("test", self.headline) in self.figures
+
+    @property
     def is_command(self) -> bool:
         return self.spec.get("method") == "command"
 
@@ -119,7 +128,7 @@ class Run:
     @property
     def lacks_validation(self) -> bool:
         """Whether the run was tested after its last epoch, for want of validation vertices."""
-        return self.data.num_val == 0 and "test_accuracy" in self.figures and not self.is_command
+        return self.data.num_val == 0 and self.is_tested and not self.is_command
 
     @property
     def wire(self) -> str | None:
@@ -237,11 +246,14 @@ def _figures(record: RunRecord) -> dict[str, float]:
 
 
 def _curve(record: RunRecord) -> list[tuple[float, float]]:
-    if len(record.val_epochs) != len(record.val_accuracies):
-        raise ValueError("val_epochs and val_accuracies differ in length")
+    key, metric = "val_accuracies", "accuracy"
+    if record.spec.get("task"):
+        key, metric = "val_scores", _metric(record)
+    if len(record.val_epochs) != len(getattr(record, key)):
+        raise ValueError(f"val_epochs and {key} differ in length")
     elapsed = [0.0, *accumulate(record.epoch_seconds)] if record.val_epochs else []
     seconds = [_checked("epoch_seconds", elapsed[epoch]) for epoch in record.val_epochs]
-    scores = [_checked("val_accuracies", own, METRICS["accuracy"]) for own in record.val_accuracies]
+    scores = [_checked(key, own, METRICS[metric]) for own in getattr(record, key)]
     return list(zip(seconds, scores, strict=True))
 
 

@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import shutil
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,7 +23,7 @@ from launcher.jobs.supervisor import supervise
 from launcher.sessions.copying import Place, copy_file, is_shared
 from runners import __version__
 from runners.base.errors import UserError, describe_os_error
-from runners.base.files import atomic_writer, write_text
+from runners.base.files import atomic_writer, file_crc32, write_text
 from runners.base.locks import wait_for
 from runners.formats.records import RunFiles, RunRecord, read_record
 from runners.formats.run_folder import RefusedError, claim_folder, set_aside
@@ -36,6 +37,8 @@ class Prediction(BaseModel):
     run: Path
     """The folder of the trained run."""
     embeddings: bool
+    pairs: Path | None = None
+    top_k: int | None = None
 
 
 class QueuedRun(BaseModel):
@@ -121,7 +124,7 @@ def _attempt(site: Site, queued: QueuedRun, display: Display) -> RunRecord:
         if away and queued.resume:
             copy_new_files(site.here(files.checkpoints), away / files.checkpoints.name)
         if queued.prediction:
-            _send_model(site, RunFiles(queued.prediction.run), files, away)
+            _send_inputs(site, queued.prediction, files, away)
         with output_folders(site, queued.spec, queued.out) as outs, display.activity(queued.title):
             plan = training_plan(site, queued, away.path if away else str(queued.out), outs)
             with listener.drawing(files.curves if queued.spec.tensorboard else None):
@@ -136,7 +139,8 @@ def _attempt(site: Site, queued: QueuedRun, display: Display) -> RunRecord:
     except OSError as error:
         raise _AttemptError(f"Cannot write {describe_os_error(error)}.") from None
     finally:
-        files.trained.unlink(missing_ok=True)
+        for copy in (files.trained, files.trained_embeddings, *files.folder.glob(".pairs*")):
+            copy.unlink(missing_ok=True)
     if reported := listener.reported_error(failure):
         where = f"Rank {failure.rank} on {failure.host}; log: {failure.log}"
         refusal = None if "epoch" in listener.latest or queued.spec.command else reported
@@ -152,9 +156,9 @@ def training_plan(
         "workers": list(queued.staged.workers),
     }
     fields = {"out": out, "resume": queued.resume, "environment": environment}
-    if queued.prediction:
-        environment["predicted_with"] = str(queued.prediction.run)
-        fields |= {"for_training": False, "embeddings": queued.prediction.embeddings}
+    if asked := queued.prediction:
+        environment["predicted_with"] = str(asked.run)
+        fields |= {"for_training": False, **asked.model_dump(mode="json", exclude={"run"})}
     spec, staged = queued.spec, queued.staged
     return rank_plan(site, ["runners"], spec, staged, staged.workers, fields, program_outs)
 
@@ -173,14 +177,23 @@ def _folder_on_first_host(site: Site, files: RunFiles, keeps_checkpoints: bool) 
     return away
 
 
-def _send_model(site: Site, source: RunFiles, files: RunFiles, away: Place | None) -> None:
-    """Put the trained model where rank 0 will look for it."""
-    content = json.dumps(read_record(source.result).dataset).encode() + b"\n"
-    content += read_weights(source.model)
+def _send_inputs(site: Site, asked: Prediction, files: RunFiles, away: Place | None) -> None:
+    """Put the trained model, and any pairs to score, where rank 0 will look for them."""
+    source = RunFiles(asked.run)
+    record, copies = read_record(source.result), {}
     with atomic_writer(files.trained) as file:
-        file.write(content)
-    if away:
-        copy_file(site.here(files.trained), away / files.trained.name, len(content))
+        file.write(json.dumps(record.dataset).encode() + b"\n" + read_weights(source.model))
+    if record.spec.get("learned_embeddings"):
+        table = copies[files.trained_embeddings] = source.learned_embeddings
+        if not table.exists() or file_crc32(table) != record.checksums.get(table.name):
+            raise UserError(f"{table} is missing or damaged. Restore it, or train again.")
+    if asked.pairs:
+        copies[files.pairs(asked.pairs.name)] = asked.pairs
+    for copy, original in copies.items():
+        shutil.copyfile(original, copy)
+    for path in (files.trained, *copies) if away else ():
+        assert away is not None
+        copy_file(site.here(path), away / path.name, path.stat().st_size)
 
 
 def _fetch_outputs(site: Site, away: Place, files: RunFiles) -> None:

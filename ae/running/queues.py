@@ -12,6 +12,8 @@ from ae.running.estimate import Estimate, Workload
 from ae.running.execution import QueuedRun, execute
 from runners.base.errors import UserError, describe_os_error
 from runners.formats.records import RunRecord, steady
+from runners.settings.metrics import METRICS, TASK_METRICS
+from runners.settings.tasks import CLASSIFICATION
 
 _MAX_DISTURBED_IN_A_ROW = 3
 # Repeats may add this share to a sweep's time, or this many seconds if that is more.
@@ -115,7 +117,8 @@ def _summary(record: RunRecord) -> str:
         parts.append(f"{mean} per epoch")
     if record.loss:
         parts.append(f"loss {record.loss[-1]:.4f}")
-    if record.test_accuracy is not None:
+    name = TASK_METRICS[record.spec.get("task") or CLASSIFICATION][0]
+    if (score := record.score("test", name)) is not None:
         when = "" if record.best_epoch is None else f" (epoch {record.best_epoch})"
-        parts.append(f"test accuracy {record.test_accuracy:.4f}{when}")
+        parts.append(f"test {METRICS[name].title} {score:.4f}{when}")
     return ", ".join(parts)

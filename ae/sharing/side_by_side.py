@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ae.comparison.collect import Row, collect
 from ae.comparison.intervals import FIRST_TRIALS, Paired
-from ae.experiments.columns import ACCURACY, EPOCH, TRAFFIC, Column
+from ae.experiments.columns import ACCURACY, EPOCH, TRAFFIC, Column, for_headline
 from ae.results.manifest import find_sweeps
 from ae.results.run import Run
 from ae.sharing.differences import Facts, describe_differences
@@ -16,10 +16,11 @@ from ae.tables.cells import Table, as_text, one_line
 from ae.tables.notes import evidence, listed
 from runners.base.errors import UserError
 from runners.datasets.named.names import title
+from runners.settings.metrics import METRICS
 
 _HEADINGS = [
     *("Method", "A (ms)", "B (ms)", "Speedup of B", "B is"),
-    *("A (MB)", "B (MB)", "B / A", "A accuracy", "B accuracy", "B - A"),
+    *("A (MB)", "B (MB)", "B / A", "A {}", "B {}", "B - A"),
 ]
 _LEGEND = (
     "Times and traffic between servers are per epoch, and means of the trials. Brackets give the "
@@ -46,9 +47,13 @@ def compare_sweeps(first: Path, second: Path) -> str:
     for place in a.rows | b.rows:
         ours, theirs = a.rows.get(place, {}), b.rows.get(place, {})
         pairs = {label: (ours.get(label), theirs.get(label)) for label in ours | theirs}
-        rows = [(label, _cells(*pair)) for label, pair in pairs.items()]
+        runs_of_place = (row.first for row in (*ours.values(), *theirs.values()) if row.first)
+        headline = next((run.headline for run in runs_of_place), "accuracy")
+        headings = [own.format(METRICS[headline].title) for own in _HEADINGS]
+        score = for_headline(ACCURACY, headline)
+        rows = [(label, _cells(*pair, score)) for label, pair in pairs.items()]
         notes = [note for label, pair in pairs.items() for note in _notes(label, *pair)]
-        parts.append(as_text(Table(" for ".join(place), _HEADINGS, rows, notes)))
+        parts.append(as_text(Table(" for ".join(place), headings, rows, notes)))
         for label, (own, other) in pairs.items():
             if own and other and (runs := _run_pairs(own, other)):
                 compared[" ".join([*place, label])] = runs
@@ -87,7 +92,7 @@ def _run_pairs(a: Row, b: Row) -> list[tuple[Run, Run]]:
     return pairs or ([(a.first, b.first)] if a.first and b.first else [])
 
 
-def _cells(a: Row | None, b: Row | None) -> list[str]:
+def _cells(a: Row | None, b: Row | None, score: Column) -> list[str]:
     def both(column: Column, decimals: int) -> Iterator[str]:
         for row in (a, b):
             mean = row.sample(column).mean if row else None
@@ -100,9 +105,9 @@ def _cells(a: Row | None, b: Row | None) -> list[str]:
         speedup, finding = _judge_time(a, b)
         if traffic := a.paired(b, TRAFFIC):
             ratio = f"{traffic.estimate:.2f}"
-        gain = _with_interval(b.paired(a, ACCURACY), "+.4f")
+        gain = _with_interval(b.paired(a, score), "+.4f")
     times = [*both(EPOCH, 1), speedup, finding]
-    return [*times, *both(TRAFFIC, 2), ratio, *both(ACCURACY, 4), gain]
+    return [*times, *both(TRAFFIC, 2), ratio, *both(score, 4), gain]
 
 
 def _judge_time(a: Row, b: Row) -> tuple[str, str]:

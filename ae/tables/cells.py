@@ -1,5 +1,6 @@
 """Builds the tables that every format writes, and prints them in the artifact's style."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -26,7 +27,7 @@ _BEST_SETTING = (
     "Each method has the setting with its highest mean validation {}. The test score beside it had "
     "no part in the choice."
 )
-_ACCURACY_UNIT = "Unit: test accuracy, as a fraction, at the best validation epoch."
+_ACCURACY_UNIT = "Unit: test {}, at the best validation epoch."
 
 
 @dataclass(frozen=True)
@@ -94,11 +95,12 @@ def shown_columns(group: Group) -> list[Column]:
             return any(column.figure(run, None) is not None for run in group.runs())
         return has_baseline or not column.needs_baseline
 
-    columns = group.experiment.columns
+    columns = [group.column(own) for own in group.experiment.columns]
     if group.experiment.claims:
         return list(columns)
     scores = (own for metric in _metrics(group.rows) for own in SCORE_COLUMNS[metric])
-    return [*filter(has_figures, [*columns, *(own for own in scores if own.metric != "accuracy")])]
+    more = (own for own in scores if own.metric != group.headline)
+    return [*filter(has_figures, [*columns, *more])]
 
 
 def _metrics(rows: Sequence[Row]) -> list[str]:
@@ -121,9 +123,12 @@ def value_of(row: Row, column: Column) -> Value:
             is_disturbed |= baseline.is_disturbed
             reasons += [f"{baseline.label}: {problem}" for problem in baseline.problems]
             reasons += [f"differs from {baseline.label} in {row.obstacle}"] if row.obstacle else []
+    decimals = column.decimals
+    if column.metric and METRICS[column.metric].has_unit and (mean := sample.mean):
+        decimals = max(decimals, 3 - math.floor(math.log10(mean)))  # Small errors keep four digits.
     return Value(
         sample,
-        column.decimals,
+        decimals,
         is_within,
         is_incomplete=0 < len(sample.values) < len(row.trials),
         reason=notes.listed(reasons, "; "),
@@ -216,7 +221,11 @@ def _best_settings(group: Group) -> Iterator[Table]:
 
 
 def _accuracy(groups: Sequence[Group]) -> Table:
-    values = [{row.label: value_of(row, ACCURACY) for row in group.rows} for group in groups]
+    values = [{row.label: value_of(row, g.column(ACCURACY)) for row in g.rows} for g in groups]
+    units = {name: METRICS[name].title for name in (group.headline for group in groups)}
+    if len(units) > 1:
+        units = {g.dataset: f"{METRICS[g.headline].title} on {title(g.dataset)}" for g in groups}
+    unit = "accuracy, as a fraction" if "accuracy" in units else ", ".join(units.values())
     labels = dict.fromkeys(label for own in values for label in own)
     disturbed = {row.label for group in groups for row in group.rows if row.is_disturbed}
     rows = [
@@ -234,7 +243,7 @@ def _accuracy(groups: Sequence[Group]) -> Table:
         ["Method", *(title(group.dataset) for group in groups)],
         rows,
         [
-            notes.about_scores(_ACCURACY_UNIT, groups),
+            notes.about_scores(_ACCURACY_UNIT.format(unit), groups),
             *(note for group in groups for note in notes.validation(group)),
             *(*dict.fromkeys(clusters), *map(notes.data, groups), *_legend(rows)),
             *(note for group in groups for note in notes.disturbances(group)),

@@ -12,6 +12,7 @@ from ae.results.run import SCORES
 from launcher.base.cluster import format_rate
 from runners.datasets.named.names import is_synthetic, title
 from runners.formats.records import WARM_UP_EPOCHS
+from runners.settings.metrics import METRICS
 
 _MOST_LISTED = 12
 
@@ -80,6 +81,7 @@ def data(group: Group) -> str:
         counts = listed(map(str, sorted({run.num_epochs for run in runs})), " or ")
         facts.append(f"{size.num_vertices:,} vertices, {size.num_edges:,} directed edges")
         facts.append(f"{listed(modes, ' or ')}, {counts} epochs")
+        facts += [f"task {runs[0].spec['task']}"] if runs[0].spec.get("task") else []
         facts += ["multi-label, so accuracy is micro-F1"] if size.multi_label else []
     num_trials = max(len(row.runs) for row in group.rows)
     facts += [f"mean of {num_trials} trials"] if num_trials > 1 else []
@@ -172,17 +174,20 @@ def single_trial(group: Group) -> Iterator[str]:
 
 
 def validation(group: Group) -> Iterator[str]:
-    samples = {row.label: row.sample(VALIDATION) for row in group.rows}
+    samples = {row.label: row.sample(group.column(VALIDATION)) for row in group.rows}
     if scores := [f"{label} {own.text(4)}" for label, own in samples.items() if own.values]:
-        yield f"Validation accuracy on {title(group.dataset)}: {', '.join(scores)}."
+        name = METRICS[group.headline].title
+        yield f"Validation {name} on {title(group.dataset)}: {', '.join(scores)}."
 
 
 def target(group: Group) -> Iterator[str]:
     if group.target:
-        accuracy, label = group.target
+        (score, label), metric = group.target, METRICS[group.headline]
+        is_share = metric.higher_is_better and score >= 0
+        margin = f"{TARGET_SHARE:.0%} of" if is_share else f"{1 - TARGET_SHARE:.0%} worse than"
         yield (
-            f"The target is a validation accuracy of {accuracy:.4f} for all rows: "
-            f"{TARGET_SHARE:.0%} of the best of {label}. The time to it includes the first epochs, "
+            f"The target is a validation {metric.title} of {metric.text(score)} for all rows: "
+            f"{margin} the best of {label}. The time to it includes the first epochs, "
             "but neither set-up nor evaluation."
         )
 

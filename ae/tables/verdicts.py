@@ -1,5 +1,6 @@
 """Judging the papers' claims and the user's by what a sweep measured."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from ae.comparison.collect import Group, Row
 from ae.comparison.comparing import mismatch
 from ae.comparison.intervals import FIRST_TRIALS, MOST_TRIALS, Paired
 from ae.experiments.claims import GROWTH_TOLERANCE, SCORE_TOLERANCE, Claim
-from ae.experiments.columns import TIME_TO_ACCURACY
+from ae.experiments.columns import ACCURACY, TIME_TO_ACCURACY, for_headline
 from ae.tables import notes
 from ae.tables.cells import Table, one_line
 from runners.datasets.named.names import title
@@ -62,6 +63,12 @@ def judge(group: Group) -> Iterator[Verdict]:
 
 
 def _judge(group: Group, claim: Claim, rows: Sequence[Row]) -> Verdict:
+    if group.headline != "accuracy" and claim.column in (ACCURACY, TIME_TO_ACCURACY):
+        # A bound in points does not suit an error in the user's units.
+        is_error = METRICS[group.headline].has_unit and claim.column is ACCURACY
+        name = "r2" if is_error else group.headline
+        text = re.sub(r"\baccuracy\b", METRICS[name].title, claim.text, count=1)
+        claim = replace(claim, text=text, column=for_headline(claim.column, name), by_dataset={})
     if claim.paper is None and rows and rows[0].section:
         claim = replace(claim, text=f"{claim.text} ({rows[0].section})")
     try:
@@ -229,8 +236,10 @@ def _describe(claim: Claim, row: Row, baseline: Row, paired: Paired, is_disturbe
         )
     else:
         own, theirs = map(fmean, zip(*row.pairs(baseline, claim.column), strict=True))
-        text = f"{own:.4f} against {theirs:.4f}: {100 * paired.estimate:+.2f} points"
-        ends = [f"{100 * end:+.2f}" for end in paired.interval or ()]
+        metric = METRICS[claim.column.metric or "accuracy"]
+        factor, form, unit = (1, "+.3g", "") if metric.has_unit else (100, "+.2f", " points")
+        gain, *ends = (f"{factor * v:{form}}" for v in (paired.estimate, *(paired.interval or ())))
+        text = f"{metric.text(own)} against {metric.text(theirs)}: {gain}{unit}"
     return f"{text} [{', '.join(ends)}]" if ends else text
 
 

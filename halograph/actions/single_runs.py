@@ -29,10 +29,12 @@ from runners.settings.named_files import named_dataset, with_dataset
 from runners.settings.rules.base import flag
 from runners.settings.spec import RunSpec, settings_that_affect
 from runners.settings.tags import Affects
+from runners.settings.tasks import LINK
 
 _PREDICTION_SETTINGS = settings_that_affect(Affects.SOURCE | Affects.COLUMNS | Affects.HARDWARE)
 _INHERITED_SETTINGS = settings_that_affect(Affects.SOURCE | Affects.COLUMNS | Affects.MODEL)
 _GRAPH_KEYS = {"key", "num_features", "num_classes"}
+_MOST_NEIGHBOURS = 10_000
 
 
 @dataclass(frozen=True)
@@ -67,9 +69,18 @@ def train(
 
 
 def predict(
-    config: Config, run: Path, settings: dict[str, Any], out: Path | None, embeddings: bool
+    config: Config,
+    run: Path,
+    settings: dict[str, Any],
+    out: Path | None,
+    embeddings: bool,
+    pairs: Path | None = None,
+    top_k: int | None = None,
 ) -> Outcome:
-    """Apply the model in `run`. `settings` may choose another graph, its columns and hardware."""
+    """Apply the model in `run`. `settings` may choose another graph, its columns and hardware.
+
+    A model of links scores the file of `pairs`, or finds each vertex's `top_k` new neighbours.
+    """
     for name in settings.keys() - set(_PREDICTION_SETTINGS):
         raise UserError(
             f"A prediction has no setting {name!r}. {suggest(name, _PREDICTION_SETTINGS)}"
@@ -85,6 +96,7 @@ def predict(
         raise UserError(
             f"{source.result} is damaged: it lacks its dataset. Restore it, or retrain."
         )
+    _check_request(record.spec.get("task"), pairs, top_k)
     encoding = encoding_of(record.dataset, source.result)
     for name in settings.keys() & {"scale", "category_columns"}:
         if settings[name] != record.spec.get(name):
@@ -102,14 +114,31 @@ def predict(
             flags = " ".join(f"{flag(name)} {kept[name]!r}" for name in inherited)
             started.display.say(f"Reading the graph with the run's flags: {flags}")
         stager = Stager(started.site, started.display)
+        workers, trained_on = started.site.session.workers, record.dataset.get("source")
         queued = QueuedRun(
             title=f"Prediction for {title(spec.dataset)}",
             spec=spec,
-            staged=stager.stage(spec, started.site.session.workers, False, encoding),
+            staged=stager.stage(spec, workers, False, encoding, trained_on),
             out=files.folder,
-            prediction=Prediction(run=source.folder, embeddings=embeddings),
+            prediction=Prediction(
+                run=source.folder,
+                embeddings=embeddings,
+                pairs=pairs and pairs.absolute(),
+                top_k=top_k,
+            ),
         )
         return _carry_out(started, queued, detach=False)
+
+
+def _check_request(task: str | None, pairs: Path | None, top_k: int | None) -> None:
+    if pairs is not None and top_k is not None:
+        raise UserError("--pairs and --top-k each fill predictions.csv. Give one at a time.")
+    if task != LINK and (pairs is not None or top_k is not None):
+        raise UserError("--pairs and --top-k need a run that was trained with --task link.")
+    if pairs is not None and not pairs.is_file():
+        raise UserError(f"There is no file {pairs}, which --pairs names. Correct the path.")
+    if top_k is not None and (type(top_k) is not int or not 1 <= top_k <= _MOST_NEIGHBOURS):
+        raise UserError(f"--top-k takes a whole number from 1 to {_MOST_NEIGHBOURS:,}.")
 
 
 @contextmanager

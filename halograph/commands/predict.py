@@ -21,13 +21,24 @@ from runners.settings.flags import setting_flag
 @options.column_flags(default="the run's")
 @setting_flag("threads")
 @click.option("--embeddings", is_flag=True, help="Also write the last layer's input, per vertex.")
+@click.option(
+    "--pairs", type=Path, metavar="FILE", help="Links: score the pairs of ids in a table."
+)
+@click.option("--top-k", type=int, help="Links: give each vertex this many best new neighbours.")
 @click.option("--out", type=Path, metavar="DIR", help="Results [default: Logs/predict-ID].")
 def predict(
-    *, run: Path, config: Config, out: Path | None, embeddings: bool, **reading: Any
+    *,
+    run: Path,
+    config: Config,
+    out: Path | None,
+    embeddings: bool,
+    pairs: Path | None,
+    top_k: int | None,
+    **reading: Any,
 ) -> int:
     """Apply the model in the folder RUN to its own graph or to a new one."""
     settings = {name: value for name, value in reading.items() if value is not None}
-    outcome = single_runs.predict(config, run, settings, out, embeddings)
+    outcome = single_runs.predict(config, run, settings, out, embeddings, pairs, top_k)
     if outcome.error is None:
         click.echo(f"Results: {outcome.folder}")
     return int(outcome.error is not None)

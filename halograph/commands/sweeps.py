@@ -27,7 +27,7 @@ from halograph.commands import options
 from launcher.sessions.session import WORKERS_WITHOUT_GPU
 from runners.base.errors import UserError
 from runners.datasets.named.names import anchored, is_synthetic
-from runners.settings.flags import as_flags
+from runners.settings.flags import as_flags, setting_flag
 from runners.settings.named_files import FILE_SETTINGS, named_dataset
 
 
@@ -43,6 +43,7 @@ from runners.settings.named_files import FILE_SETTINGS, named_dataset
 @click.option("--datasets", metavar="A,B", help="Names or paths [default: the config's].")
 @options.file_flags
 @click.option("--dataset-path", metavar="DIR", help="Folder of named datasets and downloads.")
+@setting_flag("task", help="What to predict [default: each experiment's, or classification].")
 @options.column_flags(default="each experiment's")
 @click.option("--n-epochs", type=click.IntRange(1), help="Epochs [default: each experiment's].")
 @click.option(

@@ -13,10 +13,13 @@ from runners.graph.csr import Ids, where
 Counts = NDArray[np.int64]
 """[workers, the columns below], or a stack of those."""
 
-NUM_COLUMNS = 8
+NUM_COLUMNS = 10
 ROWS_IN, ROWS_OUT, EDGES, BORROWED, SENT, RECEIVED, ROUNDS_INSIDE, ROUNDS_ACROSS = range(8)
 """Rows are BORROWED inside a server, and SENT and RECEIVED between servers. A round is one
 exchange that every worker waits for."""
+FOREIGN, LENT = 8, 9
+"""Of the input rows, those that a worker holds for another server, and its own that others hold.
+In the first layer, their learned embeddings cross servers."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,12 @@ class Grid:
         counts[rank, own] += per_peer[~is_near].sum()
         counts[~is_near, theirs] += per_peer[~is_near]
 
+    def add_copies(self, counts: Counts, holders: Ids, owners: Ids) -> None:
+        """Count input rows that `holders` have, and whose vertices belong to `owners`."""
+        is_foreign = self.server_of[holders] != self.server_of[owners]
+        for column, ranks in ((FOREIGN, holders), (LENT, owners)):
+            counts[:, column] += np.bincount(ranks[is_foreign], minlength=len(self))
+
 
 def halo_layer(
     grid: Grid, neighbours: Neighbours, outputs: Ids, holders: Ids
@@ -74,13 +83,14 @@ def halo_layer(
 
 
 def server_layers(
-    grid: Grid, samplers: Sequence[Neighbours], targets: Ids, holders: Ids
+    grid: Grid, samplers: Sequence[Neighbours], targets: Ids, holders: Ids, owners: Ids
 ) -> list[Counts]:
     """Count a layer per sampler, from the top down, for a server that computes all it needs."""
     layers, settled = list[Counts](), None
     for sampler in samplers:
         if sampler != settled:
             counts, inputs = halo_layer(grid, sampler, targets, holders)
+            grid.add_copies(counts, holders[inputs], owners[inputs])
             settled, targets = sampler if len(inputs) == len(targets) else None, inputs
         layers.append(counts)
     return layers

@@ -22,7 +22,7 @@ def main() -> None:
     trained = (
         Encoding.model_validate_json(Path(job.encoding).read_bytes()) if job.encoding else None
     )
-    data = prepare(job.spec, job.workers, cache, job.for_training, trained)
+    data = prepare(job.spec, job.workers, cache, job.for_training, trained, job.trained_on)
     shards = {
         server: cut_features(data, job.spec, job.workers, int(server), cache)
         for server in sys.argv[1:]

@@ -16,10 +16,11 @@ from runners.base.files import digest
 from runners.base.keys import keyed_hash, make_key
 from runners.datasets.base.columns import Chosen
 from runners.datasets.base.limits import require_memory
-from runners.datasets.base.raw import RawGraph, checked
+from runners.datasets.base.raw import TRAIN, RawGraph, checked
 from runners.datasets.base.texts import Texts
 from runners.datasets.encoding.cached import encoded_entries, plain_entry
 from runners.datasets.features import pack_features
+from runners.datasets.links.splitting import Recipe, split_edges
 from runners.datasets.sources import Source
 from runners.datasets.summary import DEFAULT_WIDTH, NO_FEATURES, dropped_edges, uneven_features
 from runners.graph.csr import Graph
@@ -46,29 +47,46 @@ def convert(
     cache: Cache,
     split_of: Callable[[str], str],
     may_fit: bool,
+    links: Recipe | None = None,
 ) -> Converted:
     """Return the names of the cache entries, reading the source only if one is missing.
 
     `split_of` returns the split's entry for that of the labels. Without `may_fit`, columns can only
-    be encoded by `chosen.encoding`.
+    be encoded by `chosen.encoding`. With `links`, the split's entry has the pairs, and nothing else
+    depends on the edges that are held out.
     """
     key, table = source.fingerprint, digest(source.fingerprint)
     trained = chosen.encoding if source.has_columns else None
     if trained and trained.table != table:  # The run's own table keeps its key, and so its split.
         key = [key, trained.stored()]
     # A source that may warn or refuse is reread, unless its notes are cached.
-    may_warn = source.has_weights or source.warnings
+    may_warn = source.has_weights or source.warnings or chosen.task
+    of_task, of_links = [chosen.task] if chosen.task else [], [vars(links)] if links else []
     notes_key = [
         key,
         directed,
         *([_NOTES_VERSION] if may_warn else []),
         *([table] if trained else []),
+        *of_task,
+        *of_links,
     ]
 
     @once
-    def read() -> RawGraph:
+    def read_whole() -> RawGraph:
         events.note(f"Converting {source.origin}")
-        return checked(source.read(), source.origin)
+        return checked(source.read(), source.origin, chosen.task)
+
+    @once
+    def read_split() -> tuple[RawGraph, Arrays]:
+        return split_edges(read_whole(), links, source.origin) if links else (read_whole(), {})
+
+    def read() -> RawGraph:
+        return read_split()[0]
+
+    def pairs() -> Arrays:
+        raw, arrays = read_split()
+        everyone = np.full(len(raw.labels), TRAIN, np.uint8)
+        return arrays | {"split": everyone, "source": np.frombuffer(table.encode(), np.uint8)}
 
     def labels() -> Arrays:
         raw = read()
@@ -80,7 +98,7 @@ def convert(
         return arrays
 
     @once
-    def build_graph() -> Graph:
+    def build_graph(read: Callable[[], RawGraph] = read) -> Graph:
         raw = read()
         require_memory(_BYTES_PER_EDGE * len(raw.sources), source.origin)
         built = Graph.from_edges(raw.sources, raw.targets, len(raw.labels), directed, raw.weights)
@@ -91,13 +109,14 @@ def convert(
         return built
 
     def findings() -> Arrays:
-        raw = read()
-        notes = [*dropped_edges(raw, build_graph(), directed), *raw.notes]
+        raw, whole = read(), build_graph(read_whole) if links else build_graph()
+        notes = [*dropped_edges(read_whole(), whole, directed), *raw.notes]
         if raw.features is None and raw.parsed is None:
             notes.append(NO_FEATURES)
         warnings = [*source.warnings, *raw.warnings, *uneven_features(raw)]
         texts = Texts.of(notes).arrays("notes") | Texts.of(warnings).arrays("warnings")
         facts = {"revised": raw.is_revised, "parsed": bool(raw.parsed), "columns": raw.num_columns}
+        facts["filled"] = raw.features is None
         return texts | {name: np.array([fact]) for name, fact in facts.items()}
 
     def features(raw: RawGraph) -> Arrays:
@@ -117,10 +136,11 @@ def convert(
             f"{source.origin} has gaps or text among its features, but the model was not trained "
             "on a table's columns. Give it only numbers, or choose them with --feature-columns."
         )
-    labelling = cache.entry("labels", key, labels)
-    graph = cache.entry("graph", [key, directed], lambda: build_graph().arrays())
+    labelling = cache.entry("labels", [key, *of_task] if of_task else key, labels)
+    graph = cache.entry("graph", [key, directed, *of_links], lambda: build_graph().arrays())
     build_graph.cache_clear()  # Makes room for the features.
-    split, encoding = split_of(labelling), None
+    split = cache.entry("split", [labelling, of_links], pairs) if links else split_of(labelling)
+    encoding = None
     if found.get("parsed"):
         matrix, encoding = encoded_entries(
             cache,
@@ -133,7 +153,10 @@ def convert(
             trained=trained,
         )
     else:
-        matrix = cache.entry("features", key, lambda: features(read()))
+        has_degrees = links and found["filled"]  # Those of the training edges.
+        matrix = cache.entry(
+            "features", [key, of_links] if has_degrees else key, lambda: features(read())
+        )
         if source.has_columns and may_fit:
             encoding = plain_entry(cache, matrix, labelling, split, int(found["columns"][0]))
     told = [found, cache.open(encoding) if encoding else {}]

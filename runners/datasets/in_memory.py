@@ -15,7 +15,16 @@ from runners.base.cache import Arrays
 from runners.base.errors import UserError
 from runners.base.files import atomic_writer
 from runners.datasets.base.npy import CSR_PARTS
-from runners.datasets.base.raw import SPLIT_NAMES, TEST, TRAIN, VAL, RawGraph, checked, reading
+from runners.datasets.base.raw import (
+    SPLIT_NAMES,
+    TEST,
+    TRAIN,
+    VAL,
+    RawGraph,
+    checked,
+    is_labelled,
+    reading,
+)
 from runners.datasets.readers.arrays import (
     FEATURES,
     LABELS,
@@ -25,6 +34,7 @@ from runners.datasets.readers.arrays import (
     NamedArrays,
     edge_ends,
 )
+from runners.settings.tasks import REGRESSION
 
 _ORIGIN = "The graph"
 
@@ -39,8 +49,11 @@ def save_graph(
     val: Any = None,
     test: Any = None,
     weights: Any = None,
-) -> Path:
+) -> tuple[Path, Path]:
     """Check `graph`, and return an npz file in `folder` that is named by a hash of its content.
+
+    A second file is for regression. It is the same one, unless the labels can be read as classes
+    and some are NaN or below -1, which the first stores as -1.
 
     `graph` is a PyG `Data`, a `DGLGraph`, a square scipy matrix whose entry (i, j) weighs the edge
     from i to j, or an array of edges of shape (2, E) or (E, 2). The other arguments are arrays or
@@ -57,8 +70,21 @@ def save_graph(
         named = NamedArrays(values, lambda name: _as_array(values[name]), _ORIGIN)
         if weights is None:
             weights = NamedArrays(of_edges, of_edges.get, _ORIGIN).first(WEIGHTS)
-        raw = checked(named.graph(*edges, named.first(FEATURES), _as_array(weights), size), _ORIGIN)
-        arrays = _npz_arrays(raw) | (_possible_weights(of_edges) if weights is None else {})
+        raw = named.graph(*edges, named.first(FEATURES), _as_array(weights), size)
+        targets = checked(raw, _ORIGIN, REGRESSION)
+        more = _possible_weights(of_edges) if weights is None else {}
+        try:
+            classes = checked(raw, _ORIGIN)
+        except UserError:
+            classes = targets
+        path = _saved(_npz_arrays(classes) | more, folder)
+        if np.array_equal(classes.labels.ravel(), targets.labels.ravel(), equal_nan=True):
+            return path, path
+        has_labels = is_labelled(targets.labels).any()
+        return path, _saved(_npz_arrays(targets) | more, folder) if has_labels else path
+
+
+def _saved(arrays: Arrays, folder: Path) -> Path:
     content = hashlib.sha256()
     for name, array in arrays.items():
         content.update(f"{name} {array.dtype} {array.shape}".encode())

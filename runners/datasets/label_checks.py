@@ -1,5 +1,5 @@
 """Detects labels that are probably not classes, such as quantities, names and placeholders,
-and a split with no labels to validate on."""
+targets from which nothing can be learnt, and a split with nothing to validate on."""
 
 import math
 from collections import Counter
@@ -8,8 +8,8 @@ import numpy as np
 
 from runners.base.cache import Arrays
 from runners.base.errors import UserError
-from runners.datasets.base.columns import listing
-from runners.datasets.base.raw import VAL
+from runners.datasets.base.columns import listing, shown
+from runners.datasets.base.raw import FOR_NUMBERS, TRAIN, VAL, target_names
 from runners.datasets.base.texts import Texts
 from runners.settings.spec import RunSpec
 
@@ -38,18 +38,43 @@ def check_labels(labelling: Arrays, spec: RunSpec, origin: str) -> list[str]:
     ]
 
 
-def check_validation(roles: np.ndarray, spec: RunSpec, origin: str) -> list[str]:
-    """If there is no vertex to validate on, refuse what needs one, and else return a warning."""
-    if spec.no_eval or (roles == VAL).any():
+def check_targets(labelling: Arrays, roles: np.ndarray, origin: str) -> list[str]:
+    """Refuse a target that does not vary in training, and warn of a placeholder for unknown."""
+    targets, texts, warnings = labelling["labels"], Texts.among(labelling, "classes"), []
+    for column, name in enumerate(target_names(targets, texts)):
+        values = targets[roles == TRAIN, column]
+        distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+        if len(distinct) < 2:
+            found = f"is {distinct[0]:g} for every" if len(distinct) else "is known for no"
+            raise UserError(
+                f"{origin}: the target {shown(name)} {found} training vertex, so nothing can be "
+                "learnt from a constant. Choose targets that vary; for tables, see --label-column."
+            )
+        if distinct[0] in _NUMBERS_FOR_UNKNOWN and distinct[1] >= 0 and counts[0] > 1:
+            fix = f"give --unlabelled={distinct[0]:g}" if texts else "save it as NaN"
+            warnings.append(
+                f"The only negative value of {shown(name)} is {distinct[0]:g}, on {counts[0]:,} "
+                f"training vertices. If it means that the target is not known, {fix}."
+            )
+    return warnings
+
+
+def check_validation(split: Arrays, spec: RunSpec, origin: str) -> list[str]:
+    """If there is nothing to validate on, refuse what needs that, and else return a warning."""
+    pairs = split.get("val_pairs")
+    if spec.no_eval or ((split["split"] == VAL).any() if pairs is None else pairs.size):
         return []
+    one, many = ("validation edge", "edges")
+    if pairs is None:
+        one, many = "labelled validation vertex", "vertices"
     if spec.patience is not None:
         raise UserError(
-            f"--patience needs validation, but {origin} has no labelled validation vertex. Move "
-            "some training vertices to the split `val`, or leave out --patience."
+            f"--patience needs validation, but {origin} has no {one}. Move "
+            f"some training {many} to the split `val`, or leave out --patience."
         )
     return [
-        "There is no labelled validation vertex, so the model is that of the last epoch. To keep "
-        "the best epoch, move some training vertices to the split `val`."
+        f"There is no {one}, so the model is that of the last epoch. To keep "
+        f"the best epoch, move some training {many} to the split `val`."
     ]
 
 
@@ -80,7 +105,7 @@ def _too_many_or_few(
     num_alone, total = int((counts == 1).sum()), int(counts.sum())
     found = f"{total:,} vertices have {len(names):,} different labels ({listing(names)})"
     how = f", as --label-bins 5 does. {fix}" if fix else "."
-    quantity = f"Halograph predicts classes, so group the values into ranges{how}"
+    quantity = f"{FOR_NUMBERS} For classes, group the values into ranges{how}"
     share = 0.5 if is_numeric and not is_numbering else 0.9
     if num_alone > max(share * total, _FEW_ALONE):
         if is_numeric:

@@ -10,12 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runners.base.cache import Cache
-from runners.datasets.base.raw import SPLIT_NAMES
+from runners.base.files import digest
+from runners.datasets.base.raw import SPLIT_NAMES, TRAIN, target_names
 from runners.datasets.base.texts import Texts
 from runners.datasets.features import Features
+from runners.datasets.links.stored import Links
 from runners.formats.encoding import Encoding
 from runners.formats.job import PreparedData
 from runners.graph.csr import Graph, Ids
+from runners.settings.tasks import LINK, REGRESSION
 
 _MIN_EDGES_TO_KEEP = 1 << 21
 
@@ -46,7 +49,8 @@ class Dataset:
         self.features = Features([cache.open(name) for name in data.features])
         labelling = cache.open(data.labels)
         self.labels: NDArray[Any] = labelling["labels"]
-        """A class per vertex, or for multi-label data a 0/1 row; -1 throughout where unknown."""
+        """A class per vertex, or for multi-label data a 0/1 row; -1 throughout where unknown.
+        For regression it is a row of floats, with NaN where unknown."""
         self.has_own_split = "split" in labelling
         self.id_texts = Texts.among(labelling, "ids")
         """The user's ids; None where vertices are known by their numbers."""
@@ -55,7 +59,10 @@ class Dataset:
         self.encoding = Encoding.model_validate_json(bytes(coded["json"])) if coded else None
         """How a table's columns became the features."""
         self._feature_names = Texts.among(labelling | coded, "features")
-        self.split = cache.open(data.split)["split"]
+        split = cache.open(data.split)
+        self.split = split["split"]
+        self.links = Links(split) if "train_pairs" in split else None
+        """The pairs of link prediction, for which every vertex counts as a training vertex."""
         self.warnings = list(data.warnings)
         """Doubts about how the data was read, for the record."""
         self.placement = cache.open(data.train_owners)
@@ -74,16 +81,24 @@ class Dataset:
 
     def summary(self) -> dict[str, Any]:
         """Return the sizes and names that a record keeps under `dataset`."""
-        is_multi_label = self.labels.ndim == 2
+        has_targets = self.labels.dtype.kind == "f"
+        is_multi_label = self.labels.ndim == 2 and not has_targets
         counts = np.bincount(self.split, minlength=len(SPLIT_NAMES)).tolist()
         graph = Graph(**self.cache.open(self.prepared.graph))
-        names = {"class_names": self._classes, "feature_names": self._feature_names}
+        classes = None if has_targets else self._classes
+        names = {"class_names": classes, "feature_names": self._feature_names}
+        if self.links:
+            of_task = {"task": LINK, "num_classes": 0} | self.links.summary()
+        elif has_targets:
+            of_task = {"task": REGRESSION, "num_classes": 0} | self._targets
+        else:
+            count = self.labels.shape[1] if is_multi_label else int(self.labels.max()) + 1
+            of_task = {"num_classes": count}
         return {
             "key": self.prepared.split,
             "num_vertices": len(self.labels),
             "num_edges": graph.num_edges,
             "num_features": self.features.width,
-            "num_classes": self.labels.shape[1] if is_multi_label else int(self.labels.max()) + 1,
             **{
                 f"num_{name}": count
                 for name, count in zip(SPLIT_NAMES[1:], counts[1:], strict=True)
@@ -94,6 +109,22 @@ class Dataset:
             "content": self.prepared.labels,
             **{key: texts.strings() for key, texts in names.items() if texts},
             **({"encoding": self.encoding.stored()} if self.encoding else {}),
+            **of_task,
+        }
+
+    def vertex_key(self) -> str:
+        """Return a hash of the vertices' ids and order, which learned embeddings depend on."""
+        arrays = vars(self.id_texts).values() if self.id_texts else ()
+        return digest([len(self.labels), *(hashlib.sha256(own.data).hexdigest() for own in arrays)])
+
+    @cached_property
+    def _targets(self) -> dict[str, Any]:
+        """The targets' names, and their statistics on the training vertices."""
+        training = np.ma.masked_invalid(self.labels[self.split == TRAIN])
+        return {
+            "target_names": target_names(self.labels, self._classes),
+            "target_means": np.ma.filled(training.mean(axis=0), 0).tolist(),
+            "target_deviations": np.ma.filled(training.std(axis=0), 1).tolist(),
         }
 
     def _view(self, graph: str, owners: str) -> View:

@@ -11,13 +11,15 @@ import numpy as np
 from runners.base import events
 from runners.base.cache import Arrays, Cache
 from runners.base.errors import UserError
+from runners.base.files import digest
 from runners.base.keys import make_key, shuffled
 from runners.base.places import dataset_folder
 from runners.datasets.base.columns import Chosen, MissingLabelError, is_none
 from runners.datasets.base.raw import TEST, TRAIN, UNUSED, VAL, is_labelled
 from runners.datasets.convert import Converted, convert
 from runners.datasets.features import pack_features, unpack_features
-from runners.datasets.label_checks import check_labels, check_validation
+from runners.datasets.label_checks import check_labels, check_targets, check_validation
+from runners.datasets.links.splitting import Recipe
 from runners.datasets.sources import Source, find_source
 from runners.datasets.summary import describe
 from runners.formats.encoding import Encoding
@@ -27,6 +29,7 @@ from runners.graph.placement import place
 from runners.settings.rules.base import flag
 from runners.settings.spec import RunSpec
 from runners.settings.tags import Affects
+from runners.settings.tasks import LINK, REGRESSION, edge_shares
 
 _MIN_INDUCTIVE_SHARE = 0.1
 
@@ -37,29 +40,37 @@ def prepare(
     cache: Cache,
     for_training: bool = True,
     encoding: Encoding | None = None,
+    trained_on: str | None = None,
 ) -> PreparedData:
     """Bring everything that the run reads into the cache, and return the entries' names.
 
     Samples and preloaded neighbourhoods are never stored, so no hop or fanout can be stale.
     Without `for_training`, the graph needs no labels, and every view is the whole graph. Its
-    columns then get the `encoding` of the trained run.
+    columns then get the `encoding` of the trained run, and edges are held out only if it is the
+    source that the run was `trained_on`.
     """
     if for_training:
         source, converted = _converted(spec, cache, for_training)
     else:
-        source, converted = _converted_for_model(spec, cache, encoding)
+        source, converted = _converted_for_model(spec, cache, encoding, trained_on)
     labels, graph, features = converted.labels, converted.graph, converted.features
     split = converted.split
     roles = cache.open(split)["split"]
     if _is_first_rank():
         width = int(cache.open(features)["shape"][1])
         parts = (Graph(**cache.open(graph)), spec.directed, width, cache.open(labels), roles)
-        events.emit("dataset", text=describe(source.origin, *parts, converted.notes))
+        events.emit("dataset", text=describe(source.origin, *parts, converted.notes, spec))
     warnings = _warn(converted.warnings)  # First, as they may explain a refusal.
     if for_training:
-        warnings += _warn(check_labels(cache.open(labels), spec, source.origin))
+        if spec.task is None:
+            warnings += _warn(check_labels(cache.open(labels), spec, source.origin))
         warnings += _warn(_check_split(roles, spec, source.origin))
-        warnings += _warn(check_validation(roles, spec, source.origin))
+        if spec.task == REGRESSION:
+            warnings += _warn(check_targets(cache.open(labels), roles, source.origin))
+        warnings += _warn(check_validation(cache.open(split), spec, source.origin))
+    if spec.ignore_features:  # One column of zeros is all that hosts are sent and workers load.
+        zeros = np.zeros((len(roles), 1), np.float32)
+        features = cache.entry("features", len(roles), lambda: pack_features(zeros))
     inductive = spec.inductive and for_training
 
     def induced(*kept: int) -> str:
@@ -85,7 +96,7 @@ def prepare(
     return PreparedData(
         labels=labels,
         features=(features,),
-        encoding=converted.encoding,
+        encoding=None if spec.ignore_features else converted.encoding,
         split=split,
         graph=graph,
         train_graph=train_graph,
@@ -128,15 +139,15 @@ def cut_features(
 
 
 def _converted_for_model(
-    spec: RunSpec, cache: Cache, encoding: Encoding | None
+    spec: RunSpec, cache: Cache, encoding: Encoding | None, trained_on: str | None
 ) -> tuple[Source, Converted]:
     if encoding is None or encoding.table is None:
         try:  # Both tables may be plain numbers, which need no second copy in the cache.
-            return _converted(spec, cache, False)
+            return _converted(spec, cache, False, None, trained_on)
         except UserError:
             if encoding is None:
                 raise
-    source, converted = _converted(spec, cache, False, encoding)
+    source, converted = _converted(spec, cache, False, encoding, trained_on)
     if not source.has_columns and encoding.changes_values():
         raise UserError(
             f"The model was trained on a table's encoded columns, but {source.origin} is no table. "
@@ -146,12 +157,20 @@ def _converted_for_model(
 
 
 def _converted(
-    spec: RunSpec, cache: Cache, for_training: bool, encoding: Encoding | None = None
+    spec: RunSpec,
+    cache: Cache,
+    for_training: bool,
+    encoding: Encoding | None = None,
+    trained_on: str | None = None,
 ) -> tuple[Source, Converted]:
     folder = dataset_folder(spec.dataset_path, cache.root)
-    chosen = Chosen(*spec.affecting(Affects.COLUMNS).values(), encoding=encoding)
+    chosen = Chosen(*spec.affecting(Affects.COLUMNS).values(), task=spec.task, encoding=encoding)
     source = find_source(spec.dataset, folder, chosen)
-    if for_training and replace(chosen, weight=None) != Chosen() and not source.has_columns:
+    if (
+        for_training
+        and replace(chosen, weight=None, task=None) != Chosen()
+        and not source.has_columns
+    ):
         settings = spec.affecting(Affects.COLUMNS) | {"weight_column": None}
         given = [flag(name) for name, value in settings.items() if value is not None]
         raise UserError(
@@ -160,13 +179,21 @@ def _converted(
         )
     if chosen.weight and not is_none(chosen.weight) and not source.has_weights:
         raise UserError(f"{source.origin} has no weights to choose. Give --weight-column none.")
+    links = None
+    if spec.task == LINK:
+        holds_out = for_training or digest(source.fingerprint) == trained_on
+        links = Recipe(spec.seed, edge_shares(spec.edge_shares or "") if holds_out else None)
     try:
-        split_of = partial(_split, cache, seed=spec.seed)
-        return source, convert(source, chosen, spec.directed, cache, split_of, for_training)
+        split_of, may_fit = (
+            partial(_split, cache, seed=spec.seed),
+            for_training or spec.ignore_features,
+        )
+        return source, convert(source, chosen, spec.directed, cache, split_of, bool(may_fit), links)
     except MissingLabelError:
         if for_training:
             raise
-    return _converted(spec.model_copy(update={"label_column": None}), cache, for_training, encoding)
+    without = dict.fromkeys(("label_column", "edge_split_column", "time_column"))
+    return _converted(spec.model_copy(update=without), cache, for_training, encoding)
 
 
 def _warn(warnings: list[str]) -> tuple[str, ...]:

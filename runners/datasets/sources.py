@@ -33,6 +33,7 @@ class Format:
 # The first format that finds files reads them. Tables are tried before all of these.
 _FORMATS = (
     Format("Planetoid", planetoid.find_planetoid, planetoid.read_planetoid),
+    Format("OGB", ogb.find_ogb_links, ogb.read_ogb_links, optional_file="node-feat.csv.gz"),
     Format("OGB", ogb.find_ogb, ogb.read_ogb, optional_file="node-feat.csv.gz"),
     Format("OGB", ogb.find_binary_ogb, ogb.read_binary_ogb),
     Format("Reddit", npz.find_reddit, npz.read_reddit),
@@ -101,7 +102,7 @@ def _named_file(role: str, name: str, dataset_path: Path) -> Path:
 
 
 def _source_of_tables(origin: str, files: list[Path], chosen: Chosen) -> Source:
-    """`files` are the nodes, the edges and perhaps the features, wherever they lie."""
+    """`files` are the nodes, the edges and perhaps the features; or the edges alone."""
     contents = [[file.name, _fingerprint(file)] for file in files]
     key = ["tables", _TABLES_VERSION, chosen.key(), contents]
     read = partial(_read_tables, files, chosen)
@@ -131,15 +132,16 @@ def _recognise(path: Path, chosen: Chosen) -> Source:
 
 def _source_of(path: Path, files: list[Path], format_: Format, weight: str | None) -> Source:
     read, missing = format_.read, [file for file in files if not file.is_file()]
-    # Every dataset in the catalog has features, so there a missing file was lost.
-    if any(file.name != format_.optional_file or published_name(path) for file in missing):
+    known = CATALOG.get(published_name(path) or "")
+    was_lost = known is not None and known.has_features
+    if any(file.name != format_.optional_file or was_lost for file in missing):
         names = ", ".join(str(file.relative_to(path)) for file in missing)
         raise UserError(
             f"{path} is incomplete: it lacks {names}. Copy or download the dataset again."
         )
     key = [read.__name__, *(None if file in missing else _fingerprint(file) for file in files)]
     if not format_.has_weights:
-        lost = tuple(_LOST_FEATURES.format(file.name) for file in missing)
+        lost = tuple(_LOST_FEATURES.format(file.name) for file in missing if not known)
         return Source(str(path), key, partial(read, files), warnings=lost)
     key += [] if weight is None else [{"weight": "none" if is_none(weight) else weight}]
     return Source(str(path), key, partial(read, files, weight), has_weights=True)

@@ -4,9 +4,18 @@ import numpy as np
 
 from runners.base.cache import Arrays
 from runners.datasets.base.columns import listing, shown
-from runners.datasets.base.raw import SPLIT_NAMES, TRAIN, UNUSED, RawGraph, is_labelled
+from runners.datasets.base.raw import (
+    SPLIT_NAMES,
+    TRAIN,
+    UNUSED,
+    RawGraph,
+    is_labelled,
+    target_names,
+)
 from runners.datasets.base.texts import Texts
 from runners.graph.csr import Graph
+from runners.settings.spec import RunSpec
+from runners.settings.tasks import LINK, REGRESSION
 
 _MAX_EDGES_TO_SORT_TWICE = 10_000_000
 _ROWS_LOOKED_AT, _UNEVEN_RATIO = 10_000, 100
@@ -65,20 +74,35 @@ def describe(
     labelling: Arrays,
     split: np.ndarray,
     notes: list[str],
+    spec: RunSpec,
 ) -> str:
     kind = "one-way" if directed else "two-way"
     num_edges = graph.num_edges // (1 if directed else 2)
-    lines = [
-        f"Dataset {name}: {graph.num_vertices:,} vertices, {num_edges:,} {kind} edges, "
-        f"{num_features:,} features",
-        *_classes(labelling, split),
-        _split(labelling, split),
-    ]
+    edges = f"{num_edges:,} {kind} edges{' that are not held out' * (spec.task == LINK)}"
+    features = f"{num_features:,} features"
+    if spec.ignore_features:
+        features, notes = "features ignored", [note for note in notes if note != NO_FEATURES]
+    lines = [f"Dataset {name}: {graph.num_vertices:,} vertices, {edges}, {features}"]
+    if spec.task != LINK:  # The edges' split is among the notes.
+        lines += _targets(labelling) if spec.task == REGRESSION else _classes(labelling, split)
+        lines.append(_split(labelling, split))
     if graph.weights is not None:
         lines.append(f"Edge weights: {graph.weights.min():g} to {graph.weights.max():g}.")
     if num_alone := int((graph.indptr[1:] == graph.indptr[:-1]).sum()):
         lines.append(f"Vertices without {'incoming ' if directed else ''}edges: {num_alone:,}.")
     return "\n  ".join(lines + notes)
+
+
+def _targets(labelling: Arrays) -> list[str]:
+    targets = labelling["labels"]
+    names = target_names(targets, Texts.among(labelling, "classes"))
+
+    def with_range(column: int) -> str:
+        values = targets[:, column]
+        return f"{shown(names[column])} ({np.nanmin(values):g} to {np.nanmax(values):g})"
+
+    known = np.flatnonzero(~np.isnan(targets).all(axis=0)).tolist()
+    return [f"Targets: {listing(known, with_range)}."] if known else []
 
 
 def _classes(labelling: Arrays, split: np.ndarray) -> list[str]:

@@ -28,7 +28,8 @@ def run_identity(spec: RunSpec, data: PreparedData, workers: Sequence[int]) -> d
     settings = {name: value for name, value in spec.computation().items() if name not in stopping}
     if spec.lr_schedule:  # It is stretched over the epochs, so their number shapes every one.
         settings["n_epochs"] = spec.n_epochs
-    return settings | {"data": data.split, "workers": list(workers)}
+    may_move = spec.learned_embeddings and not spec.rules.has_worker_state()
+    return settings | {"data": data.split} | ({} if may_move else {"workers": list(workers)})
 
 
 def check_resumable(files: RunFiles, spec: RunSpec, identity: dict[str, Any]) -> None:

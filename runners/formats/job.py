@@ -61,6 +61,11 @@ class Job(BaseModel):
     """False to prepare a graph for predictions, or to make them. They need no labels."""
     encoding: str | None = None
     """For preparing a prediction's graph: a file with the encoding of the trained run."""
+    trained_on: str | None = None
+    """For preparing a prediction of links: the `source` of the trained run's dataset."""
+    pairs: str | None = None
+    """The user's name for the file of pairs to score, of which rank 0 has a copy."""
+    top_k: int | None = None
     embeddings: bool = False
     """Whether predictions come with embeddings."""
     prepare_seconds: float = 0.0

@@ -50,6 +50,10 @@ class RunFiles:
         return self.folder / "embeddings.npy"
 
     @property
+    def learned_embeddings(self) -> Path:
+        return self.folder / "learned-embeddings.npy"
+
+    @property
     def timeline(self) -> Path:
         return self.folder / "timeline.json"
 
@@ -57,6 +61,15 @@ class RunFiles:
     def trained(self) -> Path:
         """During a prediction: a line of JSON about the training graph, and then `model.pt`."""
         return self.folder / ".trained"
+
+    @property
+    def trained_embeddings(self) -> Path:
+        """During a prediction: a copy of the run's `learned_embeddings`."""
+        return self.folder / ".trained-embeddings"
+
+    def pairs(self, name: str) -> Path:
+        """During a prediction: a copy of the user's file of pairs, which is called `name`."""
+        return self.folder / f".pairs{''.join(Path(name).suffixes[-2:])}"
 
     @property
     def logs(self) -> Path:
@@ -84,6 +97,7 @@ class RunFiles:
         return [
             self.model,
             self.timeline,
+            self.learned_embeddings,
             self.embeddings,
             self.logits,
             self.predictions,
@@ -93,7 +107,7 @@ class RunFiles:
 
     def checksums(self) -> dict[str, int]:
         """The CRC-32 of each array that the run wrote, by file name."""
-        arrays = (self.logits, self.embeddings)
+        arrays = (self.logits, self.embeddings, self.learned_embeddings)
         return {path.name: file_crc32(path) for path in arrays if path.exists()}
 
     def checkpoint(self, epoch: int) -> Path:
@@ -167,6 +181,9 @@ class RunRecord(BaseModel):
         """Store scores by metric under keys such as `test_roc_auc`."""
         for metric, value in scores.items():
             setattr(self, record_key(split, metric), value)
+
+    def score(self, split: str, metric: str) -> float | None:
+        return getattr(self, record_key(split, metric), None)
 
     def may_be_mislabelled(self) -> bool:
         """Whether this stored record is of the release whose `eas` could mix up the labels.

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,16 @@ from runners.blocks.counts import Counts, halo_layer
 from runners.blocks.layout import Layout, arranged
 from runners.datasets.base.raw import TRAIN
 from runners.datasets.loaded import View
-from runners.graph.csr import Ids
+from runners.graph.csr import Ids, as_ids
 from runners.kernels.sparse_rows import Inputs
 from runners.methods.context import Context
 from runners.methods.workload import Schedule, Workload
 from runners.models.base import Model
 from runners.settings.spec import RunSpec
+from runners.step.embeddings import Lookup
 from runners.step.gradient_sync import gradient_sync
 from runners.step.passes import forward_and_backward
+from runners.tasks.pair_loss import PairLoss
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,9 @@ class Batch:
     num_in_loss: int
     """How many vertices are in this step's loss, over the whole cluster."""
 
+    def input_ids(self) -> Ids:
+        return as_ids(self.blocks[0].inputs.ids.cpu().numpy())
+
 
 class Method(ABC):
     """Every rank makes the same calls in the same order, whatever its share of the graph."""
@@ -47,7 +53,12 @@ class Method(ABC):
         self.context, self.model, self.gradients = context, model, gradients
         self.details: dict[str, Any] = {}
         """Anything about this worker's share that is worth recording."""
+        self.embeddings = context.new_embeddings()
+        self._latest: tuple[Batch, Lookup] | None = None
         self.set_up()
+        self._pair_loss = self.plan_pairs() if context.dataset.links else None
+        if self.embeddings and hasattr(self, "batch"):  # Now, so that no epoch pays for it.
+            self._latest = self.batch, self.embeddings.lookup(self.batch.input_ids())
         wire = context.spec.rules.gradient_rounding()
         self.sync = gradient_sync(model, *self.shared_weights(), context.topology, wire)
 
@@ -106,18 +117,51 @@ class Method(ABC):
         """Run forward and backward on `batch`, and return this worker's share of the loss."""
         return forward_and_backward(
             self.model,
-            batch.features,
+            self._inputs_of(batch),
             batch.blocks,
             self.noise(epoch, step),
-            lambda logits: self.context.task.loss(logits, batch.labels, batch.num_in_loss),
+            lambda outputs: self.loss(outputs, batch.labels, batch.num_in_loss, epoch),
             recompute=bool(self.context.spec.recompute),
             span=self.context.topology.meter.detail,
         )
 
+    def loss(self, outputs: Tensor, labels: Tensor, num_in_loss: int, epoch: int) -> Tensor:
+        """Return this worker's share of the loss. For links it is collective."""
+        if self._pair_loss is None:
+            return self.context.vertex_task.loss(outputs, labels, num_in_loss)
+        assert self.model.pair_decoder is not None
+        return self._pair_loss(outputs, self.model.pair_decoder, epoch)
+
+    def plan_pairs(self) -> PairLoss | None:
+        """Return the loss of link prediction, whose steps compute `targets` in their order."""
+        context = self.context
+        return self.pairs_among(self._in_loss, context.dataset.train.owners, context.topology.ranks)
+
+    def pairs_among(self, own: Ids, holders: Ids, ranks: range) -> PairLoss:
+        context, links = self.context, self.context.dataset.links
+        assert links is not None
+        return PairLoss(links.train, own, holders, ranks, context.topology, context.spec.seed)
+
+    @classmethod
+    def output_holders(cls, spec: RunSpec, work: Workload) -> tuple[Ids, range]:
+        """Tell the planner the `holders` and the `ranks` of `plan_pairs`."""
+        return work.owners_under(spec), range(len(work.grid))
+
+    def _inputs_of(self, batch: Batch) -> Inputs:
+        if self.embeddings is None:
+            return batch.features
+        if self._latest is None or self._latest[0] is not batch:
+            self._latest = batch, self.embeddings.lookup(batch.input_ids())
+        return self._latest[1](batch.features)
+
+    @cached_property
+    def _in_loss(self) -> Ids:
+        view = self.context.dataset.train
+        return arranged(view, self.context.owned(view, TRAIN))
+
     def targets(self, every_row: bool) -> tuple[Ids, Ids]:
         """Return the vertices to compute, and those of them in the loss, which come first."""
-        context, view = self.context, self.context.dataset.train
-        in_loss = arranged(view, context.owned(view, TRAIN))
+        context, view, in_loss = self.context, self.context.dataset.train, self._in_loss
         if not every_row:
             return in_loss, in_loss
         others = arranged(view, np.setdiff1d(context.owned(view), in_loss))

@@ -13,7 +13,8 @@ from runners.graph.csr import Ids, where
 from runners.kernels.base.host import upload
 from runners.kernels.sparse_rows import Inputs, SparseRows
 from runners.settings.spec import RunSpec
-from runners.tasks.base import Task
+from runners.step.embeddings import Embeddings, initial_rows, joined
+from runners.tasks.base import Task, VertexTask
 
 _PIECE_BYTES = 4 << 20
 
@@ -38,8 +39,15 @@ class Context:
 
     @property
     def has_sparse_inputs(self) -> bool:
-        is_taken = self.topology.device.type == "cpu" and not self.spec.model_source
+        needs_dense = self.spec.model_source or self.spec.learned_embeddings
+        is_taken = self.topology.device.type == "cpu" and not needs_dense
         return is_taken and self.dataset.features.is_sparse
+
+    @property
+    def vertex_task(self) -> VertexTask:
+        """The task, for code that does not run in link prediction."""
+        assert isinstance(self.task, VertexTask)
+        return self.task
 
     @property
     def weight_type(self) -> torch.dtype:
@@ -63,6 +71,19 @@ class Context:
         self.dataset.features.release()
         return inputs
 
+    def trial_inputs(self, vertices: Ids) -> Inputs:
+        """Return `inputs` with untrained embeddings, to try the model with no other worker."""
+        if not self.spec.learned_embeddings:
+            return self.inputs(vertices)
+        rows = initial_rows(self.spec, vertices).to(self.topology.device, self.dtype)
+        return joined(self.spec, self.inputs(vertices), rows)
+
+    def new_embeddings(self) -> Embeddings | None:
+        """Return this worker's share of the untrained embeddings, if the run has any."""
+        if not self.spec.learned_embeddings:
+            return None
+        return Embeddings(self.spec, self.dataset.train.owners, self.topology, self.weight_type)
+
     def dense_inputs(self, vertices: Ids) -> Tensor:
         features, device = self.dataset.features, self.topology.device
         inputs = torch.empty(len(vertices), features.width, dtype=self.dtype, device=device)
@@ -75,4 +96,6 @@ class Context:
 
     def labels(self, vertices: Ids) -> Tensor:
         """Return the labels of `vertices` on the device, as the task's loss takes them."""
-        return upload(self.task.as_targets(self.dataset.labels[vertices]), self.topology.device)
+        labels = self.dataset.labels[vertices]
+        targets = labels if self.dataset.links else self.vertex_task.as_targets(labels)
+        return upload(targets, self.topology.device)

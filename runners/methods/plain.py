@@ -47,6 +47,9 @@ class PlainTraining(Method):
         inside = work.inside_servers(lambda at: ([neighbours] * depth, work.members[servers == at]))
         across = halo_layer(grid, neighbours, work.members, work.owners)[0]
         first, *later = inside[::-1] + [across] * (work.model.num_layers - depth)
+        # Each worker fetches the embeddings of its whole piece, so some cross more than once.
+        repeats = 1 + first[:, c.BORROWED].sum() / first[:, c.ROWS_IN].sum()
+        first[:, [c.FOREIGN, c.LENT]] = first[:, [c.FOREIGN, c.LENT]] * repeats
         first[:, c.ROWS_IN] += first[:, c.BORROWED]
         first[:, [c.BORROWED, c.ROUNDS_INSIDE]] = 0
         return [first, *later]

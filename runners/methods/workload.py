@@ -103,7 +103,7 @@ class Workload:
 
         def counts(server: int) -> Counts:
             holders = dealt(vertices, self.owners, grid.ranks(server))
-            return np.array(server_layers(grid, *work_of(server), holders))
+            return np.array(server_layers(grid, *work_of(server), holders, self.owners))
 
         return list(sum(map(counts, range(1, len(grid.workers))), counts(0)))
 

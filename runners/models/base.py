@@ -12,6 +12,7 @@ from runners.blocks.block import Block, Rows
 from runners.kernels.activation import norm_relu_dropout
 from runners.kernels.dropout import Dropout
 from runners.kernels.sparse_rows import Inputs, SparseRows
+from runners.models.decoder import PairDecoder
 from runners.models.layers import BatchNorm, Linear
 from runners.settings.rules.base import MethodRules
 from runners.settings.spec import RunSpec
@@ -45,6 +46,8 @@ class Model(nn.Module, ABC):
         self.convs, self.norms, self.linears = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
         self._spec, self._num_features = spec, num_features
         self.encoder: Linear | None = None
+        self.pair_decoder: PairDecoder | None = None
+        """For link prediction. `build_model` adds it, and it belongs to the last layer."""
         self._build(num_features, num_classes)
 
     @abstractmethod
@@ -83,13 +86,18 @@ class Model(nn.Module, ABC):
     def aggregated_width(self, index: int) -> int:
         return self._num_features if index == 0 and self.encoder is None else self._spec.n_hidden
 
+    @property
+    def first_rows_have_gradient(self) -> bool:
+        """Whether the rows that the first layer aggregates depend on anything that is trained."""
+        return self.encoder is not None or bool(self._spec.learned_embeddings)
+
     def modules_of(self, index: int) -> list[nn.Module]:
         """Return a layer's modules. Norm i belongs to layer i, and extra norms to the last."""
         modules = [self.convs[index], self.norms[index : index + 1]]
         if index == 0 and self.encoder is not None:
             modules.append(self.encoder)
         if index == self.num_layers - 1:
-            modules += [self.norms[index + 1 :], self.linears]
+            modules += [self.norms[index + 1 :], self.linears, *filter(None, [self.pair_decoder])]
         return modules
 
     def parameters_of(self, index: int) -> list[nn.Parameter]:

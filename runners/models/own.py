@@ -18,6 +18,8 @@ from runners.kernels.sparse_rows import Inputs
 from runners.models.base import Model
 from runners.settings.spec import RunSpec
 
+_DECODER = "pair_decoder."
+
 
 class OwnModel(Model):
     """Wraps a user's module. It runs only as a whole, and its weights keep the user's names."""
@@ -63,14 +65,25 @@ class OwnModel(Model):
         raise TypeError("A user's model cannot be run a layer at a time")
 
     def modules_of(self, index: int) -> list[nn.Module]:
-        return [self.net] if index == 0 else []
+        return [self.net, *filter(None, [self.pair_decoder])] if index == 0 else []
 
     def state_dict(self, *arguments: Any, **options: Any) -> Any:
-        return self.net.state_dict(*arguments, **options)
+        state = self.net.state_dict(*arguments, **options)
+        return (
+            self.pair_decoder.state_dict(destination=state, prefix=_DECODER)
+            if self.pair_decoder
+            else state
+        )
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], *arguments: Any, **options: Any
     ) -> Any:
+        if self.pair_decoder:
+            ours = {name: own for name, own in state_dict.items() if name.startswith(_DECODER)}
+            self.pair_decoder.load_state_dict(
+                {k.removeprefix(_DECODER): v for k, v in ours.items()}
+            )
+            state_dict = {name: own for name, own in state_dict.items() if name not in ours}
         return self.net.load_state_dict(state_dict, *arguments, **options)
 
     def _autocast(self, x: Tensor) -> AbstractContextManager[Any]:

@@ -46,7 +46,11 @@ def build_model_within(
             require_room(total)
 
     width = spec.n_hidden
-    upper_bound = 2 * (width + 1) * (num_features + spec.n_layers * (width + 2) + num_classes)
+    upper_bound = (
+        2
+        * (width + 1)
+        * (spec.input_width(num_features) + spec.n_layers * (width + 2) + num_classes)
+    )
     if not spec.model_source and upper_bound > most:
         with torch.device("meta"):
             outline = build_model(spec, num_features, num_classes)

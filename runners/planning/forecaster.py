@@ -16,6 +16,7 @@ from runners.models.layers import BatchNorm
 from runners.models.size import COPIES_OF_WEIGHTS
 from runners.planning.links import Links
 from runners.planning.probe import Costs, Shapes, Table
+from runners.planning.task_rows import TaskRows
 from runners.settings.spec import RunSpec
 from runners.step.buckets import Bucket, gradient_buckets, layer_bytes
 from runners.step.passes import segments
@@ -42,8 +43,15 @@ class Forecaster:
     """Forecasts one spec. Its tables have a row per layer and a column per worker."""
 
     def __init__(
-        self, spec: RunSpec, work: Workload, schedule: Schedule, shapes: Shapes, counts: Counts
+        self,
+        spec: RunSpec,
+        work: Workload,
+        schedule: Schedule,
+        shapes: Shapes,
+        counts: Counts,
+        task_rows: Sequence[TaskRows] = (),
     ) -> None:
+        self._task_rows = task_rows
         context, model, grid, layers = work.context, work.model, work.grid, range(len(counts))
         self._spec, self._context, self._model, self._grid = spec, context, model, grid
         self._schedule, self._shapes, self._layer_bytes = schedule, shapes, layer_bytes(model)
@@ -64,7 +72,7 @@ class Forecaster:
         if schedule.sends_raw_rows and model.is_layered and not model.reads_rows:
             self._widths = np.array([model.aggregated_width(layer) for layer in layers])
             directions = np.array(
-                [1 + (layer > 0 or model.encoder is not None) for layer in layers]
+                [1 + (layer > 0 or model.first_rows_have_gradient) for layer in layers]
             )
         self._segments = segments(len(layers), bool(spec.recompute))
         self._repeats = np.array(layers) < self._segments[-1].start
@@ -75,6 +83,7 @@ class Forecaster:
     def inter_server_bytes(self) -> int:
         rows = self._column(c.SENT).sum(1) @ (self._wire_bytes * self._trips)
         rows *= self._schedule.sent_share
+        rows += sum(2 * own.sent.sum() * self._on_wire(own.width) for own in self._task_rows)
         gradients = sum(2 * (num_servers - 1) * size for num_servers, size in self._syncs())
         gradients += 2 * (len(self._grid.workers) - 1) * self._statistics_bytes()
         outside_steps = 2 * self._handed_bytes().sum() + self._fetched.sum()
@@ -114,6 +123,9 @@ class Forecaster:
         syncing = (len(self._grid.workers) > 1) * (4 if spec.rules.gradient_rounding() else 2)
         held += (COPIES_OF_WEIGHTS + syncing) * self._weight_bytes(range(len(kept)))
         held += schedule.num_stored_rows * feature_row + schedule.stored_bytes
+        held += (
+            sum(own.held_numbers for own in self._task_rows) * self._context.weight_type.itemsize
+        )
         if not spec.no_eval:
             graph: Graph = dataset.evaluation_views[1].graph
             num_rows = graph.num_vertices / len(self._grid)
@@ -157,8 +169,18 @@ class Forecaster:
         sync_overhead = gathering + 2 * (
             links.inside_round + links.across_round / max(self._grid.workers)
         )
+        of_task = 0.0
+        for own in self._task_rows:
+            ends = self._per_server(np.stack([own.sent, own.received])).max()
+            of_task += 2 * ends * self._on_wire(own.width) / links.across_rate
+            of_task += _elapsed(per_edge[-1:] * own.num_sums, speeds)[0]
         if len(self._stages) > 1:
-            return self._pipelined(speeds, work, talking + crossing) + syncing + sync_overhead
+            return (
+                self._pipelined(speeds, work, talking + crossing)
+                + syncing
+                + sync_overhead
+                + of_task
+            )
 
         rounds = (self._column(c.ROUNDS_INSIDE) + self._column(c.ROUNDS_ACROSS)).max(1)
         computing = _elapsed(work, speeds) * (1 + _STRAGGLING * rounds * self._trips)
@@ -168,7 +190,7 @@ class Forecaster:
         sync_overhead += (len(self._buckets[0]) - 1) * (sync_overhead - gathering)
         if schedule.never_waits_for_rows:
             crossing = np.maximum(crossing.sum(keepdims=True) - computing.sum(), 0)
-        step = computing.sum() + talking.sum() + crossing.sum() + syncing + sync_overhead
+        step = computing.sum() + talking.sum() + crossing.sum() + syncing + sync_overhead + of_task
         fetching = self._per_server(self._fetched[None]).max() / links.across_rate
         return float(schedule.num_steps * step + fetching)
 

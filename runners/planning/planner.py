@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from runners.base.cache import Arrays
-from runners.blocks.counts import Counts, Grid
+from runners.blocks.counts import NUM_COLUMNS, Counts, Grid
 from runners.comm.wire import row_bytes
 from runners.formats.forecasts import Forecast
 from runners.graph.csr import where
@@ -23,6 +23,7 @@ from runners.planning.forecaster import Forecaster, Speeds
 from runners.planning.links import Links, measure_links
 from runners.planning.plain_probe import PlainProbe
 from runners.planning.probe import Costs, Probe, Shapes
+from runners.planning.task_rows import TaskRows, embedding_rows, pair_rows
 from runners.settings.rules.base import Settings
 from runners.settings.spec import RunSpec, settings_that_affect
 from runners.settings.tags import Affects
@@ -55,6 +56,7 @@ class Planner:
         self.budgets = np.resize(budgets, len(self.grid))
         self._workload = Workload(context, model, self.grid)
         self._interpreter_bytes = 0
+        self._pair_rows: dict[str, TaskRows] = {}
 
     def forecast(self, choices: Sequence[Settings], timed: bool) -> list[Forecast]:
         speeds = self.speeds if timed else None
@@ -139,7 +141,7 @@ class Planner:
         counted = set(settings_that_affect(Affects.WORK))
         settings = [spec.model_dump(include=counted) for spec in specs]
         key = [dataset.prepared.train_owners, self.grid.workers, is_whole, settings]
-        key += self.model.work_key
+        key += [NUM_COLUMNS, *self.model.work_key]
 
         def build() -> Arrays:
             counts = [self._method(spec).count(spec, self._workload) for spec in specs]
@@ -151,7 +153,8 @@ class Planner:
         self, settings: Settings, spec: RunSpec, shapes: Shapes, counts: Any, speeds: Speeds | None
     ) -> Forecast:
         schedule = self._method(spec).schedule(spec, self._workload)
-        forecaster = Forecaster(spec, self._workload, schedule, shapes, counts)
+        task_rows = self._task_rows(spec, counts)
+        forecaster = Forecaster(spec, self._workload, schedule, shapes, counts, task_rows)
         memory = forecaster.memory()
         return Forecast(
             settings=settings,
@@ -162,6 +165,17 @@ class Planner:
             memory_share=float((memory / self.budgets).max()),
             epoch_seconds=forecaster.seconds(speeds) if speeds else None,
         )
+
+    def _task_rows(self, spec: RunSpec, counts: Counts) -> list[TaskRows]:
+        work, found = self._workload, []
+        if work.context.dataset.links:
+            if (key := str(spec.rules.placement(self.grid.workers))) not in self._pair_rows:
+                holders, ranks = self._method(spec).output_holders(spec, work)
+                self._pair_rows[key] = pair_rows(work, holders, ranks)
+            found.append(self._pair_rows[key])
+        if width := spec.learned_embeddings:
+            found.append(embedding_rows(work, work.owners_under(spec), counts[0], width))
+        return found
 
     def _method(self, spec: RunSpec) -> type[Method]:
         return method_class(spec.method, self.model.is_plain)

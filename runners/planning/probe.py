@@ -133,7 +133,7 @@ class Probe:
         if self._alone.device.type == "cpu":
             return 1
         context, model = self._context, self._model
-        width = max(context.dataset.features.width, model.carried_width)
+        width = max(context.spec.input_width(context.dataset.features.width), model.carried_width)
         num_matrices = _MATRICES_PER_LAYER * (1 if model.is_layered else model.num_layers)
         size = _MOST_ROWS * width * context.dtype.itemsize * num_matrices
         return max(min(context.memory_budget // size, _LARGER_ON_GPU), 1)
@@ -192,7 +192,8 @@ class Probe:
 
     def _inputs(self, layer: int, num_rows: int) -> Inputs:
         if layer == 0:
-            return self._context.inputs(np.resize(self._vertices, num_rows))
+            x = self._context.trial_inputs(np.resize(self._vertices, num_rows))
+            return x.to_dense().requires_grad_() if self._context.spec.learned_embeddings else x
         return self._random(num_rows, self._model.carried_width).requires_grad_()
 
     def _random(self, num_rows: int, width: int) -> Tensor:

@@ -11,7 +11,8 @@ from pydantic import ByteSize
 
 from runners.settings.own_method import own_options, read_method
 from runners.settings.rules.base import Settings, flag
-from runners.settings.spec import COMMON_SETTINGS, RunSpec
+from runners.settings.spec import COMMON_SETTINGS, TASK_DEPENDENT, RunSpec
+from runners.settings.tasks import TASK_DEFAULTS
 from runners.user_code.method_file import is_own_method
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -24,6 +25,10 @@ def setting_flag(name: str, **changes: Any) -> Callable[[Command], Command]:
     details: dict[str, Any] = {"help": field.description}
     if kind is bool:
         details |= {"is_flag": True, "default": field.default}
+    elif TASK_DEPENDENT.get(name) is not None:
+        others = (f"; {task}: {own[name]}" for task, own in TASK_DEFAULTS.items() if name in own)
+        defaults = f"[default: {field.default}{''.join(others)}]"
+        details = {"type": kind, "help": f"{field.description}  {defaults}"}
     elif not field.is_required():
         details |= {"type": kind, "default": field.default, "show_default": True}
     return click.option(flag(name), name, **details | changes)
@@ -77,5 +82,6 @@ def flag_words(settings: Settings) -> list[str]:
 
 def as_flags(spec: RunSpec) -> str:
     """Return the flags that give `spec`, quoted for a shell."""
-    settings = spec.model_dump(exclude_defaults=True, exclude={"dataset"} if spec.nodes else None)
+    settings = spec.model_dump(exclude_defaults=True, exclude={"dataset"} if spec.edges else None)
+    settings |= spec.model_dump(include=set(TASK_DEFAULTS.get(spec.task or "", ())))
     return shlex.join(flag_words(settings))

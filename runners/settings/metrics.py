@@ -1,5 +1,6 @@
 """The metrics that a run can report. A task in `runners.tasks` computes them."""
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -16,14 +17,37 @@ class Metric:
     def is_better(self, score: float, than: float) -> bool:
         return score > than if self.higher_is_better else score < than
 
+    @property
+    def has_unit(self) -> bool:
+        """Whether it is in the unit of the user's targets, and so no share of anything."""
+        return self.highest == math.inf
+
+    def text(self, score: float) -> str:
+        """Return four decimals, or four digits of a small quantity."""
+        return f"{score:.4g}" if self.has_unit and score < 0.1 else f"{score:.4f}"
+
+
+HITS = {f"hits-at-{k}": k for k in (10, 20, 50, 100)}
 
 METRICS = {
     "accuracy": Metric("accuracy"),
     "micro-f1": Metric("micro-F1"),
     "macro-f1": Metric("macro-F1"),
     "roc-auc": Metric("ROC-AUC", needs="validation vertices both in and outside a class"),
+    "r2": Metric("R²", lowest=-math.inf, needs="validation vertices with different targets"),
+    "rmse": Metric("RMSE", higher_is_better=False, highest=math.inf),
+    "mae": Metric("MAE", higher_is_better=False, highest=math.inf),
+    "mrr": Metric("MRR"),
+    **{name: Metric(f"Hits@{k}") for name, k in HITS.items()},
 }
 """By the name that `--metric` takes."""
+
+TASK_METRICS = {
+    "classification": ("accuracy", "micro-f1", "macro-f1", "roc-auc"),
+    "regression": ("r2", "rmse", "mae"),
+    "link": ("roc-auc", "mrr", *HITS),
+}
+"""Each task's metrics, the usual one first."""
 
 if TYPE_CHECKING:
     MetricName = str

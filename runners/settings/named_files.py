@@ -12,14 +12,16 @@ from typing import Any
 from runners.base.errors import UserError
 
 FILE_SETTINGS = ("nodes", "edges", "features")
+_COMBINATIONS = (FILE_SETTINGS, FILE_SETTINGS[:2], ("edges",))
 
 
 def files_in(dataset: str) -> dict[str, str]:
     """Return each file's path by its setting; nothing if `dataset` is a name or a single path."""
     with suppress(ValueError):
-        words = shlex.split(dataset) if dataset.startswith("--nodes ") else []
-        if words[::2] == [f"--{name}" for name in FILE_SETTINGS[: max(len(words) // 2, 2)]]:
-            return dict(zip(FILE_SETTINGS[: len(words[::2])], words[1::2], strict=True))
+        words = shlex.split(dataset) if dataset.startswith(("--nodes ", "--edges ")) else []
+        for names in _COMBINATIONS:
+            if words[::2] == [f"--{name}" for name in names]:
+                return dict(zip(names, words[1::2], strict=True))
     return {}
 
 
@@ -43,7 +45,8 @@ def named_dataset(settings: Mapping[str, Any]) -> Any:
             f"--dataset and --{next(iter(files))} both name the data. Give either --dataset, or "
             "--nodes and --edges, to which --features may be added."
         )
-    if missing := [f"--{name}" for name in FILE_SETTINGS[:2] if name not in files]:
+    if tuple(files) not in _COMBINATIONS:
+        missing = [f"--{name}" for name in FILE_SETTINGS[:2] if name not in files]
         raise UserError(f"--{next(iter(files))} needs {' and '.join(missing)} too.")
     return _as_text(files)
 

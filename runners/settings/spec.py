@@ -15,6 +15,7 @@ from runners.settings.rules import DEFAULT_METHOD, METHOD_RULES, rules_for, sett
 from runners.settings.rules.base import MethodRules, flag
 from runners.settings.rules.min_cover import MAX_FETCH_COST
 from runners.settings.tags import NOT_THE_RESULT, Affects
+from runners.settings.tasks import TASK_DEFAULTS, check_task, with_task_defaults
 from runners.user_code.method_file import is_own_method
 from runners.user_code.reading import Sources, read_reference, with_imported_files
 
@@ -54,11 +55,17 @@ class RunSpec(BaseModel):
         SOURCE, "A dataset's name, or a file or folder.", default=..., min_length=1
     )
     nodes: str | None = _setting(SOURCE, "In place of --dataset: the table of vertices.")
-    edges: str | None = _setting(SOURCE, "With --nodes: the table or list of edges.")
+    edges: str | None = _setting(
+        SOURCE, "The table or list of edges. --task link needs no --nodes."
+    )
     features: str | None = _setting(
         SOURCE, "With --nodes: features as .npy, a table keyed by id, or JSON from id to words."
     )
     dataset_path: str | None = _setting(SOURCE, "Folder of named datasets and downloads.")
+    task: Literal["classification", "regression", "link"] | None = _setting(
+        DATA | MODEL,
+        "What to predict: vertices' classes, their numbers, or edges [default: classification].",
+    )
     inductive: bool = _setting(
         DATA, "Train on the training vertices' subgraph only.", default=False
     )
@@ -73,7 +80,7 @@ class RunSpec(BaseModel):
     )
     label_column: str | None = _setting(
         COLUMNS,
-        "Tables: the column of classes, or for multi-label data several 0/1 columns, "
+        "Tables: the column of classes or targets; or several, of 0/1 or of targets, "
         "as in a,b or 'tag_*' [default: by its name].",
         min_length=1,
     )
@@ -121,6 +128,19 @@ class RunSpec(BaseModel):
         ge=2,
         le=1000,
     )
+    edge_split_column: str | None = _setting(
+        COLUMNS,
+        "Links: the edges' column that says train, val or test [default: one called split].",
+        min_length=1,
+    )
+    time_column: str | None = _setting(
+        COLUMNS,
+        "Links: the edges' column of times. The latest edges are held out [default: random ones].",
+        min_length=1,
+    )
+    edge_shares: str | None = _setting(
+        DATA | MODEL, "Links: percentages of training, validation and test edges [85,5,10]."
+    )
     method: str = _setting(
         PARTITION | WORK, f"One of: {', '.join(METHOD_RULES)}; or FILE:CLASS.", DEFAULT_METHOD
     )
@@ -138,6 +158,15 @@ class RunSpec(BaseModel):
     n_hidden: int = _setting(MODEL, "Hidden width.", 64, ge=1, le=65536)
     norm: Literal["layer", "batch", "none"] | None = _setting(
         MODEL, "Normalisation [default: layer; for gcnii, none]."
+    )
+    decoder: Literal["dot", "mlp"] | None = _setting(
+        MODEL, "Links: what scores a pair from its two ends' outputs [default: dot]."
+    )
+    learned_embeddings: int | None = _setting(
+        MODEL | WORK, "Learn a row of this width per vertex, as more features.", ge=1, le=65536
+    )
+    ignore_features: bool | None = _setting(
+        DATA | MODEL, "With --learned-embeddings: take those in place of the features."
     )
 
     n_epochs: int = _setting(STOPPING, "Epochs; 0 saves the initial weights.", 100, ge=0)
@@ -165,7 +194,7 @@ class RunSpec(BaseModel):
     metric: MetricName | None = _setting(
         RESULT,
         "The validation figure that picks the best epoch "
-        "[default: accuracy; for multi-label data, micro-f1].",
+        "[default: accuracy; multi-label: micro-f1; regression: r2; links: roc-auc].",
     )
     patience: int | None = _setting(
         STOPPING,
@@ -187,7 +216,7 @@ class RunSpec(BaseModel):
     checkpoint_every: int = _setting(FILES, "Epochs between checkpoints; 0 for none.", 0, ge=0)
     tensorboard: bool | None = _setting(FILES, "Write TensorBoard curves to the run's folder.")
     no_baselines: bool | None = _setting(
-        FILES, "Do not score the majority class and a model without edges."
+        FILES, "Do not score the baselines, such as the majority class."
     )
     timeout: float | None = _setting(FILES, None, gt=0)
     """Seconds after which the launcher ends the run as failed."""
@@ -312,6 +341,7 @@ class RunSpec(BaseModel):
     @field_validator(
         *("id_column", "label_column", "feature_columns", "category_columns", "unlabelled"),
         *("weight_column", "source_column", "target_column"),
+        *("edge_split_column", "time_column", "edge_shares"),
         mode="before",
     )
     @classmethod
@@ -335,6 +365,10 @@ class RunSpec(BaseModel):
     @property
     def rules(self) -> MethodRules:
         return rules_for(self.model_dump())
+
+    def input_width(self, num_features: int) -> int:
+        """Return the width of a model's input, with the learned embeddings."""
+        return (0 if self.ignore_features else num_features) + (self.learned_embeddings or 0)
 
     def fanouts(self) -> tuple[int, ...]:
         """Return one fanout per convolution, from the output layer inward."""
@@ -364,6 +398,10 @@ def settings_that_affect(tags: Affects) -> list[str]:
 RESULT_SETTINGS = settings_that_affect(~NOT_THE_RESULT)
 METHOD_OPTIONS = settings_that_affect(Affects.METHOD)
 COMMON_SETTINGS = [name for name in RunSpec.model_fields if name not in METHOD_OPTIONS]
+TASK_DEPENDENT = {
+    name: RunSpec.model_fields[name].default for own in TASK_DEFAULTS.values() for name in own
+}
+"""The settings whose default depends on the task, with that of classification."""
 
 
 def make_spec(**settings: Any) -> RunSpec:
@@ -372,6 +410,8 @@ def make_spec(**settings: Any) -> RunSpec:
         raise UserError("Give the graph: --dataset, or --nodes and --edges.")
     if isinstance(dataset, str):
         settings = with_dataset(settings, dataset)
+    unset = [name for name in TASK_DEPENDENT if settings.get(name, 0) is None]
+    settings = with_task_defaults({k: own for k, own in settings.items() if k not in unset})
     if settings.get("command") is not None:
         settings = with_command(settings)
     if is_own_method(settings.get("method")):
@@ -397,6 +437,7 @@ def make_spec(**settings: Any) -> RunSpec:
     needed_device(spec.device, spec.backend)
     if spec.model not in _MODELS:
         spec = spec.model_copy(update={"model_source": _model_source(spec)})
+    check_task(spec.rules)
     spec.rules.check_model()
     norm = spec.norm or ("none" if spec.model == "gcnii" else "layer")
     return spec.model_copy(

@@ -18,13 +18,30 @@ Cell = Callable[[str], str]
 """Turns a user's text into a CSV cell."""
 
 
-class Task(ABC):
-    """Labels have a row per vertex, and so have outputs, which are `num_outputs` wide."""
+class Task:
+    """What every task has."""
 
     metrics: tuple[str, ...]
     """Those that are shown. The first picks the best epoch, unless `--metric` names another."""
+    num_outputs: int
+    """The width of the model's output for a vertex."""
+
+    def describe(self, scores: Scores) -> str:
+        """Return the scores as a line for the user."""
+        shown = (name for name in self.metrics if scores.get(name) is not None)
+        return ", ".join(
+            f"{METRICS[name].title} {METRICS[name].text(scores[name] or 0)}" for name in shown
+        )
+
+
+class VertexTask(Task, ABC):
+    """Labels have a row per vertex, and so have outputs, which are `num_outputs` wide."""
+
     columns: tuple[str, ...]
     """The columns of `predictions.csv` after the label."""
+    label_columns: tuple[str, ...] = ("label",)
+    constant_baseline = "majority"
+    """The key in a record's `baselines` of `constant_outputs`."""
 
     def __init__(self, names: list[str]) -> None:
         """`names` has a name for each of the model's outputs."""
@@ -35,9 +52,9 @@ class Task(ABC):
         """How many terms of one vertex the loss is a mean of."""
         return 1
 
-    @abstractmethod
     def weigh_classes(self, text: str, training: Array) -> None:
         """Make `loss` follow `--class-weights`. `training` has all training vertices' labels."""
+        raise TypeError("This task has no classes")
 
     @abstractmethod
     def constant_outputs(self, training: Array, validation: Array) -> Array:
@@ -72,14 +89,14 @@ class Task(ABC):
 
     @abstractmethod
     def label_cells(self, labels: Array, cell: Cell) -> list[str]:
-        """Return each label as a cell of `predictions.csv`; empty where it is unknown."""
+        """Return each label as its cells of `predictions.csv`; empty where it is unknown."""
 
     @abstractmethod
     def prediction_cells(self, outputs: Array, cell: Cell) -> list[Iterable[str]]:
         """Return the cells of each of `columns`."""
 
     @abstractmethod
-    def translate(self, labels: Array, source: "Task", is_scored: Array) -> Array:
+    def translate(self, labels: Array, source: "VertexTask", is_scored: Array) -> Array:
         """Convert another graph's `labels`, which are of task `source`, to this task's.
 
         Raises `UserError` if a label that `is_scored` has no counterpart.
@@ -88,8 +105,3 @@ class Task(ABC):
     @abstractmethod
     def warning_of_one_answer(self, vertex: str) -> str:
         """Word the warning that every `vertex`, such as "test vertex", gets one prediction."""
-
-    def describe(self, scores: Scores) -> str:
-        """Return the scores as a line for the user."""
-        shown = (name for name in self.metrics if scores[name] is not None)
-        return ", ".join(f"{METRICS[name].title} {scores[name]:.4f}" for name in shown)

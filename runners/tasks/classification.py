@@ -13,12 +13,12 @@ from runners.datasets.base.columns import listing
 from runners.datasets.base.raw import CLASS_SEPARATOR, UNLABELLED
 from runners.kernels.base.chosen import best
 from runners.kernels.loss import cross_entropy
-from runners.tasks.base import Array, Cell, Gather, Scores, Task
+from runners.tasks.base import Array, Cell, Gather, Scores, VertexTask
 from runners.tasks.class_scores import class_scores
 from runners.tasks.class_weights import BALANCED, named_weights
 
 
-class _Classification(Task):
+class _Classification(VertexTask):
     columns = ("prediction", "confidence")
     one_answer: str
 
@@ -72,7 +72,7 @@ class _Classification(Task):
             self._copies[kind] = self._weights.to(*kind)
         return self._copies[kind]
 
-    def _require_same(self, source: Task, differing: set[str]) -> None:
+    def _require_same(self, source: VertexTask, differing: set[str]) -> None:
         if names := sorted(differing) if type(source) is type(self) else source.names:
             raise UserError(f"the graph's classes are not the model's: {listing(names)}")
 
@@ -117,7 +117,7 @@ class SingleLabel(_Classification):
         cells = [*map(cell, self.names), ""]  # The last is for -1.
         return [cells[index] for index in labels.tolist()]
 
-    def translate(self, labels: Array, source: Task, is_scored: Array) -> Array:
+    def translate(self, labels: Array, source: VertexTask, is_scored: Array) -> Array:
         used = {source.names[label] for label in np.unique(labels[is_scored]) if labels.ndim == 1}
         self._require_same(source, used - set(self.names))
         numbers = {name: number for number, name in enumerate(self.names)}
@@ -168,7 +168,7 @@ class MultiLabel(_Classification):
         names = np.array(self.names, dtype=object)
         return [cell(CLASS_SEPARATOR.join(names[row])) for row in labels > 0]
 
-    def translate(self, labels: Array, source: Task, is_scored: Array) -> Array:
+    def translate(self, labels: Array, source: VertexTask, is_scored: Array) -> Array:
         self._require_same(source, set(source.names) ^ set(self.names))
         if source.names == self.names:
             return labels

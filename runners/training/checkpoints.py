@@ -1,6 +1,8 @@
 """Checkpoints: one file for the whole cluster, written and read by rank 0."""
 
 import io
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,14 +35,19 @@ class Checkpoints:
         for old in [file for file in self._files.saved_checkpoints() if file <= path][_NUM_KEPT:]:
             old.unlink()
 
-    def load(self) -> tuple[State, State] | None:
-        """Return the common state and this rank's from the newest sound checkpoint. Collective."""
+    def load(self) -> tuple[State, list[Callable[[], State]]] | None:
+        """Return the newest sound checkpoint's common state, and what reads each rank's.
+
+        Collective.
+        """
         topology = self._topology
         body = topology.broadcast_bytes(self._newest_sound() if topology.rank == 0 else b"")
         if not body:
             return None
         content = _deserialise(body)
-        return content["common"], _deserialise(content["per_rank"][topology.rank].numpy().tobytes())
+        return content["common"], [
+            partial(_deserialise, own.numpy()) for own in content["per_rank"]
+        ]
 
     def _collect(self, own: bytes) -> list[torch.Tensor]:
         topology = self._topology
@@ -66,5 +73,5 @@ class Checkpoints:
         return b""
 
 
-def _deserialise(data: bytes) -> Any:
+def _deserialise(data: Any) -> Any:
     return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)

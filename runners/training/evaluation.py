@@ -1,6 +1,7 @@
 """Exact evaluation. Each worker computes only its own vertices, whatever the training method."""
 
 import zlib
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -12,22 +13,35 @@ from runners.blocks.layout import LayerRule, LayoutBuilder
 from runners.comm.topology import Topology
 from runners.datasets.base.raw import TEST
 from runners.datasets.loaded import View
-from runners.graph.csr import Ids, places
+from runners.formats.records import RunFiles
+from runners.graph.csr import as_ids, places
 from runners.methods.base import Batch
 from runners.methods.context import Context
 from runners.methods.plain import load_piece
 from runners.models.base import Model
+from runners.step.embeddings import Embeddings
 from runners.tasks.base import Scores
+from runners.training.outputs import write_predictions
 
 
-class Evaluator:
-    """Computes the logits of this worker's `targets` in `view`. All calls are collective."""
+class Evaluator(ABC):
+    """Computes the outputs of this worker's vertices in `view`. All calls are collective."""
 
     def __init__(
-        self, context: Context, model: Model, view: View, targets: Ids, ready: Batch | None = None
+        self,
+        context: Context,
+        model: Model,
+        embeddings: Embeddings | None,
+        view: View,
+        role: int | None = None,
+        ready: Batch | None = None,
     ) -> None:
-        """`ready` is a batch that computes all of this worker's vertices, if there is one."""
-        self._context, self._model, self.targets = context, model, targets
+        """With a `role`, it computes only what the scores of that split need.
+
+        `ready` is a batch that computes all of this worker's vertices, if there is one.
+        """
+        self.targets = targets = context.owned(view, None if context.dataset.links else role)
+        self._context, self._model, self._view = context, model, view
         self._rows: Any = slice(len(targets))
         if ready is not None:
             self._blocks, self._features = ready.blocks, ready.features
@@ -40,23 +54,44 @@ class Evaluator:
             rules = [LayerRule(view.graph.neighbours, within_server=False)] * model.num_layers
             layout = LayoutBuilder(view, context.topology).build(targets, rules)
             self._blocks, self._features = layout.blocks, context.inputs(layout.input_ids)
+        ids = self._blocks[0].inputs.ids
+        self._lookup = embeddings.lookup(as_ids(ids.cpu().numpy())) if embeddings else None
 
     @torch.no_grad()
     def logits(self) -> Tensor:
-        logits: Tensor = self._model.eval()(self._features, self._blocks)
+        inputs = self._lookup(self._features) if self._lookup else self._features
+        logits: Tensor = self._model.eval()(inputs, self._blocks)
         self._model.train()
         return logits.to("cpu", torch.promote_types(logits.dtype, torch.float32))[self._rows]
 
+    @abstractmethod
     def scores(self, logits: Tensor, role: int, needed: str | None = None) -> Scores | None:
-        """Score the cluster's targets in split `role`; None if it is empty. See `Task.scores`."""
-        dataset = self._context.dataset
-        counted = dataset.split[self.targets] == role
-        labels = dataset.labels[self.targets[counted]]
-        return self._context.task.scores(logits.numpy()[counted], labels, self._gather, needed)
+        """Score the whole cluster's split `role`; None if it is empty. See `VertexTask.scores`."""
+
+    @abstractmethod
+    def write(self, files: RunFiles, logits: Tensor) -> None:
+        """Write the outputs of all vertices, and the predictions that follow from them."""
 
     def warning_of_one_answer(self, logits: Tensor) -> str | None:
         """Return a warning if all targets, or all of those in the test, get one prediction."""
-        dataset, task = self._context.dataset, self._context.task
+        return None
+
+    def _gather(self, values: NDArray[Any]) -> list[NDArray[Any]]:
+        return gather_arrays(self._context.topology, values)
+
+
+class VertexEvaluator(Evaluator):
+    def scores(self, logits: Tensor, role: int, needed: str | None = None) -> Scores | None:
+        dataset, task = self._context.dataset, self._context.vertex_task
+        counted = dataset.split[self.targets] == role
+        labels = dataset.labels[self.targets[counted]]
+        return task.scores(logits.numpy()[counted], labels, self._gather, needed)
+
+    def write(self, files: RunFiles, logits: Tensor) -> None:
+        write_predictions(files, self._context, self._view, logits)
+
+    def warning_of_one_answer(self, logits: Tensor) -> str | None:
+        dataset, task = self._context.dataset, self._context.vertex_task
         chosen, is_tested = task.predict(logits.numpy()), dataset.split[self.targets] == TEST
         answers = chosen, chosen[is_tested], dataset.labels[self.targets[is_tested]]
         per_rank = self._context.topology.all_gather([_up_to_two(own) for own in answers])
@@ -64,9 +99,6 @@ class Evaluator:
         if everywhere > 1 and not in_test == 1 < true:
             return None
         return task.warning_of_one_answer("vertex" if everywhere == 1 else "test vertex")
-
-    def _gather(self, values: NDArray[Any]) -> list[NDArray[Any]]:
-        return gather_arrays(self._context.topology, values)
 
 
 def gather_arrays(topology: Topology, values: NDArray[Any]) -> list[NDArray[Any]]:

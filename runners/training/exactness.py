@@ -64,7 +64,7 @@ def _check(context: Context, model: OwnModel) -> Finding:
     """Check with a sample of this rank's own vertices."""
     spec, view = context.spec, context.dataset.train
     sample = sample_of(view.graph, context.owned(view), context.dataset.features.width)
-    x = context.inputs(sample).to_dense()
+    x = context.trial_inputs(sample).to_dense()
     trial = TrialGraph.with_sample(view.graph, sample, x, bool(spec.directed))
     with user_errors(f"--model {spec.model}", "It was tried on a small graph."):
         return check_split(model, trial)

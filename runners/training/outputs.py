@@ -1,8 +1,10 @@
 """Writing the model, its logits and its predictions."""
 
 import io
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -16,7 +18,8 @@ from runners.datasets.loaded import View
 from runners.formats.records import RunFiles
 from runners.graph.csr import where
 from runners.methods.context import Context
-from runners.training.prediction_table import PredictionTable
+from runners.tasks.base import Cell
+from runners.training.prediction_table import PredictionTable, never_a_formula, quoted
 
 _ROWS_PER_BLOCK = 100_000
 
@@ -36,22 +39,38 @@ def write_model(files: RunFiles, weights: Mapping[str, Tensor]) -> None:
 def write_predictions(files: RunFiles, context: Context, view: View, logits: Tensor) -> None:
     """Write every worker's `logits` and the predictions that follow from them. Collective."""
     if context.topology.rank != 0:
-        _send_rows(context, view, logits)
+        send_rows(context, view, logits)
         return
-    table = PredictionTable(context.dataset, context.task)
-    formula = table.first_formula()
-    with ExitStack() as stack:
-        logits_file = stack.enter_context(atomic_writer(files.logits))
+    table = PredictionTable(context.dataset, context.vertex_task)
+    with (
+        atomic_writer(files.logits) as logits_file,
+        table_writer(files, table.header, table.first_formula()) as write,
+    ):
         _write_header(logits_file, len(view.owners), logits)
-        copies = {False: stack.enter_context(atomic_writer(files.predictions))}
-        if formula is not None:
-            copies[True] = stack.enter_context(atomic_writer(files.spreadsheet))
-        for for_spreadsheet, file in copies.items():
-            file.write(table.header.encode("utf-8-sig" if for_spreadsheet else "utf-8"))
-        for start, block in _collected_rows(context, view, logits):
+        for start, block in collected_rows(context, view, logits):
             logits_file.write(block.tobytes())
-            for for_spreadsheet, file in copies.items():
-                file.write(table.lines(start, block, for_spreadsheet).encode())
+            write(partial(table.lines, start, block))
+
+
+@contextmanager
+def table_writer(
+    files: RunFiles, header: str, formula: str | None
+) -> Iterator[Callable[[Callable[[Cell], str]], None]]:
+    """Yield what adds lines to `predictions.csv`, and to a safe copy if a cell has a `formula`."""
+    with ExitStack() as stack:
+        copies: dict[Cell, BinaryIO] = {
+            quoted: stack.enter_context(atomic_writer(files.predictions))
+        }
+        if formula is not None:
+            copies[never_a_formula] = stack.enter_context(atomic_writer(files.spreadsheet))
+        for cell, file in copies.items():
+            file.write(header.encode("utf-8" if cell is quoted else "utf-8-sig"))
+
+        def write(lines: Callable[[Cell], str]) -> None:
+            for cell, file in copies.items():
+                file.write(lines(cell).encode())
+
+        yield write
     if formula is not None:
         events.note(
             f"Warning: a spreadsheet would take {formula[:60]!r} in {files.predictions.name} for "
@@ -59,14 +78,14 @@ def write_predictions(files: RunFiles, context: Context, view: View, logits: Ten
         )
 
 
-def write_embeddings(files: RunFiles, context: Context, view: View, rows: Tensor) -> None:
-    """Write every worker's `rows` as one array. Collective."""
+def write_rows(path: Path, context: Context, view: View, rows: Tensor) -> None:
+    """Write the `rows` of every worker's own vertices as one array. Collective."""
     if context.topology.rank != 0:
-        _send_rows(context, view, rows)
+        send_rows(context, view, rows)
         return
-    with atomic_writer(files.embeddings) as file:
+    with atomic_writer(path) as file:
         _write_header(file, len(view.owners), rows)
-        file.writelines(block.tobytes() for _, block in _collected_rows(context, view, rows))
+        file.writelines(block.tobytes() for _, block in collected_rows(context, view, rows))
 
 
 def _write_header(file: BinaryIO, num_rows: int, like: Tensor) -> None:
@@ -75,14 +94,14 @@ def _write_header(file: BinaryIO, num_rows: int, like: Tensor) -> None:
     np.lib.format.write_array_header_1_0(file, header)
 
 
-def _send_rows(context: Context, view: View, rows: Tensor) -> None:
-    """Send this worker's `rows` to rank 0, in the pieces that `_collected_rows` expects there."""
+def send_rows(context: Context, view: View, rows: Tensor) -> None:
+    """Send this worker's `rows` to rank 0, in the pieces that `collected_rows` expects there."""
     starts = range(_ROWS_PER_BLOCK, len(view.owners), _ROWS_PER_BLOCK)
     for piece in rows.tensor_split(np.searchsorted(context.owned(view), starts).tolist()):
         context.topology.transfer({0: piece.contiguous()}, {})
 
 
-def _collected_rows(
+def collected_rows(
     context: Context, view: View, rows: Tensor
 ) -> Iterator[tuple[int, NDArray[Any]]]:
     """On rank 0, yield (first vertex, block of rows), from its own `rows` and the others'."""

@@ -17,16 +17,20 @@ from runners.base.errors import UserError
 from runners.datasets.base.columns import match_names
 from runners.datasets.base.raw import TEST, WORD_PREFIX, is_labelled
 from runners.datasets.loaded import Dataset
+from runners.formats.job import Job
 from runners.formats.records import RunFiles, RunRecord
 from runners.graph.csr import Ids
 from runners.machine.memory import peak_memory
 from runners.methods.context import Context
 from runners.models import build_model
-from runners.tasks.base import Task
+from runners.models.base import Model
+from runners.step.embeddings import Embeddings
+from runners.tasks.base import VertexTask
 from runners.tasks.table import task_for
-from runners.training.evaluation import Evaluator
 from runners.training.exactness import vet_model
-from runners.training.outputs import write_embeddings, write_predictions
+from runners.training.links.evaluation import PairEvaluator, evaluator_class
+from runners.training.links.requests import answer, given_pairs
+from runners.training.outputs import write_predictions, write_rows
 
 _MAX_NAMES_IN_OLD_RECORDS = 10_000
 
@@ -42,7 +46,7 @@ class _Rearranged(Context):
         return nn.functional.pad(rows, (0, 1))[:, np.minimum(self.columns, rows.shape[1])]
 
 
-def predict(context: Context, files: RunFiles, with_embeddings: bool) -> RunRecord:
+def predict(context: Context, files: RunFiles, job: Job) -> RunRecord:
     """Write the outputs of the model that rank 0 finds in `files.trained`. Collective."""
     topology, dataset = context.topology, context.dataset
     content = topology.broadcast_bytes(files.trained.read_bytes() if topology.rank == 0 else b"")
@@ -50,25 +54,22 @@ def predict(context: Context, files: RunFiles, with_embeddings: bool) -> RunReco
     trained, summary = json.loads(line), dataset.summary()
     if is_own := trained["key"] == summary["key"]:
         trained = summary | trained  # An older record may lack the names.
-    elif not dataset.has_own_split:  # One that is drawn now would say nothing about training.
+    elif not (dataset.has_own_split or dataset.links):  # A new one says nothing about training.
         dataset.split = np.zeros_like(dataset.split)
-    task, warnings = task_for(trained), _doubts(trained, summary)
-    has_test = (dataset.split == TEST).any()
-    scored = _for_scoring(dataset, context.task, task, warnings)
+    task, warnings = task_for(trained, context.spec.n_hidden), _doubts(trained, summary)
+    has_test = bool(dataset.links or (dataset.split == TEST).any())
+    scored: Dataset | None = dataset
+    if isinstance(task, VertexTask):
+        scored = _for_scoring(dataset, context.vertex_task, task, warnings)
     context = _with_features_of(trained, replace(context, task=task))
-    model = build_model(context.spec, trained["num_features"], task.num_outputs)
-    model.to(topology.device, context.weight_type)
-    try:
-        model.load_state_dict(torch.load(io.BytesIO(weights), "cpu", weights_only=True))
-    except Exception as error:  # Damage surfaces as nearly any exception from zipfile or pickle.
-        reason = " ".join(str(error).split())[:200] or type(error).__name__
-        raise UserError(f"The run's model.pt is damaged, or is another model's: {reason}") from None
+    model = _trained_model(context, trained["num_features"], weights)
+    pairs = given_pairs(context, files, job.pairs) if job.pairs else None
 
     view = dataset.evaluation_views[1]
-    vetted = vet_model(context, model, may_differ=True)
+    vetted, table = vet_model(context, model, may_differ=True), _table(context, files, trained)
     scoring = replace(context, dataset=scored or dataset)
-    evaluator = Evaluator(scoring, model, view, context.owned(view))
-    with _last_layer_inputs(model, with_embeddings) as embeddings:
+    evaluator = evaluator_class(context)(scoring, model, table, view)
+    with _last_layer_inputs(model, job.embeddings and not dataset.links) as embeddings:
         logits = evaluator.logits()
     if warning := evaluator.warning_of_one_answer(logits):
         warnings.append(warning)
@@ -82,11 +83,52 @@ def predict(context: Context, files: RunFiles, with_embeddings: bool) -> RunReco
         lines.append(f"{where}: {task.describe(scores)}")
     for text in lines if topology.rank == 0 else ():
         events.note(text)
-    if with_embeddings:
-        write_embeddings(files, context, view, embeddings[0][: len(logits)].to(logits))
-    write_predictions(files, context, view, logits)
+    if embeddings:
+        write_rows(files.embeddings, context, view, embeddings[0][: len(logits)].to(logits))
+    if not isinstance(evaluator, PairEvaluator):
+        write_predictions(files, context, view, logits)
+    elif pairs is None and job.top_k is None:
+        evaluator.write(files, logits)
+    else:
+        if job.embeddings:
+            write_rows(files.embeddings, context, view, logits)
+        answer(files, context, evaluator, logits, job.top_k if pairs is None else pairs)
     record.peak_memory_bytes = topology.all_gather(peak_memory(topology.device))
     return record
+
+
+def _trained_model(context: Context, num_features: int, weights: bytes) -> Model:
+    model = build_model(context.spec, num_features, context.task.num_outputs)
+    model.to(context.topology.device, context.weight_type)
+    try:
+        model.load_state_dict(torch.load(io.BytesIO(weights), "cpu", weights_only=True))
+    except Exception as error:  # Damage surfaces as nearly any exception from zipfile or pickle.
+        reason = " ".join(str(error).split())[:200] or type(error).__name__
+        raise UserError(f"The run's model.pt is damaged, or is another model's: {reason}") from None
+    return model
+
+
+def _table(context: Context, files: RunFiles, trained: dict[str, Any]) -> Embeddings | None:
+    """Return the run's learned embeddings. Rank 0 sends each worker its share in turn."""
+    topology, dataset, embeddings = context.topology, context.dataset, context.new_embeddings()
+    if embeddings is None:
+        return None
+    if trained["vertex_key"] != dataset.vertex_key():
+        raise UserError(
+            f"The model has learned an embedding for each of its {trained['num_vertices']:,} "
+            f"vertices, but {context.spec.dataset} has other vertices, or another order. Give it "
+            "the vertices of the training, or train again."
+        )
+    own = torch.empty_like(embeddings.table, device="cpu", requires_grad=False)
+    if topology.rank == 0:
+        whole = np.load(files.trained_embeddings, mmap_mode="r")
+        own = torch.from_numpy(whole[embeddings.vertices])
+        for rank in topology.ranks[1:]:
+            topology.transfer({rank: torch.from_numpy(whole[dataset.train.owners == rank])}, {})
+    else:
+        topology.transfer({}, {0: own})
+    embeddings.table.detach().copy_(own)
+    return embeddings
 
 
 def _doubts(trained: dict[str, Any], summary: dict[str, Any]) -> list[str]:
@@ -108,7 +150,9 @@ def _doubts(trained: dict[str, Any], summary: dict[str, Any]) -> list[str]:
     return warnings
 
 
-def _for_scoring(dataset: Dataset, own: Task, trained: Task, warnings: list[str]) -> Dataset | None:
+def _for_scoring(
+    dataset: Dataset, own: VertexTask, trained: VertexTask, warnings: list[str]
+) -> Dataset | None:
     """Return a copy with the labels of the `trained` task; None if there is nothing to score.
 
     If the graph has no test vertices, all labelled ones become those.
@@ -128,6 +172,8 @@ def _for_scoring(dataset: Dataset, own: Task, trained: Task, warnings: list[str]
 
 def _with_features_of(trained: dict[str, Any], context: Context) -> Context:
     """Return a context whose feature columns are in the model's order, matched by name."""
+    if context.spec.ignore_features:
+        return context
     wanted, present = trained.get("feature_names"), context.dataset.feature_names()
     if context.dataset.id_texts is not None:  # What a table without features gets has no name.
         present = present or []

@@ -6,8 +6,8 @@ import numpy as np
 
 from runners.datasets.base.raw import SPLIT_NAMES
 from runners.datasets.loaded import Dataset
-from runners.tasks.base import Array, Task
-from runners.tasks.table import task_for
+from runners.tasks.base import Array, Cell, VertexTask
+from runners.tasks.table import vertex_task_for
 
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 _FORMULA = re.compile(r"[=@]|[-+](?!\d+(\.\d+)?\Z)")
@@ -16,22 +16,18 @@ _FORMULA = re.compile(r"[=@]|[-+](?!\d+(\.\d+)?\Z)")
 class PredictionTable:
     """`task` is the model's, which may have been trained on another graph than `dataset`."""
 
-    def __init__(self, dataset: Dataset, task: Task) -> None:
-        self._dataset, self._task, self._labelling = dataset, task, task_for(dataset.summary())
-        self.header = ",".join(["id", "split", "label", *task.columns]) + "\n"
+    def __init__(self, dataset: Dataset, task: VertexTask) -> None:
+        self._dataset, self._task = dataset, task
+        self._labelling = vertex_task_for(dataset.summary())
+        columns = ["id", "split", *self._labelling.label_columns, *task.columns]
+        self.header = ",".join(map(quoted, columns)) + "\n"
 
     def first_formula(self) -> str | None:
-        """Return an id or a name that a spreadsheet would compute instead of showing it."""
-        suspects, ids = [*self._labelling.names, *self._task.names], self._dataset.id_texts
-        if ids is not None:
-            rows = np.flatnonzero(np.isin(ids.utf8[ids.offsets[:-1]], list(b"=@+-")))
-            suspects += (ids.strings(row, row + 1)[0] for row in map(int, rows))
-        return next(filter(_FORMULA.match, suspects), None)
+        return first_formula(self._dataset, [*self._labelling.names, *self._task.names])
 
-    def lines(self, start: int, outputs: Array, for_spreadsheet: bool) -> str:
+    def lines(self, start: int, outputs: Array, cell: Cell) -> str:
         """Return a line for each row of `outputs`, of which the first is vertex `start`'s."""
         dataset, stop, ids = self._dataset, start + len(outputs), self._dataset.id_texts
-        cell = _never_a_formula if for_spreadsheet else _quoted
         columns = (
             map(str, range(start, stop)) if ids is None else map(cell, ids.strings(start, stop)),
             (SPLIT_NAMES[role] for role in dataset.split[start:stop].tolist()),
@@ -41,9 +37,18 @@ class PredictionTable:
         return "".join(",".join(cells) + "\n" for cells in zip(*columns, strict=True))
 
 
-def _quoted(text: str) -> str:
+def first_formula(dataset: Dataset, names: list[str]) -> str | None:
+    """Return an id or a name that a spreadsheet would compute instead of showing it."""
+    suspects, ids = list(names), dataset.id_texts
+    if ids is not None:
+        rows = np.flatnonzero(np.isin(ids.utf8[ids.offsets[:-1]], list(b"=@+-")))
+        suspects += (ids.strings(row, row + 1)[0] for row in map(int, rows))
+    return next(filter(_FORMULA.match, suspects), None)
+
+
+def quoted(text: str) -> str:
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
-def _never_a_formula(text: str) -> str:
-    return _quoted("'" + text if _FORMULA.match(text) else text)
+def never_a_formula(text: str) -> str:
+    return quoted("'" + text if _FORMULA.match(text) else text)

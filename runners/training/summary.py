@@ -5,20 +5,24 @@ from collections.abc import Iterator
 from runners.formats.records import RunRecord
 from runners.settings.metrics import METRICS, record_key
 
-_BASELINES = {"features_only": "features only (no edges)", "majority": "majority class"}
+_BASELINES = {
+    "features_only": "features only (no edges)",
+    "majority": "majority class",
+    "mean": "training mean",
+    "common_neighbours": "common neighbours",
+}
 
 
 def summary_lines(record: RunRecord) -> Iterator[str]:
     """Yield the lines for the `record` of a run that was evaluated."""
     assert record.metric is not None
+    metric, items = METRICS[record.metric], "edges" if record.spec.get("decoder") else "vertices"
     if record.best_epoch is None:
-        kept = f"{len(record.loss)}: the last, as there are no validation vertices"
+        kept = f"{len(record.loss)}: the last, as there are no validation {items}"
     else:
-        score = getattr(record, record_key("val", record.metric))
-        kept = (
-            f"{record.best_epoch}: the best validation {METRICS[record.metric].title}, {score:.4f}"
-        )
-    yield f"Kept epoch {kept}. Test vertices had no part in the choice."
+        score = metric.text(record.score("val", record.metric) or 0)
+        kept = f"{record.best_epoch}: the best validation {metric.title}, {score}"
+    yield f"Kept epoch {kept}. Test {items} had no part in the choice."
     if record.baselines:
         yield from _comparison(record, record.metric)
 
@@ -28,11 +32,15 @@ def _comparison(record: RunRecord, name: str) -> Iterator[str]:
     metric = METRICS[name]
     for split, word in (("test", "Test"), ("val", "Validation")):
         key = record_key(split, name)
-        if (ours := getattr(record, key)) is None:
+        if (ours := record.score(split, name)) is None:
             continue
-        others = {title: record.baselines[own][key] for own, title in _BASELINES.items()}
-        listed = ", ".join(f"{title} {score:.4f}" for title, score in others.items())
-        yield f"{word} {metric.title} beside baselines: model {ours:.4f}, {listed}"
+        others = {
+            title: record.baselines[own][key]
+            for own, title in _BASELINES.items()
+            if own in record.baselines
+        }
+        listed = ", ".join(f"{title} {metric.text(score)}" for title, score in others.items())
+        yield f"{word} {metric.title} beside baselines: model {metric.text(ours)}, {listed}"
         if unbeaten := [title for title, own in others.items() if not metric.is_better(ours, own)]:
             yield (
                 f"The model is no better than: {', '.join(unbeaten)}. It may need more epochs or "

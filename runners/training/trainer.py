@@ -18,7 +18,6 @@ from runners.datasets.base.raw import TEST, VAL
 from runners.datasets.loaded import View
 from runners.formats.checkpoint_file import run_identity
 from runners.formats.records import RunFiles, RunRecord
-from runners.graph.csr import Ids
 from runners.machine import disturbance
 from runners.machine.memory import USABLE_SHARE, forget_probes, peak_memory
 from runners.methods.context import Context
@@ -27,16 +26,18 @@ from runners.models.base import Model
 from runners.models.size import build_model_within
 from runners.planning.choice import settle
 from runners.planning.planner import Planner
-from runners.settings.metrics import METRICS, record_key
+from runners.settings.metrics import METRICS
 from runners.settings.variants import variant
 from runners.step.optimizer import FlatAdam
 from runners.step.schedule import learning_rate
+from runners.step.trained_table import TrainedTable
 from runners.training.checkpoints import Checkpoints
 from runners.training.curves import Curves
 from runners.training.evaluation import Evaluator
 from runners.training.exactness import vet_model, vet_trained_model
+from runners.training.links.evaluation import evaluator_class
 from runners.training.measurement import EPOCH, EpochMeasurement
-from runners.training.outputs import write_model, write_predictions
+from runners.training.outputs import write_model, write_rows
 from runners.training.timeline import gather_timeline
 from runners.training.watching import RunWatch
 
@@ -74,11 +75,17 @@ class Trainer:
             replace(context, spec=settled), self.model, self.optimizer.gradients
         )
         self.method.details["estimated_bytes"] = plan.chosen.memory_bytes[topology.rank]
+        embeddings = self.method.embeddings
+        self.table = TrainedTable(embeddings, spec) if embeddings else None
+        self.optimizers = [self.optimizer, *([self.table.optimizer] if self.table else [])]
+        if self.table:
+            self.method.details["embedding_bytes"] = self.table.nbytes
         self.record = RunRecord(
             status="ok",
             # A method that was chosen for the user is named in the plan only.
             spec=(settled if settled.method == spec.method else spec).model_dump(),
-            dataset=dataset.summary(),
+            dataset=dataset.summary()
+            | ({"vertex_key": dataset.vertex_key()} if embeddings else {}),
             approximate=not (plan.chosen.is_exact and vetted.is_exact),
             warnings=[*dataset.warnings, *vetted.warnings],
             plan=plan.model_dump(),
@@ -86,7 +93,7 @@ class Trainer:
         )
         identity = run_identity(spec, dataset.prepared, topology.workers)
         self._checkpoints = Checkpoints(files, topology, identity)
-        self._validates = not spec.no_eval and bool((dataset.split == VAL).any())
+        self._validates = not spec.no_eval and self.record.dataset["num_val"] > 0
         self._best_weights: dict[str, Tensor] = {}
         self._best_logits: Tensor | None = None
         self._validation: Evaluator | None = None
@@ -98,7 +105,7 @@ class Trainer:
         loaded = self._checkpoints.load()
         if loaded is None:
             return
-        common, own = loaded
+        common, ranks = loaded
         done, wanted = len(common["record"]["loss"]), self._context.spec.n_epochs
         if done > wanted:
             raise UserError(f"The checkpoint is at epoch {done}: raise --n-epochs from {wanted}.")
@@ -107,8 +114,12 @@ class Trainer:
             tensor.copy_(common["optimizer"][name])
         self._best_weights = common["best_model"]
         self._resumed_timeline = common.get("timeline")
-        self.method.sync.restore(own.pop("rounding_errors", []))
-        self.method.restore(own)
+        if self.table:
+            self.table.restore((own()["embeddings"] for own in ranks), self.optimizer.state["step"])
+        if self.method.context.spec.rules.has_worker_state():
+            own = ranks[self._context.topology.rank]()
+            self.method.sync.restore(own.pop("rounding_errors", []))
+            self.method.restore(own)
         current = self.record.model_dump(
             include={"spec", "dataset", "approximate", "plan", "metric"}
         )
@@ -188,7 +199,8 @@ class Trainer:
         """Test the best weights, and write everything but the record."""
         context, record = self._context, self.record
         self.method.complete(self.optimizer.weights)
-        if not all(context.topology.all_gather(bool(self.optimizer.weights.isfinite().all()))):
+        is_finite = all(own.weights.isfinite().all() for own in self.optimizers)
+        if not all(context.topology.all_gather(is_finite)):
             raise UserError("The last update made the weights non-finite. Lower --lr.")
         details = context.topology.all_gather(self.method.details)
         record.method_details = {name: [own[name] for own in details] for name in details[0]}
@@ -197,6 +209,13 @@ class Trainer:
             write_model(self._files, self._best_weights or self._weights())
             if timeline:
                 write_text(self._files.timeline, timeline)
+        if self.table:
+            if not self._best_weights:
+                self.table.keep()
+            self.table.return_to_best()
+            write_rows(
+                self._files.learned_embeddings, context, context.dataset.train, self.table.best
+            )
         if self._was_exact and (warning := vet_trained_model(context, self.model)):
             record.approximate, record.warnings = True, [*record.warnings, warning]
         if not context.spec.no_eval:
@@ -204,8 +223,7 @@ class Trainer:
                 self.model.load_state_dict(self._best_weights)
                 self._complete_validation_scores()
             self._validation = None  # Makes room for the test's layout.
-            view = context.dataset.evaluation_views[1]
-            evaluator = self._evaluator(view, context.owned(view))
+            evaluator = self._evaluator(context.dataset.evaluation_views[1])
             logits = evaluator.logits()
             if scores := evaluator.scores(logits, TEST):
                 record.set_scores("test", scores)
@@ -215,25 +233,27 @@ class Trainer:
                 record.warnings.append(warning)
                 if self._is_root:
                     events.note(f"Warning: {warning}")
-            write_predictions(self._files, context, view, logits)
+            evaluator.write(self._files, logits)
         record.peak_memory_bytes = context.topology.all_gather(peak_memory(context.topology.device))
 
     def steps(self, epoch: int, updates: bool = True) -> Iterator[Tensor]:
         """Yield this rank's share of each step's loss, while the model holds the cluster's summed
         gradients. With `updates`, the optimizer steps when the caller asks for the next."""
         spec, topology = self._context.spec, self._context.topology
-        self.optimizer.lr = learning_rate(spec, epoch)
+        for optimizer in self.optimizers:
+            optimizer.lr = learning_rate(spec, epoch)
         if spec.wire is not None:
             topology.wire = Wire(spec.wire, make_key(spec.seed, "wire", epoch, topology.rank))
         for loss in self.method.steps(epoch):
             with topology.meter.span(GRADIENT_SYNC):
                 self.method.sum_gradients()
             yield loss
-            if updates:
-                with topology.meter.detail("optimizer"):
-                    self.optimizer.step()
-            else:
-                self.optimizer.gradients.zero_()
+            for optimizer in self.optimizers:
+                if updates:
+                    with topology.meter.detail("optimizer"):
+                        optimizer.step()
+                else:
+                    optimizer.gradients.zero_()
         topology.wire = None
 
     def train_epoch(self, epoch: int, traced: bool = False) -> None:
@@ -272,6 +292,8 @@ class Trainer:
             record.set_scores("val", scores)
             record.best_epoch, self._best_weights = len(record.loss), self._weights()
             self._best_logits = logits
+            if self.table:
+                self.table.keep()
         record.val_epochs.append(len(record.loss))
         if (accuracy := scores.get("accuracy")) is not None:
             record.val_accuracies.append(accuracy)
@@ -281,17 +303,17 @@ class Trainer:
     def _validator(self) -> Evaluator:
         """Return the evaluator, built at first use so that it does not delay the first epoch."""
         if self._validation is None:
-            view = self._context.dataset.evaluation_views[0]
-            self._validation = self._evaluator(view, self._context.owned(view, VAL))
+            self._validation = self._evaluator(self._context.dataset.evaluation_views[0], VAL)
         return self._validation
 
-    def _evaluator(self, view: View, targets: Ids) -> Evaluator:
-        return Evaluator(self._context, self.model, view, targets, self.method.whole_batch_of(view))
+    def _evaluator(self, view: View, role: int | None = None) -> Evaluator:
+        context, method = self._context, self.method
+        ready = method.whole_batch_of(view)
+        return evaluator_class(context)(context, self.model, method.embeddings, view, role, ready)
 
     def _complete_validation_scores(self) -> None:
         """Add the costly metrics that validations skip. The model holds the best weights."""
-        known = self.record.model_dump()
-        missing = [m for m in self._context.task.metrics if known.get(record_key("val", m)) is None]
+        missing = [m for m in self._context.task.metrics if self.record.score("val", m) is None]
         if missing:
             evaluator, logits = self._validator(), self._best_logits
             logits = evaluator.logits() if logits is None else logits
@@ -300,7 +322,9 @@ class Trainer:
 
     def _hardware(self) -> str:
         topology = self._context.topology
-        return f"{'the CPU' if topology.device.type == 'cpu' else 'GPUs'} with {topology.backend}"
+        text = f"{'the CPU' if topology.device.type == 'cpu' else 'GPUs'} with {topology.backend}"
+        shape = "+".join(map(str, topology.workers))  # Only a run with embeddings may change it.
+        return f"{text}, on {shape} workers" if self.table else text
 
     def _weights(self) -> dict[str, Tensor]:
         return {name: value.to("cpu", copy=True) for name, value in self.model.state_dict().items()}
@@ -326,6 +350,7 @@ class Trainer:
             "timeline": self._timeline(),
         }
         own = self.method.state() | {"rounding_errors": self.method.sync.state()}
+        own |= {"embeddings": self.table.state()} if self.table else {}
         self._checkpoints.save(epoch, common, own)
 
     def _report(self, val_score: float | None, milestone: bool) -> None:

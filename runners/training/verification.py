@@ -10,6 +10,7 @@ from torch import Tensor
 from runners.blocks.block import Block
 from runners.blocks.piece import Piece
 from runners.blocks.whole_graph import WholeGraph
+from runners.comm.topology import Topology
 from runners.datasets.base.raw import TRAIN
 from runners.formats.records import RunFiles
 from runners.formats.verify_result import StepErrors, Verdict
@@ -17,6 +18,9 @@ from runners.graph.csr import Ids, where
 from runners.methods.context import Context
 from runners.models.base import trained_parameters
 from runners.models.plain.model import PlainModel
+from runners.step.embeddings import joined
+from runners.tasks.pair_loss import PairLoss
+from runners.training.outputs import collected_rows, send_rows
 from runners.training.trainer import Trainer
 
 
@@ -30,20 +34,35 @@ class _OneProcess:
         self._blocks: list[Block]
         if isinstance(self._model, PlainModel):
             piece = Piece.whole(graph, ids, host, self._model.sizes)
-            self._blocks, features, self._model.fuses = [piece], piece.padded(features), False
+            self._blocks, self._model.fuses = [piece], False
         else:
             self._blocks = [WholeGraph.of(graph, ids)] * self._model.num_layers
         self._features, self._trainer = features, trainer
         self._in_loss = torch.from_numpy(dataset.split[ids] == TRAIN)
         self._labels = context.labels(ids).cpu()[self._in_loss]
+        if dataset.links:
+            everyone = dataset.links.train, ids, np.zeros_like(ids), range(1)
+            self._pair_loss = PairLoss(*everyone, Topology(0, [1], host), context.spec.seed)
 
-    def step(self, epoch: int) -> tuple[float, list[Tensor]]:
-        """Return the loss and the gradients, at the weights that the trainer has now."""
+    def step(self, epoch: int, table: Tensor | None) -> tuple[float, list[Tensor]]:
+        """Return the loss and the gradients, at the weights that the trainer has now.
+
+        `table` has all learned embeddings, whose gradient then comes last.
+        """
         model, method = self._model, self._trainer.method
         model.load_state_dict(self._trainer.model.state_dict())
-        logits = model(self._features, self._blocks, method.noise(epoch))
-        loss = method.context.task.loss(logits[self._in_loss], self._labels, len(self._labels))
-        gradients = torch.autograd.grad(loss, trained_parameters(model), materialize_grads=True)
+        x, weights = self._features, list[Tensor](trained_parameters(model))
+        if table is not None:
+            weights.append(table.requires_grad_())
+            x = joined(method.context.spec, x, table.to(x.dtype))
+        x = self._blocks[0].padded(x) if isinstance(self._blocks[0], Piece) else x
+        logits = model(x, self._blocks, method.noise(epoch))
+        if model.pair_decoder:
+            loss = self._pair_loss(logits, model.pair_decoder, epoch)
+        else:
+            labels = self._labels
+            loss = method.context.vertex_task.loss(logits[self._in_loss], labels, len(labels))
+        gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
         return loss.item(), [gradient.flatten() for gradient in gradients]
 
 
@@ -53,20 +72,28 @@ def verify(context: Context) -> Verdict:
     trainer, features = Trainer(context, RunFiles(Path())), _all_features(context)
     one = _OneProcess(context, trainer, features) if topology.rank == 0 else None
     names = [name for name, own in trainer.model.named_parameters() if own.requires_grad]
-    optimizer, steps = trainer.optimizer, []
+    optimizer, steps, table = trainer.optimizer, [], None
+    names += ["the learned embeddings"] if trainer.table else []
     for epoch in range(spec.n_epochs):
-        losses, total = [], torch.zeros_like(optimizer.gradients)
+        losses, totals = [], {own: torch.zeros_like(own.gradients) for own in trainer.optimizers}
         for loss in trainer.steps(epoch, updates=False):
             losses.append(loss.item())
-            total += optimizer.gradients
-        optimizer.gradients.copy_(total / len(losses))
+            for own, total in totals.items():
+                total += own.gradients
+        for own, total in totals.items():
+            own.gradients.copy_(total / len(losses))
         ours, loss_share = optimizer.gradients.clone(), sum(losses) / len(losses)
         for values in (ours, optimizer.weights):
             trainer.method.complete(values)
         our_loss = sum(topology.all_gather(loss_share))
+        if trainer.table:
+            own = trainer.table.optimizer
+            table, slopes = (_whole_table(context, flat) for flat in (own.weights, own.gradients))
+            ours = torch.cat([ours.cpu(), slopes.flatten()])
         if one is not None:
-            steps.append(_compare(our_loss, ours.cpu(), *one.step(epoch), names))
-        optimizer.step()
+            steps.append(_compare(our_loss, ours.cpu(), *one.step(epoch, table), names))
+        for own in trainer.optimizers:
+            own.step()
     assert trainer.record.plan is not None
     return Verdict(
         forecast=trainer.record.plan["chosen"], dtype=spec.dtype, dropout=spec.dropout, steps=steps
@@ -87,6 +114,15 @@ def _compare(
         gradient_error=float(errors.norm() / true.norm().clamp_min(1e-300)),
         worst_weight=names[int(per_weight.argmax())],
     )
+
+
+def _whole_table(context: Context, flat: Tensor) -> Tensor:
+    """Gather a row per vertex on rank 0, from each worker's `flat` share of the embeddings."""
+    view, rows = context.dataset.train, flat.cpu().view(-1, context.spec.learned_embeddings or 0)
+    if context.topology.rank != 0:
+        send_rows(context, view, rows)
+        return rows
+    return torch.from_numpy(np.concatenate([own for _, own in collected_rows(context, view, rows)]))
 
 
 def _all_features(context: Context) -> Tensor:

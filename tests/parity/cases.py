@@ -23,6 +23,9 @@ GRAPHS = {
 GRAPHS["large"] = random_graph(22_000, seed=5, degree=1, train_share=0.8)
 _words = random_graph(150, seed=4)
 GRAPHS["words"] = replace(_words, features=_words.features * (_words.features > 1.4))
+_numbers = np.random.default_rng(6).normal([1000, -2], [30, 0.01], (150, 2))
+_numbers[::7, 1] = _numbers[5::31] = np.nan
+GRAPHS["targets"] = replace(random_graph(150, seed=6), labels=_numbers)
 WEIGHTS = np.random.default_rng(0).integers(1, 40, len(GRAPHS["weighted"].sources)) / 8
 EXACT_METHODS = {
     "full-batch": {"method": "full-batch"},
@@ -284,6 +287,38 @@ _PLAIN_VARIANTS = {
     "full-batch/GraphNorm-words": _plain("GraphNorm", "full-batch", dataset="words"),
 }
 PLAIN = dict.fromkeys(("1x1", "2x2", "3x2"), _EVERY_PLAIN | _PLAIN_VARIANTS)
+
+_SMALL_MODEL = {"n_layers": 4, "n_linear": 1, "dropout": 0.3, "norm": "layer", "lr": 0.01}
+_LINK = {"task": "link", "dataset": "sparse"} | _SMALL_MODEL
+_REGRESSION = {"task": "regression", "dataset": "targets"} | _SMALL_MODEL
+_TINY = {"dataset": "tiny", "learned_embeddings": 3}
+TASK_VARIANTS = {
+    "regression": _REGRESSION
+    | {"model": "graphsage", "learned_embeddings": 3, "weight_decay": 0.1},
+    "link": _LINK | {"model": "gcn"},
+    "link-embedded": _LINK
+    | {"model": "graphsage", "decoder": "mlp", "learned_embeddings": 12, "ignore_features": True},
+    "link-empty": _LINK | _TINY | {"model": "graphsage", "edge_shares": "50,25,25"},
+    "regression-empty": _REGRESSION | _TINY | {"model": "gcn", "metric": "rmse"},
+}
+_TASK_METHODS = {
+    **{name: _EXACT_SETTINGS[name] for name in ("full-batch", "flx2", "cover1", "cob", "eas")},
+    **{name: _EXACT_SETTINGS[name] for name in ("cvc", "pipeline", "bulk-sage")},
+    "copies": {"method": "min-cover", "fetch_cost": 3},
+    "bns1": {"method": "bns", "boundary_rate": 1},
+}
+TASKS = {
+    f"{method}/{variant}": _TASK_METHODS[method] | TASK_VARIANTS[variant]
+    for method, variant in itertools.product(_TASK_METHODS, TASK_VARIANTS)
+    if not (method == "bulk-sage" and "link" in variant)
+} | {"auto/link-embedded": TASK_VARIANTS["link-embedded"] | {"method": "auto"}}
+PLAIN_TASKS = {
+    f"{method}/{name}-{variant}": TASK_VARIANTS[variant] | _plain(name, method) | more
+    for method, name, variant, more in [
+        ("flx2", "GraphSAGE", "link-embedded", {}),
+        ("full-batch", "GCN", "regression", {"dataset": "targets"}),
+    ]
+}
 PLAIN_DROPOUT = {f"{own}/Dropping": _plain("Dropping", own, lr=0) for own in ("flx1", "flx3")}
 _ALL = (
     HALO
@@ -303,6 +338,8 @@ _ALL = (
     | BULK
     | BULK_MODES
     | CACHES
+    | TASKS
+    | PLAIN_TASKS
 )
 _ON_EVEN_SHAPES = SAMPLED | HYBRID | STALE | STALE_HYBRID | BULK | BULK_MODES
 
@@ -337,6 +374,14 @@ CASES = {
     | only(GRANNDIS, "deepgcn-batch-norm-empty-parts")
     | only(GRANNDIS | LATER, "graphsage", "empty-parts", "gcn-directed", "deepgcn-empty-parts"),
 }
+_DEALT_TASKS = {
+    "1x1": only(TASKS, "regression", "link-embedded") | {"flx2/link": TASKS["flx2/link"]},
+    "2x2": only(TASKS, "regression", "link", "link-embedded"),
+    "3x2": only(TASKS, "regression-empty", "link-empty")
+    | {name: TASKS[name] for name in ("cover1/link", "pipeline/link-embedded", "flx2/regression")},
+}
+for _shape, _cases in _DEALT_TASKS.items():
+    CASES[_shape] |= _cases
 EXACT_CASES = GRANNDIS | LATER | MORE_EXACT | HYBRID
 EXACT = [(shape, case) for shape in SHAPES for case in EXACT_CASES if case in CASES[shape]]
 
@@ -366,6 +411,7 @@ ON_GPUS = {
         *("bns/graphsage", "pipegcn/graphsage", "int8-gradients:cover-overlapped/graphsage"),
         *("sage-kept", "sage/k3", "ladies/c2", "int8:cover1/graphsage", "auto/Mixed"),
         *("flx2/GCN-directed", "flx2/GAT-inductive"),
+        *("flx2/link-embedded", "cover1/regression"),
     ]
 }
 # Triton's interpreter is slow, so most cases take torch's versions of the kernels there.
@@ -382,11 +428,15 @@ ABOVE_THRESHOLDS = {
         | only(LATER, "gcn-directed")
         | only(GRANNDIS, "gcn-widening")
         | only(MORE_EXACT, "gat", "words", "weighted-mean", "summed-features")
+        | {name: TASKS[name] for name in ("flx2/link", "cvc/link-embedded")}
     ).items()
 }
 RUNS = {
     **{shape: (shape, "cpu", "gloo", cases) for shape, cases in CASES.items()},
-    **{f"plain-{own}": (own, "cpu", "gloo", PLAIN[own] | PLAIN_DROPOUT) for own in PLAIN},
+    **{
+        f"plain-{own}": (own, "cpu", "gloo", PLAIN[own] | PLAIN_DROPOUT | PLAIN_TASKS)
+        for own in PLAIN
+    },
     "large": ("2x2", "cpu", "gloo", ON_LARGE),
     "above-thresholds": ("2+1", "cpu", "gloo", ABOVE_THRESHOLDS),
     "reference": ("2x2", "cpu", "gloo", _APPROXIMATE_ON_GPUS),

@@ -58,6 +58,7 @@ def traces(tmp_path_factory):
         assert failure_of(name) is None, str(failure_of(name))
         out = folder / "runs" / name / case
         loaded = torch.load(out / "trace.pt", weights_only=False)
-        return loaded | {"logits": torch.from_numpy(np.load(out / "logits.npy"))}
+        outputs = out / ("embeddings.npy" if "links" in loaded else "logits.npy")
+        return loaded | {"logits": torch.from_numpy(np.load(outputs))}
 
     return trace

@@ -1,5 +1,6 @@
 """Runs many small trainings in one process group, and saves what each step computed and sent."""
 
+import copy
 import functools
 import json
 import os
@@ -20,6 +21,7 @@ from runners.formats.records import RunFiles
 from runners.machine.memory import keep_freed_memory
 from runners.settings.spec import make_spec
 from runners.step import gradient_sync
+from runners.tasks.pair_loss import pool_of
 from runners.training.baselines.scoring import score_baselines
 from runners.training.trainer import Trainer
 from runners.worker import make_context
@@ -32,6 +34,12 @@ def run_case(context, files):
     trace["initial"] = {
         key: value.cpu().clone() for key, value in trainer.model.state_dict().items()
     }
+    if trainer.table:
+        trace["initial_table"] = whole_table(trainer, trainer.table.optimizer.weights)
+    if links := context.dataset.links:
+        epochs, size = range(context.spec.n_epochs), len(context.dataset.split)
+        trace["links"] = copy.deepcopy(links)
+        trace["pools"] = [pool_of(size, context.spec.seed, epoch) for epoch in epochs]
     is_sampled = context.spec.method == "bulk-sampling" and context.spec.fanout != -1
     samples = record_samples(trainer.method) if is_sampled else []
     topology.meter.collect()
@@ -86,10 +94,21 @@ def added(totals, more):
 def whole_gradients(trainer):
     flat = trainer.optimizer.gradients.clone()
     trainer.method.complete(flat)
-    module = getattr(trainer.model, "net", trainer.model)
-    named = {name: own for name, own in module.named_parameters() if own.requires_grad}
+    weights = trainer.model.named_parameters()
+    named = {name.removeprefix("net."): own for name, own in weights if own.requires_grad}
     pieces = flat.cpu().split([parameter.numel() for parameter in named.values()])
-    return {name: piece.view_as(named[name]) for name, piece in zip(named, pieces, strict=True)}
+    found = {name: piece.view_as(named[name]) for name, piece in zip(named, pieces, strict=True)}
+    if trainer.table:
+        found["table"] = whole_table(trainer, trainer.table.optimizer.gradients)
+    return found
+
+
+def whole_table(trainer, share):
+    context = trainer.method.context
+    shares = context.topology.all_gather(share.tolist())
+    rows = torch.tensor([own for share in shares for own in share], dtype=torch.float64)
+    places = np.argsort(np.argsort(context.dataset.train.owners, kind="stable"))
+    return rows.view(len(places), -1)[places]
 
 
 def record_samples(method):

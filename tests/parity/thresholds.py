@@ -22,6 +22,11 @@ LOWERED = {
     "runners.kernels.base.host:_MIN_LARGE_BYTES": 1,  # Matrices are allocated by numpy.
     "runners.kernels.base.host:_PINNED_BYTES": 256,  # An upload goes in pieces.
     "runners.kernels.activation:_ROWS_PER_SUM": 8,  # Weights' gradients are summed in runs.
+    "runners.tasks.pair_loss:SMALLEST_POOL": 40,  # Negatives come from only some vertices.
+    "runners.models.decoder:_NUMBERS_ON_CPU": 400,  # These four work in pieces.
+    "runners.training.links.evaluation:_VERTICES_AT_ONCE": 64,
+    "runners.training.links.evaluation:_PAIRS_AT_ONCE": 500,
+    "runners.step.embeddings:_NUMBERS_AT_ONCE": 100,
     "runners.step.buckets:_MIN_BUCKET_BYTES": 1,  # Gradients travel in several buckets,
     "runners.comm.reduce:_MIN_SHARE_BYTES": 1,  # and every worker carries a share.
     "runners.comm.topology:_SLOT_BYTES": 0,  # Bookkeeping takes a second all-gather.

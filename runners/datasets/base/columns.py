@@ -36,12 +36,14 @@ SOURCE, TARGET = (
 WEIGHT: Usual = (("weight", "weights", "edgeweight"), ("w",))
 
 _NAMES_SHOWN = 8
-_ONE_COLUMN = ("--id-column", "--weight-column", "--source-column", "--target-column")
+_OF_EDGE_SPLIT = ("--edge-split-column", "--time-column")
+_ONE_COLUMN = [f"--{role}-column" for role in ("id", "weight", "source", "target")]
+_ONE_COLUMN += _OF_EDGE_SPLIT
 _NUMBERS = re.compile(r"([1-9][0-9]{0,6})(?:-([1-9][0-9]{0,6}))?")
 
 
 class MissingLabelError(UserError):
-    """The table lacks the column that `--label-column` names."""
+    """The table lacks a chosen column that only training needs, such as the label."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,9 @@ class Chosen:
     target: str | None = None
     dangling: str | None = None
     label_bin: int | None = None
+    edge_split: str | None = None
+    time: str | None = None
+    task: str | None = field(default=None, kw_only=True)
     encoding: Encoding | None = field(default=None, kw_only=True)
     """For a prediction, that of the run. It says which columns are features, and of what kind."""
 
@@ -277,7 +282,7 @@ def select(names: list[str], text: str | None, flag: str, path: Path) -> list[in
             if fnmatchcase(name.casefold(), word.casefold()) and not is_unnamed(name)
         ]
         if not matches:
-            error = MissingLabelError if flag == "--label-column" else UserError
+            error = MissingLabelError if flag in ("--label-column", *_OF_EDGE_SPLIT) else UserError
             hint = suggest(word, names)
             hint = hint if hint.startswith("Did") else f"It has {listing(names)}."
             hint = f"It has {len(names)} columns, counted from 1." if word.isdecimal() else hint

@@ -13,6 +13,7 @@ from runners.base.errors import UserError
 from runners.datasets.base.limits import MAX_CLASSES, MAX_FEATURES, require_vertices
 from runners.datasets.base.parsed import Parsed
 from runners.datasets.base.texts import Texts
+from runners.settings.tasks import LINK, REGRESSION
 
 UNLABELLED = -1
 UNUSED, TRAIN, VAL, TEST = range(4)
@@ -24,6 +25,7 @@ WORD_PREFIX = "has word "
 
 LARGEST_FLOAT = float(np.finfo(np.float32).max)
 MAX_SPARSE_DENSITY = 0.15  # Features with a larger share of nonzeros are kept dense.
+FOR_NUMBERS = "To predict numbers, give --task regression."
 
 
 @dataclass(frozen=True)
@@ -32,10 +34,16 @@ class RawGraph:
     targets: NDArray[Any]
     features: NDArray[Any] | sparse.csr_array | None
     labels: NDArray[Any]
-    """A class per vertex, or for multi-label data a 0/1 row; negative or NaN where unknown."""
+    """A class per vertex, or for multi-label data a 0/1 row; negative or NaN where unknown.
+    For regression they are the targets, and only NaN is unknown."""
     split: NDArray[Any] | None
     """`UNUSED`, `TRAIN`, `VAL` or `TEST` per vertex; None when the source has no split."""
     weights: NDArray[Any] | None = None
+    edge_roles: NDArray[np.uint8] | None = None
+    """For links: each edge's split, if the source has one."""
+    edge_times: NDArray[np.float64] | None = None
+    held_out: dict[str, NDArray[Any]] | None = None
+    """For links: pairs and negatives that the source keeps apart from its edges. See `Links`."""
     ids: Texts | None = None
     class_names: Texts | None = None
     feature_names: Texts | None = None
@@ -95,11 +103,24 @@ def as_dense(matrix: Any) -> NDArray[Any]:
 
 
 def is_labelled(labels: NDArray[Any]) -> NDArray[np.bool_]:
+    """Take labels as `checked` returns them."""
+    if labels.dtype.kind == "f":
+        return np.asarray(~np.isnan(labels).all(axis=1))
     return (labels if labels.ndim == 1 else labels[:, 0]) >= 0
 
 
-def checked(raw: RawGraph, origin: str) -> RawGraph:
-    """Check that the parts of `raw` fit together, and return it with integer labels."""
+def target_names(targets: NDArray[np.float64], names: Texts | None) -> list[str]:
+    """Return the name of each of a regression's targets, or else its number from 0."""
+    count = targets.shape[1]
+    return names.strings() if names and len(names) == count else list(map(str, range(count)))
+
+
+def checked(raw: RawGraph, origin: str, task: str | None = None) -> RawGraph:
+    """Check that the parts of `raw` fit together, and return it with the labels of the `task`.
+
+    Classes are integers, and targets a row of float64 per vertex. For links, every vertex is a
+    training vertex of class 0, as every step needs its output.
+    """
     labels = raw.labels[:, 0] if raw.labels.shape[1:] == (1,) else raw.labels
     if raw.features is not None:
         _check_features(raw.features, origin)
@@ -119,6 +140,10 @@ def checked(raw: RawGraph, origin: str) -> RawGraph:
         check_ids(ends, num_vertices, f"{origin}: an edge")
     if raw.weights is not None:
         _check_weights(raw.weights, len(raw.sources), origin)
+    if task == LINK:
+        return replace(raw, labels=np.zeros(num_vertices, np.int32), split=None, class_names=None)
+    if task == REGRESSION:
+        return replace(raw, labels=_targets(labels, origin))
     integers = _class_numbers if labels.ndim == 1 else _class_flags
     return replace(raw, labels=integers(labels, origin))
 
@@ -147,12 +172,26 @@ def _check_weights(weights: NDArray[Any], num_edges: int, origin: str) -> None:
         raise UserError(f"{origin}: an edge's weight is negative, NaN or infinite. Correct it.")
 
 
+def _targets(labels: NDArray[Any], origin: str) -> NDArray[np.float64]:
+    if labels.dtype.kind not in "biuf" or not 0 < labels[0].size <= MAX_CLASSES:
+        raise UserError(
+            f"{origin}: the targets must be numbers, up to {MAX_CLASSES:,} per vertex; found "
+            f"{labels.dtype} of shape {labels.shape}."
+        )
+    targets = labels.astype(np.float64).reshape(len(labels), -1)
+    if (np.abs(targets) > LARGEST_FLOAT).any():
+        raise UserError(f"{origin}: a target is infinite or too large. Make it NaN if unknown.")
+    return targets
+
+
 def _class_numbers(labels: NDArray[Any], origin: str) -> NDArray[np.int32]:
     if labels.dtype.kind in "biuf":
         known = np.where(labels >= 0, labels.astype(np.float64), UNLABELLED)
         if (known == np.floor(known)).all() and known.max() < MAX_CLASSES:
             return known.astype(np.int32)
-    raise UserError(f"{origin}: labels must be whole numbers below {MAX_CLASSES:,}, from 0 up.")
+    raise UserError(
+        f"{origin}: labels must be whole numbers below {MAX_CLASSES:,}, from 0 up. {FOR_NUMBERS}"
+    )
 
 
 def _class_flags(labels: NDArray[Any], origin: str) -> NDArray[np.int8]:
@@ -164,5 +203,5 @@ def _class_flags(labels: NDArray[Any], origin: str) -> NDArray[np.int8]:
             return flags
     raise UserError(
         f"{origin}: labels with several columns are multi-label data, so a vertex's row must be "
-        "all 0s and 1s, or all negative or NaN if it is unknown."
+        f"all 0s and 1s, or all negative or NaN if it is unknown. {FOR_NUMBERS}"
     )

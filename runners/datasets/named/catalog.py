@@ -27,6 +27,7 @@ class KnownDataset:
     folders: tuple[str, ...]
     """The names that its folder may have under `--dataset-path`. A download gets the first."""
     remotes: tuple[Remote, ...]
+    has_features: bool = True
 
 
 def _dgl_url(name: str) -> str:
@@ -62,6 +63,11 @@ def _ogb(name: str, size: int | None, ending: str = "") -> KnownDataset:
     return KnownDataset(folders, (remote,))
 
 
+def _ogb_links(name: str, archive: str, has_features: bool = True) -> KnownDataset:
+    remote = Remote(f"https://snap.stanford.edu/ogb/data/linkproppred/{archive}.zip")
+    return KnownDataset((f"ogbl_{name}", f"ogbl-{name}"), (remote,), has_features)
+
+
 CATALOG = {
     "cora": _planetoid("cora", "Cora", "cora_v2"),
     "citeseer": _planetoid("citeseer", "CiteSeer", "citeseer"),
@@ -69,6 +75,10 @@ CATALOG = {
     "ogbn-arxiv": _ogb("arxiv", 83_058_288),
     "ogbn-products": _ogb("products", 1_480_993_786),
     "ogbn-papers100m": _ogb("papers100M", None, "-bin"),
+    "ogbl-collab": _ogb_links("collab", "collab"),
+    "ogbl-ddi": _ogb_links("ddi", "ddi", has_features=False),
+    "ogbl-ppa": _ogb_links("ppa", "ppassoc"),
+    "ogbl-citation2": _ogb_links("citation2", "citation-v2"),
     "reddit": _from_dgl("reddit", 1_397_962_821),
     "flickr": _from_dgl("flickr"),
     "yelp": _from_dgl("yelp"),

@@ -12,7 +12,7 @@ from scipy import sparse
 from runners.base.errors import UserError, suggest
 from runners.datasets.base.columns import is_none, listing
 from runners.datasets.base.limits import require_vertices
-from runners.datasets.base.raw import UNLABELLED, RawGraph, split_from_ids
+from runners.datasets.base.raw import RawGraph, split_from_ids
 
 EDGES = ("edge_index", "edges")
 FEATURES = ("x", "features", "feat", "feature", "node_feat", "attr_matrix")
@@ -82,7 +82,7 @@ class NamedArrays:
             )
         notes = []
         if labels is None:
-            labels = np.full(num_vertices, UNLABELLED, dtype=np.int32)
+            labels = np.full(num_vertices, np.nan)
             notes.append(f"No labels: no array is named {' or '.join(LABELS)}.")
         split = self._split(num_vertices, notes)
         return RawGraph(sources, targets, features, labels, split, weights, notes=tuple(notes))

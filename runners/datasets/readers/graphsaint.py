@@ -12,7 +12,6 @@ from runners.datasets.base.limits import require_memory
 from runners.datasets.base.npy import open_npz, read_npy
 from runners.datasets.base.raw import (
     TRAIN,
-    UNLABELLED,
     RawGraph,
     check_ids,
     reading,
@@ -57,10 +56,10 @@ def read_graphsaint(files: list[Path]) -> RawGraph:
 
 
 def _labels(classes: dict[str, Any], num_vertices: int, path: Path) -> NDArray[Any]:
-    vertices, values = np.array(list(map(int, classes))), np.array(list(classes.values()), "f4")
+    vertices, values = np.array(list(map(int, classes))), np.array(list(classes.values()), "f8")
     check_ids(vertices, num_vertices, str(path))
     require_memory(num_vertices * values[:1].nbytes, path)
-    labels = np.full((num_vertices, *values.shape[1:]), UNLABELLED, dtype=np.float32)
+    labels = np.full((num_vertices, *values.shape[1:]), np.nan)
     labels[vertices.astype(np.int64)] = values
     return labels
 

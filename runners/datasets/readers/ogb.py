@@ -1,4 +1,4 @@
-"""Reads the Open Graph Benchmark's node-property datasets (Hu et al., 2020), CSV or binary."""
+"""Reads the Open Graph Benchmark's datasets of vertices and of links (Hu et al., 2020)."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from runners.base.errors import UserError
 from runners.datasets.base.limits import require_memory, require_vertices
 from runners.datasets.base.npy import open_npz
+from runners.datasets.base.pickles import read_torch_file
 from runners.datasets.base.raw import RawGraph, check_ids, reading, split_from_ids
 from runners.datasets.readers.arrays import edge_ends
 
@@ -31,30 +32,69 @@ def find_binary_ogb(path: Path) -> list[Path] | None:
     return _with_split(path, files) if files[1].exists() or (path / "split").exists() else None
 
 
-def _with_split(path: Path, files: list[Path]) -> list[Path] | None:
+def find_ogb_links(path: Path) -> list[Path] | None:
+    if not any(path.glob("split/*/*.pt")) or (path / "raw/node-label.csv.gz").exists():
+        return None
+    if any((path / "raw" / name).exists() for name in ("relations", "edge_reltype.csv.gz")):
+        raise UserError(f"{path} has several kinds of edges, but Halograph predicts only one.")
+    files = [path / "raw" / f"{name}.csv.gz" for name in _RAW if name != "node-label"]
+    return _with_split(path, files, ".pt")
+
+
+def _with_split(path: Path, files: list[Path], ending: str = ".csv.gz") -> list[Path] | None:
     if not any(file.exists() for file in files):
         return None
     splits = sorted(folder for folder in path.glob("split/*") if folder.is_dir())
     if len(splits) > 1:
         names = ", ".join(folder.name for folder in splits)
         raise UserError(f"{path / 'split'} holds several splits ({names}). Keep only one there.")
-    return files + [folder / f"{name}.csv.gz" for folder in splits for name in _SPLIT]
+    return files + [folder / f"{name}{ending}" for folder in splits for name in _SPLIT]
 
 
 def read_ogb(files: list[Path]) -> RawGraph:
     edge_file, feature_file, label_file, num_vertices_file, num_edges_file, *split_files = files
-    num_vertices, num_edges = (sum(_list(file).tolist()) for file in files[3:5])
-    require_vertices(num_vertices, num_vertices_file)
-    require_memory(8 * num_edges, f"{num_edges_file}, with {num_edges:,} edges,")
-    edges = _table(edge_file, np.int32, num_edges, 2, ids_below=num_vertices)
-    sources, targets = edges.T
+    num_vertices, sources, targets = _edges(edge_file, num_vertices_file, num_edges_file)
     labels = _table(label_file, np.float64, num_vertices)
     raw = RawGraph(sources, targets, None, labels, _split(split_files, num_vertices))
     if not feature_file.exists():
         return raw
     if feature_file.name == _EDGE_FEATURES:
-        return _with_edge_means(raw, _table(feature_file, np.float32, num_edges))
+        return _with_edge_means(raw, _table(feature_file, np.float32, len(sources)))
     return replace(raw, features=_table(feature_file, np.float32, num_vertices))
+
+
+def read_ogb_links(files: list[Path]) -> RawGraph:
+    """The graph holds the training edges, so the file of that split is not needed."""
+    edge_file, feature_file, num_vertices_file, num_edges_file, _, *split_files = files
+    num_vertices, sources, targets = _edges(edge_file, num_vertices_file, num_edges_file)
+    features = _table(feature_file, np.float32, num_vertices) if feature_file.exists() else None
+    held_out = {}
+    for split, file in zip(("val", "test"), split_files, strict=True):
+        for name, ids in _held_out(file).items():
+            check_ids(ids, num_vertices, str(file))
+            held_out[f"{split}_{name}"] = ids.astype(np.int32)
+    labels = np.full(num_vertices, np.nan)
+    return RawGraph(sources, targets, features, labels, None, held_out=held_out)
+
+
+def _held_out(path: Path) -> dict[str, NDArray[Any]]:
+    """Return a split's pairs, and either negatives that they share or each pair's own."""
+    content = read_torch_file(path)
+    with reading(path):
+        if "edge" in content:
+            names = {"pairs": "edge", "negatives": "edge_neg"}
+            return {own: np.stack(edge_ends(content[n], path, True)) for own, n in names.items()}
+        pairs = np.stack([content["source_node"], content["target_node"]])
+        return {"pairs": pairs, "rivals": content["target_node_neg"].reshape(pairs.shape[1], -1)}
+
+
+def _edges(edge_file: Path, num_vertices_file: Path, num_edges_file: Path) -> tuple[int, Any, Any]:
+    """Return the number of vertices, the sources and the targets."""
+    num_vertices, num_edges = (sum(_list(f).tolist()) for f in (num_vertices_file, num_edges_file))
+    require_vertices(num_vertices, num_vertices_file)
+    require_memory(8 * num_edges, f"{num_edges_file}, with {num_edges:,} edges,")
+    sources, targets = _table(edge_file, np.int32, num_edges, 2, ids_below=num_vertices).T
+    return num_vertices, sources, targets
 
 
 def read_binary_ogb(files: list[Path]) -> RawGraph:

@@ -12,12 +12,12 @@ from runners.datasets.base.columns import listing, shown
 from runners.datasets.tables.cells.id_index import IdIndex
 from runners.datasets.tables.cells.rows import Rows, first_true, joined
 
-_IF_HEADER = (
+IF_HEADER = (
     "If this line is a header, call the columns `source` and `target`, or name them with "
     "--source-column and --target-column."
 )
 _SETTLE = "Add it there, or give --dangling drop or --dangling add."
-_GAPS = ("", "\\N", "NULL", "null", "NA", "NaN", "nan")  # Unless they are ids, they name no vertex.
+GAPS = ("", "\\N", "NULL", "null", "NA", "NaN", "nan")  # Unless they are ids, they name no vertex.
 
 
 class Dangling:
@@ -40,7 +40,7 @@ class Dangling:
         if is_first and is_unknown[:, 0].all():
             self.warnings.append(
                 f"{self._path.name}: {rows.place(0)} has no known id, but is taken as an edge. "
-                + _IF_HEADER
+                + IF_HEADER
             )
         for pieces, column, flags in zip(self._unknown, cells, is_unknown, strict=True):
             pieces.append(column.filter(flags).cast(pa.string()))
@@ -55,7 +55,7 @@ class Dangling:
         examples = listing(distinct[:3].to_pylist())
         num_edges, num_dangling = ends.shape[1], int(is_unknown.any(axis=0).sum())
         if self._choice == "add":
-            names = distinct.filter(compute.invert(compute.is_in(distinct, pa.array(_GAPS))))
+            names = distinct.filter(compute.invert(compute.is_in(distinct, pa.array(GAPS))))
             self.added = names.sort()  # So that the order of the edges does not matter.
             found = compute.index_in(cells, self.added).fill_null(-1).to_numpy()
             ends[is_unknown] = np.where(found < 0, -1, found + len(self._ids.cells))
@@ -85,9 +85,9 @@ class Dangling:
         role, cell = ("target", ends[1]) if ends[0] in ids else ("source", ends[0])
         if not cell:
             cause = f"the {role} is empty. Fill it in, or give --dangling drop."
-            return f"{cause} {_IF_HEADER}" if may_be_header else cause
+            return f"{cause} {IF_HEADER}" if may_be_header else cause
         if may_be_header and not any(end in ids for end in ends):
-            fix = f"{_IF_HEADER} If it is an edge, see --dangling."
+            fix = f"{IF_HEADER} If it is an edge, see --dangling."
         elif cell.startswith("#") and not ids.hashtags:
             fix = "Add it there, under a header that does not start with #, or see --dangling."
         elif similar := _similar_id(cell, ids.cells):

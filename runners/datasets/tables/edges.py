@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ from runners.datasets.base.raw import RawGraph
 from runners.datasets.tables.cells.id_index import IdIndex
 from runners.datasets.tables.cells.rows import Table
 from runners.datasets.tables.dangling import Dangling
+from runners.datasets.tables.edge_split import EdgeSplit
 from runners.datasets.tables.weights import Weights
 
 _BYTES_PER_EDGE = 16  # Both ends, twice while their pieces are joined.
@@ -24,6 +26,7 @@ class Edges:
     ends: NDArray[np.int32]
     """The sources, and below them the targets."""
     weights: NDArray[np.float32] | None
+    split: dict[str, Any]
     added: pa.Array
     """The ids that `--dangling add` makes vertices, after those of the nodes."""
     notes: list[str]
@@ -36,6 +39,7 @@ class Edges:
             sources=self.ends[0],
             targets=self.ends[1],
             weights=self.weights,
+            **self.split,
             notes=(*nodes.notes, *self.notes),
             warnings=(*nodes.warnings, *self.warnings),
             is_revised=nodes.is_revised or self.is_revised,
@@ -44,8 +48,10 @@ class Edges:
 
 def read_edges(table: Table, ids: IdIndex, nodes_file: Path, chosen: Chosen, typed: bool) -> Edges:
     """With `typed`, a column such as `weight:float` holds the weights without being chosen."""
-    source, target = _end_columns(table, chosen)
-    weights = Weights(table, chosen.weight, (source, target), typed)
+    source, target = ends_of(table, chosen)
+    split = EdgeSplit(table, chosen, (source, target))
+    is_guess_taken = chosen.weight is None and not table.has_header and split.column == 2
+    weights = Weights(table, "none" if is_guess_taken else chosen.weight, (source, target), typed)
     dangling = Dangling(chosen.dangling, ids, table.path, nodes_file)
     if not table.has_header:
         table.names = [f"number {column + 1}" for column in range(len(table.names))]
@@ -54,6 +60,7 @@ def read_edges(table: Table, ids: IdIndex, nodes_file: Path, chosen: Chosen, typ
         cells = [rows.text(source), rows.text(target)]
         pieces.append(np.stack([ids.rows(column) for column in cells]))
         dangling.add(rows, cells, pieces[-1])
+        split.add(rows)
         weights.add(rows)
         num_edges += len(rows)
         require_memory(_BYTES_PER_EDGE * num_edges, table.path)
@@ -64,15 +71,16 @@ def read_edges(table: Table, ids: IdIndex, nodes_file: Path, chosen: Chosen, typ
     return Edges(
         ends=ends[:, kept],
         weights=None if values is None else values[kept],
+        split=split.finish(kept),
         added=dangling.added,
-        notes=[_describe(table, source, target, weights), *table.notes, *dangling.notes],
+        notes=[_describe(table, source, target, weights, split), *table.notes, *dangling.notes],
         warnings=[*table.warnings, *weights.warnings, *dangling.warnings],
         is_revised=table.is_revised or weights.key is not None,
     )
 
 
-def _describe(table: Table, source: int, target: int, weights: Weights) -> str:
-    roles = {"source": source, "target": target, "weight": weights.column}
+def _describe(table: Table, source: int, target: int, weights: Weights, split: EdgeSplit) -> str:
+    roles = {"source": source, "target": target, "weight": weights.column, split.role: split.column}
     unused = [name for c, name in enumerate(table.names) if name and c not in roles.values()]
     if table.has_header:
         parts = [f"{role} {shown(table.names[c])}" for role, c in roles.items() if c is not None]
@@ -83,11 +91,14 @@ def _describe(table: Table, source: int, target: int, weights: Weights) -> str:
     if weights.column is not None:
         key = f", under {shown(weights.key)}" if weights.key else ""
         parts.append(f"weight is {table.names[weights.column]}{key}")
+    if split.column is not None:
+        parts.append(f"{split.role} is {table.names[split.column]}")
     parts += [f"not used: {', '.join(unused[:8])}"] if unused else []
     return f"{table.path.name} has no header, so {'; '.join(parts)}."
 
 
-def _end_columns(table: Table, chosen: Chosen) -> tuple[int, int]:
+def ends_of(table: Table, chosen: Chosen) -> tuple[int, int]:
+    """Return the columns of the sources and the targets."""
     names, path = table.names, table.path
     if table.has_header:
         source, target = end_columns(names, chosen, path)

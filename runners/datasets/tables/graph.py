@@ -21,9 +21,12 @@ from runners.datasets.tables.edges import read_edges
 from runners.datasets.tables.feature_files import read_matrix, with_feature_table
 from runners.datasets.tables.files import is_content
 from runners.datasets.tables.nodes import read_nodes
+from runners.datasets.tables.pairs import read_edges_alone
 
 
 def read_tables(files: list[Path], chosen: Chosen) -> RawGraph:
+    if len(files) == 1:
+        return read_edges_alone(files[0], chosen)
     nodes_file, edges_file, *features_files = files
     # Features from another file, or for vertices that the edges add, need all the ids first.
     reads_twice = bool(features_files) or chosen.dangling == "add"

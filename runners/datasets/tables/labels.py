@@ -13,7 +13,15 @@ from pyarrow import compute
 from runners.base.errors import UserError
 from runners.datasets.base.columns import NodeColumns, listing, shown
 from runners.datasets.base.limits import MAX_CLASSES
-from runners.datasets.base.raw import CLASS_SEPARATOR, TEST, TRAIN, UNLABELLED, UNUSED, VAL
+from runners.datasets.base.raw import (
+    CLASS_SEPARATOR,
+    FOR_NUMBERS,
+    TEST,
+    TRAIN,
+    UNLABELLED,
+    UNUSED,
+    VAL,
+)
 from runners.datasets.tables.cells.numbers import Numbers
 from runners.datasets.tables.cells.rows import Rows, first_true, joined
 
@@ -48,7 +56,9 @@ class Placeholders:
         return [f"No label is {listing(absent)}, which --unlabelled names."] if absent else []
 
 
-def read_flags(rows: Rows, columns: Sequence[int], numbers: Numbers) -> NDArray[np.int8]:
+def read_flags(
+    rows: Rows, columns: Sequence[int], numbers: Numbers, hint: str = ""
+) -> NDArray[np.int8]:
     """Read columns of 0 and 1. A row that is empty in all of them becomes `UNLABELLED`."""
     values = numbers.read(rows, columns, ", as 0 or 1", gaps=True)
     unknown = np.isnan(values).all(axis=1)
@@ -56,7 +66,7 @@ def read_flags(rows: Rows, columns: Sequence[int], numbers: Numbers) -> NDArray[
     if (row := first_true(wrong.any(axis=1))) is not None:
         column = columns[wrong[row].argmax()]
         cell, name = shown(rows.text(column)[row].as_py()), rows.name(column)
-        raise rows.error(row, f"the column {name} holds {cell}, but must hold 0 or 1.")
+        raise rows.error(row, f"the column {name} holds {cell}, but must hold 0 or 1.{hint}")
     return np.where(unknown[:, None], UNLABELLED, values).astype(np.int8)
 
 
@@ -71,12 +81,17 @@ def read_split(rows: Rows, columns: NodeColumns, numbers: Numbers) -> NDArray[np
                     raise rows.error(row, "the vertex is in two splits. Keep it in only one.")
                 split[members] = role
         return split
-    words = rows.text(columns.split)
+    return read_roles(rows, columns.split)
+
+
+def read_roles(rows: Rows, column: int) -> NDArray[np.uint8]:
+    """Read a column of split names."""
+    words = rows.text(column)
     found = compute.index_in(compute.utf8_lower(words), pa.array(list(_ROLES)))
     if (row := first_true(found.is_null())) is not None:
         raise rows.error(
             row,
-            f"{shown(words[row].as_py())} in the column {rows.name(columns.split)} is no "
+            f"{shown(words[row].as_py())} in the column {rows.name(column)} is no "
             "split. Write train, val or test or leave it empty, or rename the column.",
         )
     return np.asarray(np.take(list(_ROLES.values()), found.to_numpy()), dtype=np.uint8)
@@ -96,7 +111,7 @@ def number_classes(pieces: list[Any], columns: list[str], path: Path) -> tuple[A
     if len(distinct) > MAX_CLASSES:
         raise UserError(
             f"{path}: the column {shown(columns[0])} has {len(distinct):,} classes; the limit is "
-            f"{MAX_CLASSES:,}. Choose another with --label-column."
+            f"{MAX_CLASSES:,}. Choose another with --label-column. {FOR_NUMBERS}"
         )
     names = sorted(filter(None, distinct.to_pylist()), key=sort_key)
     found = compute.index_in(cells, pa.array(names, pa.large_string()))

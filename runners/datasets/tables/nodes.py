@@ -9,7 +9,7 @@ from pyarrow import compute
 from runners.base.errors import UserError
 from runners.datasets.base.columns import Chosen, NodeColumns, is_unnamed, listing, plain, shown
 from runners.datasets.base.limits import require_memory
-from runners.datasets.base.raw import UNLABELLED, RawGraph
+from runners.datasets.base.raw import FOR_NUMBERS, RawGraph
 from runners.datasets.base.texts import Texts
 from runners.datasets.tables.cells.id_index import as_texts
 from runners.datasets.tables.cells.numbers import Numbers
@@ -23,6 +23,7 @@ from runners.datasets.tables.labels import (
     read_flags,
     read_split,
 )
+from runners.settings.tasks import LINK, REGRESSION
 
 _WORDS_FOR_TOTAL = {"total", "totals", "grand total", "sum", "average", "mean"}
 
@@ -31,6 +32,8 @@ def read_nodes(
     table: Table, columns: NodeColumns, matrix: Matrix | None, chosen: Chosen
 ) -> tuple[pa.Array, RawGraph]:
     """Return the ids, and a graph of these vertices that has no edges yet."""
+    if chosen.task == LINK:  # They are not read, and are no features either.
+        columns = replace(columns, labels=[], split=None, masks=[])
     numbers, size, placeholders = Numbers(), 0, Placeholders(chosen.unlabelled)
     ids: list[pa.Array] = []
     labels, splits = [], []
@@ -41,13 +44,16 @@ def read_nodes(
         if (row := first_true(compute.equal(ids[-1], ""))) is not None:
             name = rows.name(columns.id)
             raise rows.error(row, f"the id in {name} is empty. Fill it in, or delete the row.")
-        if len(columns.labels) == 1 and chosen.label_bin:
+        if columns.labels and chosen.task == REGRESSION:
+            fix = ", or list it in --unlabelled if it means that the target is not known"
+            labels.append(numbers.read_with_gaps(rows, columns.labels, fix, np.float64))
+        elif len(columns.labels) == 1 and chosen.label_bin:
             fix = ", list it in --unlabelled, or leave out --label-bins"
             labels.append(numbers.read(rows, columns.labels, fix, gaps=True)[:, 0])
         elif len(columns.labels) == 1:
             labels.append(rows.text(columns.labels[0]))
         elif columns.labels:
-            labels.append(read_flags(rows, columns.labels, numbers))
+            labels.append(read_flags(rows, columns.labels, numbers, f" {FOR_NUMBERS}"))
         if columns.split is not None or any(mask is not None for mask in columns.masks):
             splits.append(read_split(rows, columns, numbers))
         features.add(rows)
@@ -67,12 +73,15 @@ def read_nodes(
         )
     if (last := all_ids[-1].as_py()).casefold().rstrip(":") in _WORDS_FOR_TOTAL:
         warnings.append(f"The last row, {shown(last)}, counts as a vertex. If a sum, delete it.")
-    if columns.labels and chosen.label_bin:
+    class_names = [table.names[column] for column in columns.labels]
+    if not columns.labels:
+        classes = np.full(len(all_ids), np.nan)
+    elif chosen.task == REGRESSION:
+        classes = np.concatenate(labels)
+    elif chosen.label_bin:
         classes, class_names = bin_values(np.concatenate(labels), chosen.label_bin, table.path)
-    elif label_names := [table.names[column] for column in columns.labels]:
-        classes, class_names = number_classes(labels, label_names, table.path)
     else:
-        classes, class_names = np.full(len(all_ids), UNLABELLED), []
+        classes, class_names = number_classes(labels, class_names, table.path)
     warnings += matrix.warnings if matrix else []
     graph = RawGraph(
         sources=np.empty(0, np.int32),
@@ -83,13 +92,15 @@ def read_nodes(
         ids=as_texts(all_ids),
         class_names=Texts.of(class_names) if class_names else None,
         feature_names=Texts.of(matrix.names) if matrix else None,
-        notes=(*_describe(table, columns, matrix), *table.notes),
+        notes=(*_describe(table, columns, matrix, chosen.task), *table.notes),
         warnings=(*warnings, *table.warnings),
     )
     return all_ids, features.put_into(graph)
 
 
-def _describe(table: Table, columns: NodeColumns, matrix: Matrix | None) -> list[str]:
+def _describe(
+    table: Table, columns: NodeColumns, matrix: Matrix | None, task: str | None
+) -> list[str]:
     split = [columns.split] if columns.split is not None else columns.masks
     roles = {
         "id": [columns.id],
@@ -108,6 +119,6 @@ def _describe(table: Table, columns: NodeColumns, matrix: Matrix | None) -> list
     notes = [f"Columns of {table.path.name}: {'; '.join(parts)}."]
     if unnamed := [str(column + 1) for column in unused if is_unnamed(table.names[column])]:
         notes.append(f"Columns without a name are not used: number {', '.join(unnamed[:8])}.")
-    if not columns.labels:
+    if not columns.labels and task != LINK:
         notes.append("No labels: no column is called `label`, and --label-column names none.")
     return notes + ([matrix.note] if matrix else [])

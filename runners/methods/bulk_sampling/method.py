@@ -66,6 +66,13 @@ class BulkSampling(Method):
         sizes = [np.asarray(found.get(block, mean)) for block in blocks]
         counts = np.array([work.grid.no_counts()] * spec.num_convs)
         counts[:, :, [c.ROWS_IN, c.ROWS_OUT, c.EDGES]] = np.stack(sizes, axis=1)
+        if not spec.learned_embeddings:
+            return list(counts)
+        # As if a minibatch's vertices were spread evenly over their owners.
+        owned = np.bincount(work.owners_under(spec)[work.members], minlength=len(work.grid))
+        is_foreign = work.grid.server_of[:, None] != work.grid.server_of
+        copies = counts[0, :, c.ROWS_IN, None] * is_foreign * owned / owned.sum()
+        counts[0, :, c.FOREIGN], counts[0, :, c.LENT] = copies.sum(1), copies.sum(0)
         return list(counts)
 
     @classmethod

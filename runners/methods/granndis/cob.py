@@ -142,7 +142,7 @@ class CooperativeBatching(Method):
     def _sample(self, round_: int, step: int) -> Batch:
         context, num_steps, view = self.context, self._num_steps, self.context.dataset.train
         server_targets = np.sort(self._order(round_)[step::num_steps])
-        if context.spec.norm == "batch":  # One batch has all rows, in the layout's own order.
+        if context.spec.norm == "batch" or context.dataset.links:  # One batch has all rows.
             targets, in_loss = self.targets(every_row=True)
         else:
             targets = in_loss = server_targets[view.owners[server_targets] == context.topology.rank]

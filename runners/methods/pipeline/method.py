@@ -13,7 +13,7 @@ from runners.blocks.counts import Counts, halo_layer
 from runners.comm.reduce import sum_over
 from runners.comm.route import Route
 from runners.datasets.base.raw import TRAIN
-from runners.graph.csr import where
+from runners.graph.csr import Ids, where
 from runners.kernels.base.backward import backward_from
 from runners.kernels.base.host import upload
 from runners.kernels.sparse_rows import Inputs
@@ -22,6 +22,7 @@ from runners.methods.pipeline.history import LayerHistory, build_chunks, chunk_b
 from runners.methods.pipeline.stages import stage_layers
 from runners.methods.workload import Schedule, Workload
 from runners.settings.spec import RunSpec
+from runners.tasks.pair_loss import PairLoss
 
 
 class Pipeline(Method):
@@ -52,8 +53,8 @@ class Pipeline(Method):
         own = where(view.owners == part)
         own = own[np.lexsort([~is_training[own], chunk_of[own]])]
         own_ids = np.split(own, np.searchsorted(chunk_of[own], range(1, spec.chunks)))
-        holders = view.owners + self._peers.start
-        chunks = build_chunks(view.graph, own_ids, holders, chunk_of, topology, self._peers)
+        self._own, self._holders = own, view.owners + self._peers.start
+        chunks = build_chunks(view.graph, own_ids, self._holders, chunk_of, topology, self._peers)
         num_slots, keeps = chunks[-1].slots.stop, bool(spec.historical_gradients)
         self._histories = [
             LayerHistory(num_slots, spec.gradient_factor, keeps) for _ in self._layers
@@ -63,6 +64,9 @@ class Pipeline(Method):
         # Without an encoder, the first layer's history holds the features themselves.
         load = context.dense_inputs if self.model.encoder is None else context.inputs
         self._features = [load(ids) for ids in own_ids] if stage == 0 else []
+        # The first stage owns the embeddings of its chunks, so their lookups move nothing.
+        table = self.embeddings
+        self._lookups = [table.lookup(ids[: None if stage == 0 else 0]) for ids in own_ids if table]
         self._labels = [context.labels(ids[is_training[ids]]) for ids in own_ids]
         self._num_train = int(is_training.sum())
         self.details["layers"] = [self._layers.start, self._layers.stop]
@@ -77,13 +81,11 @@ class Pipeline(Method):
         for history in self._histories:
             history.start_forward()
         for chunk, inputs in zip(order, self._inputs(order), strict=True):
-            if isinstance(inputs, Tensor):
-                inputs.requires_grad_(self._previous is not None)
+            if isinstance(inputs, Tensor) and self._previous is not None:
+                inputs.requires_grad_()
             with topology.meter.detail("forward"):
                 h = self.model.run_layers(self._layers, inputs, self._blocks[chunk], noise)
-            if self._next is None:
-                h = self.context.task.loss(h, self._labels[chunk], self._num_train)
-            else:
+            if self._next is not None:
                 sends.append(self._send(self._next, h))
             passes.append((inputs, h))
 
@@ -91,19 +93,42 @@ class Pipeline(Method):
             if (epoch + 1) % (spec.history_every or 1) == 0:
                 history.take_snapshot()
             history.start_backward()
-        loss = torch.zeros((), dtype=torch.float64, device=topology.device)
-        for gradient in self._arrivals(self._next, order[::-1]):
+        if self._next is None:
+            loss, gradients = self._loss_of(order, [h for _, h in passes], epoch)
+        else:
+            loss = torch.zeros((), dtype=torch.float64, device=topology.device)
+            gradients = self._arrivals(self._next, order[::-1])
+        for gradient in gradients:
             inputs, outputs = passes.pop()
             with topology.meter.detail("backward"):
                 backward_from(outputs, gradient)
-            if self._next is None:
-                loss += outputs.detach()
             if self._previous is not None:
                 assert isinstance(inputs, Tensor) and inputs.grad is not None
                 sends.append(self._send(self._previous, inputs.grad))
         for wait in sends:
             wait()
         yield loss
+
+    def _loss_of(
+        self, order: list[int], outputs: list[Tensor], epoch: int
+    ) -> tuple[Tensor, Iterator[Tensor | None]]:
+        """Return the last stage's loss, and the gradients of `outputs` in reverse order."""
+        leaves = {c: h.detach().requires_grad_() for c, h in zip(order, outputs, strict=True)}
+        with self.context.topology.meter.detail("backward"):
+            rows = [leaves[chunk][: len(labels)] for chunk, labels in enumerate(self._labels)]
+            loss = self.loss(torch.cat(rows), torch.cat(self._labels), self._num_train, epoch)
+            loss.backward()
+        return loss.detach().double(), (leaves.pop(chunk).grad for chunk in order[::-1])
+
+    def plan_pairs(self) -> PairLoss | None:
+        is_last = self._next is None
+        return self.pairs_among(self._own, self._holders, self._peers) if is_last else None
+
+    @classmethod
+    def output_holders(cls, spec: RunSpec, work: Workload) -> tuple[Ids, range]:
+        assert spec.stages is not None
+        ranks = range(len(work.grid) - len(work.grid) // spec.stages, len(work.grid))
+        return work.owners_under(spec) + ranks.start, ranks
 
     @classmethod
     def count(cls, spec: RunSpec, work: Workload) -> list[Counts]:
@@ -174,7 +199,11 @@ class Pipeline(Method):
 
     def _inputs(self, order: list[int]) -> Iterator[Inputs]:
         arrivals = self._arrivals(self._previous, order)
-        return (self._features[c] if h is None else h for c, h in zip(order, arrivals, strict=True))
+        return (self._loaded(c) if h is None else h for c, h in zip(order, arrivals, strict=True))
+
+    def _loaded(self, chunk: int) -> Inputs:
+        features = self._features[chunk]
+        return self._lookups[chunk](features) if self._lookups else features
 
     def _arrivals(self, peer: int | None, order: list[int]) -> Iterator[Tensor | None]:
         """Yield each chunk's rows from a neighbouring stage, or None at the pipeline's end.

@@ -60,6 +60,9 @@ class BulkSamplingRules(MethodRules):
     def has_exact_steps(self) -> bool:
         return False
 
+    def check_pairs(self) -> None:
+        self.refuse_pairs("computes only a minibatch")
+
     def placement(self, workers: Sequence[int]) -> list[Any]:
         """Cut the graph where targets can follow their blocks. Else deal it out evenly."""
         num_blocks, kind = sum(workers) // self.settings["replication"], self.settings["partition"]

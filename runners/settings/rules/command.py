@@ -1,7 +1,7 @@
 """Rules of a row that runs the user's own program in place of a method."""
 
 from runners.base.errors import UserError
-from runners.settings.rules.base import MethodRules, Settings
+from runners.settings.rules.base import MethodRules, Settings, flag
 
 COMMAND = "command"
 """The `method` of a spec that has a `command`."""
@@ -14,8 +14,11 @@ class CommandRules(MethodRules):
                 'A command is a row of an experiment in configs.py, as in {"command": ["python", '
                 '"train.py"]}, and runs with `halograph run`. See docs/command-rows.md.'
             )
-        if self.settings["gradient_wire"]:
-            raise UserError("--gradient-wire has no effect on command: leave it out.")
+        for name in ("gradient_wire", "learned_embeddings"):
+            if self.settings[name]:
+                raise UserError(f"{flag(name)} has no effect on command: leave it out.")
+        if self.settings["task"]:
+            raise UserError(f"A command classifies vertices, not --task {self.settings['task']}.")
         return {"command": None, "command_files": None}
 
     def has_exact_steps(self) -> bool:

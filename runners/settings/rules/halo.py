@@ -26,6 +26,9 @@ class PipeGcnRules(MethodRules):
     def has_exact_steps(self) -> bool:
         return False
 
+    def has_worker_state(self) -> bool:
+        return True
+
 
 class OwnRules(MethodRules):
     def defaults(self) -> Settings:
@@ -33,3 +36,6 @@ class OwnRules(MethodRules):
 
     def has_exact_steps(self) -> bool:
         return declared(self.settings["method"], self.settings["method_source"])[1]
+
+    def has_worker_state(self) -> bool:
+        return True

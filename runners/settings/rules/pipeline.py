@@ -46,5 +46,8 @@ class PipelineRules(MethodRules):
     def has_exact_steps(self) -> bool:
         return self.settings["chunks"] == 1 and super().has_exact_steps()
 
+    def has_worker_state(self) -> bool:
+        return True
+
     def placement(self, workers: Sequence[int]) -> list[Any]:
         return ["chunks", self.settings["chunks"], sum(workers) // self.settings["stages"]]

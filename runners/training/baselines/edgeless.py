@@ -95,7 +95,7 @@ class EdgelessModel:
         return sums[:, : top.shape[1]] + hidden @ top, hidden
 
     def _gradient(self, weights: Array, rows: Any, targets: torch.Tensor, count: int) -> Array:
-        task, (slopes, _, top) = self._context.task, self._parts(weights)
+        task, (slopes, _, top) = self._context.vertex_task, self._parts(weights)
         values, hidden = self._forward(weights, rows)
         outputs = torch.from_numpy(values).requires_grad_()
         errors = torch.autograd.grad(task.loss(outputs, targets, count), outputs)[0].numpy()
@@ -128,7 +128,7 @@ class EdgelessModel:
         """Return this worker's rows and targets of a batch, and the size of the whole batch."""
         context, batch = self._context, self._order[number :: self._num_batches]
         own = np.sort(batch[self._view.owners[batch] == context.topology.rank])
-        targets = torch.from_numpy(context.task.as_targets(context.dataset.labels[own]))
+        targets = torch.from_numpy(context.vertex_task.as_targets(context.dataset.labels[own]))
         return self._rows(own), targets, len(batch)
 
     def _rows(self, vertices: Ids) -> Array | sparse.csr_array:

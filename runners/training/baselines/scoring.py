@@ -1,21 +1,25 @@
-"""Scoring the majority class, and a model without edges, to set beside the trained model."""
+"""Scoring simple predictors, to set beside the trained model."""
 
 from functools import partial
 
 import numpy as np
 
-from runners.datasets.base.raw import TEST, TRAIN, VAL
+from runners.datasets.base.raw import SPLIT_NAMES, TEST, TRAIN, VAL
 from runners.methods.context import Context
 from runners.settings.metrics import METRICS, record_key
 from runners.tasks.base import Array
+from runners.training.baselines.common_neighbours import common_neighbours
 from runners.training.baselines.edgeless import EdgelessModel, hidden_widths
 from runners.training.evaluation import gather_arrays
+from runners.training.links.evaluation import link_scores
 
 
 def score_baselines(context: Context, metric: str | None) -> dict[str, dict[str, float]]:
     """Return a record's `baselines`. Validation by `metric` chooses the model. Collective."""
     assert metric is not None
-    dataset, task = context.dataset, context.task
+    if context.dataset.links:
+        return {"common_neighbours": _of_common_neighbours(context, metric)}
+    dataset, task = context.dataset, context.vertex_task
     view, gather = dataset.evaluation_views[1], partial(gather_arrays, context.topology)
     splits = {"val": context.owned(view, VAL), "test": context.owned(view, TEST)}
     constant = task.constant_outputs(*(dataset.labels[dataset.split == r] for r in (TRAIN, VAL)))
@@ -37,4 +41,12 @@ def score_baselines(context: Context, metric: str | None) -> dict[str, dict[str,
     for split, own in splits.items():
         features_only |= score(split, chosen(own))
         majority |= score(split, np.broadcast_to(constant, (len(own), len(constant))))
-    return {"features_only": features_only, "majority": majority}
+    return {"features_only": features_only, task.constant_baseline: majority}
+
+
+def _of_common_neighbours(context: Context, metric: str) -> dict[str, float]:
+    view, found = context.dataset.evaluation_views[1], dict[str, float | None]()
+    for role in (VAL, TEST):
+        scores = link_scores(context, view, partial(common_neighbours, view.graph), role, metric)
+        found |= {record_key(SPLIT_NAMES[role], name): own for name, own in (scores or {}).items()}
+    return {name: own for name, own in found.items() if own is not None}

@@ -40,7 +40,9 @@ class Numbers:
         parts = [self._checked(rows, [c], self._from_any(rows, c), fix, gaps) for c in columns]
         return np.concatenate(parts, axis=1)
 
-    def read_with_gaps(self, rows: Rows, columns: Sequence[int], fix: str) -> NDArray[Any]:
+    def read_with_gaps(
+        self, rows: Rows, columns: Sequence[int], fix: str, dtype: Any = np.float32
+    ) -> NDArray[Any]:
         """Like `read` for columns that are not lists, with NaN for `NA` and other `GAP_WORDS`."""
         if all(pa.types.is_string(rows.columns[column].type) for column in columns):
             values = self._from_text(rows, columns)
@@ -55,7 +57,7 @@ class Numbers:
                 bad[bad[:, place], place] = ~is_gap(as_text(cells))
         if (row := first_true(bad.any(axis=1))) is not None:
             raise self._refusal(rows, row, columns[bad[row].argmax()], fix)
-        return values.astype(np.float32, order="C")
+        return values.astype(dtype, order="C")
 
     def finish(self) -> None:
         """Refuse a file in which every decimal mark could be a thousands separator."""

@@ -1,0 +1,1 @@
+"""The pairs of link prediction: which edges are held out, and their negatives."""

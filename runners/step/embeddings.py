@@ -1,0 +1,82 @@
+"""Learned embeddings: a trained row per vertex, which only the vertex's owner holds."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from runners.base.keys import keyed_hash, make_key
+from runners.comm.exchange import plan_exchange
+from runners.comm.topology import Topology
+from runners.graph.csr import Ids, places, where
+from runners.kernels.adjacency import Adjacency
+from runners.kernels.base.host import upload
+from runners.kernels.sparse_rows import Inputs
+from runners.settings.spec import RunSpec
+
+_LARGEST_INITIAL, _NUMBERS_AT_ONCE = 0.1, 1 << 18
+
+Lookup = Callable[[Inputs], Inputs]
+"""Turns some vertices' features into the model's input. Collective."""
+
+
+def initial_rows(spec: RunSpec, vertices: Ids) -> Tensor:
+    """Return float32 rows that depend on the seed and the vertex alone."""
+    width = spec.learned_embeddings or 0
+    keys = keyed_hash(np.arange(width), make_key(spec.seed, "embeddings"))
+    rows, step = np.empty((len(vertices), width), np.float32), max(_NUMBERS_AT_ONCE // width, 1)
+    for start in range(0, len(vertices), step):
+        hashes = keyed_hash(vertices[start : start + step, None].astype(np.int64), keys)
+        rows[start : start + step] = (hashes / 2**31 - 1) * _LARGEST_INITIAL
+    return torch.from_numpy(rows)
+
+
+def joined(spec: RunSpec, features: Inputs, rows: Tensor) -> Tensor:
+    """Return the model's input: the `features`, unless they are ignored, and then `rows`."""
+    return rows if spec.ignore_features else torch.cat([features.to_dense(), rows], dim=1)
+
+
+class Embeddings(nn.Module):
+    """This worker's share of the table. Its gradients come back to it, and need no all-reduce."""
+
+    def __init__(self, spec: RunSpec, owners: Ids, topology: Topology, dtype: torch.dtype) -> None:
+        super().__init__()
+        self._spec, self._owners, self._topology = spec, owners, topology
+        self.vertices = where(owners == topology.rank)
+        self.table = nn.Parameter(initial_rows(spec, self.vertices).to(topology.device, dtype))
+
+    def lookup(self, vertices: Ids) -> Lookup:
+        """Plan how the rows of `vertices`, and no others, are fetched. Collective."""
+        topology, owners = self._topology, self._owners
+        wanted = np.unique(vertices[owners[vertices] != topology.rank])
+        exchange, halo = plan_exchange(
+            topology, self.vertices, wanted, owners[wanted], topology.ranks
+        )
+        at_hand = np.concatenate([self.vertices, halo])
+        selection = Adjacency(
+            np.arange(len(vertices) + 1), places(at_hand, vertices), len(at_hand), topology.device
+        )
+
+        def inputs(features: Inputs) -> Tensor:
+            own = self.table.to(features.dtype)
+            rows = own if exchange.is_empty else torch.cat([own, exchange.gather(own)])
+            return joined(self._spec, features, selection @ rows)
+
+        return inputs
+
+    def saved(self, tables: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Return `tables`, each with a row per vertex of this worker, for a checkpoint."""
+        rows = {name: own.detach().cpu().view(self.table.shape) for name, own in tables.items()}
+        return rows | {"vertices": torch.from_numpy(self.vertices)}
+
+    def restore(self, tables: dict[str, Tensor], shares: Iterable[dict[str, Any]]) -> None:
+        """Fill `tables` from what the workers of any cluster have `saved`."""
+        for share in shares:
+            vertices = share["vertices"].numpy()
+            taken = where(self._owners[vertices] == self._topology.rank)
+            rows = np.searchsorted(self.vertices, vertices[taken])
+            for name, table in tables.items():
+                values = upload(share[name][taken], table.device)
+                table.detach().view(self.table.shape)[upload(rows, table.device)] = values

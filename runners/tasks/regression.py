@@ -1,0 +1,95 @@
+"""Predicting numbers for vertices. Outputs are the targets, standardised on the training ones."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from runners.base.errors import UserError
+from runners.datasets.base.columns import listing
+from runners.settings.metrics import TASK_METRICS
+from runners.settings.tasks import REGRESSION
+from runners.tasks.base import Array, Cell, Gather, Scores, VertexTask
+
+_DIGITS = 9  # As many as a float32 output holds.
+
+
+class Regression(VertexTask):
+    """A label is a row of targets, with NaN where one is unknown. The loss is the squared error."""
+
+    metrics = TASK_METRICS[REGRESSION]
+    constant_baseline = "mean"
+
+    def __init__(self, names: list[str], means: list[float], deviations: list[float]) -> None:
+        super().__init__(names)
+        self._means, self._deviations = np.array(means), np.array(deviations)
+        endings = [f"_{name}" for name in names] if len(names) > 1 else [""]
+        self.label_columns = tuple(f"label{ending}" for ending in endings)
+        self.columns = tuple(f"prediction{ending}" for ending in endings)
+
+    @property
+    def num_terms_per_vertex(self) -> int:
+        return self.num_outputs
+
+    def constant_outputs(self, training: Array, validation: Array) -> Array:
+        return np.zeros(self.num_outputs)
+
+    def as_targets(self, labels: Array) -> Array:
+        return np.asarray((labels - self._means) / self._deviations)
+
+    def loss(self, outputs: Tensor, targets: Tensor, num_in_loss: int) -> Tensor:
+        """An unknown target counts as an error of 0."""
+        own = outputs[: len(targets)].to(torch.promote_types(outputs.dtype, torch.float32))
+        errors = torch.where(targets.isnan(), 0, own - targets.to(own.dtype))
+        return errors.square().sum() / (num_in_loss * self.num_outputs)
+
+    def scores(
+        self, outputs: Array, labels: Array, gather: Gather, needed: str | None = None
+    ) -> Scores | None:
+        """Each is the mean over the targets of scikit-learn's score on that target's known values.
+
+        R² leaves out a target that is constant there.
+        """
+
+        def summed(*terms: Array) -> Array:
+            own = np.concatenate([np.nansum(term, axis=0, dtype=np.float64) for term in terms])
+            return np.asarray(np.sum(gather(own), axis=0).reshape(len(terms), -1))
+
+        targets = self.as_targets(labels)
+        errors = outputs - targets
+        counts, totals, squares, distances = summed(
+            ~np.isnan(targets), targets, errors**2, np.abs(errors)
+        )
+        if not (known := counts > 0).any():
+            return None
+        spreads = summed((targets - totals / counts.clip(1)) ** 2)[0]
+        varies = spreads > 1e-20 * counts
+        return {
+            "r2": float(np.mean(1 - squares[varies] / spreads[varies])) if varies.any() else None,
+            "rmse": float(np.mean((self._deviations * np.sqrt(squares / counts.clip(1)))[known])),
+            "mae": float(np.mean((self._deviations * distances / counts.clip(1))[known])),
+        }
+
+    def predict(self, outputs: Array) -> Array:
+        return np.asarray(outputs * self._deviations + self._means)
+
+    def label_cells(self, labels: Array, cell: Cell) -> list[str]:
+        texts = (("" if own != own else repr(own) for own in row) for row in labels.tolist())
+        return [",".join(own.removesuffix(".0") for own in row) for row in texts]
+
+    def prediction_cells(self, outputs: Array, cell: Cell) -> list[Iterable[str]]:
+        """A target whose mean is far from 0 gets more digits, so that its variation shows."""
+        more = np.log10(np.abs(self._means) / self._deviations + 1).astype(int)
+        columns = zip(self.predict(outputs).T.tolist(), _DIGITS + more, strict=True)
+        return [[f"{own:.{digits}g}" for own in column] for column, digits in columns]
+
+    def translate(self, labels: Array, source: VertexTask, is_scored: Array) -> Array:
+        if len(self.names) == len(source.names) == 1 or self.names == source.names:
+            return labels
+        if differing := sorted(set(self.names) ^ set(source.names)):
+            raise UserError(f"the graph's targets are not the model's: {listing(differing)}")
+        return labels[:, [source.names.index(name) for name in self.names]]
+
+    def warning_of_one_answer(self, vertex: str) -> str:
+        return f"The model predicts the same for every {vertex}. Lower --lr, or check the features."

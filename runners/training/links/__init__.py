@@ -1,0 +1,1 @@
+"""Evaluating link prediction, and applying its model to pairs."""

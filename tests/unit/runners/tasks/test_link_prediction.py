@@ -1,0 +1,114 @@
+"""The metrics, the negatives and the results of link prediction, and its best new neighbours."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support.alone import make_trainer
+from support.data import train_alone
+from support.devices import DEVICES
+from support.graphs import random_graph, write_arrays
+from support.ogb import ogb_scores
+
+from runners.base.errors import UserError
+from runners.formats.records import RunFiles
+from runners.settings.flags import as_flags
+from runners.settings.metrics import record_key
+from runners.settings.spec import make_spec
+from runners.tasks.links import reciprocal_ranks, scores_among_negatives
+from runners.tasks.pair_loss import SMALLEST_POOL, pool_of
+from runners.training.baselines.scoring import score_baselines
+from runners.training.links import requests
+
+
+@given(st.integers(1, 40), st.integers(1, 130), st.integers(2, 300))
+def test_the_metrics_are_ogbs_also_with_ties(num_positive, num_negative, num_values):
+    shapes = num_positive, num_negative, (num_positive, 9)
+    random = np.random.default_rng(num_values)
+    positive, negative, rivals = (random.integers(num_values, size=own) / 8 for own in shapes)
+    ours = scores_among_negatives(positive, negative)
+    ours["mrr"] = reciprocal_ranks(positive, rivals).mean()
+    ours = {record_key("", name)[1:]: score for name, score in ours.items()}
+    assert ours == pytest.approx(ogb_scores(positive, negative, rivals), abs=1e-6)
+
+
+def test_pools_follow_seed_and_epoch_and_reach_every_vertex():
+    size = 3 * SMALLEST_POOL
+    pools = [pool_of(size, seed, epoch) for seed in range(2) for epoch in range(30)]
+    assert len({pool.tobytes() for pool in pools}) == 60
+    assert np.unique(pools).tolist() == list(range(size))
+    assert pool_of(9, 0, 0).tolist() == list(range(9))
+
+
+@pytest.mark.parametrize("more", [{}, {"learned_embeddings": 16, "decoder": "mlp"}], ids=str)
+@pytest.mark.parametrize("has_features", [True, False])
+def test_nothing_leaks_on_a_random_graph(tmp_path, has_features, more):
+    random = np.random.default_rng(0)
+    arrays = {"x": random.normal(size=(2000, 32))} if has_features else {}
+    np.savez(tmp_path / "g.npz", edge_index=random.integers(2000, size=(2, 10_000)), **arrays)
+    settings = {"task": "link", "n_hidden": 32, "n_epochs": 40} | more
+    record = train_alone(tmp_path / "g.npz", tmp_path / "out", **settings)
+    assert record.loss[-1] < 0.65  # It has learnt the training edges.
+    assert record.test_roc_auc == pytest.approx(0.5, abs=0.04)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("decoder", ["dot", "mlp"])
+def test_the_best_new_neighbours_and_the_baseline(tmp_path, monkeypatch, decoder, device):
+    monkeypatch.setattr(requests, "ROWS_AT_ONCE", 16)
+    monkeypatch.setattr(requests, "CANDIDATES_AT_ONCE", 23)
+    toy, files = random_graph(50, degree=6), RunFiles(tmp_path)
+    settings = {"task": "link", "decoder": decoder, "device": "cpu" if device == "cpu" else "cuda"}
+    trainer = make_trainer(tmp_path, dataset=str(write_arrays(tmp_path / "g.npz", toy)), **settings)
+    context, evaluator = trainer.method.context, trainer._validator()
+    rows = evaluator.logits()
+    with torch.no_grad():
+        on_device = rows.to(context.topology.device)
+        scores = evaluator.decoder.of_rows(on_device[:, None], on_device).cpu().numpy()
+    scores[toy.sources, toy.targets] = scores[toy.targets, toy.sources] = -np.inf
+    np.fill_diagonal(scores, -np.inf)
+    for count in (4, 1000):
+        requests.answer(files, context, evaluator, rows, count)
+        for source, own in pd.read_csv(files.predictions).groupby("source"):
+            best = np.sort(scores[source][scores[source] > -np.inf])[::-1][:count]
+            np.testing.assert_allclose([own.score, scores[source, own.target]], [best] * 2, 1e-7)
+            assert own["rank"].tolist() == list(range(1, len(best) + 1))
+
+    links, matrix = context.dataset.links, np.zeros((50, 50))
+    matrix[*links.train] = matrix[*links.train[::-1]] = 1
+    shared, test = matrix @ matrix, links.held_out[3]
+    ranked = (
+        shared[*test.pairs],
+        shared[*test.negatives],
+        shared[test.pairs[0, :, None], test.rivals],
+    )
+    ours = score_baselines(context, "mrr")["common_neighbours"]
+    for name, score in ogb_scores(*ranked).items():
+        assert ours[f"test_{name}"] == pytest.approx(score, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"method": "bulk-sampling"}, "every vertex's output.*bulk-sampling.*--method auto"),
+        ({"method": "cob", "batch_size": 5}, "one batch per epoch"),
+        ({"inductive": True}, "--inductive has no effect on --task link"),
+        ({"metric": "r2"}, "Choose from: roc-auc, mrr"),
+        ({"task": None, "decoder": "mlp"}, "give --task link"),
+        ({"task": None, "ignore_features": True}, "Add --learned-embeddings"),
+        ({"task": None, "learned_embeddings": 4, "inductive": True}, "would never be trained"),
+        ({"command": ["true"]}, "A command classifies vertices"),
+    ],
+)
+def test_what_cannot_be_done_is_refused_before_it_starts(settings, words):
+    with pytest.raises(UserError, match=words):
+        make_spec(**{"dataset": "g", "task": "link"} | settings)
+
+
+def test_a_given_setting_beats_the_tasks_default_and_classification_is_as_before():
+    assert make_spec(dataset="g", task="classification") == make_spec(dataset="g", dropout=None)
+    assert make_spec(dataset="g", task="link").dropout != 0.5
+    spec = make_spec(dataset="g", task="link", dropout=0.5)
+    assert spec == make_spec(**spec.model_dump()) and "--dropout 0.5" in as_flags(spec)
