@@ -25,20 +25,19 @@ from runners.machine.memory import keep_freed_memory
 from runners.settings.spec import make_spec
 
 MODELS = {
-    "gcn-2": (GCNConv, 2, 0.0),
-    "gcn-2-dropout": (GCNConv, 2, 0.5),
-    "gcn-3": (GCNConv, 3, 0.0),
-    "sage-2": (SAGEConv, 2, 0.0),
-    "sage-2-dropout": (SAGEConv, 2, 0.5),
+    "gcn-1": (GCNConv, 1, 0.0, 0.01),
+    "gcn-2": (GCNConv, 2, 0.0, 0.01),
+    "gcn-2-slow": (GCNConv, 2, 0.0, 0.001),
+    "sage-2": (SAGEConv, 2, 0.5, 0.003),
 }
-"""By name: the layer, how many, and the dropout between them."""
-_HIDDEN, _LR, _EPOCHS_PER_VALIDATION = 64, 0.01, 10
+"""By name: the layer, how many, the dropout between them, and the learning rate."""
+_HIDDEN, _EPOCHS_PER_VALIDATION = 64, 10
 
 
 class Net(nn.Module):
     def __init__(self, name: str, num_features: int, num_outputs: int) -> None:
         super().__init__()
-        conv, depth, self._dropout = MODELS[name]
+        conv, depth, self._dropout, self.lr = MODELS[name]
         widths = [num_features, *[_HIDDEN] * (depth - 1), num_outputs]
         options = {"cached": True} if conv is GCNConv else {}
         self.convs = nn.ModuleList(conv(*pair, **options) for pair in pairwise(widths))
@@ -97,7 +96,7 @@ def main(name: str, settings: dict[str, Any]) -> None:
     parts = torch.tensor(graph.indptr), torch.tensor(graph.indices).long()
     adjacency = torch.sparse_csr_tensor(*parts, torch.ones(graph.num_edges), (len(x), len(x)))
     model = Net(name, x.shape[1], task.width)
-    optimizer, seconds, scores = torch.optim.Adam(model.parameters(), _LR), [], []
+    optimizer, seconds, scores = torch.optim.Adam(model.parameters(), model.lr), [], []
     for epoch in range(1, spec.n_epochs + 1):
         started = time.perf_counter()
         optimizer.zero_grad()

@@ -63,11 +63,13 @@ def quality(dataset_path: str, flags: str, no_peers: bool) -> None:
 def speed(dataset_path: str) -> None:
     """Time a link epoch on one thread beside PyG, and on random graphs of two sizes."""
     common = "--task link --threads 1 --device cpu --no-eval --n-epochs 7"
-    ours = _epoch(train(f"--dataset {_ARXIV} {common}", dataset_path))
-    settings = {"dataset": _ARXIV, "task": "link", "no_eval": True, "n_epochs": 7}
-    theirs = _epoch(_peer("gcn-2", dataset_path, settings))
-    row = [f"{1000 * ours:.0f}", f"{1000 * theirs:.0f}", f"{theirs / ours:.1f}"]
-    show(["Ours (ms)", "PyG (ms)", "Speedup"], [row])
+    settings, rows = {"dataset": _ARXIV, "task": "link", "no_eval": True, "n_epochs": 7}, []
+    for depth in ("1", "2"):
+        flags = f"--dataset {_ARXIV} {common} --n-layers {depth} --norm none --dropout 0"
+        ours = _epoch(train(flags, dataset_path))
+        theirs = _epoch(_peer(f"gcn-{depth}", dataset_path, settings))
+        rows.append([depth, f"{1000 * ours:.0f}", f"{1000 * theirs:.0f}", f"{theirs / ours:.1f}"])
+    show(["GCN layers", "Ours (ms)", "PyG (ms)", "Speedup"], rows)
 
     sizes = []
     for scale in (0.2, 2):

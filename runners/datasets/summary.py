@@ -82,6 +82,8 @@ def describe(
     features = f"{num_features:,} features"
     if spec.ignore_features:
         features, notes = "features ignored", [note for note in notes if note != NO_FEATURES]
+    elif NO_FEATURES in notes and not spec.learned_embeddings:
+        notes = [*notes, "--learned-embeddings 64 --ignore-features often does better than those."]
     lines = [f"Dataset {name}: {graph.num_vertices:,} vertices, {edges}, {features}"]
     if spec.task != LINK:  # The edges' split is among the notes.
         lines += _targets(labelling) if spec.task == REGRESSION else _classes(labelling, split)

@@ -9,12 +9,13 @@ from runners.settings.rules.base import MethodRules, Settings, flag
 CLASSIFICATION, REGRESSION, LINK = "classification", "regression", "link"
 
 TASK_DEFAULTS: dict[str, Settings] = {
-    REGRESSION: {"dropout": 0.5},
-    LINK: {"model": "gcn", "n_layers": 2, "n_linear": 0, "norm": "none", "dropout": 0.0}
-    | {"decoder": "dot", "edge_shares": "85,5,10"},
+    REGRESSION: {"n_layers": 3, "dropout": 0.2},
+    LINK: {"model": "gcn", "n_layers": 1, "n_linear": 0, "dropout": 0.1}
+    | {"n_epochs": 200, "lr": 0.005, "decoder": "dot", "edge_shares": "85,5,10"},
 }
 """What replaces a setting's usual default. `benchmarks.tasks` measures these."""
 
+_DEPTH, _SHALLOW_MODELS = ("n_layers", "n_linear"), (None, "graphsage", "gcn", "gat")
 _ONLY_FOR = {
     **dict.fromkeys(("class_weights", "label_bins"), (CLASSIFICATION,)),
     **dict.fromkeys(("inductive", "unlabelled"), (CLASSIFICATION, REGRESSION)),
@@ -28,6 +29,8 @@ def with_task_defaults(settings: Settings) -> Settings:
     if task == CLASSIFICATION:
         return settings | {"task": None}
     defaults = TASK_DEFAULTS.get(task, {}) if isinstance(task, str) else {}
+    if settings.get("model") not in _SHALLOW_MODELS:  # These keep their usual depth.
+        defaults = {name: own for name, own in defaults.items() if name not in _DEPTH}
     return settings | {name: own for name, own in defaults.items() if settings.get(name) is None}
 
 

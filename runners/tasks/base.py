@@ -25,6 +25,8 @@ class Task:
     """Those that are shown. The first picks the best epoch, unless `--metric` names another."""
     num_outputs: int
     """The width of the model's output for a vertex."""
+    drops_features = True
+    """Whether dropout may hit the features too."""
 
     def describe(self, scores: Scores) -> str:
         """Return the scores as a line for the user."""

@@ -1,8 +1,8 @@
 """The loss of link prediction: binary cross-entropy over the training edges and as many negatives.
 
-The worker that has the row of an edge's first end scores it. Its negative pairs that end with a
-vertex from the epoch's *pool*, which all workers share. Negatives from the whole graph would make
-nearly every row cross the network.
+The worker that has the row of a pair's first end scores it. The negatives' first ends are spread
+evenly over the vertices. Their second ends are drawn from the epoch's *pool*, which all workers
+share: drawn from the whole graph, they would make nearly every row cross the network.
 """
 
 import numpy as np
@@ -39,15 +39,18 @@ class PairLoss:
         self._num_own, self._num_pairs = len(own), pairs.shape[1]
         self._rows = rows = np.full(len(holders), -1, np.int32)
         rows[own] = np.arange(len(own))
-        numbers = np.flatnonzero(rows[pairs[0]] >= 0)
-        numbers = numbers[np.argsort(rows[pairs[0, numbers]], kind="stable")]
-        first, second = pairs[:, numbers]
+        edges = np.flatnonzero(rows[pairs[0]] >= 0)
+        first, second = pairs[:, edges[np.argsort(rows[pairs[0, edges]], kind="stable")]]
+        # Negative i starts at vertex i·N // E, so vertex v has those from ceil(v·E / N) on.
+        starts, stops = (-(-ends * self._num_pairs // len(holders)) for ends in own + np.c_[[0, 1]])
+        of_negatives = np.repeat(np.arange(len(own)), stops - starts)
+        numbers = np.arange(len(of_negatives)) + (stops - np.cumsum(stops - starts))[of_negatives]
         wanted = np.unique(second[rows[second] < 0])
         self._exchange, halo = plan_exchange(topology, own, wanted, holders[wanted], ranks)
         rows[halo] = len(own) + np.arange(len(halo))
         self._numbers, self._first, self._second = (
             upload(values.astype(np.int64), topology.device)
-            for values in (numbers, np.repeat(rows[first], 2), rows[second])
+            for values in (numbers, np.r_[rows[first], of_negatives], rows[second])
         )
 
     def __call__(self, outputs: Tensor, decoder: PairDecoder, epoch: int) -> Tensor:
@@ -57,8 +60,10 @@ class PairLoss:
         fetched = [plan.gather(own) for plan in (self._exchange, pooling) if not plan.is_empty]
         rows = torch.cat([own, *fetched]) if fetched else own
         slots = keyed_hash(self._numbers, make_key(self._seed, "negatives", epoch)) % len(pool_rows)
-        second = torch.stack([self._second, pool_rows.index_select(0, slots)], dim=1).flatten()
-        positive, negative = decoder(rows, self._first, second).view(-1, 2).unbind(1)
+        second = torch.cat([self._second, pool_rows.index_select(0, slots)])
+        positive, negative = decoder(rows, self._first, second).split(
+            [len(self._second), len(slots)]
+        )
         total = functional.logsigmoid(positive).sum() + functional.logsigmoid(-negative).sum()
         return torch.div(total, -2 * self._num_pairs)
 

@@ -20,6 +20,7 @@ class Regression(VertexTask):
 
     metrics = TASK_METRICS[REGRESSION]
     constant_baseline = "mean"
+    drops_features = False  # That would shrink each feature's effect, and so bias the predictions.
 
     def __init__(self, names: list[str], means: list[float], deviations: list[float]) -> None:
         super().__init__(names)

@@ -72,9 +72,9 @@ class Evaluator(ABC):
     def write(self, files: RunFiles, logits: Tensor) -> None:
         """Write the outputs of all vertices, and the predictions that follow from them."""
 
+    @abstractmethod
     def warning_of_one_answer(self, logits: Tensor) -> str | None:
         """Return a warning if all targets, or all of those in the test, get one prediction."""
-        return None
 
     def _gather(self, values: NDArray[Any]) -> list[NDArray[Any]]:
         return gather_arrays(self._context.topology, values)
@@ -94,7 +94,7 @@ class VertexEvaluator(Evaluator):
         dataset, task = self._context.dataset, self._context.vertex_task
         chosen, is_tested = task.predict(logits.numpy()), dataset.split[self.targets] == TEST
         answers = chosen, chosen[is_tested], dataset.labels[self.targets[is_tested]]
-        per_rank = self._context.topology.all_gather([_up_to_two(own) for own in answers])
+        per_rank = self._context.topology.all_gather([up_to_two(own) for own in answers])
         everywhere, in_test, true = (len(set().union(*own)) for own in zip(*per_rank, strict=True))
         if everywhere > 1 and not in_test == 1 < true:
             return None
@@ -110,7 +110,7 @@ def gather_arrays(topology: Topology, values: NDArray[Any]) -> list[NDArray[Any]
     return [others.get(rank, words).view(values.dtype) for rank in topology.ranks]
 
 
-def _up_to_two(answers: NDArray[Any]) -> list[int]:
+def up_to_two(answers: NDArray[Any]) -> list[int]:
     """Return checksums of the first row, and of the first that differs from it."""
     differs = (answers != answers[:1]).any(axis=tuple(range(1, answers.ndim)))
     return [zlib.crc32(row.tobytes()) for row in (*answers[:1], *answers[differs][:1])]

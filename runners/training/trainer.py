@@ -48,7 +48,8 @@ def model_on_device(context: Context) -> Model:
     sizes = dataset.features.width, context.task.num_outputs
     model = build_model_within(spec, *sizes, context.weight_type.itemsize, memory)
     model.check_method(spec.rules)
-    model.drops_features = not (dataset.encoding and dataset.encoding.changes_values())
+    is_encoded = dataset.encoding and dataset.encoding.changes_values()
+    model.drops_features = context.task.drops_features and not is_encoded
     return model.to(context.topology.device, context.weight_type)
 
 

@@ -8,7 +8,7 @@ from support.graphs import random_graph, write_tables
 from support.shell import record
 
 SETTINGS = {"task": "link", "decoder": "mlp", "learned_embeddings": 6, "dtype": "float64"}
-SETTINGS |= {"n_hidden": 8, "log_every": 1, "method": "flx", "lr": 0.2}
+SETTINGS |= {"n_hidden": 8, "log_every": 1, "method": "flx", "lr": 0.2, "n_layers": 2}
 FLAGS = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in SETTINGS.items())
 
 

@@ -58,6 +58,8 @@ class OneProcess:
 
     def outputs(self, epoch=None):
         def drop(site, h):
+            if site == 0 and not self.links:
+                return h
             key = make_key(make_key(self.spec.seed, "dropout", epoch, 0), site)
             return h * Dropout(torch.arange(len(h)), self.spec.dropout, key)(torch.ones_like(h))
 
@@ -81,7 +83,8 @@ class OneProcess:
             return errors * is_known.double().mean()
         (first, second), pool = self.links.train, self.trace["pools"][epoch]
         draws = keyed_hash(np.arange(len(first)), make_key(self.spec.seed, "negatives", epoch))
-        logits = self.scored(z, np.r_[first, first], np.r_[second, pool[draws % len(pool)]])
+        starts = np.arange(len(first)) * len(z) // len(first)
+        logits = self.scored(z, np.r_[first, starts], np.r_[second, pool[draws % len(pool)]])
         labels = (torch.arange(len(logits)) < len(first)).double()
         return functional.binary_cross_entropy_with_logits(logits, labels)
 

@@ -17,7 +17,7 @@ from runners.methods.context import Context
 from runners.models.decoder import PairDecoder
 from runners.tasks.base import Array, Scores
 from runners.tasks.links import reciprocal_ranks, scores_among_negatives
-from runners.training.evaluation import Evaluator, VertexEvaluator, gather_arrays
+from runners.training.evaluation import Evaluator, VertexEvaluator, gather_arrays, up_to_two
 from runners.training.links.table import PairTable
 from runners.training.outputs import write_rows
 
@@ -51,6 +51,11 @@ class PairEvaluator(Evaluator):
             for role, held_out in links.held_out.items():
                 for label, pairs in ((1, held_out.pairs), (0, held_out.negatives)):
                     table.add(pairs, self.score_pairs(logits, pairs), SPLIT_NAMES[role], label)
+
+    def warning_of_one_answer(self, logits: Tensor) -> str | None:
+        if len(set().union(*self._context.topology.all_gather(up_to_two(logits.numpy())))) > 1:
+            return None
+        return "The model gives every pair the same score. Lower --lr, or use fewer layers."
 
     def score_pairs(self, logits: Tensor, pairs: Ids) -> Array:
         """Return the scores of `pairs` on every worker."""

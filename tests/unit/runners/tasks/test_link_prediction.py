@@ -48,10 +48,16 @@ def test_nothing_leaks_on_a_random_graph(tmp_path, has_features, more):
     random = np.random.default_rng(0)
     arrays = {"x": random.normal(size=(2000, 32))} if has_features else {}
     np.savez(tmp_path / "g.npz", edge_index=random.integers(2000, size=(2, 10_000)), **arrays)
-    settings = {"task": "link", "n_hidden": 32, "n_epochs": 40} | more
+    settings = {"task": "link", "n_hidden": 32, "n_epochs": 40, "lr": 0.02} | more
     record = train_alone(tmp_path / "g.npz", tmp_path / "out", **settings)
     assert record.loss[-1] < 0.65  # It has learnt the training edges.
     assert record.test_roc_auc == pytest.approx(0.5, abs=0.04)
+
+
+def test_a_model_that_scores_all_pairs_alike_says_so(tmp_path):
+    path = write_arrays(tmp_path / "g.npz", random_graph(50), x=np.zeros((50, 2)))
+    record = train_alone(path, tmp_path / "out", task="link")
+    assert record.test_roc_auc == 0.5 and "every pair the same score" in record.warnings[0]
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -109,6 +115,7 @@ def test_what_cannot_be_done_is_refused_before_it_starts(settings, words):
 
 def test_a_given_setting_beats_the_tasks_default_and_classification_is_as_before():
     assert make_spec(dataset="g", task="classification") == make_spec(dataset="g", dropout=None)
-    assert make_spec(dataset="g", task="link").dropout != 0.5
+    depths = (make_spec(dataset="g", task="link", model=own).n_layers for own in (None, "deepgcn"))
+    assert tuple(depths) == (1, 4)
     spec = make_spec(dataset="g", task="link", dropout=0.5)
     assert spec == make_spec(**spec.model_dump()) and "--dropout 0.5" in as_flags(spec)
