@@ -83,5 +83,6 @@ def flag_words(settings: Settings) -> list[str]:
 def as_flags(spec: RunSpec) -> str:
     """Return the flags that give `spec`, quoted for a shell."""
     settings = spec.model_dump(exclude_defaults=True, exclude={"dataset"} if spec.edges else None)
-    settings |= spec.model_dump(include=set(TASK_DEFAULTS.get(spec.task or "", ())))
+    if spec.task or spec.learned_embeddings:  # These change some defaults.
+        settings |= spec.model_dump(include=set(TASK_DEPENDENT), exclude_none=True)
     return shlex.join(flag_words(settings))

@@ -163,7 +163,10 @@ class RunSpec(BaseModel):
         MODEL, "Links: what scores a pair from its two ends' outputs [default: dot]."
     )
     learned_embeddings: int | None = _setting(
-        MODEL | WORK, "Learn a row of this width per vertex, as more features.", ge=1, le=65536
+        MODEL | WORK,
+        "Learn a row of this width per vertex, as more features. The default model is then gcn.",
+        ge=1,
+        le=65536,
     )
     ignore_features: bool | None = _setting(
         DATA | MODEL, "With --learned-embeddings: take those in place of the features."

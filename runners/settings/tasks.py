@@ -26,6 +26,9 @@ _ONLY_FOR = {
 def with_task_defaults(settings: Settings) -> Settings:
     """Fill in the task's defaults. Classification is stored as no task, as in earlier runs."""
     task = settings.get("task")
+    if settings.get("learned_embeddings") and settings.get("model") is None:
+        # GraphSAGE has a weight for a vertex's own row, with which it learns the labels by heart.
+        settings = settings | {"model": "gcn"}
     if task == CLASSIFICATION:
         return settings | {"task": None}
     defaults = TASK_DEFAULTS.get(task, {}) if isinstance(task, str) else {}
