@@ -6,6 +6,8 @@ import re
 import sys
 
 import numpy as np
+import pandas as pd
+import pytest
 from support.shell import ROOT
 
 NOTEBOOK = """
@@ -27,9 +29,27 @@ def predictions(folder):
         return {row["id"]: row["prediction"] for row in csv.DictReader(file)}
 
 
-def test_the_tutorial_leads_from_two_files_to_predictions(shell):
+def follow(shell, page):
     command = f'halograph() {{ "{sys.executable}" -P -m halograph "$@"; }}\n'
-    shell.start("sh", "-ec", command + "".join(examples("tutorial.md", "sh"))).succeeds()
+    return shell.start("sh", "-ec", command + "".join(examples(page, "sh"))).succeeds().output
+
+
+def test_the_tutorial_of_regression_prices_a_house(shell):
+    assert "training mean" in follow(shell, "regression.md")
+    assert float(predictions(shell.folder / "prices")["h10"]) == pytest.approx(360_000, rel=0.1)
+
+
+def test_the_tutorial_of_links_suggests_members_of_ones_club(shell):
+    assert "common neighbours" in follow(shell, "links.md")
+    suggested, scored = (
+        pd.read_csv(shell.folder / own / "predictions.csv") for own in ("suggested", "scored")
+    )
+    clubs = suggested[suggested["rank"] == 1][["source", "target"]].map(lambda p: int(p[1:]) // 15)
+    assert (clubs.source == clubs.target).mean() > 0.9 and scored.score[0] > scored.score[1]
+
+
+def test_the_tutorial_leads_from_two_files_to_predictions(shell):
+    follow(shell, "tutorial.md")
     first, second = (predictions(shell.folder / name) for name in ("first", "second"))
     assert (first["005"], first["010"], second["011"]) == ("theory", "systems", "theory")
 
