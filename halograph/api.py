@@ -21,7 +21,7 @@ from runners.base.places import cache_folder
 from runners.formats.records import RunFiles, read_record
 from runners.methods.halo.interface import HaloMethod
 from runners.settings.spec import RunSpec
-from runners.settings.tasks import REGRESSION
+from runners.settings.tasks import LINK, REGRESSION
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -143,6 +143,8 @@ class Run:
         )
 
     def logits(self) -> NDArray[np.floating[Any]]:
+        if self._files.result.exists() and self.result["spec"].get("task") == LINK:
+            raise HalographError("A model of links has no logits per vertex. Call embeddings().")
         return np.load(self._undamaged(self._files.logits))  # type: ignore[no-any-return]
 
     def embeddings(self) -> NDArray[np.floating[Any]]:
@@ -230,6 +232,8 @@ def predict(
     """
     folder = Path(run.folder if isinstance(run, Run) else run)
     with _public_errors():
+        if not isinstance(pairs, str | os.PathLike | None):
+            raise UserError("`pairs` takes a file. Save them as CSV, under `source` and `target`.")
         result = RunFiles(folder.parent if folder.is_file() else folder).result
         task = read_record(result).spec.get("task") if result.exists() else None
         config, settings = (cluster or Cluster())._config, _plain(settings) | _dataset(graph, task)

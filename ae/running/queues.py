@@ -13,7 +13,6 @@ from ae.running.execution import QueuedRun, execute
 from runners.base.errors import UserError, describe_os_error
 from runners.formats.records import RunRecord, steady
 from runners.settings.metrics import METRICS, TASK_METRICS
-from runners.settings.tasks import CLASSIFICATION
 
 _MAX_DISTURBED_IN_A_ROW = 3
 # Repeats may add this share to a sweep's time, or this many seconds if that is more.
@@ -117,7 +116,8 @@ def _summary(record: RunRecord) -> str:
         parts.append(f"{mean} per epoch")
     if record.loss:
         parts.append(f"loss {record.loss[-1]:.4f}")
-    name = TASK_METRICS[record.spec.get("task") or CLASSIFICATION][0]
+    task = record.spec.get("task")
+    name = (record.metric or TASK_METRICS[task][0]) if task else "accuracy"
     if (score := record.score("test", name)) is not None:
         when = "" if record.best_epoch is None else f" (epoch {record.best_epoch})"
         parts.append(f"test {METRICS[name].title} {score:.4f}{when}")

@@ -104,7 +104,9 @@ def predict(
                 f"A prediction encodes its columns as the run did. Leave out {flag(name)}."
             )
     kept = {name: record.spec[name] for name in _INHERITED_SETTINGS if name in record.spec}
-    if (graph := named_dataset(settings)) is not None:  # It inherits none of the run's files.
+    if settings.get("edges") and not (settings.get("nodes") or settings.get("dataset")):
+        settings = {name: kept.get(name) for name in ("nodes", "features")} | settings
+    if (graph := named_dataset(settings)) is not None:  # It inherits no other file of the run.
         settings = with_dataset(settings, graph)
     spec = chosen_spec(config, kept | settings | {"method": "full-batch", "n_epochs": 0})
     with _start_run("predict", config, spec, out, resume=False) as (started, files):

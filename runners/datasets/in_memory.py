@@ -74,14 +74,13 @@ def save_graph(
         targets = checked(raw, _ORIGIN, REGRESSION)
         more = _possible_weights(of_edges) if weights is None else {}
         try:
-            classes = checked(raw, _ORIGIN)
+            classes = checked(raw, _ORIGIN) if is_labelled(targets.labels).any() else targets
         except UserError:
             classes = targets
         path = _saved(_npz_arrays(classes) | more, folder)
         if np.array_equal(classes.labels.ravel(), targets.labels.ravel(), equal_nan=True):
             return path, path
-        has_labels = is_labelled(targets.labels).any()
-        return path, _saved(_npz_arrays(targets) | more, folder) if has_labels else path
+        return path, _saved(_npz_arrays(targets) | more, folder)
 
 
 def _saved(arrays: Arrays, folder: Path) -> Path:
@@ -164,7 +163,9 @@ def _as_array(value: Any) -> Any:
 
 def _npz_arrays(raw: RawGraph) -> Arrays:
     arrays = {"edge_index": np.stack([raw.sources, raw.targets], dtype=np.int32, casting="unsafe")}
-    arrays["y"] = raw.labels
+    arrays |= (
+        {"y": raw.labels} if raw.labels.dtype.kind != "f" or is_labelled(raw.labels).any() else {}
+    )
     if isinstance(raw.features, sparse.csr_array):
         arrays |= {f"attr_{part}": np.asarray(getattr(raw.features, part)) for part in CSR_PARTS}
     elif raw.features is not None:

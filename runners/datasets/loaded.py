@@ -104,6 +104,7 @@ class Dataset:
                 for name, count in zip(SPLIT_NAMES[1:], counts[1:], strict=True)
             },
             "multi_label": is_multi_label,
+            "filled_features": self.prepared.has_filled_features,
             "weighted": graph.weights is not None,
             # Unlike the key, it is the same for every seed.
             "content": self.prepared.labels,

@@ -21,7 +21,7 @@ from runners.datasets.features import pack_features, unpack_features
 from runners.datasets.label_checks import check_labels, check_targets, check_validation
 from runners.datasets.links.splitting import Recipe
 from runners.datasets.sources import Source, find_source
-from runners.datasets.summary import describe
+from runners.datasets.summary import NO_FEATURES, describe
 from runners.formats.encoding import Encoding
 from runners.formats.job import PreparedData
 from runners.graph.csr import Graph, Ids, as_ids, where
@@ -103,6 +103,7 @@ def prepare(
         train_owners=owners(train_graph, inductive, recipe) if for_training else eval_owners(),
         val_graph=induced(TRAIN, VAL) if evaluates else None,
         eval_owners=eval_owners() if evaluates else None,
+        has_filled_features=NO_FEATURES in converted.notes,
         warnings=warnings,
     )
 
@@ -227,6 +228,11 @@ def _split(cache: Cache, labels: str, seed: int) -> str:
 
 def _check_split(roles: np.ndarray, spec: RunSpec, origin: str) -> list[str]:
     """Refuse a split that the run cannot use, and return warnings for a doubtful one."""
+    if spec.task == REGRESSION and not roles.any():
+        raise UserError(
+            f"{origin} has no target in any split. In a table, name the targets' columns with "
+            "--label-column; else give an array of labels."
+        )
     if not (roles == TRAIN).any():
         raise UserError(
             f"{origin} has no labelled training vertex. Give some vertices both a label and the "

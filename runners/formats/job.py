@@ -27,12 +27,15 @@ class PreparedData(BaseModel):
     train_owners: str
     val_graph: str | None
     eval_owners: str | None
+    has_filled_features: bool = False
+    """Whether the graph has no features of its own, and so was given some."""
     warnings: tuple[str, ...] = ()
     """Warnings that the data may have been misread."""
 
     def structure(self) -> list[str]:
         """Return every folder but the features. These are the same on all hosts."""
-        folders = self.model_dump(exclude={"features", "warnings"}, exclude_none=True).values()
+        others = {"features", "has_filled_features", "warnings"}
+        folders = self.model_dump(exclude=others, exclude_none=True).values()
         return sorted(set(folders))
 
 

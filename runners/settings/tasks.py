@@ -7,11 +7,12 @@ from runners.settings.metrics import TASK_METRICS
 from runners.settings.rules.base import MethodRules, Settings, flag
 
 CLASSIFICATION, REGRESSION, LINK = "classification", "regression", "link"
+USUAL_SHARES = "85,5,10"
 
 TASK_DEFAULTS: dict[str, Settings] = {
     REGRESSION: {"n_layers": 3, "dropout": 0.2},
     LINK: {"model": "gcn", "n_layers": 1, "n_linear": 0, "dropout": 0.1}
-    | {"n_epochs": 200, "lr": 0.005, "decoder": "dot", "edge_shares": "85,5,10"},
+    | {"n_epochs": 200, "lr": 0.005, "decoder": "dot", "edge_shares": USUAL_SHARES},
 }
 """What replaces a setting's usual default. `benchmarks.tasks` measures these."""
 

@@ -77,7 +77,8 @@ def predict(context: Context, files: RunFiles, job: Job) -> RunRecord:
     record.warnings = dataset.warnings + vetted.warnings + warnings
     record.approximate = None if vetted.is_exact else True
     lines = [f"Warning: {warning}" for warning in warnings]
-    if scored and (has_test or not is_own) and (scores := evaluator.scores(logits, TEST)):
+    is_wanted = (has_test or not is_own) and pairs is None and job.top_k is None
+    if scored and is_wanted and (scores := evaluator.scores(logits, TEST)):
         record.set_scores("test" if has_test else "labelled", scores)
         where = "Test" if has_test else "All labelled vertices, with any that were trained on"
         lines.append(f"{where}: {task.describe(scores)}")
@@ -116,8 +117,9 @@ def _table(context: Context, files: RunFiles, trained: dict[str, Any]) -> Embedd
     if trained["vertex_key"] != dataset.vertex_key():
         raise UserError(
             f"The model has learned an embedding for each of its {trained['num_vertices']:,} "
-            f"vertices, but {context.spec.dataset} has other vertices, or another order. Give it "
-            "the vertices of the training, or train again."
+            f"vertices, but the {len(dataset.split):,} of {context.spec.dataset} are others, or in "
+            "another order. Give --nodes the ids of the training in their order, which without a "
+            "table of nodes was sorted as text. New vertices need a new training."
         )
     own = torch.empty_like(embeddings.table, device="cpu", requires_grad=False)
     if topology.rank == 0:
@@ -182,6 +184,13 @@ def _with_features_of(trained: dict[str, Any], context: Context) -> Context:
             present = [*present, *sorted(words.difference(present))]
         columns = match_names(wanted, present, context.spec.dataset)
         return _Rearranged(**vars(context), columns=columns)
+    is_filled = context.dataset.prepared.has_filled_features
+    if trained.get("filled_features", is_filled) != is_filled:
+        had, has = ("with", "none") if is_filled else ("without", "some")
+        raise UserError(
+            f"The model was trained {had} features of the graph's own, but {context.spec.dataset} "
+            f"has {has}. Give it the features that it was trained on."
+        )
     if trained["num_features"] != context.dataset.features.width:
         raise UserError(
             f"The model takes {trained['num_features']} features, but {context.spec.dataset} has "

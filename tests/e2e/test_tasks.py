@@ -18,7 +18,7 @@ def test_a_run_resumes_and_predicts_on_other_cluster_shapes(shell):
         write_tables(shell.folder / "g", random_graph(80, degree=3), ids=ids),
         shell.folder / "run",
     )
-    train = f"train --dataset g {FLAGS} --checkpoint-every 3 --out run"
+    train = f"train --nodes g/nodes.csv --edges g/edges.csv {FLAGS} --checkpoint-every 3 --out run"
     shell.halograph(f"{train} --n-epochs 3 --workers 2").succeeds()
     output = (
         shell.halograph(f"{train} --n-epochs 6 --servers 3 --workers 1 --resume").succeeds().output
@@ -34,7 +34,9 @@ def test_a_run_resumes_and_predicts_on_other_cluster_shapes(shell):
 
     scored = pd.read_csv(run / "predictions.csv", dtype={"source": str, "target": str})
     scored[["target", "source"]].to_csv(shell.folder / "pairs.csv", index=False)
-    shell.halograph("predict run --pairs pairs.csv --workers 2 --out again").succeeds()
+    shell.halograph(
+        "predict run --edges g/edges.csv --pairs pairs.csv --workers 2 --out again"
+    ).succeeds()
     again = pd.read_csv(
         shell.folder / "again/predictions.csv", dtype={"source": str, "target": str}
     )

@@ -14,7 +14,9 @@ from runners.base.errors import UserError
 from runners.base.keys import keyed_hash, make_key
 from runners.datasets.base.raw import SPLIT_NAMES, TEST, TRAIN, UNUSED, VAL, RawGraph
 from runners.datasets.links.negatives import NonEdges
+from runners.datasets.readers.ogb import MEANS_NOTE
 from runners.graph.csr import Ids, as_ids
+from runners.settings.tasks import USUAL_SHARES, edge_shares
 
 _MOST_RIVALS, _FEWEST_RIVALS, _RIVALS_IN_ALL = 100, 10, 20_000_000
 
@@ -30,6 +32,11 @@ class Recipe:
 
 def split_edges(raw: RawGraph, recipe: Recipe, origin: str) -> tuple[RawGraph, Arrays]:
     """Return the graph without its held-out edges, and the arrays of `Links`."""
+    if MEANS_NOTE in raw.notes:
+        raise UserError(
+            f"{origin} has no vertex features, and the mean of its edges' features would give "
+            "held-out edges away. For --task link, use a copy without the edges' features."
+        )
     size, is_edge = len(raw.labels), raw.sources != raw.targets
     is_edge &= True if raw.weights is None else raw.weights != 0
     codes, pair_of = np.unique(_codes(raw.sources, raw.targets, size)[is_edge], return_inverse=True)
@@ -54,6 +61,8 @@ def split_edges(raw: RawGraph, recipe: Recipe, origin: str) -> tuple[RawGraph, A
                 _by_time(raw.edge_times[is_edge], pair_of, counts, origin),
             )
             is_late = raw.edge_times > end  # A later repeat must not add to a pair's weight.
+    if how.startswith("as given") and recipe.shares != edge_shares(USUAL_SHARES):
+        raise UserError(f"{origin} has its own split of the edges. Leave out --edge-shares.")
     kept = is_edge & ~is_late
     kept[is_edge] &= roles[pair_of] <= TRAIN
     arrays = {

@@ -16,7 +16,7 @@ from runners.datasets.readers.arrays import edge_ends
 
 _RAW = ("edge", "node-feat", "node-label", "num-node-list", "num-edge-list")
 _EDGE_FEATURES = "edge-feat.csv.gz"
-_MEANS_NOTE = "No vertex features: each vertex gets the mean of its edges' features."
+MEANS_NOTE = "No vertex features: each vertex gets the mean of its edges' features."
 _SPLIT = ("train", "valid", "test")
 
 
@@ -121,7 +121,7 @@ def _with_edge_means(raw: RawGraph, of_edges: NDArray[Any]) -> RawGraph:
 
     sums = np.stack([summed(column) for column in of_edges.reshape(len(of_edges), -1).T], axis=1)
     means = sums / np.maximum(summed(None), 1)[:, None]
-    return replace(raw, features=means.astype(np.float32), notes=(_MEANS_NOTE,))
+    return replace(raw, features=means.astype(np.float32), notes=(MEANS_NOTE,))
 
 
 def _split(files: list[Path], num_vertices: int) -> Any:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pyarrow import compute
 
 from runners.base.errors import UserError
-from runners.datasets.base.columns import SPLIT, Chosen, select, shown, usual_column
+from runners.datasets.base.columns import LABEL, SPLIT, Chosen, plain, select, shown, usual_column
 from runners.datasets.tables.cells.dates import DATE, has_order, read_days
 from runners.datasets.tables.cells.numbers import Numbers
 from runners.datasets.tables.cells.rows import Rows, Table, first_true
@@ -30,6 +30,12 @@ class EdgeSplit:
             self.column = found[0]
         elif chosen.task == LINK:
             self.column = usual_column(names, SPLIT[:1], table.path, ends, f"Choose with {flag}.")
+        labels = [own for own in names if chosen.task == LINK and plain(own) in LABEL[0]]
+        self.warnings = [
+            f"Every row of {table.path.name} counts as an edge, whatever its {shown(own)} is. If "
+            "some rows are negatives, delete them: Halograph draws its own."
+            for own in labels
+        ]
         if self.column in ends:
             raise UserError(f"{table.path}: {flag} names a column of ids. Name another.")
 

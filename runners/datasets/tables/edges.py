@@ -74,7 +74,7 @@ def read_edges(table: Table, ids: IdIndex, nodes_file: Path, chosen: Chosen, typ
         split=split.finish(kept),
         added=dangling.added,
         notes=[_describe(table, source, target, weights, split), *table.notes, *dangling.notes],
-        warnings=[*table.warnings, *weights.warnings, *dangling.warnings],
+        warnings=[*table.warnings, *weights.warnings, *split.warnings, *dangling.warnings],
         is_revised=table.is_revised or weights.key is not None,
     )
 

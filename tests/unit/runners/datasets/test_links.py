@@ -1,5 +1,6 @@
 """Holding out edges, drawing negatives, and reading OGB's link datasets and files of pairs."""
 
+import shutil
 from collections import Counter
 
 import numpy as np
@@ -124,6 +125,11 @@ def test_a_later_repeat_adds_no_weight(load, tmp_path):
         ([(*own, "") for own in RING], {"time_column": "t"}, "line 2.*is no time"),
         ([(*own, "01/02/2024") for own in RING], {"time_column": "t"}, "day or with the month"),
         ([(*own, "test") for own in RING], {"edge_split_column": "t"}, "no training edge"),
+        (
+            [(*own, "train") for own in RING],
+            {"edge_split_column": "t", "edge_shares": "50,25,25"},
+            "Leave out --edge-shares",
+        ),
         (RING, {"time_column": "day"}, "no column 'day'"),
         (RING, {"edge_shares": "80,10,5"}, "add up to 100"),
         (RING, {"edge_shares": "90,0,10", "patience": 5}, "no validation edge"),
@@ -133,6 +139,11 @@ def test_edges_that_cannot_be_split_are_refused(load, tmp_path, rows, chosen, wo
     header = ",".join(["source", "target", "t"][: len(rows[0])])
     with pytest.raises(UserError, match=words):
         load(write_edges(tmp_path, rows, header), **chosen)
+
+
+def test_a_column_that_may_mark_negatives_is_pointed_out(load, tmp_path):
+    data = load(write_edges(tmp_path, [(*own, 0) for own in RING], "source,target,Label"))
+    assert "whatever its 'Label' is" in data.warnings[0]
 
 
 def test_an_unusual_header_of_edges_alone_is_pointed_out(load, tmp_path):
@@ -167,6 +178,14 @@ def test_ogbs_link_datasets_keep_their_split_and_negatives(load, tmp_path, kind,
         )
     torch.save({"edge": print}, folder / "split/time/test.pt")
     with pytest.raises(UserError, match="would run"):
+        load(folder)
+
+
+def test_features_that_are_made_from_all_edges_are_refused(load, tmp_path):
+    folder = write_ogb(tmp_path / "g", TOY)
+    (folder / "raw/node-feat.csv.gz").unlink()
+    shutil.copy(folder / "raw/edge.csv.gz", folder / "raw/edge-feat.csv.gz")
+    with pytest.raises(UserError, match="give held-out edges away"):
         load(folder)
 
 

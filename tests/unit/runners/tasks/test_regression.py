@@ -53,6 +53,13 @@ def test_a_graph_in_memory_keeps_what_classes_would_lose(load):
     np.testing.assert_equal(load(path).labels[:, 0], labels)
 
 
+def test_a_graph_in_memory_without_labels_has_no_targets(load):
+    path = _dataset(np.stack([TOY.sources, TOY.targets]), "regression")["dataset"]
+    assert np.isnan(load(path, for_training=False).labels).all()
+    with pytest.raises(UserError, match="has no target in any split"):
+        load(path)
+
+
 def test_predictions_and_scores_are_in_the_users_units(tmp_path):
     price = 1_234_567_890.25 + 3 * TOY.features[:, 0].astype(float)
     size = np.where(np.arange(200) % 9, 1e-6 * TOY.features[:, 1].astype(float), np.nan)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from support.data import plain_scores, train_alone
-from support.graphs import random_graph, write_tables
+from support.graphs import random_graph, write_arrays, write_tables
 
 from runners.base.cache import Cache
 from runners.base.errors import UserError
@@ -34,9 +34,19 @@ def predict_alone(run, trained, dataset, out, **chosen):
     job = Job(spec=spec, data=prepare(spec, [1], Cache(), False, encoding_of(trained, run)))
     topology, seats = join("alone")
     try:
-        return predict(make_context(job, topology, seats), files, with_embeddings=False)
+        return predict(make_context(job, topology, seats), files, job)
     finally:
         leave()
+
+
+def test_filled_in_features_never_stand_for_real_ones_of_that_width(tmp_path):
+    graphs = [
+        write_arrays(tmp_path / f"{x is None}.npz", TOY, x=x) for x in (np.eye(60, 128), None)
+    ]
+    for own, other in (graphs, graphs[::-1]):
+        record = train_alone(own, tmp_path / "run")
+        with pytest.raises(UserError, match="features of the graph's own"):
+            predict_alone(tmp_path / "run", record.dataset, other, tmp_path / "out")
 
 
 def scores_of(record, prefix):
