@@ -88,9 +88,9 @@ class Dataset:
         classes = None if has_targets else self._classes
         names = {"class_names": classes, "feature_names": self._feature_names}
         if self.links:
-            of_task = {"task": LINK, "num_classes": 0} | self.links.summary()
+            of_task = {"task": LINK} | self.links.summary()
         elif has_targets:
-            of_task = {"task": REGRESSION, "num_classes": 0} | self._targets
+            of_task = {"task": REGRESSION} | self._targets
         else:
             count = self.labels.shape[1] if is_multi_label else int(self.labels.max()) + 1
             of_task = {"num_classes": count}
@@ -99,6 +99,7 @@ class Dataset:
             "num_vertices": len(self.labels),
             "num_edges": graph.num_edges,
             "num_features": self.features.width,
+            "num_classes": 0,
             **{
                 f"num_{name}": count
                 for name, count in zip(SPLIT_NAMES[1:], counts[1:], strict=True)

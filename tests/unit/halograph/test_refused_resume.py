@@ -20,7 +20,9 @@ def test_too_few_epochs_are_refused_before_the_run_is_handed_on(tmp_path, monkey
         spec = make_spec(dataset="d", n_epochs=n_epochs)
         single_runs.train(default_config(1, 1), spec, tmp_path, resume=True, detach=True)
 
-    folders = dict.fromkeys(PreparedData.model_fields.keys() - {"features", "warnings"}, "x")
+    folders = dict.fromkeys(
+        PreparedData.model_fields.keys() - {"features", "has_filled_features", "warnings"}, "x"
+    )
     staged = Staged(data=[PreparedData(features=(), **folders)], workers=[1], seconds=0)
     started = Mock(**{"site.session.workers": (1,), "carry_out.return_value": []})
     monkeypatch.setattr(single_runs, "start", lambda *_: nullcontext(started))

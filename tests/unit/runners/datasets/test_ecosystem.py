@@ -26,10 +26,10 @@ from support.graphs import (
 from support.shell import require
 
 from runners.base.errors import UserError
+from runners.datasets import in_memory as saving
 from runners.datasets.base import limits
 from runners.datasets.base.raw import checked
 from runners.datasets.dgl_import import import_dgl
-from runners.datasets.in_memory import save_graph
 from runners.datasets.named import synthetic
 from runners.datasets.sources import find_source
 from runners.datasets.tables.cells import text_blocks
@@ -58,6 +58,11 @@ def dgl_graph(dgl):
     graph.ndata.update({"feat": TENSORS["x"], "label": TENSORS["y"]})
     graph.edata["weight"] = torch.tensor(WEIGHTS)
     return graph
+
+
+def save_graph(*arguments, **arrays):
+    for_classes, _ = saving.save_graph(*arguments, **arrays)
+    return for_classes
 
 
 def assert_is_toy(load, path):

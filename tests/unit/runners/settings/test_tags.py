@@ -38,7 +38,9 @@ def test_a_placement_reads_only_partition_settings(method):
 
 def test_finished_runs_and_checkpoints_keep_their_keys():
     """This fails if a new setting has a default other than None, or an old one changes its tags."""
-    folders = dict.fromkeys(PreparedData.model_fields.keys() - {"features", "warnings"}, "x")
+    folders = dict.fromkeys(
+        PreparedData.model_fields.keys() - {"features", "has_filled_features", "warnings"}, "x"
+    )
     data = PreparedData(features=(), **folders)
     others = {"threads": 2, "device_memory": "1GB", "backend": "gloo", "device": "cpu"}
     others |= {"checkpoint_every": 3, "dataset_path": "/d", "patience": 3, "label_column": "y"}

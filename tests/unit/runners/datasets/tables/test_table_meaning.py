@@ -17,7 +17,7 @@ from runners.base.files import file_sha256
 from runners.datasets.sources import find_source
 from runners.datasets.tables.cells import text_blocks
 from runners.graph.csr import Graph
-from runners.tasks.table import task_for
+from runners.tasks.table import vertex_task_for
 
 RING = [(f"n{vertex}", f"n{(vertex + 1) % 60}") for vertex in range(60)]
 RING_TEXT = "source,target\n" + "".join(f"{a},{b}\n" for a, b in RING)
@@ -164,7 +164,7 @@ def test_a_placeholder_is_a_class_with_a_warning_until_it_is_named(load, folder,
     path = folder(labels=[cell, cell, "0", "1", "2"] * 12)
     kept, named = load(path), load(path, unlabelled=flag)
     assert kept.summary()["num_classes"] == 4 and f"--unlabelled '{cell}'" in kept.warnings[0]
-    assert (task_for(named.summary()).names, named.warnings) == (["0", "1", "2"], [])
+    assert (vertex_task_for(named.summary()).names, named.warnings) == (["0", "1", "2"], [])
     assert named.labels[:5].tolist() == [-1, -1, 0, 1, 2] and not named.split[:2].any()
     assert not load(path, unlabelled="").warnings
     assert "No label is 'gone'" in load(path, unlabelled=[flag, "gone"]).warnings[0]

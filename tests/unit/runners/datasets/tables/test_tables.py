@@ -19,7 +19,7 @@ from runners.datasets.base.raw import checked
 from runners.datasets.sources import find_source
 from runners.datasets.tables.cells import text_blocks
 from runners.datasets.tables.cells.id_index import IdIndex
-from runners.tasks.table import task_for
+from runners.tasks.table import vertex_task_for
 
 NODES = "id,label,split,size\na,x,train,0.5\nb,y,val,1.5\nc,x,test,2\n"
 EDGES = "source,target\na,b\nb,c\n"
@@ -101,7 +101,9 @@ def cora(real_data, tmp_path_factory):
     raw, scratch = find_source("cora", real_data).read(), tmp_path_factory.mktemp("cora")
     words = raw.features.toarray()
     shares = (words / words.sum(axis=1, keepdims=True))[:, np.argsort(-words.sum(axis=0))[:16]]
-    toy = Toy(raw.sources, raw.targets, shares.astype(np.float32), raw.labels, raw.split)
+    toy = Toy(
+        raw.sources, raw.targets, shares.astype(np.float32), raw.labels.astype(int), raw.split
+    )
     names = {
         "ids": [f"{vertex:04d}" if vertex % 2 else f"Müller, {vertex}" for vertex in range(2708)],
         "classes": [f"{letter} – é" for letter in "ABCDEFG"],  # noqa: RUF001
@@ -206,7 +208,10 @@ def test_columns_can_be_chosen_and_are_part_of_the_key(load, folder, tmp_path):
     assert dataset.feature_names() == ["f1", "f2", "Year"] == dataset.summary()["feature_names"]
     assert all_features(dataset).tolist() == [[1, 2, 10], [3, 4, 9], [5, 6, 10]]
     by_year = load(path, **chosen | {"label_column": "Year"}, feature_columns="f2,Year")
-    assert (task_for(by_year.summary()).names, by_year.feature_names()) == (["9", "10"], ["f2"])
+    assert (vertex_task_for(by_year.summary()).names, by_year.feature_names()) == (
+        ["9", "10"],
+        ["f2"],
+    )
     assert load(path, **chosen, feature_columns="none").feature_names() is None
     with pytest.raises(UserError, match=r"no column 'f11', which --feature-columns .* mean 'f1'"):
         load(path, **chosen, feature_columns="f11")
@@ -291,7 +296,10 @@ def test_features_from_npy_and_from_lists_in_parquet(load, folder):
     table.to_parquet(path / "nodes.parquet")
     dataset = load(path, no_eval=True)
     assert (all_features(dataset) == np.c_[values, [1] * 3]).all()
-    assert (dataset.labels.tolist(), task_for(dataset.summary()).names) == ([1, -1, 0], ["0", "1"])
+    assert (dataset.labels.tolist(), vertex_task_for(dataset.summary()).names) == (
+        [1, -1, 0],
+        ["0", "1"],
+    )
     table.assign(b=[1, 2, np.inf]).to_parquet(path / "nodes.parquet")
     with pytest.raises(UserError, match=r"nodes.parquet, row 3: 'inf' in the column 'b' is not"):
         load(path)
@@ -311,7 +319,7 @@ def test_a_graph_without_labels_is_prepared_for_predictions(load, folder):
     dataset = load(path, [2], for_training=False, inductive=True, label_column="topic")
     assert (
         dataset.summary()["num_classes"],
-        task_for(dataset.summary()).names,
+        vertex_task_for(dataset.summary()).names,
         dataset.feature_names(),
     ) == (
         0,
