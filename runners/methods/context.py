@@ -1,6 +1,6 @@
 """A worker's settings, data, task and resources, as passed to methods and the trainer."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from runners.graph.csr import Ids, where
 from runners.kernels.base.host import upload
 from runners.kernels.sparse_rows import Inputs, SparseRows
 from runners.settings.spec import RunSpec
-from runners.step.embeddings import Embeddings, initial_rows, joined
+from runners.step.embeddings import Embeddings, initial_rows, joined, row_owners
 from runners.tasks.base import Task, VertexTask
 
 _PIECE_BYTES = 4 << 20
@@ -78,11 +78,16 @@ class Context:
         rows = initial_rows(self.spec, vertices).to(self.topology.device, self.dtype)
         return joined(self.spec, self.inputs(vertices), rows)
 
+    def table_view(self) -> View:
+        """Return the training graph, with the owners of the learned embeddings."""
+        view = self.dataset.train
+        return replace(view, owners=row_owners(self.spec, view.owners, len(self.topology.ranks)))
+
     def new_embeddings(self) -> Embeddings | None:
         """Return this worker's share of the untrained embeddings, if the run has any."""
         if not self.spec.learned_embeddings:
             return None
-        return Embeddings(self.spec, self.dataset.train.owners, self.topology, self.weight_type)
+        return Embeddings(self.spec, self.table_view().owners, self.topology, self.weight_type)
 
     def dense_inputs(self, vertices: Ids) -> Tensor:
         features, device = self.dataset.features, self.topology.device

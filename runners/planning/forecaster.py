@@ -83,7 +83,8 @@ class Forecaster:
     def inter_server_bytes(self) -> int:
         rows = self._column(c.SENT).sum(1) @ (self._wire_bytes * self._trips)
         rows *= self._schedule.sent_share
-        rows += sum(2 * own.sent.sum() * self._on_wire(own.width) for own in self._task_rows)
+        for own in self._task_rows:
+            rows += 2 * own.sent.sum() * self._on_wire(own.width) + own.request_bytes
         gradients = sum(2 * (num_servers - 1) * size for num_servers, size in self._syncs())
         gradients += 2 * (len(self._grid.workers) - 1) * self._statistics_bytes()
         outside_steps = 2 * self._handed_bytes().sum() + self._fetched.sum()

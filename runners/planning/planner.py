@@ -17,7 +17,7 @@ from runners.machine.memory import resident_memory
 from runners.methods.base import Method
 from runners.methods.context import Context
 from runners.methods.table import method_class
-from runners.methods.workload import Workload
+from runners.methods.workload import Schedule, Workload
 from runners.models.base import Model
 from runners.planning.forecaster import Forecaster, Speeds
 from runners.planning.links import Links, measure_links
@@ -153,7 +153,7 @@ class Planner:
         self, settings: Settings, spec: RunSpec, shapes: Shapes, counts: Any, speeds: Speeds | None
     ) -> Forecast:
         schedule = self._method(spec).schedule(spec, self._workload)
-        task_rows = self._task_rows(spec, counts)
+        task_rows = self._task_rows(spec, schedule, counts)
         forecaster = Forecaster(spec, self._workload, schedule, shapes, counts, task_rows)
         memory = forecaster.memory()
         return Forecast(
@@ -166,15 +166,15 @@ class Planner:
             epoch_seconds=forecaster.seconds(speeds) if speeds else None,
         )
 
-    def _task_rows(self, spec: RunSpec, counts: Counts) -> list[TaskRows]:
+    def _task_rows(self, spec: RunSpec, schedule: Schedule, counts: Counts) -> list[TaskRows]:
         work, found = self._workload, []
         if work.context.dataset.links:
             if (key := str(spec.rules.placement(self.grid.workers))) not in self._pair_rows:
                 holders, ranks = self._method(spec).output_holders(spec, work)
                 self._pair_rows[key] = pair_rows(work, holders, ranks)
             found.append(self._pair_rows[key])
-        if width := spec.learned_embeddings:
-            found.append(embedding_rows(work, work.owners_under(spec), counts[0], width))
+        if spec.learned_embeddings:
+            found.append(embedding_rows(spec, work, schedule, counts[0]))
         return found
 
     def _method(self, spec: RunSpec) -> type[Method]:

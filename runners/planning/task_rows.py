@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 from runners.blocks import counts as c
 from runners.blocks.counts import Counts
 from runners.graph.csr import Ids
-from runners.methods.workload import Workload
+from runners.methods.workload import Schedule, Workload
+from runners.settings.spec import RunSpec
+from runners.step.embeddings import row_owners
 from runners.tasks.pair_loss import pool_of
 
 _NUMBERS_PER_PAIR = 20  # Indices, hashes, scores and slopes of an edge and its negative.
@@ -26,6 +28,8 @@ class TaskRows:
     held_numbers: NDArray[np.int64]
     num_sums: NDArray[np.int64]
     """The work, as edges of an aggregation."""
+    request_bytes: int = 0
+    """What crosses servers per step, to ask for the rows."""
 
 
 def pair_rows(work: Workload, holders: Ids, ranks: range) -> TaskRows:
@@ -43,8 +47,14 @@ def pair_rows(work: Workload, holders: Ids, ranks: range) -> TaskRows:
     return TaskRows(width, counts[:, c.SENT], counts[:, c.RECEIVED], held, 4 * num_pairs)
 
 
-def embedding_rows(work: Workload, owners: Ids, first_layer: Counts, width: int) -> TaskRows:
-    num_own, num_used = np.bincount(owners, minlength=len(work.grid)), first_layer[:, c.ROWS_IN]
+def embedding_rows(spec: RunSpec, work: Workload, schedule: Schedule, first: Counts) -> TaskRows:
+    """Count the rows of `Embeddings.lookup`, from the counts of the `first` layer."""
+    grid, width = work.grid, spec.learned_embeddings or 0
+    owners = row_owners(spec, work.owners_under(spec), len(grid))
+    num_own, num_used = np.bincount(owners, minlength=len(grid)), first[:, c.ROWS_IN]
     held = (_COPIES_OF_TABLE * num_own + _COPIES_IN_A_STEP * num_used) * width
-    sent, received = first_layer[:, c.LENT], first_layer[:, c.FOREIGN]
-    return TaskRows(width, sent, received, held, 2 * (num_own + num_used))
+    sent, received = first[:, c.LENT], first[:, c.FOREIGN]
+    # Each new batch sends every peer a count, and the ids that it wants from there.
+    asking = 8 * (grid.server_of[:, None] != grid.server_of).sum() + 4 * received.sum()
+    asking *= 1 if schedule.num_steps > 1 else schedule.samplings_per_step
+    return TaskRows(width, sent, received, held, 2 * (num_own + num_used), int(asking))

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from runners.base.keys import keyed_hash, make_key
 from runners.comm.exchange import plan_exchange
 from runners.comm.topology import Topology
-from runners.graph.csr import Ids, places, where
+from runners.graph.csr import Ids, as_ids, places, where
 from runners.kernels.adjacency import Adjacency
 from runners.kernels.base.host import upload
 from runners.kernels.sparse_rows import Inputs
@@ -31,6 +31,14 @@ def initial_rows(spec: RunSpec, vertices: Ids) -> Tensor:
         hashes = keyed_hash(vertices[start : start + step, None].astype(np.int64), keys)
         rows[start : start + step] = (hashes / 2**31 - 1) * _LARGEST_INITIAL
     return torch.from_numpy(rows)
+
+
+def row_owners(spec: RunSpec, parts: Ids, num_workers: int) -> Ids:
+    """Return the rank that holds each vertex's row. A part's replicas share its rows out."""
+    if (count := spec.rules.num_replicas()) == 1:
+        return parts
+    replicas = keyed_hash(np.arange(len(parts)), make_key("replica")) % count
+    return as_ids(parts + replicas * (num_workers // count))
 
 
 def joined(spec: RunSpec, features: Inputs, rows: Tensor) -> Tensor:

@@ -215,7 +215,7 @@ class Trainer:
                 self.table.keep()
             self.table.return_to_best()
             write_rows(
-                self._files.learned_embeddings, context, context.dataset.train, self.table.best
+                self._files.learned_embeddings, context, context.table_view(), self.table.best
             )
         if self._was_exact and (warning := vet_trained_model(context, self.model)):
             record.approximate, record.warnings = True, [*record.warnings, warning]

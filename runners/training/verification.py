@@ -118,7 +118,7 @@ def _compare(
 
 def _whole_table(context: Context, flat: Tensor) -> Tensor:
     """Gather a row per vertex on rank 0, from each worker's `flat` share of the embeddings."""
-    view, rows = context.dataset.train, flat.cpu().view(-1, context.spec.learned_embeddings or 0)
+    view, rows = context.table_view(), flat.cpu().view(-1, context.spec.learned_embeddings or 0)
     if context.topology.rank != 0:
         send_rows(context, view, rows)
         return rows

@@ -270,7 +270,7 @@ def _plain(name, method, **settings):
 
 
 _WEIGHING = "APPNP ARMAConv GCNConv GraphConv LEConv LGConv MixHopConv SGConv TAGConv GCN"
-_EVERY_PLAIN = {
+EVERY_PLAIN = {
     f"{method}/{name}": _plain(name, method)
     | ({"dataset": "weighted"} if name in _WEIGHING.split() else {})
     for name, method in zip(MODELS, itertools.cycle(["full-batch", "flx3", "flx2"]))
@@ -286,7 +286,7 @@ _PLAIN_VARIANTS = {
     "full-batch/GAT-empty-parts": _plain("GAT", "full-batch", dataset="tiny", inductive=True),
     "full-batch/GraphNorm-words": _plain("GraphNorm", "full-batch", dataset="words"),
 }
-PLAIN = dict.fromkeys(("1x1", "2x2", "3x2"), _EVERY_PLAIN | _PLAIN_VARIANTS)
+PLAIN = dict.fromkeys(("1x1", "2x2", "3x2"), EVERY_PLAIN | _PLAIN_VARIANTS)
 
 _SMALL_MODEL = {"n_layers": 4, "n_linear": 1, "dropout": 0.3, "norm": "layer", "lr": 0.01}
 _LINK = {"task": "link", "dataset": "sparse"} | _SMALL_MODEL
@@ -303,7 +303,8 @@ TASK_VARIANTS = {
 }
 _TASK_METHODS = {
     **{name: _EXACT_SETTINGS[name] for name in ("full-batch", "flx2", "cover1", "cob", "eas")},
-    **{name: _EXACT_SETTINGS[name] for name in ("cvc", "pipeline", "bulk-sage")},
+    **{name: _EXACT_SETTINGS[name] for name in ("cvc", "pipeline")},
+    "bulk-sage": WHOLE_MINIBATCH,
     "copies": {"method": "min-cover", "fetch_cost": 3},
     "bns1": {"method": "bns", "boundary_rate": 1},
 }
@@ -312,6 +313,8 @@ TASKS = {
     for method, variant in itertools.product(_TASK_METHODS, TASK_VARIANTS)
     if not (method == "bulk-sage" and "link" in variant)
 } | {"auto/link-embedded": TASK_VARIANTS["link-embedded"] | {"method": "auto"}}
+# One step, in which each of four workers has targets.
+TASKS["bulk-even/regression"] = TASKS["bulk-sage/regression"] | {"batch_size": 17}
 PLAIN_TASKS = {
     f"{method}/{name}-{variant}": TASK_VARIANTS[variant] | _plain(name, method) | more
     for method, name, variant, more in [
@@ -322,7 +325,7 @@ PLAIN_TASKS = {
 PLAIN_DROPOUT = {f"{own}/Dropping": _plain("Dropping", own, lr=0) for own in ("flx1", "flx3")}
 _ALL = (
     HALO
-    | _EVERY_PLAIN
+    | EVERY_PLAIN
     | _PLAIN_VARIANTS
     | LARGE
     | GRANNDIS
@@ -374,14 +377,13 @@ CASES = {
     | only(GRANNDIS, "deepgcn-batch-norm-empty-parts")
     | only(GRANNDIS | LATER, "graphsage", "empty-parts", "gcn-directed", "deepgcn-empty-parts"),
 }
-_DEALT_TASKS = {
-    "1x1": only(TASKS, "regression", "link-embedded") | {"flx2/link": TASKS["flx2/link"]},
-    "2x2": only(TASKS, "regression", "link", "link-embedded"),
-    "3x2": only(TASKS, "regression-empty", "link-empty")
-    | {name: TASKS[name] for name in ("cover1/link", "pipeline/link-embedded", "flx2/regression")},
+_ON_ONE_OR_FOUR = only(TASKS, "regression", "link-embedded")
+CASES["1x1"] |= _ON_ONE_OR_FOUR | {"flx2/link": TASKS["flx2/link"]}
+del CASES["1x1"]["bulk-even/regression"], _ON_ONE_OR_FOUR["bulk-sage/regression"]
+CASES["2x2"] |= _ON_ONE_OR_FOUR | {name: TASKS[name] for name in ("flx2/link", "pipeline/link")}
+CASES["3x2"] |= only(TASKS, "regression-empty", "link-empty") | {
+    name: TASKS[name] for name in ("cover1/link", "pipeline/link-embedded", "flx2/regression")
 }
-for _shape, _cases in _DEALT_TASKS.items():
-    CASES[_shape] |= _cases
 EXACT_CASES = GRANNDIS | LATER | MORE_EXACT | HYBRID
 EXACT = [(shape, case) for shape in SHAPES for case in EXACT_CASES if case in CASES[shape]]
 

@@ -47,6 +47,7 @@ def test_the_planner_predicts_the_bytes_of_every_case(traces):
         spec, forecast = trace["record"]["spec"], trace["record"]["plan"]["chosen"]
         fetches = spec["replication"] not in (None, sum(SHAPES[shape]))
         fetches = fetches or spec["boundary_rate"] not in (None, 0, 1)
+        fetches = fetches or bool(spec["replication"] and spec["learned_embeddings"])
         predicted = forecast["inter_server_bytes"] * spec_of(case).n_epochs
         assert predicted == pytest.approx(trace["crossed"], rel=0.1 if fetches else 0.02), case
 

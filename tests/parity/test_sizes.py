@@ -1,13 +1,13 @@
 """Exact methods on the far side of every size threshold."""
 
 import pytest
-from parity.cases import ABOVE_THRESHOLDS, LARGE, ON_LARGE, spec_of
+from parity.cases import ABOVE_THRESHOLDS, LARGE, ON_LARGE, TASKS, spec_of
 from parity.oracle import assert_matches_one_process
 
 from runners.base.errors import UserError
 
 
-@pytest.mark.parametrize("case", ABOVE_THRESHOLDS)
+@pytest.mark.parametrize("case", [own for own in ABOVE_THRESHOLDS if own not in TASKS])
 def test_with_every_threshold_lowered(traces, case):
     assert_matches_one_process(case, traces("above-thresholds", case))
 

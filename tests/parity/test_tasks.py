@@ -132,7 +132,8 @@ def test_the_cases_have_empty_parts(traces):
         assert len(set(traces("3x2", case)["owners"].tolist())) < 6
 
 
-def test_each_of_four_workers_holds_about_a_quarter_of_the_table(traces):
-    held = traces("2x2", "flx2/link-embedded")["record"]["method_details"]["embedding_bytes"]
-    assert sum(held) == 5 * 150 * 12 * 8
+@pytest.mark.parametrize("method", ["flx2", "cvc", "bulk-even"])
+def test_each_of_four_workers_holds_about_a_quarter_of_the_table(traces, method):
+    held = traces("2x2", f"{method}/regression")["record"]["method_details"]["embedding_bytes"]
+    assert sum(held) == 5 * 150 * 3 * 8
     assert max(held) <= 0.35 * sum(held)

@@ -22,6 +22,7 @@ from runners.methods.bulk_sampling.targets import Bulk, Dealer
 from runners.methods.workload import Schedule, Workload
 from runners.sampling.bulk import BulkSampler
 from runners.settings.spec import RunSpec
+from runners.step.embeddings import row_owners
 
 
 class BulkSampling(Method):
@@ -69,7 +70,8 @@ class BulkSampling(Method):
         if not spec.learned_embeddings:
             return list(counts)
         # As if a minibatch's vertices were spread evenly over their owners.
-        owned = np.bincount(work.owners_under(spec)[work.members], minlength=len(work.grid))
+        owners = row_owners(spec, work.owners_under(spec), len(work.grid))
+        owned = np.bincount(owners, minlength=len(work.grid))
         is_foreign = work.grid.server_of[:, None] != work.grid.server_of
         copies = counts[0, :, c.ROWS_IN, None] * is_foreign * owned / owned.sum()
         counts[0, :, c.FOREIGN], counts[0, :, c.LENT] = copies.sum(1), copies.sum(0)

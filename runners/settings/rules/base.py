@@ -70,6 +70,10 @@ class MethodRules:
         """Return the parts of the placement whose input features `ranks` read."""
         return list(ranks)
 
+    def num_replicas(self) -> int:
+        """Return how many ranks have each part of the placement, as `input_parts` deals them."""
+        return 1
+
     def reach(self) -> int:
         """Return how many hops beyond its own parts a rank may read input features."""
         return 0

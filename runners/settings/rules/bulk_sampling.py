@@ -75,5 +75,8 @@ class BulkSamplingRules(MethodRules):
             return [kind or "min-cut", *column]
         return ["cyclic", num_blocks]
 
+    def num_replicas(self) -> int:
+        return int(self.settings["replication"])
+
     def input_parts(self, ranks: range, num_workers: int) -> list[int]:
         return sorted({rank % (num_workers // self.settings["replication"]) for rank in ranks})
