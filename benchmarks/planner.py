@@ -64,10 +64,11 @@ def grid(
 @data_option
 @baseline_option
 @click.option("--rounds", default=2, show_default=True)
-def against(dataset_path: str, baseline: str, rounds: int) -> None:
+@click.option("--link", "links", multiple=True, default=("100mbit", "10gbit"))
+def against(dataset_path: str, baseline: str, rounds: int, links: list[str]) -> None:
     """Time auto and the baseline's auto in turns, in each cell of the grid."""
     rows = []
-    for graph, layers, servers, link in product(GRAPHS, MODELS, (2, 4), ("100mbit", "10gbit")):
+    for graph, layers, servers, link in product(GRAPHS, MODELS, (2, 4), links):
         flags = f"--dataset {graph} --n-layers {layers} --model {MODELS[layers]} --no-eval "
         flags += (
             f"--servers {servers} --workers 2 --link {link} --n-epochs {16 if layers == 3 else 5}"

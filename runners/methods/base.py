@@ -60,7 +60,9 @@ class Method(ABC):
         if self.embeddings and hasattr(self, "batch"):  # Now, so that no epoch pays for it.
             self._latest = self.batch, self.embeddings.lookup(self.batch.input_ids())
         wire = context.spec.rules.gradient_rounding()
-        self.sync = gradient_sync(model, *self.shared_weights(), context.topology, wire)
+        self.sync = gradient_sync(
+            model, *self.shared_weights(), context.topology, wire, context.link_bits_per_second
+        )
 
     @abstractmethod
     def set_up(self) -> None:

@@ -29,6 +29,8 @@ class Context:
     """Bytes of device memory that this worker may plan on."""
     stall_timeout: float | None = field(default=None, kw_only=True)
     """Seconds after which a call into a user's method counts as a hang."""
+    link_bits_per_second: float | None = field(default=None, kw_only=True)
+    """The rate between servers, if the planner has measured it."""
     kernels: dict[str, dict[str, Any]] = field(default_factory=dict, kw_only=True)
     """On a GPU, which version of each kernel runs, and why."""
 

@@ -73,7 +73,9 @@ class Trainer:
         self._take_weights_of_root()
         settled = variant(spec, plan.chosen.settings).fitted(topology.workers)
         self.method = method_class(settled.method, self.model.is_plain)(
-            replace(context, spec=settled), self.model, self.optimizer.gradients
+            replace(context, spec=settled, link_bits_per_second=plan.link_bits_per_second),
+            self.model,
+            self.optimizer.gradients,
         )
         self.method.details["estimated_bytes"] = plan.chosen.memory_bytes[topology.rank]
         embeddings = self.method.embeddings

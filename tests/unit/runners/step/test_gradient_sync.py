@@ -30,6 +30,18 @@ def synced(model, topology, wire=None):
     return gradients, model, module.gradient_sync(model, layers, topology.ranks, topology, wire)
 
 
+def test_gradients_that_cross_in_a_moment_travel_in_one_bucket():
+    model = build_model(make_spec(dataset="-"), 500, 7)
+
+    def program(topology):
+        shared = range(model.num_layers), topology.ranks, topology, None
+        syncs = (module.gradient_sync(copy.deepcopy(model), *shared, own) for own in (1e8, 1e10))
+        return [len(own._parcels) for own in syncs]
+
+    slow, fast = on_ranks([1, 1], program)[0]
+    assert slow > fast == 1
+
+
 @pytest.mark.parametrize("has_gpu", [False, True])
 @pytest.mark.parametrize("settings", [{}, {"model": "deepgcn", "n_layers": 9}], ids=str)
 def test_all_but_the_last_weight_crosses_before_backward_ends(settings, has_gpu, monkeypatch):
