@@ -191,9 +191,9 @@ def _send_inputs(site: Site, asked: Prediction, files: RunFiles, away: Place | N
         copies[files.pairs(asked.pairs.name)] = asked.pairs
     for copy, original in copies.items():
         shutil.copyfile(original, copy)
-    for path in (files.trained, *copies) if away else ():
-        assert away is not None
-        copy_file(site.here(path), away / path.name, path.stat().st_size)
+    if away:
+        for path in (files.trained, *copies):
+            copy_file(site.here(path), away / path.name, path.stat().st_size)
 
 
 def _fetch_outputs(site: Site, away: Place, files: RunFiles) -> None:

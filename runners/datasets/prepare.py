@@ -58,7 +58,7 @@ def prepare(
     roles = cache.open(split)["split"]
     if _is_first_rank():
         width = int(cache.open(features)["shape"][1])
-        parts = (Graph(**cache.open(graph)), spec.directed, width, cache.open(labels), roles)
+        parts = (Graph(**cache.open(graph)), width, cache.open(labels), roles)
         events.emit("dataset", text=describe(source.origin, *parts, converted.notes, spec))
     warnings = _warn(converted.warnings)  # First, as they may explain a refusal.
     if for_training:
@@ -184,12 +184,10 @@ def _converted(
     if spec.task == LINK:
         holds_out = for_training or digest(source.fingerprint) == trained_on
         links = Recipe(spec.seed, edge_shares(spec.edge_shares or "") if holds_out else None)
+    split_of = partial(_split, cache, seed=spec.seed)
+    may_fit = for_training or bool(spec.ignore_features)
     try:
-        split_of, may_fit = (
-            partial(_split, cache, seed=spec.seed),
-            for_training or spec.ignore_features,
-        )
-        return source, convert(source, chosen, spec.directed, cache, split_of, bool(may_fit), links)
+        return source, convert(source, chosen, spec.directed, cache, split_of, may_fit, links)
     except MissingLabelError:
         if for_training:
             raise

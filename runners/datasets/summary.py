@@ -69,13 +69,13 @@ def uneven_features(raw: RawGraph) -> list[str]:
 def describe(
     name: str,
     graph: Graph,
-    directed: bool,
     num_features: int,
     labelling: Arrays,
     split: np.ndarray,
     notes: list[str],
     spec: RunSpec,
 ) -> str:
+    directed = spec.directed
     kind = "one-way" if directed else "two-way"
     num_edges = graph.num_edges // (1 if directed else 2)
     edges = f"{num_edges:,} {kind} edges{' that are not held out' * (spec.task == LINK)}"

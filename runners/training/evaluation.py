@@ -2,6 +2,7 @@
 
 import zlib
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -76,16 +77,14 @@ class Evaluator(ABC):
     def warning_of_one_answer(self, logits: Tensor) -> str | None:
         """Return a warning if all targets, or all of those in the test, get one prediction."""
 
-    def _gather(self, values: NDArray[Any]) -> list[NDArray[Any]]:
-        return gather_arrays(self._context.topology, values)
-
 
 class VertexEvaluator(Evaluator):
     def scores(self, logits: Tensor, role: int, needed: str | None = None) -> Scores | None:
         dataset, task = self._context.dataset, self._context.vertex_task
         counted = dataset.split[self.targets] == role
         labels = dataset.labels[self.targets[counted]]
-        return task.scores(logits.numpy()[counted], labels, self._gather, needed)
+        gather = partial(gather_arrays, self._context.topology)
+        return task.scores(logits.numpy()[counted], labels, gather, needed)
 
     def write(self, files: RunFiles, logits: Tensor) -> None:
         write_predictions(files, self._context, self._view, logits)

@@ -29,7 +29,7 @@ from runners.tasks.base import VertexTask
 from runners.tasks.table import task_for
 from runners.training.exactness import vet_model
 from runners.training.links.evaluation import PairEvaluator, evaluator_class
-from runners.training.links.requests import answer, given_pairs
+from runners.training.links.requests import given_pairs, write_best_new, write_scores
 from runners.training.outputs import write_predictions, write_rows
 
 _MAX_NAMES_IN_OLD_RECORDS = 10_000
@@ -77,7 +77,8 @@ def predict(context: Context, files: RunFiles, job: Job) -> RunRecord:
     record.warnings = dataset.warnings + vetted.warnings + warnings
     record.approximate = None if vetted.is_exact else True
     lines = [f"Warning: {warning}" for warning in warnings]
-    is_wanted = (has_test or not is_own) and pairs is None and job.top_k is None
+    has_request = pairs is not None or job.top_k is not None
+    is_wanted = (has_test or not is_own) and not has_request
     if scored and is_wanted and (scores := evaluator.scores(logits, TEST)):
         record.set_scores("test" if has_test else "labelled", scores)
         where = "Test" if has_test else "All labelled vertices, with any that were trained on"
@@ -86,14 +87,16 @@ def predict(context: Context, files: RunFiles, job: Job) -> RunRecord:
         events.note(text)
     if embeddings:
         write_rows(files.embeddings, context, view, embeddings[0][: len(logits)].to(logits))
+    elif job.embeddings and has_request:  # Without one, a model of links writes them anyway.
+        write_rows(files.embeddings, context, view, logits)
     if not isinstance(evaluator, PairEvaluator):
         write_predictions(files, context, view, logits)
-    elif pairs is None and job.top_k is None:
-        evaluator.write(files, logits)
+    elif pairs is not None:
+        write_scores(files, context, evaluator, logits, pairs)
+    elif job.top_k is not None:
+        write_best_new(files, context, evaluator, logits, job.top_k)
     else:
-        if job.embeddings:
-            write_rows(files.embeddings, context, view, logits)
-        answer(files, context, evaluator, logits, job.top_k if pairs is None else pairs)
+        evaluator.write(files, logits)
     record.peak_memory_bytes = topology.all_gather(peak_memory(topology.device))
     return record
 

@@ -56,12 +56,11 @@ def split_edges(raw: RawGraph, recipe: Recipe, origin: str) -> tuple[RawGraph, A
         if raw.edge_times is None:
             how, roles = "from --seed", _at_random(pairs, counts, recipe.seed)
         else:
-            how, (roles, end) = (
-                "by time",
-                _by_time(raw.edge_times[is_edge], pair_of, counts, origin),
-            )
+            how = "by time"
+            roles, end = _by_time(raw.edge_times[is_edge], pair_of, counts, origin)
             is_late = raw.edge_times > end  # A later repeat must not add to a pair's weight.
-    if how.startswith("as given") and recipe.shares != edge_shares(USUAL_SHARES):
+    has_own_split = raw.held_out is not None or raw.edge_roles is not None
+    if has_own_split and recipe.shares not in (None, edge_shares(USUAL_SHARES)):
         raise UserError(f"{origin} has its own split of the edges. Leave out --edge-shares.")
     kept = is_edge & ~is_late
     kept[is_edge] &= roles[pair_of] <= TRAIN

@@ -1,7 +1,5 @@
 """What `halograph predict` asks of a model of links: given pairs' scores, or the best new ones."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from scipy import sparse
@@ -40,19 +38,19 @@ def given_pairs(context: Context, files: RunFiles, name: str) -> Ids:
     return np.frombuffer(topology.broadcast_bytes(content), np.int32).reshape(2, -1)
 
 
-def answer(
-    files: RunFiles, context: Context, evaluator: PairEvaluator, logits: Tensor, asked: Any
+def write_scores(
+    files: RunFiles, context: Context, evaluator: PairEvaluator, logits: Tensor, pairs: Ids
 ) -> None:
-    """Write the scores of the pairs that are `asked`, or that many best new ones. Collective."""
-    if isinstance(asked, int):
-        _write_best(files, context, _best_new(context, evaluator, logits, asked))
-        return
+    """Write the scores of `pairs`, in their order. Collective."""
     with PairTable.writing(files, context) as table:
-        table.add(asked, evaluator.score_pairs(logits, asked))
+        table.add(pairs, evaluator.score_pairs(logits, pairs))
 
 
-def _write_best(files: RunFiles, context: Context, best: tuple[Tensor, Tensor]) -> None:
-    """Write the pairs by source, and then by rank."""
+def write_best_new(
+    files: RunFiles, context: Context, evaluator: PairEvaluator, logits: Tensor, count: int
+) -> None:
+    """Write each vertex's `count` best new partners, by source and then by rank. Collective."""
+    best = _best_new(context, evaluator, logits, count)
     view, packed = context.dataset.evaluation_views[1], torch.cat([own.double() for own in best], 1)
     if context.topology.rank != 0:
         send_rows(context, view, packed)

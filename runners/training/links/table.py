@@ -38,10 +38,11 @@ class PairTable:
 
     def add(self, pairs: Ids, scores: Array, *more: object) -> None:
         """Each of `more` is a column's values, or one value for all of these pairs."""
+        if self._write is None:
+            return
         columns = np.broadcast_arrays(*pairs, *map(np.asarray, more), scores)
-        for start in range(0, len(scores) if self._write else 0, _LINES_AT_ONCE):
+        for start in range(0, len(scores), _LINES_AT_ONCE):
             piece = [own[start : start + _LINES_AT_ONCE].tolist() for own in columns]
-            assert self._write is not None
             self._write(partial(self._lines, piece))
 
     def _lines(self, columns: list[list[int]], cell: Cell) -> str:

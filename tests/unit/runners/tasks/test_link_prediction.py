@@ -21,6 +21,7 @@ from runners.tasks.links import reciprocal_ranks, scores_among_negatives
 from runners.tasks.pair_loss import SMALLEST_POOL, pool_of
 from runners.training.baselines.scoring import score_baselines
 from runners.training.links import requests
+from runners.training.verification import verify
 
 
 @given(st.integers(1, 40), st.integers(1, 130), st.integers(2, 300))
@@ -54,6 +55,14 @@ def test_nothing_leaks_on_a_random_graph(tmp_path, has_features, more):
     assert record.test_roc_auc == pytest.approx(0.5, abs=0.04)
 
 
+def test_verify_compares_pairs_and_embeddings_too(tmp_path, small_graph):
+    settings = {"task": "link", "decoder": "mlp", "learned_embeddings": 4, "n_epochs": 2}
+    trainer = make_trainer(tmp_path, dataset=str(small_graph), method="flx", **settings)
+    first, second = verify(trainer.method.context).steps
+    assert second.loss == pytest.approx(second.true_loss, abs=1e-10) and second.loss != first.loss
+    assert max(first.gradient_error, second.gradient_error) < 1e-10
+
+
 def test_a_model_that_scores_all_pairs_alike_says_so(tmp_path):
     path = write_arrays(tmp_path / "g.npz", random_graph(50), x=np.zeros((50, 2)))
     record = train_alone(path, tmp_path / "out", task="link")
@@ -76,7 +85,7 @@ def test_the_best_new_neighbours_and_the_baseline(tmp_path, monkeypatch, decoder
     scores[toy.sources, toy.targets] = scores[toy.targets, toy.sources] = -np.inf
     np.fill_diagonal(scores, -np.inf)
     for count in (4, 1000):
-        requests.answer(files, context, evaluator, rows, count)
+        requests.write_best_new(files, context, evaluator, rows, count)
         for source, own in pd.read_csv(files.predictions).groupby("source"):
             best = np.sort(scores[source][scores[source] > -np.inf])[::-1][:count]
             np.testing.assert_allclose([own.score, scores[source, own.target]], [best] * 2, 1e-7)
