@@ -5,7 +5,6 @@ import time
 import zlib
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +24,12 @@ from runners.formats.fingerprint import changed_parts, check_imports, combined, 
 from runners.formats.job import Job
 from runners.formats.records import RunFiles, RunRecord
 from runners.formats.run_folder import RefusedError, claim_folder
-from runners.kernels.gpu.trial import Outcome, choose_kernels
 from runners.machine.cores import share_of_cores
 from runners.machine.memory import keep_freed_memory, memory_budget
 from runners.methods.context import Context
 from runners.tasks.table import task_for
 from runners.training.baselines.scoring import score_baselines
+from runners.training.device_setup import with_device_set_up
 from runners.training.predicting import predict
 from runners.training.summary import summary_lines
 from runners.training.trainer import Trainer
@@ -135,21 +134,7 @@ def make_context(job: Job, topology: Topology, seats: list[Seat]) -> Context:
     if spec.class_weights:
         training = dataset.labels[dataset.split == TRAIN]
         context.vertex_task.weigh_classes(spec.class_weights, training)
-    if topology.device.type != "cpu":
-        context = replace(context, kernels=_try_kernels(context))
-    return context
-
-
-def _try_kernels(context: Context) -> dict[str, Outcome]:
-    topology, num_classes = context.topology, max(context.task.num_outputs, 1)
-    outcomes = choose_kernels(topology.device, context.dtype, context.spec.n_hidden, num_classes)
-    failed = {name: own["reason"] for name, own in outcomes.items() if own["failed"]}
-    if failed and topology.rank == topology.leader:
-        events.note(
-            f"Warning: on {platform.node()}, torch's slower version replaces the Triton kernel for "
-            f"{', '.join(failed)}: {next(iter(failed.values()))}. See docs/gpus.md."
-        )
-    return outcomes
+    return with_device_set_up(context, job.for_training)
 
 
 def _environment(topology: Topology, seats: list[Seat]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from runners.formats.forecasts import Forecast
 from runners.formats.records import RECORD_VERSION, RunRecord, read_record, steady
 from runners.settings.metrics import METRICS, Metric, record_key
 from runners.settings.rules import rules_for
-from runners.settings.rules.base import rounded_gradient_type
+from runners.settings.rules.base import rounded_gradient_type, row_type
 from runners.settings.spec import RunSpec
 
 PER_EPOCH = (
@@ -134,7 +134,7 @@ class Run:
     def wire(self) -> str | None:
         """The type that rows were rounded to between servers, if any."""
         wire = self.spec.get("wire")
-        return None if wire in (None, self.spec.get("dtype")) else str(wire)
+        return None if wire in (None, row_type(self.spec.get("dtype", ""))) else str(wire)
 
     @property
     def gradient_wire(self) -> str | None:

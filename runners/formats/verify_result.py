@@ -5,7 +5,7 @@ from pydantic import BaseModel
 from runners.formats.forecasts import Forecast
 
 # Summing in another order can flip a ReLU, which weighs far more than one rounding does.
-TOLERANCES = {"float64": 1e-8, "float32": 2e-3, "bfloat16": 0.2}
+TOLERANCES = {"float64": 1e-8, "float32": 2e-3, "tfloat32": 0.05, "bfloat16": 0.2}
 
 
 class StepErrors(BaseModel):

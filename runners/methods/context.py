@@ -36,7 +36,7 @@ class Context:
 
     @property
     def dtype(self) -> torch.dtype:
-        dtype: torch.dtype = getattr(torch, self.spec.dtype)
+        dtype: torch.dtype = getattr(torch, self.spec.row_type)
         return dtype
 
     @property

@@ -232,7 +232,7 @@ class Forecaster:
         return sum(self._layer_bytes[layers.start : layers.stop])
 
     def _on_wire(self, width: int) -> int:
-        return row_bytes(self._spec.wire or self._spec.dtype, width)
+        return row_bytes(self._spec.wire or self._spec.row_type, width)
 
     def _column(self, column: int) -> Table:
         return self._counts[:, :, column].astype(np.float64)

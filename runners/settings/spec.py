@@ -12,7 +12,7 @@ from runners.settings.metrics import MetricName
 from runners.settings.named_files import named_dataset, with_dataset
 from runners.settings.own_method import with_own_method
 from runners.settings.rules import DEFAULT_METHOD, METHOD_RULES, rules_for, settle_options
-from runners.settings.rules.base import MethodRules, flag
+from runners.settings.rules.base import MethodRules, flag, row_type
 from runners.settings.rules.min_cover import MAX_FETCH_COST
 from runners.settings.tags import NOT_THE_RESULT, Affects
 from runners.settings.tasks import TASK_DEFAULTS, check_task, with_task_defaults
@@ -116,6 +116,13 @@ class RunSpec(BaseModel):
     target_column: str | None = _setting(
         COLUMNS, "Tables: the column of the edges' targets [default: by its name].", min_length=1
     )
+    sides: int | None = _setting(
+        DATA | MODEL,
+        "1 if the edges' sources and targets are the same kind of thing, or 2 if not, as with "
+        "users and items [default: for links, 2 if no id is on both sides].",
+        ge=1,
+        le=2,
+    )
     dangling: Literal["drop", "add"] | None = _setting(
         COLUMNS,
         "Tables: drop edges to ids that the nodes lack, or add those ids as unlabelled vertices "
@@ -190,8 +197,10 @@ class RunSpec(BaseModel):
     seed: int = _setting(
         DATA | MODEL, "Seed of weights, dropout, samples, splits.", 0, ge=0, lt=2**63
     )
-    dtype: Literal["float32", "float64", "bfloat16"] = _setting(
-        MODEL, "Type of the activations.", "float32"
+    dtype: Literal["float32", "float64", "bfloat16", "tfloat32"] = _setting(
+        MODEL,
+        "Type of the activations; tfloat32 is float32 with products on a GPU's tensor cores.",
+        "float32",
     )
     log_every: int = _setting(RESULT, "Epochs between progress lines and evaluations.", 10, ge=1)
     metric: MetricName | None = _setting(
@@ -364,6 +373,10 @@ class RunSpec(BaseModel):
     @property
     def num_convs(self) -> int:
         return self.n_layers - self.n_linear
+
+    @property
+    def row_type(self) -> str:
+        return row_type(self.dtype)
 
     @property
     def rules(self) -> MethodRules:

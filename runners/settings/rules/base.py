@@ -20,6 +20,11 @@ def divisors(number: int) -> list[int]:
     return [candidate for candidate in range(1, number + 1) if number % candidate == 0]
 
 
+def row_type(dtype: str) -> str:
+    """Return torch's name for the type in which `--dtype` stores and sends rows."""
+    return "float32" if dtype == "tfloat32" else dtype
+
+
 def rounded_gradient_type(settings: Settings) -> str | None:
     """Return `--gradient-wire` if it rounds. Gradients are float32, unless the dtype is float64."""
     wire = settings.get("gradient_wire")
@@ -88,7 +93,7 @@ class MethodRules:
 
     def has_exact_steps(self) -> bool:
         """Whether the workers' gradients add up to those of one process."""
-        return self.settings["wire"] in (None, self.settings["dtype"])
+        return self.settings["wire"] in (None, row_type(self.settings["dtype"]))
 
     def check_model(self) -> None:
         if self.settings["model"] == "gat":
