@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache as once
 
 import numpy as np
@@ -25,7 +25,7 @@ from runners.datasets.sources import Source
 from runners.datasets.summary import DEFAULT_WIDTH, NO_FEATURES, dropped_edges, uneven_features
 from runners.graph.csr import Graph
 
-_NOTES_VERSION = 3  # Raise it when a reader has new notes, warnings or refusals for the same files.
+_READER_VERSION = 1  # Raise it when the same files and flags give other arrays, notes or errors.
 _BYTES_PER_EDGE = 16  # Both directions, before and after sorting.
 
 
@@ -55,21 +55,11 @@ def convert(
     be encoded by `chosen.encoding`. With `links`, the split's entry has the pairs, and nothing else
     depends on the edges that are held out.
     """
-    key, table = source.fingerprint, digest(source.fingerprint)
+    key, table = [_READER_VERSION, source.fingerprint, chosen.task], digest(source.fingerprint)
     trained = chosen.encoding if source.has_columns else None
-    if trained and trained.table != table:  # The run's own table keeps its key, and so its split.
-        key = [key, trained.stored()]
-    # A source that may warn or refuse is reread, unless its notes are cached.
-    may_warn = source.has_weights or source.warnings or chosen.task
-    of_task, of_links = [chosen.task] if chosen.task else [], [vars(links)] if links else []
-    notes_key = [
-        key,
-        directed,
-        *([_NOTES_VERSION] if may_warn else []),
-        *([table] if trained else []),
-        *of_task,
-        *of_links,
-    ]
+    if trained and trained.table != table:
+        key.append(trained.stored())  # The run's own table keeps its key, and so its split.
+    of_links = vars(links) if links else None
 
     @once
     def read_whole() -> RawGraph:
@@ -101,7 +91,9 @@ def convert(
     def build_graph(read: Callable[[], RawGraph] = read) -> Graph:
         raw = read()
         require_memory(_BYTES_PER_EDGE * len(raw.sources), source.origin)
-        built = Graph.from_edges(raw.sources, raw.targets, len(raw.labels), directed, raw.weights)
+        raw = _in_one_order(raw)
+        one_way = directed and not raw.is_undirected
+        built = Graph.from_edges(raw.sources, raw.targets, len(raw.labels), one_way, raw.weights)
         if built.weights is not None and not np.isfinite(built.weights).all():
             raise UserError(
                 f"{source.origin}: repeated edges weigh too much. Scale the weights down."
@@ -110,12 +102,15 @@ def convert(
 
     def findings() -> Arrays:
         raw, whole = read(), build_graph(read_whole) if links else build_graph()
-        notes = [*dropped_edges(read_whole(), whole, directed), *raw.notes]
+        one_way = directed and not raw.is_undirected
+        notes = [*dropped_edges(_in_one_order(read_whole()), whole, one_way), *raw.notes]
+        if directed and raw.is_undirected:
+            notes.append("The source says that it is undirected, so each edge goes both ways.")
         if raw.features is None and raw.parsed is None:
             notes.append(NO_FEATURES)
         warnings = [*source.warnings, *raw.warnings, *uneven_features(raw)]
         texts = Texts.of(notes).arrays("notes") | Texts.of(warnings).arrays("warnings")
-        facts = {"revised": raw.is_revised, "parsed": bool(raw.parsed), "columns": raw.num_columns}
+        facts = {"parsed": bool(raw.parsed), "columns": raw.num_columns}
         facts["filled"] = raw.features is None
         return texts | {name: np.array([fact]) for name, fact in facts.items()}
 
@@ -123,25 +118,20 @@ def convert(
         matrix = _default_features(raw, source.origin) if raw.features is None else raw.features
         return pack_features(matrix)
 
-    # Caches of the first release have no notes. Notes alone are not worth rereading a large graph.
-    lacks_notes = not (cache.root / cache.name("notes", notes_key)).exists()
-    if lacks_notes and not may_warn and cache.is_whole(cache.name("graph", [key, directed])):
-        found = {}
-    else:
-        found = cache.open(cache.entry("notes", notes_key, findings))
-    if found.get("revised"):
-        key = [key, "revised"]
-    if found.get("parsed") and not (may_fit or trained):
+    found = cache.open(
+        cache.entry("notes", [key, directed, of_links, trained and trained.stored()], findings)
+    )
+    if found["parsed"] and not (may_fit or trained):
         raise UserError(
             f"{source.origin} has gaps or text among its features, but the model was not trained "
             "on a table's columns. Give it only numbers, or choose them with --feature-columns."
         )
-    labelling = cache.entry("labels", [key, *of_task] if of_task else key, labels)
-    graph = cache.entry("graph", [key, directed, *of_links], lambda: build_graph().arrays())
+    labelling = cache.entry("labels", key, labels)
+    graph = cache.entry("graph", [key, directed, of_links], lambda: build_graph().arrays())
     build_graph.cache_clear()  # Makes room for the features.
     split = cache.entry("split", [labelling, of_links], pairs) if links else split_of(labelling)
     encoding = None
-    if found.get("parsed"):
+    if found["parsed"]:
         matrix, encoding = encoded_entries(
             cache,
             read,
@@ -153,10 +143,8 @@ def convert(
             trained=trained,
         )
     else:
-        has_degrees = links and found["filled"]  # Those of the training edges.
-        matrix = cache.entry(
-            "features", [key, of_links] if has_degrees else key, lambda: features(read())
-        )
+        of_degrees = of_links if found["filled"] else None  # They count only training edges.
+        matrix = cache.entry("features", [key, of_degrees], lambda: features(read()))
         if source.has_columns and may_fit:
             encoding = plain_entry(cache, matrix, labelling, split, int(found["columns"][0]))
     told = [found, cache.open(encoding) if encoding else {}]
@@ -165,6 +153,14 @@ def convert(
         for kind in ("notes", "warnings")
     )
     return Converted(labelling, graph, split, matrix, encoding, notes, warnings)
+
+
+def _in_one_order(raw: RawGraph) -> RawGraph:
+    """Put the lower end first in undirected edges, so that `a b` and `b a` are repeats."""
+    if not raw.is_undirected:
+        return raw
+    ends = raw.sources, raw.targets
+    return replace(raw, sources=np.minimum(*ends), targets=np.maximum(*ends))
 
 
 def _default_features(raw: RawGraph, origin: str) -> NDArray[np.float32]:

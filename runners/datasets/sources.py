@@ -6,6 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from runners.base import events
+from runners.base.cache import Arrays, Cache
 from runners.base.errors import UserError, suggest
 from runners.base.files import file_sha256
 from runners.datasets.base.columns import Chosen, is_none
@@ -24,7 +28,6 @@ class Format:
     title: str
     find: Callable[[Path], list[Path] | None]
     read: Callable[..., RawGraph]
-    """Its `__name__` is part of its datasets' cache keys, so it must not be renamed."""
     has_weights: bool = False
     """Whether `read` takes `--weight-column` after the files, and may warn about weights."""
     optional_file: str | None = None
@@ -43,9 +46,7 @@ _FORMATS = (
     Format("DGL", dgl_file.find_dgl_file, dgl_file.read_dgl_file, has_weights=True),
 )
 
-# Raising it gives all tables new cache keys; `RawGraph.is_revised` does so for only some.
-_TABLES_VERSION = 1
-_MAX_HASHED_BYTES = 256 << 20
+_MAX_BYTES_HASHED_AGAIN = 256 << 20
 _LOST_FEATURES = (
     "There is no {}, so the vertices have no features of their own. If the dataset should have "
     "some, copy or download it again."
@@ -56,29 +57,38 @@ _LOST_FEATURES = (
 class Source:
     origin: str
     fingerprint: Any
-    """Changes whenever the content does."""
+    """Changes whenever the content or the flags do. Records keep its digest."""
     read: Callable[[], RawGraph]
     has_columns: bool = False
     has_weights: bool = False
     """Whether its format can hold edge weights."""
     warnings: tuple[str, ...] = ()
+    files: tuple[Path, ...] = ()
+    """They may include an optional one that is missing."""
 
 
-def find_source(dataset: str, dataset_path: Path, chosen: Chosen | None = None) -> Source:
-    """Resolve named files, a stand-in, a path, a folder under `dataset_path`, or a download."""
+def find_source(
+    dataset: str, dataset_path: Path, chosen: Chosen | None = None, cache: Cache | None = None
+) -> Source:
+    """Resolve named files, a stand-in, a path, a folder under `dataset_path`, or a download.
+
+    `cache` remembers the hashes of large files.
+    """
+    chosen, cache = chosen or Chosen(), cache or Cache()
     if named := files_in(dataset):
         files = [_named_file(role, name, dataset_path) for role, name in named.items()]
         origin = " + ".join([str(files[0]), *(file.name for file in files[1:])])
-        return _source_of_tables(origin, files, chosen or Chosen())
+        return _source_of_tables(origin, files, chosen, cache)
     if stand_in := synthetic.parse_synthetic(dataset):
         shape, num_vertices = stand_in
-        fingerprint = [synthetic.GENERATOR_VERSION, repr(shape), num_vertices]
-        return Source(dataset, fingerprint, partial(synthetic.generate, shape, num_vertices))
+        recipe = [synthetic.GENERATOR_VERSION, repr(shape), num_vertices]
+        generate = partial(synthetic.generate, shape, num_vertices)
+        return Source(dataset, recipe, generate)
     path = Path(dataset).expanduser()
     known = CATALOG.get(canonical_name(dataset))
     for candidate in candidate_paths(str(path), dataset_path):
         if candidate.exists():
-            return _recognise(candidate, chosen or Chosen())
+            return _recognise(candidate, chosen, cache)
     if known is None:
         present = [entry.name for entry in dataset_path.glob("[!.]*")]
         raise UserError(
@@ -88,7 +98,7 @@ def find_source(dataset: str, dataset_path: Path, chosen: Chosen | None = None) 
     from runners.datasets.named.download import download_dataset  # Imports requests, which is slow.
 
     download_dataset(known.remotes, dataset_path / known.folders[0])
-    return _recognise(dataset_path / known.folders[0], Chosen())
+    return _recognise(dataset_path / known.folders[0], chosen, cache)
 
 
 def _named_file(role: str, name: str, dataset_path: Path) -> Path:
@@ -101,22 +111,21 @@ def _named_file(role: str, name: str, dataset_path: Path) -> Path:
     return path
 
 
-def _source_of_tables(origin: str, files: list[Path], chosen: Chosen) -> Source:
+def _source_of_tables(origin: str, files: list[Path], chosen: Chosen, cache: Cache) -> Source:
     """`files` are the nodes, the edges and perhaps the features; or the edges alone."""
-    contents = [[file.name, _fingerprint(file)] for file in files]
-    key = ["tables", _TABLES_VERSION, chosen.key(), contents]
-    read = partial(_read_tables, files, chosen)
-    return Source(origin, key, read, has_columns=True, has_weights=True)
+    contents = [[file.name, _content_hash(file, cache)] for file in files]
+    fingerprint, read = ["tables", contents, chosen.key()], partial(_read_tables, files, chosen)
+    return Source(origin, fingerprint, read, has_columns=True, has_weights=True, files=tuple(files))
 
 
-def _recognise(path: Path, chosen: Chosen) -> Source:
+def _recognise(path: Path, chosen: Chosen, cache: Cache) -> Source:
     if tables := find_tables(path):
-        return _source_of_tables(str(path), tables, chosen)
+        return _source_of_tables(str(path), tables, chosen, cache)
     for format_ in _FORMATS:
         if files := format_.find(path):
-            return _source_of(path, files, format_, chosen.weight)
+            return _source_of(path, files, format_, chosen.weight, cache)
     if tables := find_published_tables(path):  # Such files often lie beside another format's.
-        return _source_of_tables(str(path), tables, chosen)
+        return _source_of_tables(str(path), tables, chosen, cache)
     explain_missing_tables(path)
     if path.suffix in (".pt", ".pth", ".pkl", ".pickle"):
         raise UserError(
@@ -130,7 +139,9 @@ def _recognise(path: Path, chosen: Chosen) -> Source:
     )
 
 
-def _source_of(path: Path, files: list[Path], format_: Format, weight: str | None) -> Source:
+def _source_of(
+    path: Path, files: list[Path], format_: Format, weight: str | None, cache: Cache
+) -> Source:
     read, missing = format_.read, [file for file in files if not file.is_file()]
     known = CATALOG.get(published_name(path) or "")
     was_lost = known is not None and known.has_features
@@ -139,12 +150,17 @@ def _source_of(path: Path, files: list[Path], format_: Format, weight: str | Non
         raise UserError(
             f"{path} is incomplete: it lacks {names}. Copy or download the dataset again."
         )
-    key = [read.__name__, *(None if file in missing else _fingerprint(file) for file in files)]
-    if not format_.has_weights:
-        lost = tuple(_LOST_FEATURES.format(file.name) for file in missing if not known)
-        return Source(str(path), key, partial(read, files), warnings=lost)
-    key += [] if weight is None else [{"weight": "none" if is_none(weight) else weight}]
-    return Source(str(path), key, partial(read, files, weight), has_weights=True)
+    contents = [None if file in missing else _content_hash(file, cache) for file in files]
+    lost = tuple(_LOST_FEATURES.format(file.name) for file in missing if not known)
+    flags = Chosen(weight="none" if is_none(weight) else weight)
+    return Source(
+        origin=str(path),
+        fingerprint=[format_.title, contents, flags.key() if format_.has_weights else {}],
+        read=partial(read, files, weight) if format_.has_weights else partial(read, files),
+        has_weights=format_.has_weights,
+        warnings=lost,
+        files=tuple(files),
+    )
 
 
 def _read_tables(files: list[Path], chosen: Chosen) -> RawGraph:
@@ -153,9 +169,16 @@ def _read_tables(files: list[Path], chosen: Chosen) -> RawGraph:
     return read_tables(files, chosen)
 
 
-def _fingerprint(file: Path) -> Any:
-    """Return the content's hash, or a large file's size and times: any write changes ctime."""
+def _content_hash(file: Path, cache: Cache) -> str:
+    """Return the file's SHA-256. A large file's is remembered until its size or times change."""
     status = file.stat()
-    if status.st_size <= _MAX_HASHED_BYTES:
+    if status.st_size <= _MAX_BYTES_HASHED_AGAIN:
         return file_sha256(file)
-    return [file.name, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+    def compute() -> Arrays:
+        events.note(f"Hashing {file}")
+        return {"sha256": np.frombuffer(bytes.fromhex(file_sha256(file)), np.uint8)}
+
+    # A write can restore mtime, but not ctime.
+    state = [str(file.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    return bytes(cache.open(cache.entry("hash", state, compute))["sha256"]).hex()

@@ -63,15 +63,15 @@ class Chosen:
     label_bin: int | None = None
     edge_split: str | None = None
     time: str | None = None
+    sides: int | None = field(default=None, kw_only=True)
     task: str | None = field(default=None, kw_only=True)
     encoding: Encoding | None = field(default=None, kw_only=True)
     """For a prediction, that of the run. It says which columns are features, and of what kind."""
 
-    def key(self) -> dict[str, str | int | None]:
-        """Return the part of a cache key. Newer fields count only when set, so old keys hold."""
-        given = {name: value for name, value in vars(self).items() if value is not None}
-        given.pop("encoding", None)
-        return dict.fromkeys(("id", "label", "features")) | given
+    def key(self) -> dict[str, str | int]:
+        """Return the column flags that were given, for a fingerprint."""
+        flags = vars(self) | {"encoding": None, "task": None}
+        return {name: value for name, value in flags.items() if value is not None}
 
 
 @dataclass(frozen=True)

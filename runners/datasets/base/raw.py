@@ -39,6 +39,12 @@ class RawGraph:
     split: NDArray[Any] | None
     """`UNUSED`, `TRAIN`, `VAL` or `TEST` per vertex; None when the source has no split."""
     weights: NDArray[Any] | None = None
+    is_undirected: bool = False
+    """Whether the source says that each edge goes both ways, and lists it only once. Such edges
+    are two-way under `--directed` too, and the weights of `a b` and `b a` add up."""
+    sides: NDArray[np.uint8] | None = None
+    """None for one kind of vertex. Else 0 for each vertex on the sources' side, and 1 for each on
+    the targets'. The sides have separate ids, so `ids` may then hold one twice."""
     edge_roles: NDArray[np.uint8] | None = None
     """For links: each edge's split, if the source has one."""
     edge_times: NDArray[np.float64] | None = None
@@ -55,9 +61,6 @@ class RawGraph:
     """What the reader assumed, dropped or filled, for the user."""
     warnings: tuple[str, ...] = ()
     """Guesses that may be wrong, each with the flag that settles it."""
-    is_revised: bool = False
-    """Whether earlier releases read the same files as a different graph. If so, its cache keys
-    change, so that their cached arrays and finished runs are not reused for this one."""
 
 
 @contextmanager
@@ -67,6 +70,11 @@ def reading(path: object) -> Iterator[None]:
         yield
     except UserError:
         raise
+    except MemoryError:  # pyarrow's and numpy's errors derive from it.
+        raise UserError(
+            f"This machine ran out of memory while reading {path}. Free some memory, or prepare "
+            "the dataset on a larger machine."
+        ) from None
     # Damaged input surfaces as nearly any exception from zlib, zipfile, pickle, numpy or pyarrow.
     except Exception as error:
         raise UserError(

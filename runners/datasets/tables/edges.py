@@ -31,7 +31,6 @@ class Edges:
     """The ids that `--dangling add` makes vertices, after those of the nodes."""
     notes: list[str]
     warnings: list[str]
-    is_revised: bool
 
     def put_into(self, nodes: RawGraph) -> RawGraph:
         return replace(
@@ -42,7 +41,6 @@ class Edges:
             **self.split,
             notes=(*nodes.notes, *self.notes),
             warnings=(*nodes.warnings, *self.warnings),
-            is_revised=nodes.is_revised or self.is_revised,
         )
 
 
@@ -75,7 +73,6 @@ def read_edges(table: Table, ids: IdIndex, nodes_file: Path, chosen: Chosen, typ
         added=dangling.added,
         notes=[_describe(table, source, target, weights, split), *table.notes, *dangling.notes],
         warnings=[*table.warnings, *weights.warnings, *split.warnings, *dangling.warnings],
-        is_revised=table.is_revised or weights.key is not None,
     )
 
 

@@ -12,7 +12,6 @@ from runners.datasets.base import columns
 from runners.datasets.base.columns import Chosen, NodeColumns
 from runners.datasets.base.limits import require_vertices
 from runners.datasets.base.raw import RawGraph, reading
-from runners.datasets.base.typed_names import is_typed
 from runners.datasets.tables.cells.combined import WithMoreRows
 from runners.datasets.tables.cells.id_index import IdIndex
 from runners.datasets.tables.cells.opening import open_edges, open_nodes
@@ -47,10 +46,7 @@ def read_tables(files: list[Path], chosen: Chosen) -> RawGraph:
             index = IdIndex(pa.concat_arrays([ids, edges.added]))
         with reading(nodes_file):
             nodes = _with_features(nodes_file, features_files, index, edges.added, chosen)
-    # The first release took such columns as `train_mask:boolean` and `:IGNORE` for features.
-    kept = {layout.id, *layout.labels, *layout.features}
-    is_revised = any(is_typed(name) for c, name in enumerate(table.names) if c not in kept)
-    return edges.put_into(replace(nodes, is_revised=is_revised))
+    return edges.put_into(nodes)
 
 
 def _layout(table: Table, chosen: Chosen, has_matrix: bool) -> NodeColumns:

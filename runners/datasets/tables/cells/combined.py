@@ -17,7 +17,7 @@ class _Over:
     def __init__(self, table: Table, id_column: int) -> None:
         self._table, self._id = table, id_column
         self.path, self.names, self.delimiter = table.path, table.names, table.delimiter
-        self.has_header, self.is_revised = table.has_header, table.is_revised
+        self.has_header = table.has_header
         self.notes, self.warnings = table.notes, table.warnings
 
     @property

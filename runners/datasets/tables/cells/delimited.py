@@ -57,7 +57,6 @@ class DelimitedTable:
         found = find_start(top)
         start, self.delimiter, self.has_header = found.index, found.delimiter, found.has_header
         self.warnings = [found.warning] if found.warning else []
-        self.is_revised = found.is_revised
         text = "\n".join(top[start:])
         self._has_comments = not self.has_header or text.lstrip().startswith("#")
         self._skipped_rows = 0
@@ -91,7 +90,6 @@ class DelimitedTable:
     def _without_comment(self, match: re.Match[bytes]) -> bytes:
         line, ids = match[0].decode(), self._ids
         if not is_comment(line, ids, [self.delimiter]):
-            self.is_revised = True
             return match[0]
         first, *others = cells_of(line, self.delimiter) or [""]
         if len(others) + 1 == len(self.names) and re.match(r"#[^\s#]", first):

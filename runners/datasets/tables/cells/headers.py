@@ -36,8 +36,6 @@ class Start:
     delimiter: str
     has_header: bool = True
     warning: str | None = None
-    is_revised: bool = False
-    """Whether a line that looks like a header was taken for an edge. See `RawGraph`."""
 
 
 def cells_of(line: str, delimiter: str) -> list[str]:
@@ -90,10 +88,10 @@ def start_of_edges(lines: list[str], ids: IdIndex, chosen: Chosen, path: Path) -
         return replace(first, warning=_pandas_header_warning(leading[0], first, path))
     above = find_header(lines, _ENDS, 2, last=first.index)
     if above is None:
-        return replace(first, is_revised=True)
+        return first
     if above.index == first.index:
-        above = _header_or_edge(above, first, leading, path)
-    return replace(above, is_revised=above.index != header.index or not above.has_header)
+        return _header_or_edge(above, first, leading, path)
+    return above
 
 
 def _is_konect_comment(line: str, ids: IdIndex) -> bool:

@@ -23,7 +23,7 @@ def is_matrix_market(path: Path, start: bytes) -> bool:
 
 
 class MatrixTable:
-    has_header, is_revised, delimiter = True, False, ""
+    has_header, delimiter = True, ""
 
     def __init__(self, path: Path, ids: IdIndex) -> None:
         size, width, num_entries, _, field, symmetry = io.mminfo(path)

@@ -20,7 +20,7 @@ def is_parquet(path: Path) -> bool:
 
 
 class ParquetTable:
-    has_header, is_revised, delimiter = True, False, ""
+    has_header, delimiter = True, ""
 
     def __init__(self, path: Path) -> None:
         self.path, self._file = path, parquet.ParquetFile(path)

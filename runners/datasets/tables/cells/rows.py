@@ -44,8 +44,7 @@ class Table(Protocol):
     delimiter: str
     notes: list[str]
     warnings: list[str]
-    is_revised: bool
-    """See `RawGraph`. Like the notes and warnings, it is complete once all rows are read."""
+    """Like the notes, they are complete once all rows are read."""
 
     def read(self) -> Iterator[Rows]: ...
 
