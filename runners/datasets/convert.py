@@ -55,7 +55,8 @@ def convert(
     be encoded by `chosen.encoding`. With `links`, the split's entry has the pairs, and nothing else
     depends on the edges that are held out.
     """
-    key, table = [_READER_VERSION, source.fingerprint, chosen.task], digest(source.fingerprint)
+    table = digest(source.fingerprint)
+    key = [_READER_VERSION, table, source.published_name, chosen.task, chosen.is_stored_run]
     trained = chosen.encoding if source.has_columns else None
     if trained and trained.table != table:
         key.append(trained.stored())  # The run's own table keeps its key, and so its split.
@@ -82,6 +83,8 @@ def convert(
         raw = read()
         arrays: Arrays = {"labels": raw.labels}
         arrays |= {} if raw.split is None else {"split": raw.split.astype(np.uint8)}
+        arrays |= {} if raw.sides is None else {"sides": raw.sides}
+        arrays |= Texts.of([raw.benchmark]).arrays("benchmark") if raw.benchmark else {}
         names = {"ids": raw.ids, "classes": raw.class_names, "features": raw.feature_names}
         for name, texts in names.items():
             arrays |= {} if texts is None else texts.arrays(name)

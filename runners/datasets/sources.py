@@ -65,6 +65,8 @@ class Source:
     warnings: tuple[str, ...] = ()
     files: tuple[Path, ...] = ()
     """They may include an optional one that is missing."""
+    published_name: str | None = None
+    """The catalog's name for the folder. A benchmark is read by its own rules."""
 
 
 def find_source(
@@ -160,6 +162,7 @@ def _source_of(
         has_weights=format_.has_weights,
         warnings=lost,
         files=tuple(files),
+        published_name=published_name(path),
     )
 
 

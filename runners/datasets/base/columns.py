@@ -64,13 +64,16 @@ class Chosen:
     edge_split: str | None = None
     time: str | None = None
     sides: int | None = field(default=None, kw_only=True)
+    is_stored_run: bool = field(default=False, kw_only=True)
+    """Whether these are the files of a run that an earlier release stored. Its model needs the
+    vertices and the held-out edges that it was trained with, so doubts about them come too late."""
     task: str | None = field(default=None, kw_only=True)
     encoding: Encoding | None = field(default=None, kw_only=True)
     """For a prediction, that of the run. It says which columns are features, and of what kind."""
 
     def key(self) -> dict[str, str | int]:
         """Return the column flags that were given, for a fingerprint."""
-        flags = vars(self) | {"encoding": None, "task": None}
+        flags = vars(self) | dict.fromkeys(("encoding", "task", "is_stored_run"))
         return {name: value for name, value in flags.items() if value is not None}
 
 

@@ -44,12 +44,15 @@ class RawGraph:
     are two-way under `--directed` too, and the weights of `a b` and `b a` add up."""
     sides: NDArray[np.uint8] | None = None
     """None for one kind of vertex. Else 0 for each vertex on the sources' side, and 1 for each on
-    the targets'. The sides have separate ids, so `ids` may then hold one twice."""
+    the targets'; 2 if it has no edge to tell by. The sides have separate ids, so `ids` may then
+    hold one twice."""
     edge_roles: NDArray[np.uint8] | None = None
     """For links: each edge's split, if the source has one."""
     edge_times: NDArray[np.float64] | None = None
     held_out: dict[str, NDArray[Any]] | None = None
     """For links: pairs and negatives that the source keeps apart from its edges. See `Links`."""
+    benchmark: str | None = None
+    """The catalog's name, if the folder is a published benchmark's."""
     ids: Texts | None = None
     class_names: Texts | None = None
     feature_names: Texts | None = None
