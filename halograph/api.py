@@ -21,7 +21,7 @@ from runners.base.places import cache_folder
 from runners.formats.records import RunFiles, read_record
 from runners.methods.halo.interface import HaloMethod
 from runners.settings.spec import RunSpec
-from runners.settings.tasks import LINK, REGRESSION
+from runners.settings.tasks import CLASSIFICATION, LINK, REGRESSION
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -131,9 +131,11 @@ class Run:
         import pandas as pd
 
         path = self._undamaged(self._files.predictions)
-        task = self.result["spec"].get("task") if self._files.result.exists() else None
-        names = ("id", "split", "source", "target", *(() if task else ("label", "prediction")))
-        labels = [name for name in pd.read_csv(path, nrows=0) if task and name.startswith("label")]
+        names, labels = ["id", "split", "source", "target"], []
+        if self._files.result.exists() and self.result["spec"]["task"] != CLASSIFICATION:
+            labels = [name for name in pd.read_csv(path, nrows=0) if name.startswith("label")]
+        else:
+            names += ["label", "prediction"]
         return pd.read_csv(
             path,
             dtype=dict.fromkeys(names, str),

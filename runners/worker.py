@@ -3,8 +3,8 @@
 import platform
 import time
 import zlib
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +15,22 @@ from runners import __version__
 from runners.base import events
 from runners.base.cache import Cache
 from runners.base.errors import UserError
+from runners.base.exits import advising_on_memory
 from runners.base.files import digest
 from runners.comm.rendezvous import Seat, join, leave
 from runners.comm.topology import Topology
 from runners.datasets.base.raw import TRAIN
 from runners.datasets.loaded import Dataset
+from runners.formats.checkpoint_file import Inherited, inherited_from
 from runners.formats.fingerprint import changed_parts, check_imports, combined, fingerprint
 from runners.formats.job import Job
-from runners.formats.records import RunFiles, RunRecord
+from runners.formats.records import RECORD_VERSION, RunFiles, RunRecord
 from runners.formats.run_folder import RefusedError, claim_folder
 from runners.machine.cores import share_of_cores
 from runners.machine.memory import keep_freed_memory, memory_budget
 from runners.methods.context import Context
+from runners.settings.rules.base import flag
+from runners.settings.spec import RunSpec
 from runners.tasks.table import task_for
 from runners.training.baselines.scoring import score_baselines
 from runners.training.device_setup import with_device_set_up
@@ -43,56 +47,115 @@ def run_job(job: Job, show: Callable[[RunRecord], None] | None = None) -> RunRec
     with ExitStack() as stack:
         if topology.rank == 0 and job.data is None:  # Our launcher has claimed it already.
             stack.enter_context(claim_folder(files, job.resume))
-        started = time.perf_counter()
-        try:
-            context = make_context(job, topology, seats)
-            trainer = Trainer(context, files) if job.for_training else None
-            setup_seconds = max(topology.all_gather(time.perf_counter() - started))
-            if trainer:
-                _begin(trainer, job, topology)
-        except UserError as error:
-            raise RefusedError(str(error)) from None
-        if trainer:
-            trainer.train(show)
-            trainer.finish()
-            record = trainer.record
-            record.setup_seconds = job.prepare_seconds + setup_seconds
-            if show is None and not job.spec.no_eval:  # The artifact's output has no summary.
-                if not job.spec.no_baselines:
-                    record.baselines = score_baselines(context, record.metric)
-                for line in summary_lines(record) if topology.rank == 0 else ():
-                    events.note(line)
+        if job.for_training:
+            record = _train(job, topology, seats, show)
         else:
+            with _refusing(), advising_on_memory("loading the graph", "Use more servers."):
+                _require_same_code(job, topology)
+                context = make_context(job, topology, seats)
             record = predict(context, files, job)
-        kernels = topology.all_gather(context.kernels)
-        if topology.rank == 0:
-            record.code = record.code or fingerprint(job.spec)
-            record.kernels = kernels if any(kernels) else []
-            record.spec["threads"] = torch.get_num_threads()
-            record.environment = _environment(topology, seats) | job.environment
-            record.checksums = files.checksums()
-            record.write(files.result)
+            _write_record(record, job, context, seats)
     leave()
     return record
+
+
+def _train(
+    job: Job, topology: Topology, seats: list[Seat], show: Callable[[RunRecord], None] | None
+) -> RunRecord:
+    files, started = RunFiles(Path(job.out)), time.perf_counter()
+    with _refusing(), advising_on_memory("setting up", _memory_advice(job.spec)):
+        _require_same_code(job, topology)
+        context = make_context(job, topology, seats)
+        trainer = Trainer(context, files)
+        setup_seconds = max(topology.all_gather(time.perf_counter() - started))
+        _begin(trainer, job, topology)
+    with advising_on_memory("training", _memory_advice(job.spec)):
+        trainer.train(show)
+    with advising_on_memory("testing the model", "Use more servers."):
+        trainer.finish()
+    record = trainer.record
+    record.setup_seconds = job.prepare_seconds + setup_seconds
+    _write_record(record, job, context, seats)  # The run is complete, even if stopped from here on.
+    if show is None and not job.spec.no_eval:  # The artifact's output has no summary.
+        if not job.spec.no_baselines:
+            with advising_on_memory("scoring the baselines", "Give --no-baselines."):
+                record.baselines = score_baselines(context, record.metric)
+            if topology.rank == 0:
+                record.write(files.result)
+        for line in summary_lines(record) if topology.rank == 0 else ():
+            events.note(line)
+    return record
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    """Mark an error as one that came before any training."""
+    try:
+        yield
+    except UserError as error:
+        raise RefusedError(str(error)) from None
+
+
+def _memory_advice(spec: RunSpec) -> str:
+    """Name only what this run's method and model take, and the user has not yet given."""
+    remedies = ["more servers"]
+    if "recompute" in spec.rules.defaults() and not (spec.recompute or spec.model_source):
+        remedies.append("--recompute")
+    sizes = [name for name in ("flexible_hop", "batch_size", "n_hidden") if getattr(spec, name)]
+    return f"Use {', '.join(remedies)}, or a smaller {' or '.join(map(flag, sizes))}."
+
+
+def _write_record(record: RunRecord, job: Job, context: Context, seats: list[Seat]) -> None:
+    """Add where and with what the run was made, and let rank 0 write it. Collective."""
+    topology, files = context.topology, RunFiles(Path(job.out))
+    kernels = topology.all_gather(context.kernels)
+    if topology.rank == 0:
+        record.code = record.code or fingerprint(job.spec)
+        record.kernels = kernels if any(kernels) else []
+        record.spec["threads"] = torch.get_num_threads()
+        record.environment = _environment(topology, seats) | job.environment
+        record.checksums = files.checksums()
+        record.write(files.result)
 
 
 def _begin(trainer: Trainer, job: Job, topology: Topology) -> None:
     """Resume if asked to, and put the code's fingerprint in the record, which checkpoints hold."""
     if job.resume:
         trainer.resume()
-    record, codes = trainer.record, topology.all_gather(fingerprint(job.spec))
-    code, warnings = combined(codes), []
-    if parts := changed_parts(codes[0], code):
-        warnings.append(f"The servers run different code (in: {', '.join(parts)}).")
+    record, code = trainer.record, fingerprint(job.spec)
     if parts := changed_parts(record.code, code):
-        warnings.append(
-            f"The results are mixed: the code changed (in: {', '.join(parts)}) before the run "
-            f"was resumed after epoch {len(record.loss)}."
+        record.timed_after_epoch = len(record.loss)
+        record.warnings.append(
+            f"The code changed (in: {', '.join(parts)}) before the run was resumed after epoch "
+            f"{len(record.loss)}. Mean times and traffic leave out the epochs before that."
         )
+        if topology.rank == 0:
+            events.note(f"Warning: {record.warnings[-1]}")
     record.code = combined([record.code or code, code])
-    record.warnings += warnings
-    for warning in warnings if topology.rank == 0 else ():
-        events.note(f"Warning: {warning}")
+    record.format_version = RECORD_VERSION
+
+
+def _require_same_code(job: Job, topology: Topology) -> None:
+    codes = topology.all_gather(fingerprint(job.spec))
+    if parts := changed_parts(codes[0], combined(codes)):
+        raise UserError(
+            f"The servers run different code (in: {', '.join(parts)}). Install the same version "
+            "of Halograph on each, and edit none of it while a run starts."
+        )
+
+
+def _inherited(job: Job, topology: Topology) -> Inherited:
+    """Return what rank 0 finds in the checkpoint that is to be resumed. Collective."""
+    found, problem = Inherited(), None
+    try:
+        if topology.rank == 0:
+            found = inherited_from(RunFiles(Path(job.out)))
+    except UserError as error:  # Told to all ranks, or the others would wait for this one.
+        problem = str(error)
+    problem, stored = topology.all_gather([problem, found.model_dump_json()])[0]
+    if problem:
+        raise UserError(problem)
+    return Inherited.model_validate_json(stored)
 
 
 def join_job(job: Job, token: str) -> tuple[Topology, list[Seat]]:
@@ -114,11 +177,15 @@ def make_context(job: Job, topology: Topology, seats: list[Seat]) -> Context:
     if data is None:
         from runners.datasets.prepare import prepare  # Launched ranks skip its slow imports.
 
-        data = prepare(spec, topology.workers, cache)
+        inherited = _inherited(job, topology) if job.resume else Inherited()
+        spec = inherited.applied_to(spec)
+        data = prepare(spec, topology.workers, cache, encoding=inherited.encoding)
     dataset = Dataset(data, cache)
     views = [dataset.train, *([] if job.spec.no_eval else dataset.evaluation_views[:1])]
     sums = [zlib.crc32(array.data) for array in (dataset.labels, *(view.owners for view in views))]
-    if any(other != sums for other in topology.all_gather(sums)):
+    # These are hashes of all the files, so they stand for the features and the edges too.
+    facts = [data.source, data.graph, data.split, *sums]
+    if any(other != facts for other in topology.all_gather(facts)):
         raise UserError(
             "The servers hold different data or partitions. Give them the same files and "
             f"library versions, and delete {cache.root / 'prepared'} on each."

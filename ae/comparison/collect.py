@@ -260,7 +260,7 @@ def _lone_groups(source: Source) -> Iterator[Group]:
         run = source.read(cell)
         own = run.environment
         key = cell.dataset, own.cluster, own.hosts, own.workers, own.link_bits_per_second
-        rows[*key, run.spec.get("task")].append(
+        rows[*key, run.setting("task")].append(
             Row(experiment, cell.row, cell.row, "", {}, {0: run})
         )
     for (dataset, *_), own_rows in rows.items():

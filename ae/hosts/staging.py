@@ -87,8 +87,8 @@ class Stager:
     ) -> Staged:
         """Get the data of `spec.fitted(workers)` onto all hosts. Only training needs labels.
 
-        A prediction gives the `encoding` of its run, and for links the source it was `trained_on`.
-        The outcome is remembered for the same data, a failure too.
+        A prediction or a resumed run gives the `encoding` of its run, and a prediction of links the
+        source that it was `trained_on`. The outcome is remembered for the same data, a failure too.
         """
         data = spec.affecting(Affects.SOURCE | Affects.COLUMNS | Affects.DATA)
         reach = spec.rules.reach() if self._site.is_remote else 0

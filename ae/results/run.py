@@ -11,11 +11,12 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from runners.base.errors import UserError
 from runners.formats.forecasts import Forecast
-from runners.formats.records import RECORD_VERSION, RunRecord, read_record, steady
+from runners.formats.records import RECORD_VERSION, RunRecord, read_record
 from runners.settings.metrics import METRICS, Metric, record_key
 from runners.settings.rules import rules_for
 from runners.settings.rules.base import rounded_gradient_type, row_type
 from runners.settings.spec import RunSpec
+from runners.settings.tasks import CLASSIFICATION
 
 PER_EPOCH = (
     *("epoch_seconds", "comm_seconds", "intra_server_comm_seconds", "inter_server_comm_seconds"),
@@ -34,7 +35,8 @@ _LOADS = {
     "feature_bytes": "features",
 }
 _LARGEST_FIGURE = 1e100  # No run measures more, and sums of such values cannot overflow.
-_SPEC_DEFAULTS = {name: own.default for name, own in RunSpec.model_fields.items()}
+_SPEC_DEFAULTS = {name: field.default for name, field in RunSpec.model_fields.items()}
+_SPEC_DEFAULTS["task"] = CLASSIFICATION
 
 
 class Environment(BaseModel):
@@ -110,7 +112,7 @@ class Run:
     @property
     def headline(self) -> str:
         """The metric that tables show first: accuracy, or in another task its `metric`."""
-        return self.metric if self.spec.get("task") else "accuracy"
+        return "accuracy" if self.setting("task") == CLASSIFICATION else self.metric
 
     @property
     def is_tested(self) -> bool:
@@ -186,6 +188,8 @@ def _summarise(path: Path, record: RunRecord) -> Run:
         return replace(run, status=record.status, problem=f"{record.status}: {first_line}")
     if not record.dataset:
         raise ValueError("it has no dataset")
+    if record.may_be_mislabelled():
+        raise ValueError("its release could mix up the labels under eas with --norm batch")
     if any(len(row) != len(record.pair_bytes) for row in record.pair_bytes):
         raise ValueError("pair_bytes is not square")
     if not all(0 <= size < 2**63 for size in chain(*record.pair_bytes, record.peak_memory_bytes)):
@@ -202,7 +206,7 @@ def _summarise(path: Path, record: RunRecord) -> Run:
         curve=_curve(record),
         metric=_metric(record),
         approximate=None if run.is_command else _is_approximate(record),
-        warnings=record.stored_warnings(),
+        warnings=record.warnings,
         choice=str(Forecast(**plan["chosen"])) if plan else None,
         choice_reason=str(plan["reason"]) if plan else "",
         pair_bytes=record.pair_bytes,
@@ -233,7 +237,7 @@ def _disturbances(evidence: dict[str, Any]) -> list[str]:
 def _figures(record: RunRecord) -> dict[str, float]:
     series = {name: getattr(record, name) for name in PER_EPOCH}
     series |= {f"{name}_seconds": own for name, own in record.phase_seconds.items()}
-    figures = {name: steady(own) for name, own in series.items()}
+    figures = {name: record.steady(values) for name, values in series.items()}
     figures |= {name: getattr(record, name, None) for name in ("setup_seconds", *SCORES)}
     figures["loss"] = record.loss[-1] if record.loss else None
     figures["peak_memory_bytes"] = max(record.peak_memory_bytes, default=None)
@@ -247,7 +251,7 @@ def _figures(record: RunRecord) -> dict[str, float]:
 
 def _curve(record: RunRecord) -> list[tuple[float, float]]:
     key, metric = "val_accuracies", "accuracy"
-    if record.spec.get("task"):
+    if record.spec["task"] != CLASSIFICATION:
         key, metric = "val_scores", _metric(record)
     if len(record.val_epochs) != len(getattr(record, key)):
         raise ValueError(f"val_epochs and {key} differ in length")

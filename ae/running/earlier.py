@@ -56,10 +56,7 @@ class History:
 
 
 def _read(cells: Sequence[tuple[Path, Cell]], code: Code) -> Iterator[EarlierRun]:
-    """Yield each cell's run once, except those that may be mislabelled.
-
-    A run of unknown code counts as changed once the code has changed since any of these sweeps.
-    """
+    """Yield each cell's run once, except those whose code is unknown."""
     seen = set()
     for sweep, cell in cells:
         folder, *others = (Path(os.path.normpath(sweep / f)) for f in (cell.folder, *cell.attempts))
@@ -69,13 +66,9 @@ def _read(cells: Sequence[tuple[Path, Cell]], code: Code) -> Iterator[EarlierRun
         record = None
         with suppress(UserError):
             record = read_record(RunFiles(folder).result)
-        if record is not None and record.may_be_mislabelled():
-            continue
         finished = record if record is not None and record.status == "ok" else None
-        known = finished.code if finished else cell.code
-        before = [known] if known else [own.code for _, own in cells]
-        changed = dict.fromkeys(part for own in before for part in changed_parts(own, code))
-        yield EarlierRun(folder, others, finished, list(changed))
+        if before := finished.code if finished else cell.code:
+            yield EarlierRun(folder, others, finished, changed_parts(before, code))
 
 
 def finished_run(

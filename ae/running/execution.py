@@ -29,6 +29,7 @@ from runners.formats.records import RunFiles, RunRecord, read_record
 from runners.formats.run_folder import RefusedError, claim_folder, set_aside
 from runners.formats.weights_file import read_weights
 from runners.settings.spec import RunSpec
+from runners.settings.tasks import LINK
 
 _MAX_SECONDS_BEFORE_RETRY = 60
 
@@ -129,6 +130,10 @@ def _attempt(site: Site, queued: QueuedRun, display: Display) -> RunRecord:
             plan = training_plan(site, queued, away.path if away else str(queued.out), outs)
             with listener.drawing(files.curves if queued.spec.tensorboard else None):
                 failure = supervise(site.session, plan, files.logs, listener)
+        if failure is not None and not queued.spec.command and _has_record(files, away):
+            cause = listener.reported_error(failure) or failure
+            display.complain(f"Warning: the run is complete, but may lack its baselines. {cause}")
+            failure = None
         if failure is None:
             if away:
                 _fetch_outputs(site, away, files)
@@ -139,13 +144,21 @@ def _attempt(site: Site, queued: QueuedRun, display: Display) -> RunRecord:
     except OSError as error:
         raise _AttemptError(f"Cannot write {describe_os_error(error)}.") from None
     finally:
-        for copy in (files.trained, files.trained_embeddings, *files.folder.glob(".pairs*")):
+        copies = files.trained, files.trained_embeddings, files.trained_predictions
+        for copy in (*copies, *files.folder.glob(".pairs*")):
             copy.unlink(missing_ok=True)
     if reported := listener.reported_error(failure):
         where = f"Rank {failure.rank} on {failure.host}; log: {failure.log}"
         refusal = None if "epoch" in listener.latest or queued.spec.command else reported
         raise _AttemptError(f"{reported}\n{where}", would_repeat=True, refusal=refusal)
     raise _AttemptError(str(failure))
+
+
+def _has_record(files: RunFiles, away: Place | None) -> bool:
+    """Return whether rank 0 wrote the record, which it does before it scores the baselines."""
+    with suppress(LaunchError):  # The first host may be what was lost.
+        return files.result.name in away.sizes() if away else files.result.exists()
+    return False
 
 
 def training_plan(
@@ -177,6 +190,12 @@ def _folder_on_first_host(site: Site, files: RunFiles, keeps_checkpoints: bool) 
     return away
 
 
+def fetch_checkpoints(site: Site, files: RunFiles) -> None:
+    """Copy here the checkpoints that an unfinished run left only on the first host."""
+    if files.remote_name.exists() and (away := _folder_on_first_host(site, files, False)):
+        copy_new_files(away / files.checkpoints.name, site.here(files.checkpoints))
+
+
 def _send_inputs(site: Site, asked: Prediction, files: RunFiles, away: Place | None) -> None:
     """Put the trained model, and any pairs to score, where rank 0 will look for them."""
     source = RunFiles(asked.run)
@@ -187,6 +206,8 @@ def _send_inputs(site: Site, asked: Prediction, files: RunFiles, away: Place | N
         table = copies[files.trained_embeddings] = source.learned_embeddings
         if not table.exists() or file_crc32(table) != record.checksums.get(table.name):
             raise UserError(f"{table} is missing or damaged. Restore it, or train again.")
+    if record.spec["task"] != LINK and source.predictions.exists():
+        copies[files.trained_predictions] = source.predictions
     if asked.pairs:
         copies[files.pairs(asked.pairs.name)] = asked.pairs
     for copy, original in copies.items():

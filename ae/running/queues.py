@@ -11,7 +11,7 @@ from ae.results.manifest import repeat_folder
 from ae.running.estimate import Estimate, Workload
 from ae.running.execution import QueuedRun, execute
 from runners.base.errors import UserError, describe_os_error
-from runners.formats.records import RunRecord, steady
+from runners.formats.records import RunRecord
 from runners.settings.metrics import METRICS, TASK_METRICS
 
 _MAX_DISTURBED_IN_A_ROW = 3
@@ -111,13 +111,12 @@ class Executor:
 
 def _summary(record: RunRecord) -> str:
     parts = ["Done"]
-    if (seconds := steady(record.epoch_seconds)) is not None:
+    if (seconds := record.steady(record.epoch_seconds)) is not None:
         mean = f"{seconds:.3f} s" if seconds >= 1 else f"{1000 * seconds:.2f} ms"
         parts.append(f"{mean} per epoch")
     if record.loss:
         parts.append(f"loss {record.loss[-1]:.4f}")
-    task = record.spec.get("task")
-    name = (record.metric or TASK_METRICS[task][0]) if task else "accuracy"
+    name = record.metric or TASK_METRICS[record.spec["task"]][0]
     if (score := record.score("test", name)) is not None:
         when = "" if record.best_epoch is None else f" (epoch {record.best_epoch})"
         parts.append(f"test {METRICS[name].title} {score:.4f}{when}")

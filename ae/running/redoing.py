@@ -51,8 +51,6 @@ def why_skipped(run: PlannedRun, finished: EarlierRun) -> str:
     doubts = []
     if finished.changed:
         doubts.append(f"{_changes(finished)} changed since")
-    elif not finished.record.code:
-        doubts.append("its code is unknown, as its record has no fingerprint")
     if finished.record.disturbed:
         doubts.append("it stayed disturbed")
     line = f"{run}: skipped, finished in {finished.folder}"

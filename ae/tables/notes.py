@@ -13,6 +13,7 @@ from launcher.base.cluster import format_rate
 from runners.datasets.named.names import is_synthetic, title
 from runners.formats.records import WARM_UP_EPOCHS
 from runners.settings.metrics import METRICS
+from runners.settings.tasks import CLASSIFICATION
 
 _MOST_LISTED = 12
 
@@ -81,7 +82,8 @@ def data(group: Group) -> str:
         counts = listed(map(str, sorted({run.num_epochs for run in runs})), " or ")
         facts.append(f"{size.num_vertices:,} vertices, {size.num_edges:,} directed edges")
         facts.append(f"{listed(modes, ' or ')}, {counts} epochs")
-        facts += [f"task {runs[0].spec['task']}"] if runs[0].spec.get("task") else []
+        task = runs[0].setting("task")
+        facts += [] if task == CLASSIFICATION else [f"task {task}"]
         facts += ["multi-label, so accuracy is micro-F1"] if size.multi_label else []
     num_trials = max(len(row.runs) for row in group.rows)
     facts += [f"mean of {num_trials} trials"] if num_trials > 1 else []

@@ -11,7 +11,7 @@ from ae.hosts.config import Config
 from ae.hosts.doctor import require_health
 from ae.hosts.site import open_site
 from ae.hosts.staging import Stager
-from ae.running.execution import Prediction, QueuedRun
+from ae.running.execution import Prediction, QueuedRun, fetch_checkpoints
 from ae.running.forecasting import described_by, make_plan
 from ae.running.sweep import Batch
 from ae.tracking.registry import new_id
@@ -20,10 +20,10 @@ from halograph.actions.starting import Started, describe_site, start
 from launcher.base.cluster import Cluster, format_rate
 from runners.base.errors import UserError, suggest
 from runners.datasets.named.names import title
-from runners.formats.checkpoint_file import check_resumable, run_identity
+from runners.formats.checkpoint_file import check_resumable, inherited_from, run_identity
 from runners.formats.encoding import encoding_of
 from runners.formats.forecasts import Plan
-from runners.formats.records import RunFiles, read_record
+from runners.formats.records import RunFiles, read_record, settings_of_format_1
 from runners.formats.run_folder import refuse_results
 from runners.settings.named_files import named_dataset, with_dataset
 from runners.settings.rules.base import flag
@@ -58,8 +58,11 @@ def train(
         raise UserError("--resume needs --out, the folder of the run to continue.")
     with _start_run("train", config, spec, out, resume) as (started, files):
         workers = started.site.session.workers
-        spec = spec.fitted(workers)
-        staged = Stager(started.site, started.display).stage(spec, workers)
+        fetch_checkpoints(started.site, files)
+        inherited = inherited_from(files)
+        spec = inherited.applied_to(spec).fitted(workers)
+        stager = Stager(started.site, started.display)
+        staged = stager.stage(spec, workers, encoding=inherited.encoding)
         check_resumable(files, spec, run_identity(spec, staged.data[0], workers))
         name = f"{spec.method} on {title(spec.dataset)}"
         queued = QueuedRun(
@@ -96,7 +99,7 @@ def predict(
         raise UserError(
             f"{source.result} is damaged: it lacks its dataset. Restore it, or retrain."
         )
-    _check_request(record.spec.get("task"), pairs, top_k)
+    _check_request(record.spec["task"], pairs, top_k)
     encoding = encoding_of(record.dataset, source.result)
     for name in settings.keys() & {"scale", "category_columns"}:
         if settings[name] != record.spec.get(name):
@@ -104,6 +107,8 @@ def predict(
                 f"A prediction encodes its columns as the run did. Leave out {flag(name)}."
             )
     kept = {name: record.spec[name] for name in _INHERITED_SETTINGS if name in record.spec}
+    if record.format_version == 1:
+        kept |= settings_of_format_1(record.spec["task"], record.dataset["key"])
     if settings.get("edges") and not (settings.get("nodes") or settings.get("dataset")):
         settings = {name: kept.get(name) for name in ("nodes", "features")} | settings
     if (graph := named_dataset(settings)) is not None:  # It inherits no other file of the run.
@@ -132,7 +137,7 @@ def predict(
         return _carry_out(started, queued, detach=False)
 
 
-def _check_request(task: str | None, pairs: Path | None, top_k: int | None) -> None:
+def _check_request(task: str, pairs: Path | None, top_k: int | None) -> None:
     if pairs is not None and top_k is not None:
         raise UserError("--pairs and --top-k each fill predictions.csv. Give one at a time.")
     if task != LINK and (pairs is not None or top_k is not None):

@@ -12,6 +12,22 @@ from runners.base.errors import UserError, describe_os_error
 _NO_MEMORY = re.compile("CUDA (error: )?out of memory|DefaultCPUAllocator")
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    is_torchs = isinstance(error, RuntimeError) and _NO_MEMORY.search(str(error))
+    return isinstance(error, MemoryError) or bool(is_torchs)
+
+
+@contextmanager
+def advising_on_memory(phase: str, advice: str) -> Iterator[None]:
+    """Turn a lack of memory into a `UserError`. The innermost phase gives the advice."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise UserError(f"Out of memory while {phase}. {advice}") from None
+
+
 @contextmanager
 def reporting_errors() -> Iterator[None]:
     """Turn what the user can fix into one message and exit code 1. Bugs keep their traceback."""
@@ -22,9 +38,9 @@ def reporting_errors() -> Iterator[None]:
     except OSError as error:
         message = f"{describe_os_error(error)}. Check the disk's space and permissions."
     except (MemoryError, RuntimeError) as error:
-        if not isinstance(error, MemoryError) and not _NO_MEMORY.search(str(error)):
+        if not is_out_of_memory(error):
             raise
-        message = "Out of memory. Use more servers, --recompute, or a smaller hop or batch."
+        message = "Out of memory. Free some, or use a machine that has more."
     else:
         return
     events.emit("error", text=message)

@@ -27,6 +27,11 @@ class PreparedData(BaseModel):
     train_owners: str
     val_graph: str | None
     eval_owners: str | None
+    source: str = ""
+    """A hash of the files and of the flags that say how they are read. Unlike the folders' names,
+    it stays when a reader gets a new version."""
+    is_stored_run: bool = False
+    """Whether this is the data that the spec's `earlier_key` names."""
     has_filled_features: bool = False
     """Whether the graph has no features of its own, and so was given some."""
     warnings: tuple[str, ...] = ()
@@ -34,7 +39,7 @@ class PreparedData(BaseModel):
 
     def structure(self) -> list[str]:
         """Return every folder but the features. These are the same on all hosts."""
-        others = {"features", "has_filled_features", "warnings"}
+        others = {"features", "source", "is_stored_run", "has_filled_features", "warnings"}
         folders = self.model_dump(exclude=others, exclude_none=True).values()
         return sorted(set(folders))
 
@@ -63,7 +68,7 @@ class Job(BaseModel):
     for_training: bool = True
     """False to prepare a graph for predictions, or to make them. They need no labels."""
     encoding: str | None = None
-    """For preparing a prediction's graph: a file with the encoding of the trained run."""
+    """For preparing a graph: a file with the encoding of the trained or resumed run."""
     trained_on: str | None = None
     """For preparing a prediction of links: the `source` of the trained run's dataset."""
     pairs: str | None = None

@@ -1,21 +1,27 @@
 """The names of a run's files, and the content of `result.json`."""
 
 import json
+import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from runners.base.errors import UserError, describe_os_error
 from runners.base.files import file_crc32, write_json
 from runners.settings.metrics import record_key
+from runners.settings.tasks import CLASSIFICATION, LINK
 
-RECORD_VERSION = 1
+RECORD_VERSION = 2
 WARM_UP_EPOCHS = 5
 _FIRST_MISLABELLED_SIZE = 4096
+_READ_FACTS = (
+    *("num_vertices", "num_edges", "num_features", "num_classes", "class_names", "weighted"),
+    *("num_train", "num_val", "num_test"),
+)
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,11 @@ class RunFiles:
     def trained_embeddings(self) -> Path:
         """During a prediction: a copy of the run's `learned_embeddings`."""
         return self.folder / ".trained-embeddings"
+
+    @property
+    def trained_predictions(self) -> Path:
+        """During a prediction: a copy of the run's `predictions`, which has each vertex's split."""
+        return self.folder / ".trained-predictions"
 
     def pairs(self, name: str) -> Path:
         """During a prediction: a copy of the user's file of pairs, which is called `name`."""
@@ -154,6 +165,7 @@ class RunRecord(BaseModel):
     busiest_server_bytes: list[int] = []
     pair_bytes: list[list[int]] = []
     link_bytes: list[int] | None = None
+    timed_after_epoch: int = 0
     setup_seconds: float | None = None
     peak_memory_bytes: list[int] = []
 
@@ -177,6 +189,17 @@ class RunRecord(BaseModel):
     code: dict[str, str] = {}
     checksums: dict[str, int] = {}
 
+    @field_validator("spec")
+    @classmethod
+    def _name_the_task(cls, spec: dict[str, Any]) -> dict[str, Any]:
+        """Format 1 stores classification as no task."""
+        return spec | {"task": spec.get("task") or CLASSIFICATION}
+
+    def steady(self, values: Sequence[float]) -> float | None:
+        """Return the steady mean of a figure per epoch, over the epochs that ran on the hardware
+        and with the code that the record names."""
+        return steady(values[self.timed_after_epoch :])
+
     def set_scores(self, split: str, scores: Mapping[str, float | None]) -> None:
         """Store scores by metric under keys such as `test_roc_auc`."""
         for metric, value in scores.items():
@@ -188,21 +211,15 @@ class RunRecord(BaseModel):
     def may_be_mislabelled(self) -> bool:
         """Whether this stored record is of the release whose `eas` could mix up the labels.
 
-        Only that release's records lack `warnings`.
+        Only that release's records lack `warnings`. The next put one in the runs that it resumed.
         """
-        return (
+        return any("could mix up the labels" in warning for warning in self.warnings) or (
             "warnings" not in self.model_fields_set
             and (self.spec.get("method"), self.spec.get("norm")) == ("eas", "batch")
             and self.dataset.get("num_train", 0) >= _FIRST_MISLABELLED_SIZE
         )
 
     def stored_warnings(self) -> list[str]:
-        """The warnings of a record that was read from a file, whichever release wrote it."""
-        if self.may_be_mislabelled():
-            return [
-                "It was trained by a release whose eas with --norm batch could mix up the labels "
-                "of a graph this large, so its loss and accuracy may be wrong. Train it again."
-            ]
         return self.warnings
 
     def write(self, path: Path) -> None:
@@ -212,6 +229,23 @@ class RunRecord(BaseModel):
 def steady(values: Sequence[float]) -> float | None:
     """Return the mean of the epochs after the warm-up, or of all if there are no others."""
     return fmean(values[WARM_UP_EPOCHS:] or values) if values else None
+
+
+def settings_of_format_1(task: str | None, key: str) -> dict[str, Any]:
+    """Return the settings under which a run of format 1, whose dataset has `key`, computes what it
+    did. That format knew only one kind of vertex."""
+    return {"earlier_key": key} | ({"sides": 1} if task == LINK else {})
+
+
+def refuse_other_reading(stored: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    """Stop if a run's own files now give another graph or split. Both are a record's `dataset`."""
+    for name in _READ_FACTS:
+        if name in stored and name in now and stored[name] != now[name]:
+            raise UserError(
+                f"The run's release read these files differently: {name} was "
+                f"{reprlib.repr(stored[name])}, and is now {reprlib.repr(now[name])}. Train again, "
+                "with a new --out."
+            )
 
 
 def read_versioned(path: Path, version: int) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from pydantic import ByteSize
 
 from runners.settings.own_method import own_options, read_method
 from runners.settings.rules.base import Settings, flag
-from runners.settings.spec import COMMON_SETTINGS, TASK_DEPENDENT, RunSpec
+from runners.settings.spec import COMMON_SETTINGS, MODEL_SETTINGS, TASK_DEPENDENT, RunSpec
 from runners.settings.tasks import TASK_DEFAULTS
 from runners.user_code.method_file import is_own_method
 
@@ -25,7 +25,8 @@ def setting_flag(name: str, **changes: Any) -> Callable[[Command], Command]:
     details: dict[str, Any] = {"help": field.description}
     if kind is bool:
         details |= {"is_flag": True, "default": field.default}
-    elif TASK_DEPENDENT.get(name) is not None:
+    elif (name in TASK_DEPENDENT or name in MODEL_SETTINGS) and field.default is not None:
+        # Without a default of click's, `make_spec` can tell whether the flag was given.
         others = (f"; {task}: {own[name]}" for task, own in TASK_DEFAULTS.items() if name in own)
         defaults = f"[default: {field.default}{''.join(others)}]"
         details = {"type": kind, "help": f"{field.description}  {defaults}"}
@@ -85,4 +86,7 @@ def as_flags(spec: RunSpec) -> str:
     settings = spec.model_dump(exclude_defaults=True, exclude={"dataset"} if spec.edges else None)
     if spec.task or spec.learned_embeddings:  # These change some defaults.
         settings |= spec.model_dump(include=set(TASK_DEPENDENT), exclude_none=True)
+    if spec.model_settings is not None:  # A user's model keeps its defaults for the others.
+        settings = {name: value for name, value in settings.items() if name not in MODEL_SETTINGS}
+        settings |= spec.model_dump(include=set(spec.model_settings))
     return shlex.join(flag_words(settings))

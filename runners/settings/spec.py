@@ -20,6 +20,7 @@ from runners.user_code.method_file import is_own_method
 from runners.user_code.reading import Sources, read_reference, with_imported_files
 
 _MODELS = ("graphsage", "gcn", "deepgcn", "gcnii", "gat")
+MODEL_SETTINGS = ("n_hidden", "n_layers", "dropout", "decoder")
 _MAX_MODEL_BYTES = 60_000  # A model's source reaches the ranks inside one environment variable.
 
 RESULT, DATA, COLUMNS, PARTITION = Affects.RESULT, Affects.DATA, Affects.COLUMNS, Affects.PARTITION
@@ -33,10 +34,7 @@ _Fanout = Annotated[int, Field(ge=-1, lt=2**31)]
 
 
 def _setting(affects: Affects, help_text: str | None, default: Any = None, **limits: Any) -> Any:
-    """Declare a field of `RunSpec`. Without `help_text` it gets no flag.
-
-    A new setting must default to None, or finished runs would no longer be recognised.
-    """
+    """Declare a field of `RunSpec`. Without `help_text` it gets no flag."""
     tags: dict[str, Any] = {"affects": affects.value}
     return Field(default, description=help_text, json_schema_extra=tags, **limits)
 
@@ -96,13 +94,13 @@ class RunSpec(BaseModel):
     )
     scale: Literal["standard", "none"] | None = _setting(
         COLUMNS,
-        "Tables: scale numbers to mean 0 and variance 1 on the training vertices "
-        "[default: only if other columns need encoding].",
+        "Tables: scale numbers, except columns of 0 and 1, to mean 0 and variance 1 "
+        "[default: standard].",
     )
     unlabelled: str | None = _setting(
         COLUMNS,
-        "Tables: labels that mean that the class is not known, as in unknown,-1 "
-        "[default: only an empty cell].",
+        "Tables: labels that mean that the class or target is not known, as in unknown,-1; "
+        "'' if a label such as unknown is a class [default: only an empty cell].",
     )
     weight_column: str | None = _setting(
         COLUMNS,
@@ -148,6 +146,8 @@ class RunSpec(BaseModel):
     edge_shares: str | None = _setting(
         DATA | MODEL, "Links: percentages of training, validation and test edges [85,5,10]."
     )
+    earlier_key: str | None = _setting(DATA | MODEL, None)
+    """To resume or apply a run whose record has format 1: that record's key of its dataset."""
     method: str = _setting(
         PARTITION | WORK, f"One of: {', '.join(METHOD_RULES)}; or FILE:CLASS.", DEFAULT_METHOD
     )
@@ -157,6 +157,8 @@ class RunSpec(BaseModel):
 
     model: str = _setting(MODEL, f"One of: {', '.join(_MODELS)}; or FILE:CLASS.", "graphsage")
     model_source: Sources | None = _setting(MODEL, None)
+    model_settings: tuple[str, ...] | None = _setting(MODEL, None)
+    """Those of `MODEL_SETTINGS` that were given. Only they replace a user's model's defaults."""
     allow_approximate: bool | None = _setting(
         FILES, "Train your own model even if its result depends on how the graph is split."
     )
@@ -206,7 +208,8 @@ class RunSpec(BaseModel):
     metric: MetricName | None = _setting(
         RESULT,
         "The validation figure that picks the best epoch "
-        "[default: accuracy; multi-label: micro-f1; regression: r2; links: roc-auc].",
+        "[default: accuracy; multi-label: micro-f1; regression: r2; links: roc-auc; "
+        "an OGB set: its own].",
     )
     patience: int | None = _setting(
         STOPPING,
@@ -379,6 +382,11 @@ class RunSpec(BaseModel):
         return row_type(self.dtype)
 
     @property
+    def model_interface(self) -> int:
+        """How a user's model is built and called. A stored run's must be as it was trained."""
+        return 1 if self.earlier_key else 2
+
+    @property
     def rules(self) -> MethodRules:
         return rules_for(self.model_dump())
 
@@ -400,8 +408,7 @@ class RunSpec(BaseModel):
         return self.model_dump(include=set(settings_that_affect(tags)))
 
     def computation(self) -> dict[str, Any]:
-        """Return the settings that shape the result. Unset ones are left out, so that adding a
-        setting to a later release does not make earlier runs look different."""
+        """Return the settings that shape the result, without those that are unset."""
         return self.model_dump(mode="json", include=set(RESULT_SETTINGS), exclude_none=True)
 
 
@@ -426,8 +433,11 @@ def make_spec(**settings: Any) -> RunSpec:
         raise UserError("Give the graph: --dataset, or --nodes and --edges.")
     if isinstance(dataset, str):
         settings = with_dataset(settings, dataset)
-    unset = [name for name in TASK_DEPENDENT if settings.get(name, 0) is None]
-    settings = with_task_defaults({k: own for k, own in settings.items() if k not in unset})
+    given = tuple(name for name in MODEL_SETTINGS if settings.get(name) is not None)
+    unset = [
+        name for name in ("task", *TASK_DEPENDENT, *MODEL_SETTINGS) if settings.get(name) is None
+    ]
+    settings = with_task_defaults({k: value for k, value in settings.items() if k not in unset})
     if settings.get("command") is not None:
         settings = with_command(settings)
     if is_own_method(settings.get("method")):
@@ -452,7 +462,9 @@ def make_spec(**settings: Any) -> RunSpec:
             raise UserError(f"{flag(name)} needs validation. Leave out either it or --no-eval.")
     needed_device(spec.device, spec.backend)
     if spec.model not in _MODELS:
-        spec = spec.model_copy(update={"model_source": _model_source(spec)})
+        given = given if spec.model_settings is None else spec.model_settings
+        of_model = {"model_source": _model_source(spec), "model_settings": given}
+        spec = spec.model_copy(update=of_model)
     check_task(spec.rules)
     spec.rules.check_model()
     norm = spec.norm or ("none" if spec.model == "gcnii" else "layer")

@@ -26,7 +26,7 @@ def test_the_files_of_a_run_agree_with_each_other_and_with_pyg(shell):
     out = shell.folder / "out"
     result, logits = record(out), np.load(out / "logits.npy")
     assert (result["format_version"], result["status"], result["spec"]["flexible_hop"]) == (
-        1,
+        2,
         "ok",
         3,
     )

@@ -27,15 +27,30 @@ def write(folder, record, *lacking):
         ("batch", 4096, [], False),
     ],
 )
-def test_a_run_with_the_first_releases_fault_is_neither_trusted_nor_reused(
+def test_a_run_with_the_first_releases_fault_counts_as_damaged(
     tmp_path, norm, num_train, lacking, is_suspect
 ):
     record = made_up(method="eas", norm=norm)
     record.dataset["num_train"] = num_train
-    warnings = read_run(write(tmp_path, record, *lacking)).warnings
-    assert ["mix up the labels" in own for own in warnings] == [True] * is_suspect
+    run = read_run(write(tmp_path, record, *lacking))
+    assert (run.status, bool(run.figures)) == (("damaged", False) if is_suspect else ("ok", True))
+    assert ("mix up the labels" in str(run.problem)) == is_suspect
+
+
+def test_a_run_without_a_fingerprint_is_not_reused(tmp_path):
     cell = Cell(experiment="AE1", dataset="g", row="EAS", trial=0, folder=".", key="key")
-    assert (not list(_read([(tmp_path, cell)], {}))) == is_suspect
+    for code in ({}, {"core": "a"}):
+        write(tmp_path, made_up().model_copy(update={"code": code}))
+        assert len(list(_read([(tmp_path, cell)], {"core": "a"}))) == len(code)
+
+
+@pytest.mark.parametrize("stored", [{}, {"task": None}])
+def test_a_record_without_a_task_is_of_classification(tmp_path, stored):
+    record = made_up().model_dump()
+    record["spec"] = {name: record["spec"][name] for name in ("dataset", "method")} | stored
+    (tmp_path / "result.json").write_text(json.dumps(record | {"format_version": 1}))
+    assert read_run(tmp_path / "result.json").spec["task"] == "classification"
+    assert halograph.Run(tmp_path).result["spec"]["task"] == "classification"
 
 
 def test_a_record_without_its_dataset_is_called_damaged(tmp_path):
@@ -59,3 +74,8 @@ def test_a_score_must_lie_in_the_range_of_its_metric(tmp_path, monkeypatch, scor
 
 def test_a_score_without_an_epoch_names_none():
     assert _summary(made_up(accuracy=0.5)).endswith("test accuracy 0.5000")
+
+
+def test_the_closing_line_shows_the_chosen_metric():
+    record = made_up(accuracy=0.5).model_copy(update={"metric": "roc-auc", "test_roc_auc": 0.75})
+    assert _summary(record).endswith("test ROC-AUC 0.7500")
