@@ -108,7 +108,8 @@ def predict(
             )
     kept = {name: record.spec[name] for name in _INHERITED_SETTINGS if name in record.spec}
     if record.format_version == 1:
-        kept |= settings_of_format_1(record.spec["task"], record.dataset["key"])
+        implied = settings_of_format_1(record.dataset)
+        kept |= {name: value for name, value in implied.items() if kept.get(name) is None}
     if settings.get("edges") and not (settings.get("nodes") or settings.get("dataset")):
         settings = {name: kept.get(name) for name in ("nodes", "features")} | settings
     if (graph := named_dataset(settings)) is not None:  # It inherits no other file of the run.

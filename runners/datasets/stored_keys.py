@@ -29,7 +29,12 @@ _KEYED_IF_SET = {
 
 def is_stored_run(spec: RunSpec, source: Source) -> bool:
     """Return whether `spec` gives the files, flags and seed of the run with its `earlier_key`."""
-    return spec.earlier_key is not None and spec.earlier_key in _split_names(spec, source)
+    if spec.earlier_key is None:
+        return False
+    specs = [spec]
+    if spec.weight_column == "none":  # The run may not have given it: `settings_of_format_1`.
+        specs.append(spec.model_copy(update={"weight_column": None}))
+    return any(spec.earlier_key in _split_names(settings, source) for settings in specs)
 
 
 def _split_names(spec: RunSpec, source: Source) -> Iterator[str]:

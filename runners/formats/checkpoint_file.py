@@ -68,8 +68,9 @@ def inherited_from(files: RunFiles) -> Inherited:
                     f"{path} is damaged: its release could mix up the labels under eas with "
                     "--norm batch. Start again with a new --out."
                 )
-            key = identity.get("earlier_key")
-            settings = settings_of_format_1(identity.get("task"), key) if key else {}
+            settings = {}
+            if key := identity.get("earlier_key"):
+                settings = settings_of_format_1(record.dataset | {"key": key})
             return Inherited(settings=settings, encoding=encoding_of(record.dataset, path))
     return Inherited()
 
@@ -154,8 +155,8 @@ def _read(path: Path) -> tuple[Identity, bytes] | None:
         return None
     line, _, body = content.partition(b"\n")
     identity = json.loads(line)
-    if header["format_version"] == 1 and "data" in identity:
-        identity |= settings_of_format_1(identity.get("task"), identity["data"])
+    if header["format_version"] == 1:
+        identity = settings_of_format_1(_record_in(body).dataset) | identity
         identity["fits_any_cluster"] = "workers" not in identity
     return identity, body
 

@@ -12,8 +12,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from runners.base.errors import UserError, describe_os_error
 from runners.base.files import file_crc32, write_json
+from runners.formats.encoding import encoding_of
 from runners.settings.metrics import record_key
-from runners.settings.tasks import CLASSIFICATION, LINK
+from runners.settings.tasks import CLASSIFICATION
 
 RECORD_VERSION = 2
 WARM_UP_EPOCHS = 5
@@ -231,14 +232,20 @@ def steady(values: Sequence[float]) -> float | None:
     return fmean(values[WARM_UP_EPOCHS:] or values) if values else None
 
 
-def settings_of_format_1(task: str | None, key: str) -> dict[str, Any]:
-    """Return the settings under which a run of format 1, whose dataset has `key`, computes what it
-    did. That format knew only one kind of vertex."""
-    return {"earlier_key": key} | ({"sides": 1} if task == LINK else {})
+def settings_of_format_1(dataset: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what a run of format 1 on `dataset` implies, where its own settings are unset.
+
+    That format knew only one kind of vertex, and found fewer columns of weights by their names.
+    """
+    weights = {} if dataset.get("weighted") else {"weight_column": "none"}
+    return {"earlier_key": dataset["key"], "sides": 1} | weights
 
 
 def refuse_other_reading(stored: Mapping[str, Any], now: Mapping[str, Any]) -> None:
     """Stop if a run's own files now give another graph or split. Both are a record's `dataset`."""
+    encoding = encoding_of(now, "The cache")
+    if encoding and encoding.changes_values() and not encoding_of(stored, "The run"):
+        raise UserError("The run does not say how it scaled its columns. Train again.")
     for name in _READ_FACTS:
         if name in stored and name in now and stored[name] != now[name]:
             raise UserError(

@@ -135,12 +135,13 @@ class RunSpec(BaseModel):
     )
     edge_split_column: str | None = _setting(
         COLUMNS,
-        "Links: the edges' column that says train, val or test [default: one called split].",
+        "Links: the edges' column that says train, val or test; or none [default: by its name].",
         min_length=1,
     )
     time_column: str | None = _setting(
         COLUMNS,
-        "Links: the edges' column of times. The latest edges are held out [default: random ones].",
+        "Links: the edges' column of times, to hold out the latest edges; or none for random ones "
+        "[default: by its name].",
         min_length=1,
     )
     edge_shares: str | None = _setting(

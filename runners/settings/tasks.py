@@ -55,7 +55,8 @@ def check_task(rules: MethodRules) -> None:
         )
     if settings["edges"] and not settings["nodes"] and task != LINK:
         raise UserError("--edges needs --nodes too, which has the labels, or else --task link.")
-    if settings["edge_split_column"] and settings["time_column"]:
+    splitters = (settings[name] or "none" for name in ("edge_split_column", "time_column"))
+    if "none" not in map(str.casefold, splitters):
         raise UserError("--edge-split-column and --time-column both split the edges: give one.")
     if settings["ignore_features"] and not settings["learned_embeddings"]:
         raise UserError("--ignore-features leaves no input. Add --learned-embeddings 64.")

@@ -25,7 +25,7 @@ def test_too_few_epochs_are_refused_before_the_run_is_handed_on(tmp_path, monkey
     staged = Staged(data=[PreparedData(features=(), **folders)], workers=[1], seconds=0)
     started = Mock(**{"site.session.workers": (1,), "carry_out.return_value": []})
     monkeypatch.setattr(single_runs, "start", lambda *_: nullcontext(started))
-    monkeypatch.setattr(Stager, "stage", lambda *_: staged)
+    monkeypatch.setattr(Stager, "stage", lambda *_, **__: staged)
     monkeypatch.setattr(single_runs, "inherited_from", lambda _: Inherited())
     identity = run_identity(make_spec(dataset="d"), staged.data[0], [1])
     write_checkpoint(RunFiles(tmp_path).checkpoint(4), identity, b"state")

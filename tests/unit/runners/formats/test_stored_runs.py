@@ -74,8 +74,14 @@ def assert_losses_of_the_release(name, losses):
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_checkpoint_resumes_to_the_losses_of_the_release_and_so_does_its_next(name):
+    def split():
+        table = halograph.Run(f"runs/{name}").predictions()
+        return table.filter(["id", "source", "target", "split"]).to_numpy().tolist()
+
+    before = split()
     resume(name, n_epochs=4)
     assert_losses_of_the_release(name, resume(name)["loss"])
+    assert split() == before
     test_scores = halograph.Run(f"runs/{name}").result.items()
     again = halograph.predict(f"runs/{name}", out="out", **HERE).result
     assert all(again[key] == pytest.approx(v) for key, v in test_scores if key.startswith("test_"))
