@@ -26,5 +26,6 @@ def build_model(spec: RunSpec, num_features: int, num_classes: int) -> Model:
         torch.default_generator.manual_seed(spec.seed)
         make = _MODELS.get(spec.model, load_own_model)
         model = make(spec, spec.input_width(num_features), num_classes)
-        model.pair_decoder = PairDecoder(spec.decoder, num_classes) if spec.decoder else None
+        if spec.decoder and model.pair_decoder is None:
+            model.pair_decoder = PairDecoder(spec.decoder, num_classes)
         return model

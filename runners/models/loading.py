@@ -9,33 +9,42 @@ from runners.models.on_blocks import BlockModel
 from runners.models.own import OwnModel
 from runners.models.plain.model import PlainModel
 from runners.models.trial_graph import NUM_VERTICES
-from runners.settings.rules.base import flag
+from runners.models.user.arguments import bound_arguments, stored_arguments
+from runners.models.user.decoder import UserDecoder
 from runners.settings.spec import RunSpec
 from runners.user_code.importing import import_reference, user_errors
 
 _SEE_DOCS = "docs/models.md shows what a model is given and must return."
 _WAS_TRIED = f"It was tried on a graph of {NUM_VERTICES} vertices. {_SEE_DOCS}"
+_OUR_DECODER = "It is called as decode(z, pairs). To score pairs without it, give --decoder dot."
 
 
 def load_own_model(spec: RunSpec, num_features: int, num_classes: int) -> OwnModel:
     assert spec.model_source is not None
-    what = f"--model {spec.model}"
+    what, is_stored = f"--model {spec.model}", getattr(spec, "model_interface", 2) == 1
     with user_errors(what, _SEE_DOCS):
         make = import_reference(spec.model, spec.model_source, "model")
-        offered = {"n_hidden": spec.n_hidden, "dropout": spec.dropout}
-        offered |= {"n_blocks": spec.num_convs, "n_linear": spec.n_linear}
-        taken = inspect.signature(make).parameters
-        settings = {name: value for name, value in offered.items() if name in taken}
-        net = make(num_features, num_classes, **settings)
+        if is_stored:
+            arguments = stored_arguments(make, spec)
+            net = make(num_features, num_classes, **arguments)
+        else:
+            arguments = bound_arguments(make, spec, num_features, num_classes)
+            net = make(**arguments)
         if not isinstance(net, nn.Module):
             raise UserError("it must be a subclass of torch.nn.Module.")
+    has_decoder = bool(spec.decoder) and not is_stored and hasattr(net, "decode")
+    if has_decoder and hasattr(net, "encode"):  # As in PyG's examples, and its autoencoders.
+        vars(net)["forward"] = net.encode
     model = _wrapped(spec, num_features, num_classes, net)
-    model.notes += [
-        f"The model gets {name}={value} in place of its default, {taken[name].default}. "
-        f"{flag(name.replace('blocks', 'layers'))} sets that."
-        for name, value in settings.items()
-        if taken[name].default not in (value, taken[name].empty)
-    ]
+    if not is_stored:
+        listed = ", ".join(f"{name}={value}" for name, value in arguments.items())
+        model.notes.append(f"The model is {spec.model.rpartition(':')[2]}({listed}).")
+    if has_decoder and "decoder" not in (getattr(spec, "model_settings", None) or ()):
+        with user_errors(what, _OUR_DECODER):
+            model.pair_decoder = UserDecoder(net, num_classes)
+        model.notes.append("Its decode() scores the pairs.")
+    if lazy := [name for name, weight in net.named_parameters() if nn.parameter.is_lazy(weight)]:
+        raise UserError(f"{what}: {lazy[0]} is lazy and never used, so it has no size. Remove it.")
     return model
 
 

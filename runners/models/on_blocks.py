@@ -34,7 +34,9 @@ class BlockModel(OwnModel):
             seed_torch(make_key(noise, rows.topology.rank), h.device)
         keys = (make_key(noise, site) for site in count()) if self.training else None
         with self._autocast(h), self._without_caches():
-            return self.net(h, [OwnBlock(block, h.dtype, keys) for block in blocks])  # type: ignore[no-any-return]
+            given = [OwnBlock(block, h.dtype, keys) for block in blocks]
+            outputs: Tensor = self._as_rows(self.net(h, given))
+        return outputs
 
     def on_whole_graph(self, x: Tensor, graph: Graph) -> Tensor:
         block = WholeGraph.of(graph, np.arange(len(x), dtype=np.int32))
@@ -60,7 +62,7 @@ class BlockModel(OwnModel):
         )
         try:
             with self._without_caches():
-                logits = self.net.eval()(x, blocks)
+                logits = self._as_rows(self.net.eval()(x, blocks))
         except (IndexError, ValueError) as error:
             raise UserError(f"{type(error).__name__}: {error}. {advice}.").with_traceback(
                 error.__traceback__

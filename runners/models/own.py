@@ -31,7 +31,8 @@ class OwnModel(Model):
     def __init__(self, spec: RunSpec, num_features: int, num_classes: int, net: nn.Module) -> None:
         super().__init__(spec, num_features, num_classes)
         self.net = net
-        self.warnings: list[str] = []
+        self.unkeyed_line: str | None = None
+        """A line of the user's that draws random numbers by position."""
         self.notes: list[str] = []
         self._try_out(num_features, num_classes)
         if not any(parameter.requires_grad for parameter in self.net.parameters()):
@@ -79,16 +80,22 @@ class OwnModel(Model):
         self, state_dict: Mapping[str, Any], *arguments: Any, **options: Any
     ) -> Any:
         if self.pair_decoder:
-            ours = {name: own for name, own in state_dict.items() if name.startswith(_DECODER)}
+            ours = {k: v for k, v in state_dict.items() if k.startswith(_DECODER)}
             self.pair_decoder.load_state_dict(
                 {k.removeprefix(_DECODER): v for k, v in ours.items()}
             )
-            state_dict = {name: own for name, own in state_dict.items() if name not in ours}
+            state_dict = {k: v for k, v in state_dict.items() if k not in ours}
         return self.net.load_state_dict(state_dict, *arguments, **options)
 
     def _autocast(self, x: Tensor) -> AbstractContextManager[Any]:
         is_narrow = x.dtype == torch.bfloat16
         return torch.autocast(x.device.type, x.dtype) if is_narrow else nullcontext()
+
+    @staticmethod
+    def _as_rows(outputs: Any) -> Any:
+        """Give back the dimension that `squeeze` took from a model with one output."""
+        is_squeezed = isinstance(outputs, Tensor) and outputs.dim() < 2
+        return outputs.reshape(outputs.numel(), 1) if is_squeezed else outputs
 
     def _check_output(self, x: Tensor, logits: Any, shape: tuple[int, int], row: str) -> None:
         if not isinstance(logits, Tensor) or logits.shape != shape:

@@ -27,10 +27,17 @@ class Task:
     """The width of the model's output for a vertex."""
     drops_features = True
     """Whether dropout may hit the features too."""
+    wanted_outputs = "The loss takes logits, and applies the sigmoid itself"
+    """Why a user's model cannot end in an activation that `takes_outputs` refuses."""
 
-    def describe(self, scores: Scores) -> str:
-        """Return the scores as a line for the user."""
-        shown = (name for name in self.metrics if scores.get(name) is not None)
+    def takes_outputs(self, lowest: float, highest: float) -> bool:
+        """Return whether a model can be trained whose outputs stay within these limits."""
+        return lowest < 0 < highest
+
+    def describe(self, scores: Scores, chosen: str | None = None) -> str:
+        """Return the scores as a line for the user, that of the `chosen` metric first."""
+        names = dict.fromkeys([chosen or self.metrics[0], *self.metrics])
+        shown = (name for name in names if scores.get(name) is not None)
         return ", ".join(
             f"{METRICS[name].title} {METRICS[name].text(scores[name] or 0)}" for name in shown
         )

@@ -82,6 +82,10 @@ class SingleLabel(_Classification):
 
     metrics = ("accuracy", "macro-f1", "roc-auc")
     one_answer = "one class"
+    wanted_outputs = "The loss takes logits or log_softmax, and applies the softmax itself"
+
+    def takes_outputs(self, lowest: float, highest: float) -> bool:
+        return lowest < 0 or highest > 1
 
     def counts(self, labels: Array) -> Array:
         return np.bincount(labels, minlength=self.num_outputs)

@@ -13,6 +13,7 @@ from runners.settings.tasks import REGRESSION
 from runners.tasks.base import Array, Cell, Gather, Scores, VertexTask
 
 _DIGITS = 9  # As many as a float32 output holds.
+_DEVIATIONS_TO_REACH = 5
 
 
 class Regression(VertexTask):
@@ -21,6 +22,7 @@ class Regression(VertexTask):
     metrics = TASK_METRICS[REGRESSION]
     constant_baseline = "mean"
     drops_features = False  # That would shrink each feature's effect, and so bias the predictions.
+    wanted_outputs = "Outputs are compared with standardised targets, which have both signs"
 
     def __init__(self, names: list[str], means: list[float], deviations: list[float]) -> None:
         super().__init__(names)
@@ -32,6 +34,9 @@ class Regression(VertexTask):
     @property
     def num_terms_per_vertex(self) -> int:
         return self.num_outputs
+
+    def takes_outputs(self, lowest: float, highest: float) -> bool:
+        return lowest < -_DEVIATIONS_TO_REACH and highest > _DEVIATIONS_TO_REACH
 
     def constant_outputs(self, training: Array, validation: Array) -> Array:
         return np.zeros(self.num_outputs)

@@ -1,4 +1,4 @@
-"""Keeping a user's model that depends on the graph's split from passing as exact."""
+"""Vetting a user's model: that it can be trained, and whether it depends on the graph's split."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,12 @@ from runners.models.base import Model
 from runners.models.own import OwnModel
 from runners.models.split_check import Finding, check_split
 from runners.models.trial_graph import TrialGraph, sample_of
+from runners.models.user.decoder import UserDecoder
+from runners.models.user.probes import Behaviour, probe
 from runners.user_code.importing import user_errors
+
+_WAS_TRIED = "It was tried on a small graph."
+_UNLIMITED = 1000
 
 
 class Vetted(NamedTuple):
@@ -21,7 +26,9 @@ def vet_model(context: Context, model: Model, may_differ: bool) -> Vetted:
     """Run the split check. Unless the model `may_differ`, refuse one that does. Collective."""
     if not isinstance(model, OwnModel):
         return Vetted(True, [])
-    name, warnings = context.spec.model, list(model.warnings)
+    name, warnings, is_keyed = context.spec.model, list[str](), True
+    if context.spec.n_epochs:  # A prediction has none.
+        is_keyed, warnings = _vet_training(context, model)
     found = vars(_check(context, model)) if context.topology.rank == 0 else None
     finding = Finding(**context.topology.all_gather(found)[0])
     if finding.difference:
@@ -37,7 +44,48 @@ def vet_model(context: Context, model: Model, may_differ: bool) -> Vetted:
     if context.topology.rank == 0:
         for line in (*model.notes, *(f"Warning: {warning}" for warning in warnings)):
             events.note(line)
-    return Vetted(finding == Finding(), warnings)
+    return Vetted(is_keyed and finding == Finding(), warnings)
+
+
+def _vet_training(context: Context, model: OwnModel) -> Vetted:
+    """Refuse a model that would not be trained as its author means. Collective."""
+    spec, topology = context.spec, context.topology
+    found = vars(_probe(context, model)) if topology.rank == 0 else None
+    behaviour, warnings = Behaviour(**topology.all_gather(found)[0]), []
+    is_stored = getattr(spec, "model_interface", 2) == 1  # It goes on as it began.
+    if behaviour.narrow_range and not is_stored:
+        function = "decode()" if isinstance(model.pair_decoder, UserDecoder) else "forward()"
+        raise UserError(
+            f"--model {spec.model}: {function} returns only {_in_words(*behaviour.narrow_range)}, "
+            f"whatever the weights are. {context.task.wanted_outputs}. Leave out its last "
+            "activation."
+        )
+    if behaviour.has_hidden_weights and not is_stored:
+        raise UserError(
+            f"--model {spec.model} uses weights that are not among its parameters, so they would "
+            "be neither trained nor saved. Make layers in __init__, and keep them in an "
+            "nn.ModuleList."
+        )
+    if behaviour.unused_weights:
+        warnings.append(
+            f"These weights of {spec.model} get no gradient, and are saved untrained: "
+            f"{', '.join(behaviour.unused_weights)}."
+        )
+    line = model.unkeyed_line or (spec.model if behaviour.draws_by_position else None)
+    if line:
+        warnings.append(
+            f"{line} draws random numbers by position, not by vertex. So its results vary with "
+            "the cluster's shape as they do with the seed, and count as approximate."
+        )
+    return Vetted(line is None, warnings)
+
+
+def _in_words(lowest: float, highest: float) -> str:
+    if highest > _UNLIMITED:
+        return f"numbers from {lowest:.2g} up"
+    if lowest < -_UNLIMITED:
+        return f"numbers up to {highest:.2g}"
+    return f"numbers from {lowest:.2g} to {highest:.2g}"
 
 
 def vet_trained_model(context: Context, model: Model) -> str | None:
@@ -61,10 +109,21 @@ def _fault_once_trained(context: Context, model: OwnModel) -> str | None:
 
 
 def _check(context: Context, model: OwnModel) -> Finding:
-    """Check with a sample of this rank's own vertices."""
+    with user_errors(f"--model {context.spec.model}", _WAS_TRIED):
+        return check_split(model, _trial_graph(context))
+
+
+def _probe(context: Context, model: OwnModel) -> Behaviour:
+    # Our decoders take any embeddings.
+    is_free = model.pair_decoder and not isinstance(model.pair_decoder, UserDecoder)
+    is_wide = (lambda *_: True) if is_free else context.task.takes_outputs
+    with user_errors(f"--model {context.spec.model}", _WAS_TRIED):
+        return probe(model, _trial_graph(context), is_wide)
+
+
+def _trial_graph(context: Context) -> TrialGraph:
+    """Return a small graph with a sample of this rank's vertices."""
     spec, view = context.spec, context.dataset.train
     sample = sample_of(view.graph, context.owned(view), context.dataset.features.width)
     x = context.trial_inputs(sample).to_dense()
-    trial = TrialGraph.with_sample(view.graph, sample, x, bool(spec.directed))
-    with user_errors(f"--model {spec.model}", "It was tried on a small graph."):
-        return check_split(model, trial)
+    return TrialGraph.with_sample(view.graph, sample, x, bool(spec.directed))

@@ -100,29 +100,28 @@ class PlainModel(OwnModel):
         widths = [width for call in calls for width, _ in call.results]
         self._carried_width = max(widths[1 : self.num_layers] or widths or [num_classes])
         draws = (draw for call in calls for draw in call.unkeyed)
-        if line := next((line for line, shape in draws if not self.sizes.issuperset(shape)), None):
-            self.warnings.append(
-                f"{line} draws random numbers by position, not by vertex. Each worker draws its "
-                "own, so results vary with the cluster's shape as they do with the seed."
-            )
+        lines = (line for line, shape in draws if not self.sizes.issuperset(shape))
+        self.unkeyed_line = next(lines, None)
 
     def _call(self, x: Tensor, edge_index: Tensor, weights: Tensor | None) -> Tensor:
         parameters = inspect.signature(self.net.forward).parameters
         if len(parameters) == 1 and not str(*parameters.values()).startswith("*"):
             from torch_geometric.data import Data
 
-            return self.net(Data(x, edge_index, edge_weight=weights))  # type: ignore[no-any-return]
-        more = {}
-        if parameter := parameters.get("edge_weight"):
-            if weights is None and parameter.default is parameter.empty:
-                weights = x.new_ones(edge_index.shape[1])
-            more = {} if weights is None else {"edge_weight": weights}
-        logits = self.net(x, edge_index, **more)
+            logits = self.net(Data(x, edge_index, edge_weight=weights))
+        else:
+            more = {}
+            if parameter := parameters.get("edge_weight"):
+                if weights is None and parameter.default is parameter.empty:
+                    weights = x.new_ones(edge_index.shape[1])
+                more = {} if weights is None else {"edge_weight": weights}
+            logits = self.net(x, edge_index, **more)
         if not isinstance(logits, Tensor):
             raise UserError(
                 f"forward() must return the logits alone, not a {type(logits).__name__}."
             )
-        return logits
+        rows: Tensor = self._as_rows(logits)
+        return rows
 
     @contextmanager
     def _attached(self, piece: Piece, call: Call) -> Iterator[None]:

@@ -86,7 +86,9 @@ class PairEvaluator(Evaluator):
                 second_rows = places[others[start : start + _PAIRS_AT_ONCE]]
                 here = np.flatnonzero(second_rows >= 0)
                 ends = first_rows[(start + here) // seconds.shape[1]], second_rows[here]
-                scores[start + here] = decoder(rows, *(upload(e, device) for e in ends)).cpu()
+                scores[start + here] = decoder.predict(
+                    rows, *(upload(e, device) for e in ends)
+                ).cpu()
             places[ids] = -1
         return scores.reshape(seconds.shape)
 

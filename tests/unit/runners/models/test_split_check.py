@@ -97,7 +97,7 @@ def test_edges_against_their_direction_matter_only_in_a_directed_graph(trainer_o
 def test_chance_is_no_reason_to_stop(trainer_of, step, warns):
     trainer = trainer_of(PLAIN, "pyg.GCNConv(4, 4)", step)
     assert next(trainer.steps(0)) > 0
-    assert not trainer.record.approximate
+    assert trainer.record.approximate == warns
     assert any("by position" in own for own in trainer.record.warnings) == warns
 
 
