@@ -25,6 +25,7 @@ from runners.datasets.base.raw import (
     is_labelled,
     reading,
 )
+from runners.datasets.readers import edge_labels
 from runners.datasets.readers.arrays import (
     FEATURES,
     LABELS,
@@ -37,6 +38,7 @@ from runners.datasets.readers.arrays import (
 from runners.settings.tasks import REGRESSION
 
 _ORIGIN = "The graph"
+_TIMES = ("time", "timestamp", "t")
 
 
 def save_graph(
@@ -73,6 +75,10 @@ def save_graph(
         raw = named.graph(*edges, named.first(FEATURES), _as_array(weights), size)
         targets = checked(raw, _ORIGIN, REGRESSION)
         more = _possible_weights(of_edges) if weights is None else {}
+        more |= _link_arrays(values, of_edges, len(raw.sources), len(raw.labels))
+        edge_labels.with_edge_labels(
+            raw, NamedArrays(more, more.get, _ORIGIN), _ORIGIN
+        )  # Checks them.
         try:
             classes = checked(raw, _ORIGIN) if is_labelled(targets.labels).any() else targets
         except UserError:
@@ -106,6 +112,31 @@ def _possible_weights(of_edges: dict[str, Any]) -> Arrays:
         else:
             events.note(f"The graph's {name} is not used, as an edge can only have one weight.")
     return arrays
+
+
+def _link_arrays(
+    values: dict[str, Any], of_edges: dict[str, Any], num_edges: int, num_vertices: int
+) -> Arrays:
+    """Return what says which pairs link prediction holds out, under the names of `edge_labels`."""
+    names = edge_labels.PAIRS, edge_labels.LABELS
+    if edge_labels.PAIRS in values:
+        return {name: _as_array(values[name]) for name in names if name in values}
+    if "pos_edge_label_index" in values:  # From RandomLinkSplit with split_labels.
+        edges = _as_array(values["pos_edge_label_index"])
+        pairs = np.c_[edges, _as_array(values.get("neg_edge_label_index", edges[:, :0]))]
+        return dict(zip(names, (pairs, np.arange(pairs.shape[1]) < edges.shape[1]), strict=True))
+    roles = np.zeros(num_edges, np.uint8)
+    for role, split_names in zip((TRAIN, VAL, TEST), SPLITS, strict=True):
+        masks = [name for name in split_names if name.endswith("mask")]
+        for name in of_edges.keys() & {*masks, *(f"edge_{mask}" for mask in masks)}:
+            roles[_as_array(of_edges[name]).astype(bool)] = role
+    if roles.any():
+        return {edge_labels.ROLES: roles}
+    times = NamedArrays(of_edges, of_edges.get, _ORIGIN).first((edge_labels.TIMES, *_TIMES))
+    if times is None and num_edges != num_vertices:  # PyG's `time` is of either, by its length.
+        found = (values[name] for name in _TIMES if name in values)
+        times = next((array for array in found if np.shape(array) == (num_edges,)), None)
+    return {} if times is None else {edge_labels.TIMES: _as_array(times)}
 
 
 def _parts(graph: Any) -> tuple[tuple[Any, Any], dict[str, Any], int | None, dict[str, Any]]:

@@ -15,10 +15,11 @@ from runners.datasets.base.raw import SPLIT_NAMES, TRAIN, target_names
 from runners.datasets.base.texts import Texts
 from runners.datasets.features import Features
 from runners.datasets.links.stored import Links
+from runners.datasets.named.catalog import CATALOG
 from runners.formats.encoding import Encoding
 from runners.formats.job import PreparedData
 from runners.graph.csr import Graph, Ids
-from runners.settings.tasks import LINK, REGRESSION
+from runners.settings.tasks import CLASSIFICATION, LINK, REGRESSION
 
 _MIN_EDGES_TO_KEEP = 1 << 21
 
@@ -55,6 +56,8 @@ class Dataset:
         self.id_texts = Texts.among(labelling, "ids")
         """The user's ids; None where vertices are known by their numbers."""
         self._classes = Texts.among(labelling, "classes")
+        benchmark = Texts.among(labelling, "benchmark")
+        self._benchmark = CATALOG[benchmark.strings()[0]] if benchmark else None
         coded = cache.open(data.encoding) if data.encoding else {}
         self.encoding = Encoding.model_validate_json(bytes(coded["json"])) if coded else None
         """How a table's columns became the features."""
@@ -94,6 +97,9 @@ class Dataset:
         else:
             count = self.labels.shape[1] if is_multi_label else int(self.labels.max()) + 1
             of_task = {"num_classes": count}
+        known = self._benchmark
+        if known and known.metric and known.task == of_task.get("task", CLASSIFICATION):
+            of_task["metric"] = known.metric
         return {
             "key": self.prepared.split,
             "num_vertices": len(self.labels),
@@ -117,7 +123,9 @@ class Dataset:
     def vertex_key(self) -> str:
         """Return a hash of the vertices' ids and order, which learned embeddings depend on."""
         arrays = vars(self.id_texts).values() if self.id_texts else ()
-        return digest([len(self.labels), *(hashlib.sha256(own.data).hexdigest() for own in arrays)])
+        return digest(
+            [len(self.labels), *(hashlib.sha256(array.data).hexdigest() for array in arrays)]
+        )
 
     @cached_property
     def _targets(self) -> dict[str, Any]:

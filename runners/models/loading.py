@@ -21,7 +21,7 @@ _OUR_DECODER = "It is called as decode(z, pairs). To score pairs without it, giv
 
 def load_own_model(spec: RunSpec, num_features: int, num_classes: int) -> OwnModel:
     assert spec.model_source is not None
-    what, is_stored = f"--model {spec.model}", getattr(spec, "model_interface", 2) == 1
+    what, is_stored = f"--model {spec.model}", spec.model_interface == 1
     with user_errors(what, _SEE_DOCS):
         make = import_reference(spec.model, spec.model_source, "model")
         if is_stored:
@@ -39,7 +39,7 @@ def load_own_model(spec: RunSpec, num_features: int, num_classes: int) -> OwnMod
     if not is_stored:
         listed = ", ".join(f"{name}={value}" for name, value in arguments.items())
         model.notes.append(f"The model is {spec.model.rpartition(':')[2]}({listed}).")
-    if has_decoder and "decoder" not in (getattr(spec, "model_settings", None) or ()):
+    if has_decoder and "decoder" not in (spec.model_settings or ()):
         with user_errors(what, _OUR_DECODER):
             model.pair_decoder = UserDecoder(net, num_classes)
         model.notes.append("Its decode() scores the pairs.")

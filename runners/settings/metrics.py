@@ -38,7 +38,7 @@ METRICS = {
     "rmse": Metric("RMSE", higher_is_better=False, highest=math.inf),
     "mae": Metric("MAE", higher_is_better=False, highest=math.inf),
     "mrr": Metric("MRR"),
-    **{name: Metric(f"Hits@{k}") for name, k in HITS.items()},
+    **{name: Metric(f"Hits@{k}", needs=f"{k} validation edges") for name, k in HITS.items()},
 }
 """By the name that `--metric` takes."""
 

@@ -7,7 +7,7 @@ from runners.tasks.base import Array, Scores, Task
 
 
 class LinkPrediction(Task):
-    metrics = ("roc-auc", "mrr", "hits-at-50")
+    metrics: tuple[str, ...] = ("roc-auc", "mrr", "hits-at-50")
 
     def __init__(self, width: int) -> None:
         self.num_outputs = width
@@ -16,11 +16,14 @@ class LinkPrediction(Task):
 def scores_among_negatives(positive: Array, negative: Array) -> Scores:
     """Return ROC-AUC, in which a tie counts half, and each Hits@K.
 
-    That is the share of `positive` scores above the K-th best `negative` one, or 1 without one.
+    That is the share of `positive` scores above the K-th best `negative` one, if there is one.
     """
     negative = np.sort(negative)
     below, up_to = (negative.searchsorted(positive, side) for side in ("left", "right"))
-    hits = {name: float(np.mean(len(negative) - below < k)) for name, k in HITS.items()}
+    hits = {
+        name: float(np.mean(len(negative) - below < k)) if len(negative) >= k else None
+        for name, k in HITS.items()
+    }
     return {"roc-auc": float(np.mean(below + up_to) / (2 * len(negative))), **hits}
 
 

@@ -1,8 +1,11 @@
 """The loss of link prediction: binary cross-entropy over the training edges and as many negatives.
 
 The worker that has the row of a pair's first end scores it. The negatives' first ends are spread
-evenly over the vertices. Their second ends are drawn from the epoch's *pool*, which all workers
-share: drawn from the whole graph, they would make nearly every row cross the network.
+evenly over the sources. Their second ends are drawn from the epoch's *pool* of targets, which all
+workers share: drawn from the whole graph, they would make nearly every row cross the network.
+
+A negative that is a visible edge, or a self-loop, counts for nothing. One that is held out counts
+like any other: sparing it would tell the model which pairs are held out.
 """
 
 import numpy as np
@@ -13,69 +16,108 @@ from torch.nn import functional
 from runners.base.keys import keyed_hash, make_key
 from runners.comm.exchange import ExchangePlan, plan_exchange
 from runners.comm.topology import Topology
+from runners.datasets.links.stored import Links
 from runners.graph.csr import Ids, as_ids, where
 from runners.kernels.base.host import upload
 from runners.models.decoder import PairDecoder
+from runners.tasks.base import Array
 
 SMALLEST_POOL, _VERTICES_PER_POOL_ROW = 2048, 32
 
 
-def pool_of(num_vertices: int, seed: int, epoch: int) -> Ids:
-    """Return the vertices from which an epoch's negatives are drawn: all, of a small graph."""
-    if num_vertices <= SMALLEST_POOL:
-        return as_ids(np.arange(num_vertices))
-    slots = np.arange(max(SMALLEST_POOL, num_vertices // _VERTICES_PER_POOL_ROW))
-    return as_ids(keyed_hash(slots, make_key(seed, "pool", epoch)) % num_vertices)
+def pool_of(targets: Ids, seed: int, epoch: int) -> Ids:
+    """Return the vertices from which an epoch's negatives are drawn: all `targets`, if few."""
+    targets = as_ids(np.arange(targets)) if isinstance(targets, int) else targets  # TRANSITION
+    if len(targets) <= SMALLEST_POOL:
+        return targets
+    slots = np.arange(max(SMALLEST_POOL, len(targets) // _VERTICES_PER_POOL_ROW))
+    return as_ids(targets[keyed_hash(slots, make_key(seed, "pool", epoch)) % len(targets)])
 
 
 class PairLoss:
     """Making and calling it are collective over `ranks`, among which `holders` has each row."""
 
     def __init__(
-        self, pairs: Ids, own: Ids, holders: Ids, ranks: range, topology: Topology, seed: int
+        self, links: Links, local: Ids, holders: Ids, ranks: range, topology: Topology, seed: int
     ) -> None:
-        """`own` are the vertices of this worker's output rows, in their order."""
+        """`local` are the vertices of this worker's output rows, in their order."""
         self._holders, self._ranks, self._topology, self._seed = holders, ranks, topology, seed
-        self._num_own, self._num_pairs = len(own), pairs.shape[1]
+        if not isinstance(links, Links):  # TRANSITION
+            names = "val_pairs val_negatives val_rivals test_pairs test_negatives test_rivals"
+            none = dict.fromkeys([*names.split(), "unused_pairs"], links[:, :0])
+            links = Links(none | {"train_pairs": links, "split": holders, "source": b""})
+        pairs, self._targets = links.train, links.targets
+        self._num_local, self._num_pairs = len(local), pairs.shape[1]
         self._rows = rows = np.full(len(holders), -1, np.int32)
-        rows[own] = np.arange(len(own))
+        rows[local] = np.arange(len(local))
         edges = np.flatnonzero(rows[pairs[0]] >= 0)
         first, second = pairs[:, edges[np.argsort(rows[pairs[0, edges]], kind="stable")]]
-        # Negative i starts at vertex i·N // E, so vertex v has those from ceil(v·E / N) on.
-        starts, stops = (-(-ends * self._num_pairs // len(holders)) for ends in own + np.c_[[0, 1]])
-        of_negatives = np.repeat(np.arange(len(own)), stops - starts)
-        numbers = np.arange(len(of_negatives)) + (stops - np.cumsum(stops - starts))[of_negatives]
+        numbers, negative_rows = self._local_negatives(links.sources, local)
+        codes = self._edge_codes(links.visible(), local)
         wanted = np.unique(second[rows[second] < 0])
-        self._exchange, halo = plan_exchange(topology, own, wanted, holders[wanted], ranks)
-        rows[halo] = len(own) + np.arange(len(halo))
-        self._numbers, self._first, self._second = (
+        self._exchange, halo = plan_exchange(topology, local, wanted, holders[wanted], ranks)
+        rows[halo] = len(local) + np.arange(len(halo))
+        self._numbers, self._first, self._second, self._codes = (
             upload(values.astype(np.int64), topology.device)
-            for values in (numbers, np.r_[rows[first], of_negatives], rows[second])
+            for values in (numbers, np.r_[rows[first], negative_rows], rows[second], codes)
         )
 
     def __call__(self, outputs: Tensor, decoder: PairDecoder, epoch: int) -> Tensor:
         """Return this worker's share of the mean loss."""
-        own = outputs if len(outputs) == self._num_own else outputs[: self._num_own]
-        pooling, pool_rows = self._pool(epoch)
-        fetched = [plan.gather(own) for plan in (self._exchange, pooling) if not plan.is_empty]
-        rows = torch.cat([own, *fetched]) if fetched else own
-        slots = keyed_hash(self._numbers, make_key(self._seed, "negatives", epoch)) % len(pool_rows)
+        local = outputs if len(outputs) == self._num_local else outputs[: self._num_local]
+        pool = pool_of(self._targets, self._seed, epoch)
+        pooling, pool_rows = self._fetching(pool)
+        fetched = [plan.gather(local) for plan in (self._exchange, pooling) if not plan.is_empty]
+        rows = torch.cat([local, *fetched]) if fetched else local
+        slots = keyed_hash(self._numbers, make_key(self._seed, "negatives", epoch)) % len(pool)
         second = torch.cat([self._second, pool_rows.index_select(0, slots)])
-        positive, negative = decoder(rows, self._first, second).split(
-            [len(self._second), len(slots)]
-        )
-        total = functional.logsigmoid(positive).sum() + functional.logsigmoid(-negative).sum()
+        logits = decoder(rows, self._first, second)
+        positive, negative = logits.split([len(self._second), len(slots)])
+        drawn = upload(pool.astype(np.int64), self._topology.device).index_select(0, slots)
+        of_negatives = functional.logsigmoid(-negative).masked_fill(self._is_edge(drawn), 0)
+        total = functional.logsigmoid(positive).sum() + of_negatives.sum()
         return torch.div(total, -2 * self._num_pairs)
 
-    def _pool(self, epoch: int) -> tuple[ExchangePlan, Tensor]:
+    def _local_negatives(self, sources: Ids, local: Ids) -> tuple[Array, Array]:
+        """Return the numbers of the negatives that start at `local`, and the row of each.
+
+        Of E negatives and S sources, negative i starts at source i·S // E. So source s has those
+        from ceil(s·E / S) on.
+        """
+        places = np.searchsorted(sources, local), np.searchsorted(sources, local, "right")
+        starts, stops = (-(-place * self._num_pairs // len(sources)) for place in places)
+        rows = np.repeat(np.arange(len(local)), stops - starts)
+        return np.arange(len(rows)) + (stops - np.cumsum(stops - starts))[rows], rows
+
+    def _edge_codes(self, edges: Ids, local: Ids) -> Array:
+        """Return row·N + vertex for each local row's neighbours and itself, ascending.
+
+        A last one that is larger than all keeps every search within bounds.
+        """
+        size = np.int64(len(self._holders))
+        codes = [np.array([len(local) * size])]
+        for first, second in (edges, edges[::-1], (local, local)):
+            rows = self._rows[first]
+            codes.append(rows[rows >= 0] * size + second[rows >= 0])
+        return np.sort(np.concatenate(codes))
+
+    def _is_edge(self, drawn: Tensor) -> Tensor:
+        """Return whether each negative is an edge, given the second ends that were `drawn`."""
+        codes = self._first[len(self._second) :] * len(self._holders) + drawn
+        return self._codes.index_select(0, torch.searchsorted(self._codes, codes)) == codes
+
+    def _fetching(self, pool: Ids) -> tuple[ExchangePlan, Tensor]:
         """Return the exchange of the pool's rows, and where each is among this worker's rows."""
-        topology, pool = self._topology, pool_of(len(self._holders), self._seed, epoch)
-        holders, peers = self._holders[pool], [own for own in self._ranks if own != topology.rank]
-        rows, end = self._rows[pool].astype(np.int64), self._num_own + self._exchange.num_halo_rows
+        topology, holders = self._topology, self._holders[pool]
+        peers = [rank for rank in self._ranks if rank != topology.rank]
+        rows, end = (
+            self._rows[pool].astype(np.int64),
+            self._num_local + self._exchange.num_halo_rows,
+        )
         lent, counts = as_ids(rows[holders == topology.rank]), {}
         for peer in peers:
             slots = where(holders == peer)
             rows[slots], counts[peer] = end + np.arange(len(slots)), len(slots)
             end += len(slots)
-        plan = ExchangePlan(topology, self._num_own, dict.fromkeys(peers, lent), counts)
+        plan = ExchangePlan(topology, self._num_local, dict.fromkeys(peers, lent), counts)
         return plan, upload(rows, topology.device)

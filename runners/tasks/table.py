@@ -10,12 +10,15 @@ from runners.tasks.regression import Regression
 
 
 def task_for(summary: dict[str, Any], n_hidden: int) -> Task:
-    return LinkPrediction(n_hidden) if summary.get("task") == LINK else vertex_task_for(summary)
+    task = LinkPrediction(n_hidden) if summary.get("task") == LINK else vertex_task_for(summary)
+    if metric := summary.get("metric"):
+        task.metrics = tuple(dict.fromkeys([metric, *task.metrics]))
+    return task
 
 
 def vertex_task_for(summary: dict[str, Any]) -> VertexTask:
     if summary.get("task") == REGRESSION:
-        return Regression(*(summary[f"target_{own}"] for own in ("names", "means", "deviations")))
+        return Regression(*(summary[f"target_{part}"] for part in ("names", "means", "deviations")))
     count = summary["num_classes"]
     names = (summary.get("class_names") or list(map(str, range(count))))[:count]
     return MultiLabel(names) if summary.get("multi_label") else SingleLabel(names)

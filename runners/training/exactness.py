@@ -52,7 +52,7 @@ def _vet_training(context: Context, model: OwnModel) -> Vetted:
     spec, topology = context.spec, context.topology
     found = vars(_probe(context, model)) if topology.rank == 0 else None
     behaviour, warnings = Behaviour(**topology.all_gather(found)[0]), []
-    is_stored = getattr(spec, "model_interface", 2) == 1  # It goes on as it began.
+    is_stored = spec.model_interface == 1  # It goes on as it began.
     if behaviour.narrow_range and not is_stored:
         function = "decode()" if isinstance(model.pair_decoder, UserDecoder) else "forward()"
         raise UserError(

@@ -10,6 +10,7 @@ _BASELINES = {
     "majority": "majority class",
     "mean": "training mean",
     "common_neighbours": "common neighbours",
+    "degree_product": "product of degrees",
 }
 
 
@@ -35,15 +36,18 @@ def _comparison(record: RunRecord, name: str) -> Iterator[str]:
         if (ours := record.score(split, name)) is None:
             continue
         others = {
-            title: record.baselines[own][key]
-            for own, title in _BASELINES.items()
-            if own in record.baselines
+            title: record.baselines[baseline][key]
+            for baseline, title in _BASELINES.items()
+            if baseline in record.baselines
         }
         listed = ", ".join(f"{title} {metric.text(score)}" for title, score in others.items())
         yield f"{word} {metric.title} beside baselines: model {metric.text(ours)}, {listed}"
-        if unbeaten := [title for title, own in others.items() if not metric.is_better(ours, own)]:
+        if unbeaten := [
+            title for title, score in others.items() if not metric.is_better(ours, score)
+        ]:
+            predicted = "each other" if record.spec.get("decoder") else "the labels"
             yield (
                 f"The model is no better than: {', '.join(unbeaten)}. It may need more epochs or "
-                "fewer layers, or the edges may say little about the labels."
+                f"fewer layers, or the edges may say little about {predicted}."
             )
         return

@@ -41,7 +41,7 @@ class _OneProcess:
         self._in_loss = torch.from_numpy(dataset.split[ids] == TRAIN)
         self._labels = context.labels(ids).cpu()[self._in_loss]
         if dataset.links:
-            everyone = dataset.links.train, ids, np.zeros_like(ids), range(1)
+            everyone = dataset.links, ids, np.zeros_like(ids), range(1)
             self._pair_loss = PairLoss(*everyone, Topology(0, [1], host), context.spec.seed)
 
     def step(self, epoch: int, table: Tensor | None) -> tuple[float, list[Tensor]]:

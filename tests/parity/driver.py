@@ -39,9 +39,9 @@ def run_case(context, files):
     if trainer.table:
         trace["initial_table"] = whole_table(trainer, trainer.table.optimizer.weights)
     if links := context.dataset.links:
-        epochs, size = range(context.spec.n_epochs), len(context.dataset.split)
+        epochs = range(context.spec.n_epochs)
         trace["links"] = copy.deepcopy(links)
-        trace["pools"] = [pool_of(size, context.spec.seed, epoch) for epoch in epochs]
+        trace["pools"] = [pool_of(links.targets, context.spec.seed, epoch) for epoch in epochs]
     is_sampled = context.spec.method == "bulk-sampling" and context.spec.fanout != -1
     samples = record_samples(trainer.method) if is_sampled else []
     topology.meter.collect()

@@ -83,10 +83,14 @@ class OneProcess:
             return errors * is_known.double().mean()
         (first, second), pool = self.links.train, self.trace["pools"][epoch]
         draws = keyed_hash(np.arange(len(first)), make_key(self.spec.seed, "negatives", epoch))
-        starts = np.arange(len(first)) * len(z) // len(first)
-        logits = self.scored(z, np.r_[first, starts], np.r_[second, pool[draws % len(pool)]])
+        sources, edges = self.links.sources, as_set(self.links.train)
+        starts = sources[np.arange(len(first)) * len(sources) // len(first)]
+        ends = pool[draws % len(pool)]
+        counts = [a != b and {a, b} not in edges for a, b in zip(starts, ends, strict=True)]
+        logits = self.scored(z, np.r_[first, starts], np.r_[second, ends])
         labels = (torch.arange(len(logits)) < len(first)).double()
-        return functional.binary_cross_entropy_with_logits(logits, labels)
+        weights = torch.tensor([True] * len(first) + counts).double()
+        return functional.binary_cross_entropy_with_logits(logits, labels, weights)
 
     def scores(self, z, role):
         if self.links:

@@ -19,5 +19,6 @@ def ogb_scores(positive, negative, rivals):
         "mrr": float(ranks.mean()),
     }
     for hits.K in (10, 20, 50, 100):
-        scores[f"hits_at_{hits.K}"] = hits.eval(shared)[f"hits@{hits.K}"]
+        is_defined = len(negative) >= hits.K  # If not, OGB gives 1 whatever the model.
+        scores[f"hits_at_{hits.K}"] = hits.eval(shared)[f"hits@{hits.K}"] if is_defined else None
     return scores

@@ -13,12 +13,19 @@ from runners.base.cache import Arrays
 from runners.base.errors import UserError
 from runners.base.keys import keyed_hash, make_key
 from runners.datasets.base.raw import SPLIT_NAMES, TEST, TRAIN, UNUSED, VAL, RawGraph
-from runners.datasets.links.negatives import NonEdges
+from runners.datasets.links.held_out import missing_negatives
+from runners.datasets.links.sides import (
+    SOURCE,
+    TARGET,
+    Sides,
+    find_sides,
+    joins_sides,
+    source_first,
+)
+from runners.datasets.named.catalog import CATALOG
 from runners.datasets.readers.ogb import MEANS_NOTE
-from runners.graph.csr import Ids, as_ids
+from runners.graph.csr import Ids, Mask, as_ids
 from runners.settings.tasks import USUAL_SHARES, edge_shares
-
-_MOST_RIVALS, _FEWEST_RIVALS, _RIVALS_IN_ALL = 100, 10, 20_000_000
 
 Roles = NDArray[np.uint8]
 
@@ -28,6 +35,8 @@ class Recipe:
     seed: int
     shares: tuple[float, float, float] | None
     """Of training, validation and test. None holds out nothing, for a prediction's new graph."""
+    sides: int | None = None
+    """As `--sides` gives it."""
 
 
 def split_edges(raw: RawGraph, recipe: Recipe, origin: str) -> tuple[RawGraph, Arrays]:
@@ -37,16 +46,20 @@ def split_edges(raw: RawGraph, recipe: Recipe, origin: str) -> tuple[RawGraph, A
             f"{origin} has no vertex features, and the mean of its edges' features would give "
             "held-out edges away. For --task link, use a copy without the edges' features."
         )
+    has_own_split = raw.held_out is not None or raw.edge_roles is not None
+    if has_own_split and recipe.shares not in (None, edge_shares(USUAL_SHARES)):
+        raise UserError(f"{origin} has its own split of the edges. Leave out --edge-shares.")
     size, is_edge = len(raw.labels), raw.sources != raw.targets
     is_edge &= True if raw.weights is None else raw.weights != 0
     codes, pair_of = np.unique(_codes(raw.sources, raw.targets, size)[is_edge], return_inverse=True)
     pairs, roles = _oriented(codes, size), np.full(len(codes), TRAIN, np.uint8)
-    given, warnings, is_late = dict[str, Any](), list[str](), np.zeros_like(is_edge)
+    given, is_late = dict[str, Any](), np.zeros_like(is_edge)
+    notes, warnings = list[str](), list[str]()
     if recipe.shares is None:
         how = "none held out, as this is not the graph of the run"
     elif raw.held_out is not None:
-        how, given = "as given, with the negatives", raw.held_out
-        warnings += _repeats_in_given(given, codes, size)
+        how, given = "as given", dict(raw.held_out)
+        roles = _beside_given(raw, codes, recipe.seed, notes, origin)
     elif raw.edge_roles is not None:
         how, roles = "as given", _by_column(raw.edge_roles[is_edge], pair_of, warnings)
         if not (roles == TRAIN).any():
@@ -59,26 +72,96 @@ def split_edges(raw: RawGraph, recipe: Recipe, origin: str) -> tuple[RawGraph, A
             how = "by time"
             roles, end = _by_time(raw.edge_times[is_edge], pair_of, counts, origin)
             is_late = raw.edge_times > end  # A later repeat must not add to a pair's weight.
-    has_own_split = raw.held_out is not None or raw.edge_roles is not None
-    if has_own_split and recipe.shares not in (None, edge_shares(USUAL_SHARES)):
-        raise UserError(f"{origin} has its own split of the edges. Leave out --edge-shares.")
     kept = is_edge & ~is_late
     kept[is_edge] &= roles[pair_of] <= TRAIN
     arrays = {
         f"{SPLIT_NAMES[role] or 'unused'}_pairs": pairs[:, roles == role] for role in range(4)
     }
     arrays |= given
-    arrays |= _negatives(arrays, size, recipe.seed, origin)
+    sides = _sides(raw, is_edge, given, recipe.sides, notes, origin)
+    if sides is not None:
+        arrays = _across(arrays, sides, notes) | {"sides": sides}
+    arrays |= missing_negatives(arrays, size, sides, recipe.seed, origin)
     sizes = (f"{arrays[f'{name}_pairs'].shape[1]:,} {name}" for name in SPLIT_NAMES[1:])
     graph = replace(
         raw,
         sources=raw.sources[kept],
         targets=raw.targets[kept],
         weights=None if raw.weights is None else raw.weights[kept],
-        notes=(f"Split of the edges, {how}: {', '.join(sizes)}.", *raw.notes),
+        notes=(f"Split of the edges, {how}: {', '.join(sizes)}.", *notes, *raw.notes),
         warnings=(*raw.warnings, *warnings),
     )
     return graph, arrays
+
+
+def _sides(
+    raw: RawGraph, is_edge: Mask, given: Arrays, wanted: int | None, notes: list[str], origin: str
+) -> Sides | None:
+    """Return the sides that the reader found, or else those that the edges show."""
+    if wanted == 1 or any(name.endswith("_rivals") for name in given):
+        return None
+    if raw.sides is not None:
+        return raw.sides
+    listed = np.stack([raw.sources[is_edge], raw.targets[is_edge]])
+    held_out = (pairs for name, pairs in given.items() if name.endswith("_pairs"))
+    sources, targets = np.concatenate([listed, *held_out], axis=1)
+    sides = find_sides(sources, targets, len(raw.labels), is_certain=wanted == 2)
+    if sides is not None:
+        notes.append(
+            f"Two sides: every edge joins one of {(sides == SOURCE).sum():,} sources to one of "
+            f"{(sides == TARGET).sum():,} targets. If they are one kind of thing, give --sides 1."
+        )
+    elif wanted == 2:
+        raise UserError(
+            f"--sides 2 does not fit {origin}: some of its vertices are on both sides. Number the "
+            "targets after the sources, or give --sides 1."
+        )
+    return sides
+
+
+def _across(arrays: Arrays, sides: Sides, notes: list[str]) -> Arrays:
+    """Start all pairs on the sources' side, and drop given negatives that do not cross."""
+    crossing = {}
+    for name, pairs in arrays.items():
+        if name.endswith("_pairs") or joins_sides(pairs, sides).all():
+            crossing[name] = source_first(pairs, sides)
+        else:
+            notes.append(
+                f"The given {name.replace('_', ' ')} are drawn anew, as some stay on one side, "
+                "where any model tells them from edges."
+            )
+    return crossing
+
+
+def _beside_given(
+    raw: RawGraph, codes: NDArray[np.int64], seed: int, notes: list[str], origin: str
+) -> Roles:
+    """Return the roles of the edges of a graph that lists its held-out pairs apart."""
+    assert raw.held_out is not None
+    size, roles = len(raw.labels), np.full(len(codes), TRAIN, np.uint8)
+    for role in (VAL, TEST):
+        if (pairs := raw.held_out.get(f"{SPLIT_NAMES[role]}_pairs")) is not None:
+            roles[np.isin(codes, _codes(pairs[0], pairs[1], size))] = role
+    known = CATALOG.get(raw.benchmark or "")
+    if count := int((roles != TRAIN).sum()):
+        if known and known.repeats_held_out:
+            notes.append(f"Held-out pairs that are training edges too, by its rules: {count:,}.")
+            roles[:] = TRAIN
+        else:
+            notes.append(f"Held-out pairs that were taken out of the training edges: {count:,}.")
+    if not (roles == TRAIN).any():
+        raise UserError(
+            f"{origin} holds out all of its edges. Of the three graphs that RandomLinkSplit "
+            "returns, pass the last."
+        )
+    if "val_pairs" not in raw.held_out:
+        (train, val, _), left = edge_shares(USUAL_SHARES), np.flatnonzero(roles == TRAIN)
+        num_val = int(len(left) * val / (train + val))
+        roles[left] = _at_random(
+            _oriented(codes[left], size), [len(left) - num_val, num_val, 0], seed
+        )
+        notes.append("The validation edges are drawn from the training edges, by --seed.")
+    return roles
 
 
 def _codes(sources: NDArray[Any], targets: NDArray[Any], size: int) -> NDArray[np.int64]:
@@ -146,37 +229,3 @@ def _by_time(
                 f"{SPLIT_NAMES[role]}. Give finer times, or choose other --edge-shares."
             )
     return roles, float(ends[0])
-
-
-def _repeats_in_given(given: Arrays, codes: NDArray[np.int64], size: int) -> list[str]:
-    pairs = np.concatenate([given["val_pairs"], given["test_pairs"]], axis=1)
-    count = int(np.isin(_codes(pairs[0], pairs[1], size), codes).sum())
-    text = (
-        f"The dataset's own split repeats {count:,} of its training edges among the held-out ones. "
-        "They stay, so that scores compare with published ones."
-    )
-    return [text] if count else []
-
-
-def _negatives(arrays: Arrays, size: int, seed: int, origin: str) -> Arrays:
-    """Return the negatives and rivals that `arrays` lacks. A pair that has none turns around."""
-    known = [own for name, own in arrays.items() if name.endswith("_pairs")]
-    others, found = NonEdges(np.concatenate(known, axis=1), size), {}
-    num_held_out = sum(arrays[f"{split}_pairs"].shape[1] for split in ("val", "test"))
-    count = min(max(_RIVALS_IN_ALL // max(num_held_out, 1), _FEWEST_RIVALS), _MOST_RIVALS)
-    for split in ("val", "test"):
-        pairs, rivals = arrays[f"{split}_pairs"], arrays.get(f"{split}_rivals")
-        if rivals is not None:
-            found[f"{split}_negatives"] = np.stack([pairs[0], rivals[:, 0]])
-            continue
-        pairs = found[f"{split}_pairs"] = np.where(others.counts[pairs[0]], pairs, pairs[::-1])
-        if not others.counts[pairs[0]].all():
-            raise UserError(
-                f"{origin} is too dense to predict links: both ends of a held-out edge are linked "
-                "to every vertex, which leaves no negative to compare it with."
-            )
-        found[f"{split}_rivals"] = others.partners(pairs[0], count, make_key(seed, split, "rivals"))
-        if f"{split}_negatives" not in arrays:
-            key = make_key(seed, split, "negatives")
-            found[f"{split}_negatives"] = others.pairs(pairs.shape[1], key)
-    return found

@@ -1,13 +1,19 @@
 """A graph's pairs as the cache holds them. Each list of pairs is an array of [2, pairs]."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from runners.base.cache import Arrays
+from runners.base.errors import UserError
 from runners.datasets.base.raw import SPLIT_NAMES, TEST, VAL
-from runners.graph.csr import Ids
+from runners.datasets.links.sides import SOURCE, TARGET, Sides
+from runners.graph.csr import Ids, as_ids, where
+from runners.settings.metrics import HITS, METRICS
+
+NO_RIVAL = -1
 
 
 @dataclass(frozen=True)
@@ -18,7 +24,8 @@ class HeldOut:
     negatives: Ids
     """Pairs that are no edges, for ROC-AUC and Hits@K."""
     rivals: Ids
-    """[pairs, count]: for MRR, the vertices that compete with each pair's second end."""
+    """[pairs, count]: for MRR, the vertices that compete with each pair's second end.
+    `NO_RIVAL` throughout where the first end is linked to the whole other side."""
 
 
 class Links:
@@ -26,20 +33,54 @@ class Links:
         self.train: Ids = arrays["train_pairs"]
         """The edges in the loss. The worker that has the first end's row scores a pair."""
         self.held_out = {
-            role: HeldOut(*(arrays[f"{SPLIT_NAMES[role]}_{own}"] for own in HeldOut.__match_args__))
+            role: HeldOut(
+                *(arrays[f"{SPLIT_NAMES[role]}_{part}"] for part in HeldOut.__match_args__)
+            )
             for role in (VAL, TEST)
         }
+        self.sides: Sides | None = arrays.get("sides")
+        """None for one kind of vertex. With two, every pair starts on the sources' side."""
         self.source = bytes(arrays["source"]).decode()
         """A hash of the files, by which a prediction knows the graph of its run."""
-        self._unused = arrays["unused_pairs"]
+        self._unused, self._num_vertices = arrays["unused_pairs"], len(arrays["split"])
+
+    @cached_property
+    def sources(self) -> Ids:
+        """The vertices that a pair may start at, ascending."""
+        return self._side(SOURCE)
+
+    @cached_property
+    def targets(self) -> Ids:
+        """The vertices that a pair may end at, ascending."""
+        return self._side(TARGET)
+
+    def visible(self) -> Ids:
+        """Return the edges that training sees: those in the loss, and those in no split."""
+        return np.concatenate([self.train, self._unused], axis=1)
 
     def known(self) -> Ids:
-        """Return the edges of all splits, and those in none."""
-        parts = (self.train, self._unused, *(own.pairs for own in self.held_out.values()))
-        return np.concatenate(parts, axis=1)
+        """Return the visible edges and the held-out ones."""
+        return np.concatenate([self.visible(), *(s.pairs for s in self.held_out.values())], axis=1)
+
+    def check_metric(self, metric: str | None, origin: str) -> None:
+        """Refuse Hits@K where it would be 1 for any model."""
+        for role, split in self.held_out.items():
+            count = split.negatives.shape[1]
+            if metric in HITS and split.pairs.size and count < HITS[metric]:
+                raise UserError(
+                    f"{METRICS[metric].title} needs {HITS[metric]} negatives, but the split "
+                    f"{SPLIT_NAMES[role]} of {origin} has {count}. Choose another --metric."
+                )
 
     def summary(self) -> dict[str, Any]:
         val, test = self.held_out.values()
-        pairs = {"train": self.train, "val": val.pairs, "test": test.pairs}
-        counts = {f"num_{name}": own.shape[1] for name, own in pairs.items()}
-        return counts | {"num_rivals": test.rivals.shape[1], "source": self.source}
+        splits = {"train": self.train, "val": val.pairs, "test": test.pairs}
+        summary = {f"num_{name}": pairs.shape[1] for name, pairs in splits.items()}
+        if self.sides is not None:
+            summary |= {"num_sources": len(self.sources), "num_targets": len(self.targets)}
+        return summary | {"num_rivals": test.rivals.shape[1], "source": self.source}
+
+    def _side(self, side: int) -> Ids:
+        if self.sides is None:
+            return as_ids(np.arange(self._num_vertices))
+        return where(self.sides == side)

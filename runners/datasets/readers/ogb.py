@@ -8,16 +8,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runners.base.errors import UserError
+from runners.datasets.base.columns import is_none
 from runners.datasets.base.limits import require_memory, require_vertices
 from runners.datasets.base.npy import open_npz
 from runners.datasets.base.pickles import read_torch_file
 from runners.datasets.base.raw import RawGraph, check_ids, reading, split_from_ids
+from runners.datasets.named.catalog import CATALOG
+from runners.datasets.named.names import published_name
 from runners.datasets.readers.arrays import edge_ends
 
 _RAW = ("edge", "node-feat", "node-label", "num-node-list", "num-edge-list")
 _EDGE_FEATURES = "edge-feat.csv.gz"
 MEANS_NOTE = "No vertex features: each vertex gets the mean of its edges' features."
 _SPLIT = ("train", "valid", "test")
+_BINARY, _WEIGHTS = "raw/data.npz", "edge_weight.csv.gz"
+_SEVERAL_KINDS = "{} has several kinds of edges, but Halograph predicts only one."
 
 
 def find_ogb(path: Path) -> list[Path] | None:
@@ -28,17 +33,20 @@ def find_ogb(path: Path) -> list[Path] | None:
 
 
 def find_binary_ogb(path: Path) -> list[Path] | None:
-    files = [path / "raw/data.npz", path / "raw/node-label.npz"]
+    files = [path / _BINARY, path / "raw/node-label.npz"]
     return _with_split(path, files) if files[1].exists() or (path / "split").exists() else None
 
 
 def find_ogb_links(path: Path) -> list[Path] | None:
-    if not any(path.glob("split/*/*.pt")) or (path / "raw/node-label.csv.gz").exists():
+    if not any(path.glob("split/*/*.pt")) or any(path.glob("raw/node-label.*")):
         return None
     if any((path / "raw" / name).exists() for name in ("relations", "edge_reltype.csv.gz")):
-        raise UserError(f"{path} has several kinds of edges, but Halograph predicts only one.")
-    files = [path / "raw" / f"{name}.csv.gz" for name in _RAW if name != "node-label"]
-    return _with_split(path, files, ".pt")
+        raise UserError(_SEVERAL_KINDS.format(path))
+    if (path / _BINARY).exists():
+        return _with_split(path, [path / _BINARY], ".pt")
+    tables = [path / "raw" / f"{name}.csv.gz" for name in _RAW if name != "node-label"]
+    files, weights = _with_split(path, tables, ".pt"), path / "raw" / _WEIGHTS
+    return [*files, weights] if files and weights.exists() else files
 
 
 def _with_split(path: Path, files: list[Path], ending: str = ".csv.gz") -> list[Path] | None:
@@ -56,6 +64,7 @@ def read_ogb(files: list[Path]) -> RawGraph:
     num_vertices, sources, targets = _edges(edge_file, num_vertices_file, num_edges_file)
     labels = _table(label_file, np.float64, num_vertices)
     raw = RawGraph(sources, targets, None, labels, _split(split_files, num_vertices))
+    raw = _by_its_rules(raw, edge_file)
     if not feature_file.exists():
         return raw
     if feature_file.name == _EDGE_FEATURES:
@@ -63,18 +72,44 @@ def read_ogb(files: list[Path]) -> RawGraph:
     return replace(raw, features=_table(feature_file, np.float32, num_vertices))
 
 
-def read_ogb_links(files: list[Path]) -> RawGraph:
+def read_ogb_links(files: list[Path], weight_column: str | None = None) -> RawGraph:
     """The graph holds the training edges, so the file of that split is not needed."""
-    edge_file, feature_file, num_vertices_file, num_edges_file, _, *split_files = files
-    num_vertices, sources, targets = _edges(edge_file, num_vertices_file, num_edges_file)
-    features = _table(feature_file, np.float32, num_vertices) if feature_file.exists() else None
-    held_out = {}
+    raw = _binary_links(files[0]) if files[0].suffix == ".npz" else _table_links(*files[:4])
+    has_weights = files[-1].name == _WEIGHTS
+    if weight_column is not None and not is_none(weight_column):
+        raise UserError(f"OGB's weights are in raw/{_WEIGHTS}. Leave out --weight-column.")
+    if has_weights and weight_column is None:
+        raw = replace(raw, weights=_table(files[-1], np.float32, len(raw.sources), 1)[:, 0])
+    held_out, (_, *split_files) = {}, [file for file in files if file.suffix == ".pt"]
     for split, file in zip(("val", "test"), split_files, strict=True):
         for name, ids in _held_out(file).items():
-            check_ids(ids, num_vertices, str(file))
+            check_ids(ids, len(raw.labels), str(file))
             held_out[f"{split}_{name}"] = ids.astype(np.int32)
-    labels = np.full(num_vertices, np.nan)
-    return RawGraph(sources, targets, features, labels, None, held_out=held_out)
+    return _by_its_rules(replace(raw, held_out=held_out), files[0])
+
+
+def _table_links(edge_file: Path, feature_file: Path, *size_files: Path) -> RawGraph:
+    num_vertices, sources, targets = _edges(edge_file, *size_files)
+    features = _table(feature_file, np.float32, num_vertices) if feature_file.exists() else None
+    return RawGraph(sources, targets, features, np.full(num_vertices, np.nan), None)
+
+
+def _binary_links(data_file: Path) -> RawGraph:
+    with open_npz(data_file) as arrays:
+        if "edge_reltype" in arrays.names:
+            raise UserError(_SEVERAL_KINDS.format(data_file))
+        num_vertices = int(arrays.read("num_nodes_list").sum())
+        require_vertices(num_vertices, data_file)
+        features = arrays.read("node_feat", narrow=True) if "node_feat" in arrays.names else None
+        sources, targets = edge_ends(arrays.read("edge_index", narrow=True), data_file)
+    return RawGraph(sources, targets, features, np.full(num_vertices, np.nan), None)
+
+
+def _by_its_rules(raw: RawGraph, raw_file: Path) -> RawGraph:
+    """OGB keeps a dataset's rules in its package, not in its files, so they go by the name."""
+    if (name := published_name(raw_file.parents[1])) is None:
+        return raw
+    return replace(raw, benchmark=name, is_undirected=CATALOG[name].is_undirected)
 
 
 def _held_out(path: Path) -> dict[str, NDArray[Any]]:
@@ -83,7 +118,7 @@ def _held_out(path: Path) -> dict[str, NDArray[Any]]:
     with reading(path):
         if "edge" in content:
             names = {"pairs": "edge", "negatives": "edge_neg"}
-            return {own: np.stack(edge_ends(content[n], path, True)) for own, n in names.items()}
+            return {name: np.stack(edge_ends(content[n], path, True)) for name, n in names.items()}
         pairs = np.stack([content["source_node"], content["target_node"]])
         return {"pairs": pairs, "rivals": content["target_node_neg"].reshape(pairs.shape[1], -1)}
 
@@ -106,7 +141,7 @@ def read_binary_ogb(files: list[Path]) -> RawGraph:
         # The largest array is read first, so that a lack of memory shows at once.
         features = arrays.read("node_feat", narrow=True) if "node_feat" in arrays.names else None
         sources, targets = edge_ends(arrays.read("edge_index", narrow=True), data_file)
-        raw = RawGraph(sources, targets, features, labels, split)
+        raw = _by_its_rules(RawGraph(sources, targets, features, labels, split), data_file)
         if features is None and "edge_feat" in arrays.names:
             return _with_edge_means(raw, arrays.read("edge_feat", narrow=True))
     return raw

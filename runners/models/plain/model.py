@@ -141,7 +141,7 @@ class PlainModel(OwnModel):
             for name, own in modules.items():
                 changed = {k: v for k, v in own.items() if v is not before[name].get(k)}
                 cached[name] = {k: v for k, v in changed.items() if self._is_of_graph(v)}
-                for key in changed.keys() & {*cached[name], "propagate", "edge_updater"}:
+                for key in changed.keys() & {*cached[name], *lent[name]}:
                     del own[key]
                     own.update({key: before[name][key]} if key in before[name] else {})
 

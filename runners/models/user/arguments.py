@@ -39,7 +39,7 @@ def bound_arguments(
     """Return the arguments of `make` by name. A default stands unless its flag was given."""
     values = _settings(spec) | {"n_layers": spec.n_layers}
     values |= {_INPUTS: num_features, _OUTPUTS: num_classes}
-    replaces_default = {*_SET_BY_THE_RUN, *(getattr(spec, "model_settings", None) or ())}
+    replaces_default = {*_SET_BY_THE_RUN, *(spec.model_settings or ())}
     parameters, arguments = _named_parameters(make), {}
     for parameter in parameters:
         meaning, is_required = _MEANINGS.get(parameter.name), _is_required(parameter)

@@ -7,18 +7,18 @@ import numpy as np
 from runners.datasets.base.raw import SPLIT_NAMES, TEST, TRAIN, VAL
 from runners.methods.context import Context
 from runners.settings.metrics import METRICS, record_key
-from runners.tasks.base import Array
-from runners.training.baselines.common_neighbours import common_neighbours
+from runners.tasks.base import Array, Scores
+from runners.training.baselines.common_neighbours import common_neighbours, degree_product
 from runners.training.baselines.edgeless import EdgelessModel, hidden_widths
 from runners.training.evaluation import gather_arrays
-from runners.training.links.evaluation import link_scores
+from runners.training.links.evaluation import Scorer, link_scores
 
 
 def score_baselines(context: Context, metric: str | None) -> dict[str, dict[str, float]]:
     """Return a record's `baselines`. Validation by `metric` chooses the model. Collective."""
     assert metric is not None
     if context.dataset.links:
-        return {"common_neighbours": _of_common_neighbours(context, metric)}
+        return _of_links(context, metric)
     dataset, task = context.dataset, context.vertex_task
     view, gather = dataset.evaluation_views[1], partial(gather_arrays, context.topology)
     splits = {"val": context.owned(view, VAL), "test": context.owned(view, TEST)}
@@ -26,7 +26,7 @@ def score_baselines(context: Context, metric: str | None) -> dict[str, dict[str,
 
     def score(split: str, outputs: Array) -> dict[str, float]:
         found = task.scores(outputs, dataset.labels[splits[split]], gather, metric) or {}
-        return {record_key(split, name): own for name, own in found.items() if own is not None}
+        return _by_key(split, found)
 
     best, widths = None, hidden_widths(dataset.features.width)
     # Without validation only the last candidate counts, and that model contains the other.
@@ -38,15 +38,26 @@ def score_baselines(context: Context, metric: str | None) -> dict[str, dict[str,
             if found is None or best is None or METRICS[metric].is_better(found, best):
                 best, chosen = found, partial(model.outputs, weights=candidate)
     features_only, majority = dict[str, float](), dict[str, float]()
-    for split, own in splits.items():
-        features_only |= score(split, chosen(own))
-        majority |= score(split, np.broadcast_to(constant, (len(own), len(constant))))
+    for split, vertices in splits.items():
+        features_only |= score(split, chosen(vertices))
+        majority |= score(split, np.broadcast_to(constant, (len(vertices), len(constant))))
     return {"features_only": features_only, task.constant_baseline: majority}
 
 
-def _of_common_neighbours(context: Context, metric: str) -> dict[str, float]:
-    view, found = context.dataset.evaluation_views[1], dict[str, float | None]()
+def _of_links(context: Context, metric: str) -> dict[str, dict[str, float]]:
+    links, view = context.dataset.links, context.dataset.evaluation_views[1]
+    assert links is not None
+    score: Scorer
+    if links.sides is None:
+        name, score = "common_neighbours", partial(common_neighbours, view.graph)
+    else:
+        degrees = np.bincount(links.visible().ravel(), minlength=len(links.sides))
+        name, score = "degree_product", partial(degree_product, degrees)
+    found = dict[str, float]()
     for role in (VAL, TEST):
-        scores = link_scores(context, view, partial(common_neighbours, view.graph), role, metric)
-        found |= {record_key(SPLIT_NAMES[role], name): own for name, own in (scores or {}).items()}
-    return {name: own for name, own in found.items() if own is not None}
+        found |= _by_key(SPLIT_NAMES[role], link_scores(context, view, score, role, metric) or {})
+    return {name: found}
+
+
+def _by_key(split: str, scores: Scores) -> dict[str, float]:
+    return {record_key(split, name): score for name, score in scores.items() if score is not None}

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from runners.comm.exchange import plan_exchange
 from runners.datasets.base.raw import SPLIT_NAMES
+from runners.datasets.links.stored import NO_RIVAL
 from runners.datasets.loaded import View
 from runners.formats.records import RunFiles
 from runners.graph.csr import Ids, as_ids, where
@@ -70,18 +71,18 @@ class PairEvaluator(Evaluator):
         for start in range(0, len(owners), size):
             ids = start + where(wanted[start : start + size])
             exchange, halo = plan_exchange(topology, self.targets, ids, owners[ids], topology.ranks)
-            own = ids[owners[ids] == topology.rank]
-            local = rows.index_select(0, upload(np.searchsorted(self.targets, own), rows.device))
-            yield np.concatenate([own, halo]), torch.cat([local, exchange.borrow(rows)])
+            held = ids[owners[ids] == topology.rank]
+            local = rows.index_select(0, upload(np.searchsorted(self.targets, held), rows.device))
+            yield np.concatenate([held, halo]), torch.cat([local, exchange.borrow(rows)])
 
     @torch.no_grad()
     def _score(self, logits: Tensor, first: Ids, seconds: Ids) -> Array:
         decoder, device = self.decoder, self._context.topology.device
-        own, scores = upload(logits, device), np.empty(seconds.size, logits.numpy().dtype)
+        local, scores = upload(logits, device), np.empty(seconds.size, logits.numpy().dtype)
         first_rows, others = np.searchsorted(self.targets, first), seconds.ravel()
         places = np.full(len(self._view.owners), -1)
-        for ids, visiting in self.visit(own, self._view.graph.mask(others), _VERTICES_AT_ONCE):
-            rows, places[ids] = torch.cat([own, visiting]), len(own) + np.arange(len(ids))
+        for ids, visiting in self.visit(local, self._view.graph.mask(others), _VERTICES_AT_ONCE):
+            rows, places[ids] = torch.cat([local, visiting]), len(local) + np.arange(len(ids))
             for start in range(0, len(others), _PAIRS_AT_ONCE):
                 second_rows = places[others[start : start + _PAIRS_AT_ONCE]]
                 here = np.flatnonzero(second_rows >= 0)
@@ -105,12 +106,13 @@ def link_scores(
     positive, negative = np.split(_scores_everywhere(context, view, score, both), [count])
     scores = scores_among_negatives(positive, negative)
     if needed in (None, "mrr"):
-        own = view.owners[held_out.pairs[0]] == topology.rank
+        has_rivals = held_out.rivals[:, 0] != NO_RIVAL
+        is_local = has_rivals & (view.owners[held_out.pairs[0]] == topology.rank)
         # Scored again beside their rivals, so that a tie is exact.
-        first, second = held_out.pairs[:, own]
-        ranked = score(first, np.column_stack([second, held_out.rivals[own]]))
+        first, second = held_out.pairs[:, is_local]
+        ranked = score(first, np.column_stack([second, held_out.rivals[is_local]]))
         total = float(reciprocal_ranks(ranked[:, 0], ranked[:, 1:]).sum())
-        scores["mrr"] = sum(topology.all_gather(total)) / count
+        scores["mrr"] = sum(topology.all_gather(total)) / int(has_rivals.sum())
     return scores
 
 

@@ -7,8 +7,9 @@ from torch import Tensor
 
 from runners.base.errors import UserError
 from runners.datasets.base.columns import Chosen
+from runners.datasets.links.sides import joins_sides, source_first
 from runners.formats.records import RunFiles
-from runners.graph.csr import Ids, as_ids
+from runners.graph.csr import Graph, Ids, as_ids
 from runners.kernels.base.host import upload
 from runners.methods.context import Context
 from runners.training.links.evaluation import PairEvaluator
@@ -21,7 +22,8 @@ ROWS_AT_ONCE, CANDIDATES_AT_ONCE = 512, 8192
 def given_pairs(context: Context, files: RunFiles, name: str) -> Ids:
     """Return the pairs in rank 0's copy of the user's file `name`. Collective."""
     topology, dataset, spec = context.topology, context.dataset, context.spec
-    content, problem = b"", None
+    assert dataset.links is not None
+    content, problem, sides = b"", None, dataset.links.sides
     if topology.rank == 0:
         from runners.datasets.tables.pairs import read_pairs  # Imports pyarrow, which is slow.
 
@@ -35,23 +37,35 @@ def given_pairs(context: Context, files: RunFiles, name: str) -> Ids:
             problem = str(error).replace(str(path), name).replace(path.name, name)
     if problem := topology.all_gather(problem)[0]:
         raise UserError(problem)
-    return np.frombuffer(topology.broadcast_bytes(content), np.int32).reshape(2, -1)
+    pairs = np.frombuffer(topology.broadcast_bytes(content), np.int32).reshape(2, -1)
+    if sides is not None and len(apart := np.flatnonzero(~joins_sides(pairs, sides))):
+        raise UserError(
+            f"{name}: pair {apart[0] + 1:,} does not join a source to a target, and the model has "
+            "learnt only such pairs. Delete it, or train with --sides 1."
+        )
+    return pairs
 
 
 def write_scores(
     files: RunFiles, context: Context, evaluator: PairEvaluator, logits: Tensor, pairs: Ids
 ) -> None:
     """Write the scores of `pairs`, in their order. Collective."""
+    assert context.dataset.links is not None
+    sides = context.dataset.links.sides
+    scores = evaluator.score_pairs(logits, pairs if sides is None else source_first(pairs, sides))
     with PairTable.writing(files, context) as table:
-        table.add(pairs, evaluator.score_pairs(logits, pairs))
+        table.add(pairs, scores)
 
 
 def write_best_new(
     files: RunFiles, context: Context, evaluator: PairEvaluator, logits: Tensor, count: int
 ) -> None:
-    """Write each vertex's `count` best new partners, by source and then by rank. Collective."""
+    """Write each source's `count` best new targets, by source and then by rank. Collective."""
     best = _best_new(context, evaluator, logits, count)
-    view, packed = context.dataset.evaluation_views[1], torch.cat([own.double() for own in best], 1)
+    view, packed = (
+        context.dataset.evaluation_views[1],
+        torch.cat([part.double() for part in best], 1),
+    )
     if context.topology.rank != 0:
         send_rows(context, view, packed)
         return
@@ -59,7 +73,7 @@ def write_best_new(
         for start, block in collected_rows(context, view, packed):
             scores, targets = np.hsplit(block, 2)
             order = np.lexsort([targets, -scores])
-            scores, targets = (np.take_along_axis(own, order, 1) for own in (scores, targets))
+            scores, targets = (np.take_along_axis(part, order, 1) for part in (scores, targets))
             rows, ranks = np.nonzero(scores > -np.inf)
             table.add(
                 as_ids(np.stack([start + rows, targets[rows, ranks]])),
@@ -72,34 +86,42 @@ def write_best_new(
 def _best_new(
     context: Context, evaluator: PairEvaluator, logits: Tensor, count: int
 ) -> tuple[Tensor, Tensor]:
-    """Return the scores and ids of each own vertex's `count` best partners. Collective.
+    """Return the scores and ids of each local vertex's `count` best targets. Collective.
 
-    Known edges, held-out ones too, and the vertex itself score -inf. Each block of scores is
-    merged into the best so far and then dropped.
+    Known edges, held-out ones too, and the vertex itself score -inf, as does all of a vertex that
+    is no source. Each block of scores is merged into the best so far and then dropped.
     """
-    device, size = context.topology.device, len(context.dataset.split)
-    own, known, count = upload(logits, device), _known(context, evaluator.targets), min(count, size)
-    best_scores = own.new_full((len(own), count), -torch.inf)
-    best_ids = torch.zeros(len(own), count, dtype=torch.int64, device=device)
-    for ids, visiting in evaluator.visit(own, np.ones(size, bool), CANDIDATES_AT_ONCE):
+    device, links, graph = (
+        context.topology.device,
+        context.dataset.links,
+        context.dataset.train.graph,
+    )
+    assert links is not None
+    is_source, count = graph.mask(links.sources)[evaluator.targets], min(count, len(links.targets))
+    local, sources = upload(logits, device), upload(logits[is_source], device)
+    known = _known(links.known(), evaluator.targets[is_source], graph)
+    best_scores = sources.new_full((len(sources), count), -torch.inf)
+    best_ids = torch.zeros(len(sources), count, dtype=torch.int64, device=device)
+    for ids, visiting in evaluator.visit(local, graph.mask(links.targets), CANDIDATES_AT_ONCE):
         excluded, candidates = known[:, ids].tocsr(), upload(ids.astype(np.int64), device)
-        for start in range(0, len(own), ROWS_AT_ONCE):
+        for start in range(0, len(sources) if len(ids) else 0, ROWS_AT_ONCE):
             rows = slice(start, start + ROWS_AT_ONCE)
-            scores = evaluator.decoder.all_pairs(own[rows], visiting)
+            scores = evaluator.decoder.all_pairs(sources[rows], visiting)
             places = (upload(at.astype(np.int64), device) for at in excluded[rows].nonzero())
             scores[tuple(places)] = -torch.inf
             scores, columns = scores.topk(min(count, len(ids)), sorted=False)
             best_scores[rows], chosen = torch.cat([best_scores[rows], scores], 1).topk(count)
             best_ids[rows] = torch.cat([best_ids[rows], candidates[columns]], 1).gather(1, chosen)
-    return best_scores.cpu(), best_ids.cpu()
+    all_scores = logits.new_full((len(logits), count), -torch.inf)
+    all_ids = torch.zeros(len(logits), count, dtype=torch.int64)
+    all_scores[is_source], all_ids[is_source] = best_scores.cpu(), best_ids.cpu()
+    return all_scores, all_ids
 
 
-def _known(context: Context, own: Ids) -> sparse.csc_array:
-    """Return a matrix with a row for each of `own`, which marks it and its known neighbours."""
-    assert context.dataset.links is not None
-    pairs, graph = context.dataset.links.known(), context.dataset.train.graph
-    is_own = graph.mask(own)
-    parts = [np.stack([own, own]), *(ends[:, is_own[ends[0]]] for ends in (pairs, pairs[::-1]))]
-    sources, targets = np.concatenate(parts, axis=1)
-    entries = np.ones(len(sources), bool), (np.searchsorted(own, sources), targets)
-    return sparse.csc_array(entries, shape=(len(own), graph.num_vertices))
+def _known(pairs: Ids, vertices: Ids, graph: Graph) -> sparse.csc_array:
+    """Return a matrix with a row for each of `vertices`, which marks it and its partners."""
+    is_wanted = graph.mask(vertices)
+    parts = [ends[:, is_wanted[ends[0]]] for ends in (pairs, pairs[::-1])]
+    sources, targets = np.concatenate([np.stack([vertices, vertices]), *parts], axis=1)
+    entries = np.ones(len(sources), bool), (np.searchsorted(vertices, sources), targets)
+    return sparse.csc_array(entries, shape=(len(vertices), graph.num_vertices))

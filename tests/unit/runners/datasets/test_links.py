@@ -141,17 +141,6 @@ def test_edges_that_cannot_be_split_are_refused(load, tmp_path, rows, chosen, wo
         load(write_edges(tmp_path, rows, header), **chosen)
 
 
-def test_a_column_that_may_mark_negatives_is_pointed_out(load, tmp_path):
-    data = load(write_edges(tmp_path, [(*own, 0) for own in RING], "source,target,Label"))
-    assert "whatever its 'Label' is" in data.warnings[0]
-
-
-def test_an_unusual_header_of_edges_alone_is_pointed_out(load, tmp_path):
-    assert "is a header" in load(write_edges(tmp_path, RING, "user,friend")).warnings[0]
-    data = load(write_edges(tmp_path, RING, "a,b"), source_column="a", target_column="b")
-    assert (len(data.labels), data.warnings) == (40, [])
-
-
 @pytest.mark.parametrize("is_zip", [True, False])
 @pytest.mark.parametrize("kind", ["shared", "own"])
 def test_ogbs_link_datasets_keep_their_split_and_negatives(load, tmp_path, kind, is_zip):

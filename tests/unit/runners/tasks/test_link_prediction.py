@@ -36,11 +36,11 @@ def test_the_metrics_are_ogbs_also_with_ties(num_positive, num_negative, num_val
 
 
 def test_pools_follow_seed_and_epoch_and_reach_every_vertex():
-    size = 3 * SMALLEST_POOL
-    pools = [pool_of(size, seed, epoch) for seed in range(2) for epoch in range(30)]
+    targets = 2 * np.arange(3 * SMALLEST_POOL)
+    pools = [pool_of(targets, seed, epoch) for seed in range(2) for epoch in range(30)]
     assert len({pool.tobytes() for pool in pools}) == 60
-    assert np.unique(pools).tolist() == list(range(size))
-    assert pool_of(9, 0, 0).tolist() == list(range(9))
+    assert np.unique(pools).tolist() == targets.tolist()
+    assert pool_of(targets[:3], 0, 0).tolist() == [0, 2, 4]
 
 
 @pytest.mark.parametrize("more", [{}, {"learned_embeddings": 16, "decoder": "mlp"}], ids=str)
@@ -101,7 +101,7 @@ def test_the_best_new_neighbours_and_the_baseline(tmp_path, monkeypatch, decoder
     )
     ours = score_baselines(context, "mrr")["common_neighbours"]
     for name, score in ogb_scores(*ranked).items():
-        assert ours[f"test_{name}"] == pytest.approx(score, abs=1e-6)
+        assert ours.get(f"test_{name}") == pytest.approx(score, abs=1e-6)
 
 
 @pytest.mark.parametrize(

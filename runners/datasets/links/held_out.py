@@ -1,0 +1,88 @@
+"""The negatives against which the held-out edges are scored."""
+
+import numpy as np
+
+from runners.base.cache import Arrays
+from runners.base.errors import UserError
+from runners.base.keys import make_key
+from runners.datasets.links.negatives import NonEdges
+from runners.datasets.links.sides import SOURCE, TARGET, Sides
+from runners.datasets.links.stored import NO_RIVAL
+from runners.graph.csr import Ids
+
+_MOST_RIVALS, _FEWEST_RIVALS, _RIVALS_IN_ALL = 100, 10, 20_000_000
+_SPLITS = ("val", "test")
+
+
+def missing_negatives(
+    arrays: Arrays, size: int, sides: Sides | None, seed: int, origin: str
+) -> Arrays:
+    """Return the negatives and rivals that `arrays` lacks, and any pairs that had to turn."""
+    known = np.concatenate([pairs for name, pairs in arrays.items() if name.endswith("_pairs")], 1)
+    draw = _OneSide(known, size) if sides is None else _TwoSides(known, sides)
+    num_held_out = sum(arrays[f"{split}_pairs"].shape[1] for split in _SPLITS)
+    count = min(max(_RIVALS_IN_ALL // max(num_held_out, 1), _FEWEST_RIVALS), _MOST_RIVALS)
+    found = {}
+    for split in _SPLITS:
+        pairs, rivals = arrays[f"{split}_pairs"], arrays.get(f"{split}_rivals")
+        if rivals is not None:
+            found[f"{split}_negatives"] = np.stack([pairs[0], rivals[:, 0]])
+            continue
+        if (pairs := draw.with_negatives(pairs)) is None:
+            raise UserError(
+                f"{origin} is too dense to predict links: the ends of held-out edges are linked "
+                "to every vertex that they could be, which leaves no negative to compare them with."
+            )
+        found[f"{split}_pairs"] = pairs
+        found[f"{split}_rivals"] = draw.rivals(pairs, count, make_key(seed, split, "rivals"))
+        if f"{split}_negatives" not in arrays:
+            found[f"{split}_negatives"] = draw.shared(pairs, make_key(seed, split, "negatives"))
+    return found
+
+
+class _OneSide:
+    def __init__(self, known: Ids, size: int) -> None:
+        self._non_edges = NonEdges(known, size)
+
+    def with_negatives(self, pairs: Ids) -> Ids | None:
+        """Turn a pair around if its first end has no negative. None if neither end has one."""
+        counts = self._non_edges.counts
+        pairs = np.where(counts[pairs[0]], pairs, pairs[::-1])
+        return pairs if counts[pairs[0]].all() else None
+
+    def rivals(self, pairs: Ids, count: int, key: int) -> Ids:
+        return self._non_edges.partners(pairs[0], count, key)
+
+    def shared(self, pairs: Ids, key: int) -> Ids:
+        return self._non_edges.pairs(pairs.shape[1], key)
+
+
+class _TwoSides:
+    """A shared negative keeps a held-out edge's end on the larger side, and redraws the other.
+
+    That side's vertices have few edges, so one that has lost an edge to the split stands out by
+    its degree. Against evenly drawn pairs, that alone would move ROC-AUC away from 0.5.
+    """
+
+    def __init__(self, known: Ids, sides: Sides) -> None:
+        self._of_sources = self._of_kept = NonEdges(known, len(sides), sides == TARGET)
+        self._kept = SOURCE
+        if (sides == TARGET).sum() > (sides == SOURCE).sum():
+            self._kept, self._of_kept = TARGET, NonEdges(known, len(sides), sides == SOURCE)
+
+    def with_negatives(self, pairs: Ids) -> Ids | None:
+        has_rivals = self._of_sources.counts[pairs[0]].any()
+        has_shared = self._of_kept.counts[pairs[self._kept]].any()
+        return pairs if (has_rivals and has_shared) or not pairs.size else None
+
+    def rivals(self, pairs: Ids, count: int, key: int) -> Ids:
+        rivals = np.full((pairs.shape[1], count), NO_RIVAL, np.int32)
+        has_some = self._of_sources.counts[pairs[0]] > 0
+        rivals[has_some] = self._of_sources.partners(pairs[0, has_some], count, key)
+        return rivals
+
+    def shared(self, pairs: Ids, key: int) -> Ids:
+        kept = pairs[self._kept]
+        kept = np.resize(kept[self._of_kept.counts[kept] > 0], len(kept))
+        drawn = self._of_kept.partners(kept, 1, key)[:, 0]
+        return np.stack([kept, drawn] if self._kept == SOURCE else [drawn, kept])
