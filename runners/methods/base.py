@@ -142,7 +142,7 @@ class Method(ABC):
     def pairs_among(self, own: Ids, holders: Ids, ranks: range) -> PairLoss:
         context, links = self.context, self.context.dataset.links
         assert links is not None
-        return PairLoss(links.train, own, holders, ranks, context.topology, context.spec.seed)
+        return PairLoss(links, own, holders, ranks, context.topology, context.spec.seed)
 
     @classmethod
     def output_holders(cls, spec: RunSpec, work: Workload) -> tuple[Ids, range]:

@@ -13,7 +13,7 @@ from runners.settings.spec import RunSpec
 from runners.step.embeddings import row_owners
 from runners.tasks.pair_loss import pool_of
 
-_NUMBERS_PER_PAIR = 20  # Indices, hashes, scores and slopes of an edge and its negative.
+_NUMBERS_PER_PAIR = 26  # Indices, hashes, scores and slopes of an edge and its negative.
 _COPIES_OF_TABLE = 5  # The rows, their gradients, Adam's two moments, and the best epoch's.
 _COPIES_IN_A_STEP = 4  # The rows at hand and those that are picked, with their gradients.
 
@@ -37,7 +37,7 @@ def pair_rows(work: Workload, holders: Ids, ranks: range) -> TaskRows:
     grid, counts, context = work.grid, work.grid.no_counts(), work.context
     assert context.dataset.links is not None
     first, second = context.dataset.links.train
-    scorers, pool = holders[first], pool_of(len(holders), context.spec.seed, 0)
+    scorers, pool = holders[first], pool_of(context.dataset.links.targets, context.spec.seed, 0)
     for rank in ranks:
         grid.add_rows(counts, rank, holders[work.graph.mask(second[scorers == rank])])
         grid.add_rows(counts, rank, holders[pool])

@@ -27,7 +27,6 @@ SMALLEST_POOL, _VERTICES_PER_POOL_ROW = 2048, 32
 
 def pool_of(targets: Ids, seed: int, epoch: int) -> Ids:
     """Return the vertices from which an epoch's negatives are drawn: all `targets`, if few."""
-    targets = as_ids(np.arange(targets)) if isinstance(targets, int) else targets  # TRANSITION
     if len(targets) <= SMALLEST_POOL:
         return targets
     slots = np.arange(max(SMALLEST_POOL, len(targets) // _VERTICES_PER_POOL_ROW))
@@ -42,10 +41,6 @@ class PairLoss:
     ) -> None:
         """`local` are the vertices of this worker's output rows, in their order."""
         self._holders, self._ranks, self._topology, self._seed = holders, ranks, topology, seed
-        if not isinstance(links, Links):  # TRANSITION
-            names = "val_pairs val_negatives val_rivals test_pairs test_negatives test_rivals"
-            none = dict.fromkeys([*names.split(), "unused_pairs"], links[:, :0])
-            links = Links(none | {"train_pairs": links, "split": holders, "source": b""})
         pairs, self._targets = links.train, links.targets
         self._num_local, self._num_pairs = len(local), pairs.shape[1]
         self._rows = rows = np.full(len(holders), -1, np.int32)
