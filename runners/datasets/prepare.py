@@ -11,16 +11,27 @@ import numpy as np
 from runners.base import events
 from runners.base.cache import Arrays, Cache
 from runners.base.errors import UserError
+from runners.base.exits import advising_on_memory
 from runners.base.files import digest
 from runners.base.keys import make_key, shuffled
 from runners.base.places import dataset_folder
 from runners.datasets.base.columns import Chosen, MissingLabelError, is_none
-from runners.datasets.base.raw import TEST, TRAIN, UNUSED, VAL, is_labelled
+from runners.datasets.base.parsed import placeholders_in
+from runners.datasets.base.raw import TEST, TRAIN, UNLABELLED, UNUSED, VAL, is_labelled
+from runners.datasets.base.texts import Texts
 from runners.datasets.convert import Converted, convert
+from runners.datasets.encoding.cached import Fitting
 from runners.datasets.features import pack_features, unpack_features
-from runners.datasets.label_checks import check_labels, check_targets, check_validation
+from runners.datasets.label_checks import (
+    check_classes,
+    check_split,
+    check_targets,
+    check_validation,
+)
 from runners.datasets.links.splitting import Recipe
+from runners.datasets.links.stored import Links
 from runners.datasets.sources import Source, find_source
+from runners.datasets.stored_keys import is_stored_run
 from runners.datasets.summary import NO_FEATURES, describe
 from runners.formats.encoding import Encoding
 from runners.formats.job import PreparedData
@@ -45,32 +56,14 @@ def prepare(
     """Bring everything that the run reads into the cache, and return the entries' names.
 
     Samples and preloaded neighbourhoods are never stored, so no hop or fanout can be stale.
-    Without `for_training`, the graph needs no labels, and every view is the whole graph. Its
-    columns then get the `encoding` of the trained run, and edges are held out only if it is the
+    A prediction or a resumed run gives the `encoding` of its model. Without `for_training`, the
+    graph needs no labels, every view is the whole graph, and edges are held out only if it is the
     source that the run was `trained_on`.
     """
-    if for_training:
-        source, converted = _converted(spec, cache, for_training)
-    else:
-        source, converted = _converted_for_model(spec, cache, encoding, trained_on)
+    source, converted, is_stored = _converted(spec, cache, for_training, encoding, trained_on)
     labels, graph, features = converted.labels, converted.graph, converted.features
     split = converted.split
     roles = cache.open(split)["split"]
-    if _is_first_rank():
-        width = int(cache.open(features)["shape"][1])
-        parts = (Graph(**cache.open(graph)), width, cache.open(labels), roles)
-        events.emit("dataset", text=describe(source.origin, *parts, converted.notes, spec))
-    warnings = _warn(converted.warnings)  # First, as they may explain a refusal.
-    if for_training:
-        if spec.task is None:
-            warnings += _warn(check_labels(cache.open(labels), spec, source.origin))
-        warnings += _warn(_check_split(roles, spec, source.origin))
-        if spec.task == REGRESSION:
-            warnings += _warn(check_targets(cache.open(labels), roles, source.origin))
-        warnings += _warn(check_validation(cache.open(split), spec, source.origin))
-    if spec.ignore_features:  # One column of zeros is all that hosts are sent and workers load.
-        zeros = np.zeros((len(roles), 1), np.float32)
-        features = cache.entry("features", len(roles), lambda: pack_features(zeros))
     inductive = spec.inductive and for_training
 
     def induced(*kept: int) -> str:
@@ -79,20 +72,43 @@ def prepare(
 
         return cache.entry("graph", [graph, split, kept], build) if inductive else graph
 
+    train_graph = induced(TRAIN)
+    if _is_first_rank():
+        width = int(cache.open(features)["shape"][1])
+        parts = (Graph(**cache.open(graph)), width, cache.open(labels), roles, converted.notes)
+        trained_graph = Graph(**cache.open(train_graph)) if for_training else None
+        events.emit("dataset", text=describe(source.origin, *parts, spec, trained_graph))
+    warnings = _warn(converted.warnings)  # First, as they may explain a refusal.
+    if for_training:
+        if encoding is None and not is_stored:  # A resumed run has settled what its data means.
+            warnings += _warn(_check_meaning(converted, spec, cache, source.origin))
+            if inductive:
+                warnings += _warn(_check_inductive(cache.open(train_graph), roles, source.origin))
+        if spec.task == LINK and not spec.no_eval:
+            Links(cache.open(split)).check_metric(spec.metric, source.origin)
+        is_given = "split" in cache.open(labels)
+        warnings += _warn(check_validation(cache.open(split), is_given, spec, source.origin))
+    if spec.ignore_features:  # One column of zeros is all that hosts are sent and workers load.
+        zeros = np.zeros((len(roles), 1), np.float32)
+        features = cache.entry("features", len(roles), lambda: pack_features(zeros))
+
     def owners(of_graph: str, training_only: bool, recipe: list[Any]) -> str:
         def build() -> Arrays:
             if sum(workers) > 1:
                 events.note(f"Partitioning {source.origin} for {sum(workers)} workers")
             members = roles == TRAIN if training_only else np.ones(len(roles), dtype=bool)
-            return place(Graph(**cache.open(of_graph)), members, roles == TRAIN, recipe)
+            may_choose = for_training and recipe[0].startswith("min-")
+            advice = f"Prepare it on a larger machine{', or give --partition random' * may_choose}."
+            with advising_on_memory(f"partitioning {source.origin}", advice):
+                return place(Graph(**cache.open(of_graph)), members, roles == TRAIN, recipe)
 
         return cache.entry("owners", [of_graph, split, training_only, recipe], build)
 
     def eval_owners() -> str:
-        return owners(graph, False, ["min-cut", *workers])
+        kind = "random" if spec.partition == "random" else "min-cut"
+        return owners(graph, False, [kind, *workers])
 
-    train_graph, evaluates = induced(TRAIN), not (for_training and spec.no_eval)
-    recipe = spec.rules.placement(workers)
+    evaluates, recipe = not (for_training and spec.no_eval), spec.rules.placement(workers)
     return PreparedData(
         labels=labels,
         features=(features,),
@@ -103,6 +119,8 @@ def prepare(
         train_owners=owners(train_graph, inductive, recipe) if for_training else eval_owners(),
         val_graph=induced(TRAIN, VAL) if evaluates else None,
         eval_owners=eval_owners() if evaluates else None,
+        source=digest(source.fingerprint),
+        is_stored_run=is_stored,
         has_filled_features=NO_FEATURES in converted.notes,
         warnings=warnings,
     )
@@ -139,60 +157,85 @@ def cut_features(
     return tuple(shards)
 
 
-def _converted_for_model(
-    spec: RunSpec, cache: Cache, encoding: Encoding | None, trained_on: str | None
-) -> tuple[Source, Converted]:
-    if encoding is None or encoding.table is None:
-        try:  # Both tables may be plain numbers, which need no second copy in the cache.
-            return _converted(spec, cache, False, None, trained_on)
-        except UserError:
-            if encoding is None:
-                raise
-    source, converted = _converted(spec, cache, False, encoding, trained_on)
-    if not source.has_columns and encoding.changes_values():
-        raise UserError(
-            f"The model was trained on a table's encoded columns, but {source.origin} is no table. "
-            "Give it tables with the same columns."
-        )
-    return source, converted
-
-
 def _converted(
     spec: RunSpec,
     cache: Cache,
     for_training: bool,
-    encoding: Encoding | None = None,
-    trained_on: str | None = None,
-) -> tuple[Source, Converted]:
+    encoding: Encoding | None,
+    trained_on: str | None,
+) -> tuple[Source, Converted, bool]:
+    """Also return whether these are the files and flags of an earlier release's run."""
     folder = dataset_folder(spec.dataset_path, cache.root)
-    chosen = Chosen(*spec.affecting(Affects.COLUMNS).values(), task=spec.task, encoding=encoding)
-    source = find_source(spec.dataset, folder, chosen)
-    if (
-        for_training
-        and replace(chosen, weight=None, task=None) != Chosen()
-        and not source.has_columns
-    ):
-        settings = spec.affecting(Affects.COLUMNS) | {"weight_column": None}
-        given = [flag(name) for name, value in settings.items() if value is not None]
-        raise UserError(
-            f"{source.origin} is not a folder of tables, so it has no columns to choose. "
-            f"Leave out {', '.join(given)}."
-        )
+    flags = spec.affecting(Affects.COLUMNS)
+    chosen = Chosen(*flags.values(), sides=spec.sides, task=spec.task, encoding=encoding)
+    source = find_source(spec.dataset, folder, chosen, cache)
+    if is_stored := is_stored_run(spec, source):
+        chosen = replace(chosen, is_stored_run=True)
+        source = find_source(spec.dataset, folder, chosen, cache)
+    if not source.has_columns:
+        for_tables = flags | {"weight_column": None, "unlabelled": None}
+        given = [flag(name) for name, value in for_tables.items() if value is not None]
+        if for_training and given:
+            raise UserError(
+                f"{source.origin} is not a folder of tables, so it has no columns to choose. "
+                f"Leave out {', '.join(given)}."
+            )
+        if encoding and encoding.changes_values():
+            raise UserError(
+                f"The model was trained on a table's scaled or encoded columns, but "
+                f"{source.origin} is no table. Give it tables with the same columns."
+            )
     if chosen.weight and not is_none(chosen.weight) and not source.has_weights:
         raise UserError(f"{source.origin} has no weights to choose. Give --weight-column none.")
     links = None
     if spec.task == LINK:
-        holds_out = for_training or digest(source.fingerprint) == trained_on
-        links = Recipe(spec.seed, edge_shares(spec.edge_shares or "") if holds_out else None)
+        holds_out = for_training or is_stored or digest(source.fingerprint) == trained_on
+        shares = edge_shares(spec.edge_shares or "") if holds_out else None
+        links = Recipe(spec.seed, shares, spec.sides)
     split_of = partial(_split, cache, seed=spec.seed)
-    may_fit = for_training or bool(spec.ignore_features)
+    # A model that stored no encoding was trained on numbers as they were.
+    scale = spec.scale if for_training and not is_stored else "none"
+    fitting = Fitting(scale, spec.inductive and for_training, bool(spec.label_bins))
     try:
-        return source, convert(source, chosen, spec.directed, cache, split_of, may_fit, links)
+        converted = convert(source, chosen, spec.directed, cache, split_of, fitting, links)
     except MissingLabelError:
         if for_training:
             raise
-    without = dict.fromkeys(("label_column", "edge_split_column", "time_column"))
-    return _converted(spec.model_copy(update=without), cache, for_training, encoding)
+        without = dict.fromkeys(("label_column", "edge_split_column", "time_column"))
+        return _converted(spec.model_copy(update=without), cache, False, encoding, None)
+    if converted.encoding and not (for_training or encoding or spec.ignore_features):
+        fitted = Encoding.model_validate_json(bytes(cache.open(converted.encoding)["json"]))
+        if fitted.changes_values():
+            raise UserError(
+                f"{source.origin} has gaps or text among its features, but the model was not "
+                "trained on a table's columns. Give it only numbers, or choose them with "
+                "--feature-columns."
+            )
+    if placeholders_in(spec.unlabelled) and not source.has_columns:
+        labels = _without_placeholders(cache, converted.labels, placeholders_in(spec.unlabelled))
+        converted = replace(converted, labels=labels, split=split_of(labels))
+    return source, converted, is_stored
+
+
+def _without_placeholders(cache: Cache, labels: str, placeholders: list[str]) -> str:
+    """Cache an array of labels in which those that `--unlabelled` lists are unknown."""
+
+    def build() -> Arrays:
+        arrays = cache.open(labels)
+        values, names = arrays["labels"], Texts.among(arrays, "classes")
+        try:
+            numbers = [float(word) for word in placeholders]
+        except ValueError:
+            raise UserError("Outside tables, --unlabelled takes numbers, as in -999.") from None
+        if values.dtype.kind == "f":
+            return arrays | {"labels": np.where(np.isin(values, numbers), np.nan, values)}
+        if values.ndim > 1:
+            return arrays
+        if names:  # Arrays of -1 and 1.
+            numbers = [c for c, name in enumerate(names.strings()) if float(name) in numbers]
+        return arrays | {"labels": np.where(np.isin(values, numbers), UNLABELLED, values)}
+
+    return cache.entry("labels", [labels, placeholders], build)
 
 
 def _warn(warnings: list[str]) -> tuple[str, ...]:
@@ -224,19 +267,35 @@ def _split(cache: Cache, labels: str, seed: int) -> str:
     return cache.entry("split", [labels, seed], draw)
 
 
-def _check_split(roles: np.ndarray, spec: RunSpec, origin: str) -> list[str]:
-    """Refuse a split that the run cannot use, and return warnings for a doubtful one."""
-    if spec.task == REGRESSION and not roles.any():
+def _check_meaning(converted: Converted, spec: RunSpec, cache: Cache, origin: str) -> list[str]:
+    """Refuse labels and columns that would make the scores wrong, and return warnings."""
+    encoded = cache.open(converted.encoding) if converted.encoding else {}
+
+    def refuse(kind: str) -> None:
+        if refusals := Texts.among(encoded, kind):
+            raise UserError(f"{origin}: {refusals.strings()[0]}")
+
+    labelling, roles = cache.open(converted.labels), cache.open(converted.split)["split"]
+    refuse("refusals")
+    check_split(labelling, roles, spec, origin)
+    warnings = []
+    if spec.task == REGRESSION:
+        check_targets(labelling, roles, spec, origin)
+    elif spec.task != LINK:
+        warnings = check_classes(labelling, roles, spec, origin)
+    if not spec.ignore_features:
+        refuse("feature_refusals")
+    return warnings
+
+
+def _check_inductive(train_graph: Arrays, roles: np.ndarray, origin: str) -> list[str]:
+    """Refuse a training graph without edges, and return a warning for a very small one."""
+    if not Graph(**train_graph).num_edges:
         raise UserError(
-            f"{origin} has no target in any split. In a table, name the targets' columns with "
-            "--label-column; else give an array of labels."
+            f"{origin}: no edge joins two training vertices, so --inductive would train on no "
+            "edges. Leave it out, or put more vertices in the split `train`."
         )
-    if not (roles == TRAIN).any():
-        raise UserError(
-            f"{origin} has no labelled training vertex. Give some vertices both a label and the "
-            "split `train`, or give no split; for tables, see --label-column."
-        )
-    if not spec.inductive or (share := np.mean(roles != UNUSED)) >= _MIN_INDUCTIVE_SHARE:
+    if (share := np.mean(roles != UNUSED)) >= _MIN_INDUCTIVE_SHARE:
         return []
     return [
         f"Only {share:.1%} of the vertices are in a split, and --inductive hides all others from "

@@ -52,7 +52,7 @@ def dropped_edges(raw: RawGraph, graph: Graph, directed: bool) -> list[str]:
 
 
 def uneven_features(raw: RawGraph) -> list[str]:
-    """Return a warning if one of a table's features is so large that it would dominate."""
+    """Return a warning if a feature that is not scaled is so large that it would dominate."""
     if raw.feature_names is None or not isinstance(raw.features, np.ndarray):
         return []
     sizes = np.abs(raw.features[:: len(raw.features) // _ROWS_LOOKED_AT + 1]).max(axis=0)
@@ -61,8 +61,8 @@ def uneven_features(raw: RawGraph) -> list[str]:
         return []
     name = shown(raw.feature_names.strings(column, column + 1)[0])
     return [
-        f"The feature {name} reaches {sizes[column]:g}, far more than others. Features "
-        "are used as they are, so scale it or give --scale standard, or the model may learn little."
+        f"The feature {name} reaches {sizes[column]:g}, far more than others, and is used as it "
+        "is. The model may learn little unless you scale it."
     ]
 
 
@@ -74,25 +74,36 @@ def describe(
     split: np.ndarray,
     notes: list[str],
     spec: RunSpec,
+    train_graph: Graph | None,
 ) -> str:
-    directed = spec.directed
-    kind = "one-way" if directed else "two-way"
-    num_edges = graph.num_edges // (1 if directed else 2)
-    edges = f"{num_edges:,} {kind} edges{' that are not held out' * (spec.task == LINK)}"
+    """`train_graph` is None for a prediction."""
+    directed, for_training = spec.directed, train_graph is not None
+    edges = _edges(graph, directed) + " that are not held out" * (spec.task == LINK)
     features = f"{num_features:,} features"
     if spec.ignore_features:
         features, notes = "features ignored", [note for note in notes if note != NO_FEATURES]
-    elif NO_FEATURES in notes and not spec.learned_embeddings:
+    elif NO_FEATURES in notes and for_training and not (spec.learned_embeddings or spec.inductive):
         notes = [*notes, "--learned-embeddings 64 --ignore-features often does better than those."]
     lines = [f"Dataset {name}: {graph.num_vertices:,} vertices, {edges}, {features}"]
     if spec.task != LINK:  # The edges' split is among the notes.
-        lines += _targets(labelling) if spec.task == REGRESSION else _classes(labelling, split)
-        lines.append(_split(labelling, split))
+        is_train = (split == TRAIN) & for_training
+        lines += _targets(labelling) if spec.task == REGRESSION else _classes(labelling, is_train)
+        if for_training or ("split" in labelling and split.any()):
+            lines.append(_split(labelling, split))
+    if train_graph is not None and spec.inductive:
+        num_train = np.count_nonzero(split == TRAIN)
+        lines.append(f"Training graph: {num_train:,} vertices, {_edges(train_graph, directed)}.")
     if graph.weights is not None:
         lines.append(f"Edge weights: {graph.weights.min():g} to {graph.weights.max():g}.")
     if num_alone := int((graph.indptr[1:] == graph.indptr[:-1]).sum()):
         lines.append(f"Vertices without {'incoming ' if directed else ''}edges: {num_alone:,}.")
     return "\n  ".join(lines + notes)
+
+
+def _edges(graph: Graph, directed: bool) -> str:
+    if directed:
+        return f"{graph.num_edges:,} one-way edges"
+    return f"{graph.num_edges // 2:,} two-way edges"
 
 
 def _targets(labelling: Arrays) -> list[str]:
@@ -107,7 +118,7 @@ def _targets(labelling: Arrays) -> list[str]:
     return [f"Targets: {listing(known, with_range)}."] if known else []
 
 
-def _classes(labelling: Arrays, split: np.ndarray) -> list[str]:
+def _classes(labelling: Arrays, is_train: np.ndarray) -> list[str]:
     labels, names = labelling["labels"], Texts.among(labelling, "classes")
     size = labels.shape[1] if labels.ndim == 2 else int(labels.max()) + 1
 
@@ -124,8 +135,8 @@ def _classes(labelling: Arrays, split: np.ndarray) -> list[str]:
     kind = " (multi-label)" if labels.ndim == 2 else ""
     largest_first = np.argsort(-counts, kind="stable").tolist()
     lines = [f"{size:,} classes{kind}: {listing(largest_first, with_count)}."]
-    unseen = np.flatnonzero((counts > 0) & (counted(split == TRAIN) == 0)).tolist()
-    if unseen and (split == TRAIN).any():
+    unseen = np.flatnonzero((counts > 0) & (counted(is_train) == 0)).tolist()
+    if unseen and is_train.any():
         lines.append(f"Classes without a training vertex: {listing(unseen, with_count)}.")
     return lines
 

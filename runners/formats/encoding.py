@@ -21,7 +21,7 @@ class _Quantity(_Stored):
 
     name: str
     fill: float | None = None
-    """What a gap becomes: the training vertices' mean. Older runs did not store it."""
+    """What a gap becomes: the column's mean in training. Older runs did not store it."""
     centre: float = 0.0
     scale: float = Field(default=1.0, gt=0)
     marks_gaps: bool = False
@@ -63,7 +63,7 @@ class Encoding(_Stored):
     format_version: int
     columns: tuple[Encoder, ...]
     table: str | None = None
-    """A hash of the files that it was fitted on. None if they held only numbers, used as is."""
+    """A hash of the files that it was fitted on. An older run on plain numbers has none."""
 
     def stored(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_defaults=True)

@@ -14,16 +14,18 @@ from torch import Tensor, nn
 
 from runners.base import events
 from runners.base.errors import UserError
+from runners.base.exits import advising_on_memory
 from runners.datasets.base.columns import match_names
 from runners.datasets.base.raw import TEST, WORD_PREFIX, is_labelled
 from runners.datasets.loaded import Dataset
 from runners.formats.job import Job
-from runners.formats.records import RunFiles, RunRecord
-from runners.graph.csr import Ids
+from runners.formats.records import RunFiles, RunRecord, refuse_other_reading
+from runners.graph.csr import Ids, Mask
 from runners.machine.memory import peak_memory
 from runners.methods.context import Context
 from runners.models import build_model
 from runners.models.base import Model
+from runners.settings.spec import RunSpec
 from runners.step.embeddings import Embeddings
 from runners.tasks.base import VertexTask
 from runners.tasks.table import task_for
@@ -31,6 +33,7 @@ from runners.training.exactness import vet_model
 from runners.training.links.evaluation import PairEvaluator, evaluator_class
 from runners.training.links.requests import given_pairs, write_best_new, write_scores
 from runners.training.outputs import write_predictions, write_rows
+from runners.training.prediction_table import used_in_training
 
 _MAX_NAMES_IN_OLD_RECORDS = 10_000
 
@@ -48,19 +51,29 @@ class _Rearranged(Context):
 
 def predict(context: Context, files: RunFiles, job: Job) -> RunRecord:
     """Write the outputs of the model that rank 0 finds in `files.trained`. Collective."""
+    with advising_on_memory("predicting", "Use more servers, or ones with more memory."):
+        return _predict(context, files, job)
+
+
+def _predict(context: Context, files: RunFiles, job: Job) -> RunRecord:
     topology, dataset = context.topology, context.dataset
     content = topology.broadcast_bytes(files.trained.read_bytes() if topology.rank == 0 else b"")
     line, _, weights = content.partition(b"\n")
     trained, summary = json.loads(line), dataset.summary()
-    if is_own := trained["key"] == summary["key"]:
+    if is_same := dataset.prepared.is_stored_run or trained["key"] == summary["key"]:
+        refuse_other_reading(trained, summary)
         trained = summary | trained  # An older record may lack the names.
     elif not (dataset.has_own_split or dataset.links):  # A new one says nothing about training.
         dataset.split = np.zeros_like(dataset.split)
-    task, warnings = task_for(trained, context.spec.n_hidden), _doubts(trained, summary)
+    _check_weights(trained, summary, context.spec)
+    task, warnings = task_for(trained, context.spec.n_hidden), _lost_names(trained, summary)
     has_test = bool(dataset.links or (dataset.split == TEST).any())
-    scored: Dataset | None = dataset
-    if isinstance(task, VertexTask):
-        scored = _for_scoring(dataset, context.vertex_task, task, warnings)
+    scored: Dataset | None = dataset if has_test or not is_same else None
+    if scored and isinstance(task, VertexTask):
+        is_scored = dataset.split == TEST if has_test else is_labelled(dataset.labels)
+        if not is_same and is_scored.any():
+            is_scored = _unseen_among(is_scored, context, files, has_test)
+        scored = _for_scoring(dataset, is_scored, context.vertex_task, task, warnings)
     context = _with_features_of(trained, replace(context, task=task))
     model = _trained_model(context, trained["num_features"], weights)
     pairs = given_pairs(context, files, job.pairs) if job.pairs else None
@@ -72,16 +85,16 @@ def predict(context: Context, files: RunFiles, job: Job) -> RunRecord:
     with _last_layer_inputs(model, job.embeddings and not dataset.links) as embeddings:
         logits = evaluator.logits()
     if warning := evaluator.warning_of_one_answer(logits):
-        warnings.append(warning)
+        finding = warning.partition(". ")[0]  # The rest is advice for training.
+        warnings.append(f"{finding}. Check that the features are like those of its training.")
     record = RunRecord(status="ok", spec=context.spec.model_dump(), dataset=summary)
     record.warnings = dataset.warnings + vetted.warnings + warnings
     record.approximate = None if vetted.is_exact else True
     lines = [f"Warning: {warning}" for warning in warnings]
     has_request = pairs is not None or job.top_k is not None
-    is_wanted = (has_test or not is_own) and not has_request
-    if scored and is_wanted and (scores := evaluator.scores(logits, TEST)):
+    if scored and not has_request and (scores := evaluator.scores(logits, TEST)):
         record.set_scores("test" if has_test else "labelled", scores)
-        where = "Test" if has_test else "All labelled vertices, with any that were trained on"
+        where = "Test" if has_test else "Labelled vertices"
         lines.append(f"{where}: {task.describe(scores)}")
     for text in lines if topology.rank == 0 else ():
         events.note(text)
@@ -94,7 +107,8 @@ def predict(context: Context, files: RunFiles, job: Job) -> RunRecord:
     elif pairs is not None:
         write_scores(files, context, evaluator, logits, pairs)
     elif job.top_k is not None:
-        write_best_new(files, context, evaluator, logits, job.top_k)
+        with advising_on_memory("finding new neighbours", "Lower --top-k, or use more servers."):
+            write_best_new(files, context, evaluator, logits, job.top_k)
     else:
         evaluator.write(files, logits)
     record.peak_memory_bytes = topology.all_gather(peak_memory(topology.device))
@@ -136,15 +150,23 @@ def _table(context: Context, files: RunFiles, trained: dict[str, Any]) -> Embedd
     return embeddings
 
 
-def _doubts(trained: dict[str, Any], summary: dict[str, Any]) -> list[str]:
-    """Return warnings of how the graph differs from the one that the model was trained on."""
-    warnings = []
-    if trained.get("weighted", summary["weighted"]) != summary["weighted"]:
-        had, has = ("with", "none") if trained["weighted"] else ("without", "some")
-        fix = "Name them with --weight-column" if has == "none" else "Give --weight-column none"
-        warnings.append(
-            f"The model was trained {had} edge weights, but this graph has {has}. {fix}."
+def _check_weights(trained: dict[str, Any], summary: dict[str, Any], spec: RunSpec) -> None:
+    if trained.get("weighted", summary["weighted"]) == summary["weighted"]:
+        return
+    if summary["weighted"]:
+        raise UserError(
+            f"The model was trained without edge weights, but {spec.dataset} has some. "
+            "Give --weight-column none."
         )
+    raise UserError(
+        f"The model was trained with edge weights, but {spec.dataset} is read without any. "
+        "Give it weights, and name their column with --weight-column."
+    )
+
+
+def _lost_names(trained: dict[str, Any], summary: dict[str, Any]) -> list[str]:
+    """Return warnings for the names that an older record left out."""
+    warnings = []
     for count, effect in (
         ("num_features", "feature columns, so they are matched by position"),
         ("num_classes", "classes, so predictions give their numbers"),
@@ -155,20 +177,39 @@ def _doubts(trained: dict[str, Any], summary: dict[str, Any]) -> list[str]:
     return warnings
 
 
-def _for_scoring(
-    dataset: Dataset, own: VertexTask, trained: VertexTask, warnings: list[str]
-) -> Dataset | None:
-    """Return a copy with the labels of the `trained` task; None if there is nothing to score.
+def _unseen_among(vertices: Mask, context: Context, files: RunFiles, are_tests: bool) -> Mask:
+    """Leave out the vertices whose labels shaped the model, by their ids. Collective."""
+    topology, packed = context.topology, b""
+    if topology.rank == 0:
+        used = used_in_training(files.trained_predictions, context.dataset)
+        packed = b"" if used is None else np.packbits(used).tobytes()
+    packed = topology.broadcast_bytes(packed)
+    if not packed:  # Then only the graph's own split can vouch for a vertex.
+        if not are_tests and topology.rank == 0:
+            events.note(
+                "No scores, as only the run's predictions.csv, which is missing or damaged, says "
+                "which vertices it trained on. Restore it, or give this graph a test split."
+            )
+        return vertices & are_tests
+    is_used = np.unpackbits(np.frombuffer(packed, np.uint8), count=len(vertices)) == 1
+    if (count := np.count_nonzero(vertices & is_used)) and topology.rank == 0:
+        events.note(f"Not scored, as the run trained or validated on them: {count:,} vertices.")
+    return vertices & ~is_used
 
-    If the graph has no test vertices, all labelled ones become those.
+
+def _for_scoring(
+    dataset: Dataset, is_scored: Mask, given: VertexTask, trained: VertexTask, warnings: list[str]
+) -> Dataset | None:
+    """Return a copy that tests the vertices to score, and has the labels of the `trained` task.
+
+    None if there is nothing to score.
     """
-    scored = copy.copy(dataset)
-    if not (dataset.split == TEST).any():
-        scored.split = is_labelled(dataset.labels) * np.uint8(TEST)
-    if not (scored.split == TEST).any():
+    if not is_scored.any():
         return None
+    scored = copy.copy(dataset)
+    scored.split = is_scored * np.uint8(TEST)
     try:
-        scored.labels = trained.translate(dataset.labels, own, scored.split == TEST)
+        scored.labels = trained.translate(dataset.labels, given, is_scored)
     except UserError as error:
         warnings.append(f"No scores, as {error}.")
         return None

@@ -1,11 +1,13 @@
 """The rows of `predictions.csv`, with the user's own ids and names."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 
-from runners.datasets.base.raw import SPLIT_NAMES
+from runners.datasets.base.raw import SPLIT_NAMES, TRAIN, VAL
 from runners.datasets.loaded import Dataset
+from runners.graph.csr import Mask
 from runners.tasks.base import Array, Cell, VertexTask
 from runners.tasks.table import vertex_task_for
 
@@ -35,6 +37,34 @@ class PredictionTable:
             *self._task.prediction_cells(outputs, cell),
         )
         return "".join(",".join(cells) + "\n" for cells in zip(*columns, strict=True))
+
+
+def used_in_training(path: Path, dataset: Dataset) -> Mask | None:
+    """Return which vertices have the id of a training or validation vertex in a run's table.
+
+    None if that table cannot be read.
+    """
+    import pyarrow as pa  # Slow to import, and training does without it.
+    from pyarrow import compute, csv
+
+    columns = dict.fromkeys(("id", "split"), pa.large_string())
+    try:
+        table = csv.read_csv(
+            path,
+            parse_options=csv.ParseOptions(newlines_in_values=True),
+            convert_options=csv.ConvertOptions(column_types=columns, include_columns=list(columns)),
+        )
+    except (OSError, pa.ArrowInvalid, pa.ArrowKeyError):
+        return None
+    is_used = compute.is_in(table["split"], pa.array([SPLIT_NAMES[TRAIN], SPLIT_NAMES[VAL]]))
+    texts, count = dataset.id_texts, len(dataset.labels)
+    if texts is None:
+        ids = pa.array(np.arange(count)).cast(pa.large_string())
+    else:
+        ids = pa.LargeStringArray.from_buffers(
+            count, *map(pa.py_buffer, (texts.offsets, texts.utf8))
+        )
+    return np.asarray(compute.is_in(ids, table["id"].filter(is_used).combine_chunks()))
 
 
 def first_formula(dataset: Dataset, names: list[str]) -> str | None:

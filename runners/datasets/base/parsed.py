@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
@@ -10,11 +11,27 @@ GAP_WORDS = ("", "\\n", "null", "nan", "nat", "n/a", "#n/a", "<na>", "?", "-", "
 """What exports write for a missing value, in lower case."""
 
 
+def placeholders_in(unlabelled: str | None) -> list[str]:
+    """Return the labels that `--unlabelled` lists."""
+    return [word.strip() for word in (unlabelled or "").split(",") if word.strip()]
+
+
+def is_literal(unlabelled: str | None) -> bool:
+    """Whether `--unlabelled` is empty or ends in a comma: other labels then mean what they say."""
+    return unlabelled is not None and not unlabelled.rpartition(",")[2].strip()
+
+
 @dataclass(frozen=True)
 class NumberColumn:
     name: str
-    values: NDArray[Any]
-    """NaN for a gap."""
+    stored: NDArray[Any] | sparse.csc_array
+    """Sparse in a table of mostly zeros, such as a bag of words."""
+
+    @property
+    def values(self) -> NDArray[Any]:
+        """NaN for a gap."""
+        stored = self.stored
+        return stored if isinstance(stored, np.ndarray) else np.ravel(stored.toarray())
 
 
 @dataclass(frozen=True)
@@ -46,3 +63,9 @@ class Parsed:
     columns: list[Column]
     ids: list[str]
     """The names of the columns that were left out, because they are called ids."""
+    named: frozenset[str]
+    """The columns that the user chose one by one."""
+    refusals: tuple[str, ...] = ()
+    """Why no training may start on this table. A trained model has settled how it is read."""
+    feature_refusals: tuple[str, ...] = ()
+    """The same, unless the features are ignored."""

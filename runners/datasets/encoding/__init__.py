@@ -1,1 +1,1 @@
-"""Turns the parsed columns of a table into features, by what the training vertices hold."""
+"""Turns the parsed columns of a table into features, fitted on the vertices that training reads."""

@@ -43,12 +43,14 @@ def apply(encoding: Encoding, raw: RawGraph, origin: str) -> tuple[RawGraph, Sur
     columns = raw.parsed.columns
     places = match_names([own.name for own in encoders], [own.name for own in columns], origin)
     surprises = Surprises()
+    num_scaled = sum(not isinstance(each, Words) and each.is_scaled() for each in encoders)
+    require_memory(12 * num_scaled * len(raw.labels), f"{origin}, with its numbers scaled,")
     pieces: list[_Piece] = []
     for encoder, place in zip(encoders, places, strict=True):
         column = columns[place]
         if isinstance(column, WordColumn):
             assert isinstance(encoder, Words)
-            pieces.append(_words(encoder, column, surprises))
+            pieces.append(_words(encoder, column, surprises, origin))
         else:
             assert not isinstance(encoder, Words)
             pieces += _quantity(encoder, column, surprises, origin)
@@ -83,11 +85,23 @@ def _quantity(
     if encoder.marks_gaps:
         features[f"{name} (gap)"] = gaps
     for title, feature in features.items():
-        yield [title], feature.astype(np.float32)[:, None]
+        yield [title], _compact(feature.astype(np.float32)[:, None])
 
 
-def _words(encoder: Words, column: WordColumn, surprises: Surprises) -> _Piece:
+def _compact(column: NDArray[np.float32]) -> Any:
+    is_sparse = np.count_nonzero(column) < MAX_SPARSE_DENSITY * len(column)
+    return sparse.csc_array(column) if is_sparse else column
+
+
+def _words(encoder: Words, column: WordColumn, surprises: Surprises, origin: str) -> _Piece:
     known = {value: place for place, value in enumerate(encoder.values)}
+    if not known.keys() & set(column.words) - {""}:
+        spellings = {value.casefold(): value for value in known if value}
+        if word := next((word for word in column.words if word.casefold() in spellings), None):
+            raise UserError(
+                f"{origin}: the column {shown(encoder.name)} has {shown(word)} where the model "
+                f"knows {shown(spellings[word.casefold()])}. Spell its values as in training."
+            )
     places = np.array([known.get(word, len(known)) for word in column.words], np.int64)
     members = column.members
     matrix = sparse.csr_array(

@@ -1,7 +1,8 @@
-"""Caches a table's features and their encoding, which follow from the split."""
+"""Caches a table's features and their encoding."""
 
 import json
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache as once
 
 import numpy as np
@@ -10,25 +11,28 @@ from runners.base.cache import Arrays, Cache
 from runners.datasets.base.raw import TRAIN, RawGraph
 from runners.datasets.base.texts import Texts
 from runners.datasets.encoding.apply import apply
-from runners.datasets.encoding.describe import doubts_about, giveaways, notes_on
-from runners.datasets.encoding.fit import fit, fit_plain
-from runners.datasets.features import unpack_features
+from runners.datasets.encoding.describe import notes_on, warnings_about
+from runners.datasets.encoding.fit import LeftOut, fit
+from runners.datasets.encoding.suspects import giveaways, row_of_totals
 from runners.datasets.summary import NO_FEATURES, uneven_features
 from runners.formats.encoding import Encoding
 
-_FIT_VERSION = 1  # Raise it when the same columns get another encoding.
+_FIT_VERSION = 2  # Raise it when the same columns get another encoding.
 
 
-def plain_entry(cache: Cache, features: str, labels: str, split: str, num_columns: int) -> str:
-    """Cache the encoding of a table whose numbers are the first `num_columns` features."""
+@dataclass(frozen=True)
+class Fitting:
+    """How a table is encoded if no trained model says so."""
 
-    def build() -> Arrays:
-        texts = Texts.among(cache.open(labels), "features")
-        names = texts.strings(0, num_columns) if texts else []
-        matrix = unpack_features(cache.open(features))
-        return _stored(fit_plain(matrix, names, cache.open(split)["split"] == TRAIN))
+    scale: str | None = None
+    inductive: bool = False
+    """Whether training reads only the training vertices."""
+    has_bins: bool = False
+    """Whether the classes are ranges of a quantity."""
 
-    return cache.entry("encoding", [_FIT_VERSION, features, split], build)
+
+def plain_entry(cache: Cache, features: str, labels: str, split: str, num_columns: int) -> None:
+    """A lone table of edges has no encoding."""
 
 
 def encoded_entries(
@@ -39,40 +43,48 @@ def encoded_entries(
     origin: str,
     table: str,
     split: str,
-    scale: str | None,
     trained: Encoding | None,
+    labels: str | None = None,
+    fitting: Fitting | None = None,
+    scale: str | None = None,
 ) -> tuple[str, str]:
     """Cache the features of parsed columns, and the encoding: `trained`, or else a fitted one.
 
     `table` is a hash of the files and flags. The encoding's entry also holds the features' names,
-    and notes and warnings.
+    notes, warnings, and the reasons not to start a training: `refusals` and `feature_refusals`.
     """
+    fitting = fitting or Fitting(scale)
 
     @once
     def encoded() -> tuple[RawGraph, Arrays]:
-        raw, is_train = read(), cache.open(split)["split"] == TRAIN
+        raw = read()
         assert raw.parsed is not None
-        encoding, left_out = (trained, {}) if trained else fit(raw.parsed, is_train, scale, table)
+        encoding, left_out = trained, LeftOut()
+        texts: dict[str, list[str]] = {}
+        if encoding is None:
+            is_read = (cache.open(split)["split"] == TRAIN) | (not fitting.inductive)
+            encoding, left_out = fit(raw.parsed, is_read, fitting.scale, table)
+            texts["refusals"] = [*row_of_totals(raw), *raw.parsed.refusals]
+            texts["feature_refusals"] = [
+                *raw.parsed.feature_refusals,
+                *giveaways(raw.parsed, raw.labels, fitting.has_bins),
+            ]
         graph, surprises = apply(encoding, raw, origin)
-        notes = [
-            *notes_on(encoding, surprises, left_out),
-            *[NO_FEATURES] * (graph.features is None),
-        ]
+        texts["notes"] = [*notes_on(encoding, surprises, left_out)]
+        texts["notes"] += [NO_FEATURES] * (graph.features is None)
         if trained:
-            warnings = [*doubts_about(encoding, surprises, len(is_train))]
-        else:
-            warnings = [*giveaways(raw.parsed, raw.labels, is_train)]
-            warnings += (
-                uneven_features(graph) if scale == "none" or not encoding.changes_values() else []
-            )
-        arrays = Texts.of(notes).arrays("notes") | Texts.of(warnings).arrays("warnings")
+            texts["warnings"] = [*warnings_about(encoding, surprises, len(raw.labels))]
+        elif fitting.scale == "none":
+            texts["warnings"] = uneven_features(graph)
+        arrays = {"json": np.frombuffer(json.dumps(encoding.stored()).encode(), np.uint8)}
+        for name, lines in texts.items():
+            arrays |= Texts.of(lines).arrays(name)
         arrays |= graph.feature_names.arrays("features") if graph.feature_names else {}
-        return graph, arrays | _stored(encoding)
+        return graph, arrays
 
-    key = [_FIT_VERSION, split, trained and trained.stored()]
+    # With links, the features that are filled in count only the training edges.
+    follows_split = fitting.inductive or "train_pairs" in cache.open(split) or labels is None
+    key = [_FIT_VERSION, labels, vars(fitting), trained and trained.stored()]
+    key += [split] if follows_split else []
     features = cache.entry("features", key, lambda: pack(encoded()[0]))
     return features, cache.entry("encoding", key, lambda: encoded()[1])
-
-
-def _stored(encoding: Encoding) -> Arrays:
-    return {"json": np.frombuffer(json.dumps(encoding.stored()).encode(), np.uint8)}

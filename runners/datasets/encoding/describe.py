@@ -1,24 +1,17 @@
-"""Tells the user how the columns were encoded, and what is doubtful about that."""
+"""Tells the user how the columns were encoded, and where a table is unlike that of its run."""
 
 from collections.abc import Iterator
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from runners.datasets.base.columns import listing, shown
-from runners.datasets.base.parsed import Parsed, WordColumn
 from runners.datasets.encoding.apply import Surprises
 from runners.datasets.encoding.fit import LeftOut
 from runners.formats.encoding import Date, Encoding, Number, Words
-
-_MIN_VERTICES_PER_WORD = 10
 
 
 def notes_on(encoding: Encoding, surprises: Surprises, left_out: LeftOut) -> Iterator[str]:
     columns = encoding.columns
     if scaled := [c.name for c in columns if isinstance(c, Number) and c.is_scaled()]:
-        yield f"Numbers, scaled by the training vertices' mean and deviation: {listing(scaled)}."
+        yield f"Numbers, standardised: {listing(scaled)}."
     for kind, title in (("category", "Categories"), ("list", "Lists")):
         sizes = {
             own.name: len(own.values) + own.has_other
@@ -30,7 +23,7 @@ def notes_on(encoding: Encoding, surprises: Surprises, left_out: LeftOut) -> Ite
     if dates := [own.name for own in columns if isinstance(own, Date)]:
         yield f"Dates, encoded as the time and its place in the year and week: {listing(dates)}."
     if gaps := {name: n for name, n in surprises.gaps.items() if name not in surprises.guessed}:
-        yield f"Gaps, filled with the training vertices' mean: {_counted(gaps)}."
+        yield f"Gaps, filled with the training's mean: {_counted(gaps)}."
     if surprises.unseen:
         unseen = _counted(surprises.unseen)
         yield f"Vertices with a value that was rare or unseen in training: {unseen}."
@@ -38,7 +31,7 @@ def notes_on(encoding: Encoding, surprises: Surprises, left_out: LeftOut) -> Ite
         yield f"Left out, as {reason}: {listing(names)}."
 
 
-def doubts_about(encoding: Encoding, surprises: Surprises, num_vertices: int) -> Iterator[str]:
+def warnings_about(encoding: Encoding, surprises: Surprises, num_vertices: int) -> Iterator[str]:
     """Yield warnings for a prediction whose table is unlike that of its run."""
     if surprises.guessed:
         yield (
@@ -56,22 +49,6 @@ def doubts_about(encoding: Encoding, surprises: Surprises, num_vertices: int) ->
             f"No vertex has a value that the model knows in {listing(sorted(unmet))}. "
             "Check that it is filled in and spelled as in training."
         )
-
-
-def giveaways(parsed: Parsed, labels: NDArray[Any], is_train: NDArray[np.bool_]) -> Iterator[str]:
-    """Yield a warning for each category that is the label by another name."""
-    if labels.ndim > 1 or len(classes := np.unique(labels[is_train])) < 2:
-        return
-    for column in parsed.columns:
-        if isinstance(column, WordColumn) and column.kind == "category":
-            codes = column.members[is_train].indices.astype(np.int64)
-            num_words = len(np.unique(codes))
-            num_pairs = len(np.unique(codes * (classes[-1] + 1) + labels[is_train]))
-            if num_pairs == num_words <= len(codes) / _MIN_VERTICES_PER_WORD:
-                yield (
-                    f"The column {shown(column.name)} settles the label of every training vertex. "
-                    "If it gives the answer away, leave it out with --feature-columns."
-                )
 
 
 def _counted(counts: dict[str, int]) -> str:

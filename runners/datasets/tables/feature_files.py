@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import compute
 from scipy import sparse
 
 from runners.base.errors import UserError
@@ -36,6 +35,8 @@ class Matrix:
     names: list[str]
     note: str
     warnings: list[str] = field(default_factory=list)
+    refusals: tuple[str, ...] = ()
+    """See `Parsed.feature_refusals`."""
 
 
 def read_matrix(path: Path, ids: IdIndex, num_added: int, nodes_file: Path) -> Matrix | None:
@@ -112,17 +113,19 @@ def _from_json(path: Path, ids: IdIndex) -> Matrix:
             f"{path} has lists with fractions, so they are no words, but of {lengths.min()} to "
             f"{lengths.max()} items. Give each vertex equally many numbers, or a list of words."
         )
-    if is_even and sum(len(set(own)) < len(own) for own in lists) > len(lists) / 2:
-        warnings.append(
-            f"The lists in {path.name} are equally long and repeat numbers, but each number is "
-            "taken as a word. If they are vectors, write 2 as 2.0, or save them as .npy."
+    refusals = []
+    if is_even and sum(len(set(items)) < len(items) for items in lists) > len(lists) / 2:
+        refusals.append(
+            f"the lists in {path.name} are equally long and repeat whole numbers, so they could be "
+            'vectors or words. Write 2 as 2.0 in a vector, and as "2" if it is a word.'
         )
     words = sorted(set(map(str, items)), key=sort_key)
     place = {word: column for column, word in enumerate(words)}
     entries = np.repeat(rows, lengths), np.array([place[str(item)] for item in items], np.int32)
     bag = sparse.csr_array((np.ones(len(items), bool), entries), (len(ids.cells), len(words)))
     note = f"Features come from {path.name}: 1 or 0 for each of its {len(words):,} words."
-    return Matrix(bag.astype(np.float32), [WORD_PREFIX + word for word in words], note, warnings)
+    names = [WORD_PREFIX + word for word in words]
+    return Matrix(bag.astype(np.float32), names, note, warnings, tuple(refusals))
 
 
 def _lists_in(path: Path) -> tuple[list[str], list[list[Any]]]:
@@ -145,13 +148,16 @@ def _match(keys: pa.Array, ids: IdIndex, path: Path, filler: str) -> tuple[Any, 
     if (vertex := first_true(counts > 1)) is not None:
         repeated = shown(ids.cells[vertex].as_py())
         raise UserError(f"{path} has the id {repeated} twice. Keep only one.")
-    if not counts.any():
+    missing, foreign = ids.cells.filter(counts == 0), keys.filter(rows < 0)
+    num_found = len(counts) - len(missing)
+    if not num_found or num_found < min(len(missing), len(foreign)):
         raise UserError(
-            f"{path} has none of the vertices' ids: it has {listing(keys[:3].to_pylist()) or 'no'} "
-            f"ids, and they are like {listing(ids.cells[:3].to_pylist())}. Key it by the same ids, "
-            "in a table under the name `id`."
+            f"{path} has {f'only {num_found:,}' if num_found else 'none'} of the vertices' ids: it "
+            f"has {listing(foreign[:3].to_pylist()) or 'no'} ids, and they are like "
+            f"{listing(missing[:3].to_pylist())}. Key it by the same ids, in a table under the "
+            "name `id`."
         )
-    if not len(missing := compute.filter(ids.cells, counts == 0)):
+    if not len(missing):
         return rows, []
     return rows, [
         f"{path.name} lacks {len(missing):,} of the vertices, such as "

@@ -1,11 +1,8 @@
-"""Reads the feature columns of the table of nodes.
-
-A table of numbers without gaps becomes a matrix here. Any other becomes parsed columns, which
-`runners.datasets.encoding` turns into features once the training vertices are known.
-"""
+"""Parses the feature columns of the table of nodes, for `runners.datasets.encoding`."""
 
 import re
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -16,21 +13,21 @@ from runners.base.errors import UserError
 from runners.datasets.base.columns import Chosen, listing, plain, select
 from runners.datasets.base.limits import require_memory
 from runners.datasets.base.parsed import Column, NumberColumn, Parsed
-from runners.datasets.base.raw import MAX_SPARSE_DENSITY, RawGraph, as_dense
-from runners.datasets.base.texts import Texts
+from runners.datasets.base.raw import MAX_SPARSE_DENSITY, as_dense
 from runners.datasets.base.typed_names import typed_name
-from runners.datasets.tables.cells.kinds import FIX, WholeColumn
+from runners.datasets.tables.cells.kinds import FIX, FIX_FOR_MODEL, WholeColumn
 from runners.datasets.tables.cells.lists import is_list
 from runners.datasets.tables.cells.numbers import Numbers
 from runners.datasets.tables.cells.rows import Rows, Table
 from runners.formats.encoding import Encoder, Number
 
-_GEPHI_COLUMNS = ("label", "timeset")  # A name to display, and when the vertex exists.
+# Another task's answer, or Gephi's name to display and the times at which the vertex exists.
+_NO_FEATURES = ("label", "timeset")
 _CALLED_ID = re.compile(r"(^|[\s_.:-])(?i:id|uuid|guid)$|[a-z](Id|ID)$")
 
 
 class FeatureReader:
-    """Collects a table's features: `add` every batch of rows, `finish`, then `put_into` a graph.
+    """Collects a table's features: `add` every batch of rows, and then `finish`.
 
     Columns that start with numbers are parsed batch by batch. The cells of the others are kept,
     as only the whole column shows what they are.
@@ -38,78 +35,60 @@ class FeatureReader:
 
     def __init__(self, table: Table, columns: list[int], chosen: Chosen, numbers: Numbers) -> None:
         self.columns = columns
-        """The columns in use, which are settled by `finish`."""
+        """The columns in use."""
         self.num_bytes = 0
         """The memory that the rows so far will need."""
         self._table, self._chosen, self._numbers = table, chosen, numbers
+        self._fix = FIX if chosen.encoding is None else FIX_FOR_MODEL
         self._trained = self._trained_columns()
-        if chosen.encoding is not None:
-            self.columns = list(self._trained)
         self._forced = self._category_columns() if chosen.encoding is None else []
-        self._texts = _typed_as_text(table.names) if chosen.id is None else []
+        self._named = {c for c in columns if c in self._forced or _is_named(table.names[c], chosen)}
+        self._ids: list[str] = []
+        if chosen.encoding is None:
+            self._leave_out_ids()
+        else:
+            self.columns = list(self._trained)
         self._numeric: list[int] = []
-        self._ids: list[int] = []
         self._blocks: list[Any] = []
         self._kept: list[Rows] = []
-        self._whole: dict[int, list[Column]] = {}
-        self._has_gaps = False
-        self._warnings: list[str] = []
 
     def add(self, rows: Rows) -> None:
         if not self._blocks:
-            self._sort_columns(rows)
+            self._numeric = self._numeric_columns(rows)
         block = np.empty((len(rows), 0), np.float32)
         if self._numeric:
-            block = self._numbers.read_with_gaps(rows, self._numeric, FIX)
-        self._has_gaps |= bool(np.isnan(block).any())
-        self._blocks.append(_compact(block))
+            block = self._numbers.read_with_gaps(rows, self._numeric, self._fix)
+        is_sparse = np.count_nonzero(block) < MAX_SPARSE_DENSITY * block.size
+        self._blocks.append(sparse.csr_array(block) if is_sparse else block)
         self.num_bytes += 8 * self._blocks[-1].size  # Twice, as the blocks are joined.
-        if kept := set(self.columns).difference(self._numeric, self._ids):
+        if kept := set(self.columns).difference(self._numeric):
             nothing = pa.nulls(len(rows))
-            cells = [own if c in kept else nothing for c, own in enumerate(rows.columns)]
+            cells = [cells if c in kept else nothing for c, cells in enumerate(rows.columns)]
             self._kept.append(replace(rows, columns=cells))
             self.num_bytes += 4 * sum(rows.columns[column].nbytes for column in kept)
 
-    def finish(self) -> None:
+    def finish(self) -> Parsed:
         """Parse the kept cells, and refuse numbers that the whole table leaves ambiguous."""
-        for column in sorted(set(self.columns).difference(self._numeric, self._ids)):
-            whole = WholeColumn(self._kept, column, self._numbers)
+        parsed = self._number_columns()
+        refusals: list[str] = []
+        for column in sorted(set(self.columns).difference(self._numeric)):
+            whole = WholeColumn(self._kept, column, self._numbers, self._fix)
             if column in self._trained:
-                self._whole[column] = whole.like(self._trained[column])
+                parsed[column] = whole.like(self._trained[column])
             elif column in self._forced:
-                self._whole[column] = [whole.words(is_forced=True)]
+                parsed[column] = [whole.words(is_forced=True)]
             else:
-                found = whole.detected()
-                is_code = column in self._texts and isinstance(found[0], NumberColumn)
-                self._whole[column] = [whole.words()] if is_code else found
-            self._warnings += whole.warnings
+                parsed[column] = whole.detected(is_text=_is_typed_text(self._table.names[column]))
+            refusals += whole.refusals
         self._kept.clear()
         self._numbers.finish()
-
-    def put_into(self, graph: RawGraph) -> RawGraph:
-        """Return `graph` with these features before those that it has from another file."""
-        is_plain = self._is_plain()
-        if self._chosen.encoding is not None or not is_plain or self._chosen.scale == "standard":
-            # A table of only numbers keeps all of them, whatever they are called.
-            ids = set() if is_plain else set(filter(self._is_id, self.columns))
-            names = [self._table.names[column] for column in self.columns if column in ids]
-            columns = self._parsed([column for column in self.columns if column not in ids])
-            warnings = (*graph.warnings, *self._warnings)
-            return replace(graph, parsed=Parsed(columns, names), warnings=warnings)
-        if not self.columns:
-            return graph
-        names, blocks = [self._table.names[column] for column in self.columns], self._blocks
-        if self._whole:
-            numbers = [own for own in self._parsed(self.columns) if isinstance(own, NumberColumn)]
-            names, matrix = [own.name for own in numbers], np.stack([n.values for n in numbers], 1)
-            ends = np.cumsum([block.shape[0] for block in blocks])
-            blocks = list(map(_compact, np.split(matrix, ends[:-1])))
-        matrix, num_columns = _stacked(blocks), len(names)
-        if graph.features is not None:
-            matrix = np.hstack([as_dense(matrix), as_dense(graph.features)])
-            names += graph.feature_names.strings() if graph.feature_names else []
-        texts = Texts.of(names)
-        return replace(graph, features=matrix, feature_names=texts, num_columns=num_columns)
+        named = self._named.intersection(self.columns)
+        return Parsed(
+            columns=[part for column in self.columns for part in parsed[column]],
+            ids=self._ids,
+            named=frozenset(part.name for column in named for part in parsed[column]),
+            feature_refusals=tuple(refusals),
+        )
 
     def _trained_columns(self) -> dict[int, Encoder]:
         """For a prediction, return the columns that the model takes, each with its encoder."""
@@ -134,46 +113,58 @@ class FeatureReader:
             )
         return forced
 
-    def _sort_columns(self, rows: Rows) -> None:
-        """Decide from the first rows which columns are numbers, and which are not read."""
+    def _leave_out_ids(self) -> None:
+        """Drop the columns that are no features by their name, unless the user named them."""
+        kept = []
+        for column in self.columns:
+            name = self._table.names[column]
+            if column in self._named:
+                kept.append(column)
+            elif _CALLED_ID.search(typed_name(name).name):
+                self._ids.append(name)
+            elif plain(name) not in _NO_FEATURES:
+                kept.append(column)
+        self.columns = kept
+
+    def _numeric_columns(self, rows: Rows) -> list[int]:
+        """Decide from the first rows which columns are numbers."""
+        names = self._table.names
         others = [c for c in self.columns if c not in self._forced and not is_list(rows.columns[c])]
-        if self._chosen.encoding is not None:
-            self._numeric = [
-                column
-                for column in others
-                if isinstance(trained := self._trained[column], Number)
-                and plain(trained.name) == plain(self._table.names[column])
-            ]
-            return
-        if self._chosen.features is None:
-            unused = {column for column in others if _is_gephi_text(rows, column)}
-            self.columns = [column for column in self.columns if column not in unused]
-            others = [column for column in others if column not in unused]
-        self._numeric = _numeric_among(rows, [c for c in others if c not in self._texts])
-        self._ids = list(filter(self._is_id, set(others).difference(self._numeric)))
+        if self._chosen.encoding is None:
+            return _numeric_among(rows, [c for c in others if not _is_typed_text(names[c])])
+        return [
+            column
+            for column in others
+            if isinstance(trained := self._trained[column], Number)
+            and plain(trained.name) == plain(names[column])
+        ]
 
-    def _is_id(self, column: int) -> bool:
-        is_chosen = self._chosen.features or column in self._forced or column in self._trained
-        return not is_chosen and _CALLED_ID.search(self._table.names[column]) is not None
-
-    def _is_plain(self) -> bool:
-        """Whether the table holds only numbers, and has no gaps."""
-        parsed = (own for columns in self._whole.values() for own in columns)
-        return not (self._has_gaps or self._ids) and all(
-            isinstance(own, NumberColumn) and not np.isnan(own.values).any() for own in parsed
-        )
-
-    def _parsed(self, columns: list[int]) -> list[Column]:
-        ends = np.cumsum([block.shape[0] for block in self._blocks])
-        require_memory(8 * int(ends[-1]) * len(self._numeric), self._table.path)
-        values = np.empty((len(self._numeric), ends[-1]), np.float32)
-        for end, block in zip(ends, self._blocks, strict=True):
-            values[:, end - block.shape[0] : end] = as_dense(block).T
-        parsed: dict[int, list[Column]] = self._whole | {
-            column: [NumberColumn(self._table.names[column], own)]
-            for column, own in zip(self._numeric, values, strict=True)
+    def _number_columns(self) -> dict[int, list[Column]]:
+        blocks, self._blocks = self._blocks, []
+        if all(map(sparse.issparse, blocks)):
+            matrix = sparse.vstack(blocks, format="csr").tocsc()
+            columns = [matrix[:, place : place + 1] for place in range(len(self._numeric))]
+        else:
+            ends = np.cumsum([block.shape[0] for block in blocks])
+            require_memory(8 * int(ends[-1]) * len(self._numeric), self._table.path)
+            matrix = np.empty((len(self._numeric), ends[-1]), np.float32)
+            for end, block in zip(ends, blocks, strict=True):
+                matrix[:, end - block.shape[0] : end] = as_dense(block).T
+            columns = list(matrix)
+        return {
+            column: [NumberColumn(self._table.names[column], values)]
+            for column, values in zip(self._numeric, columns, strict=True)
         }
-        return [own for column in columns for own in parsed[column]]
+
+
+def _is_named(name: str, chosen: Chosen) -> bool:
+    """Whether a feature was chosen by its name or number, and not just by a pattern."""
+    if chosen.features is None:
+        return False
+    words = [word.strip() for word in chosen.features.split(",")]
+    if {plain(name), plain(typed_name(name).name)} & set(map(plain, words)):
+        return True
+    return not any(fnmatchcase(name.casefold(), word.casefold()) for word in words)
 
 
 def _numeric_among(rows: Rows, columns: list[int]) -> list[int]:
@@ -186,28 +177,6 @@ def _numeric_among(rows: Rows, columns: list[int]) -> list[int]:
     return [columns[place] for place in np.flatnonzero(~np.isnan(values).all(axis=0)).tolist()]
 
 
-def _typed_as_text(names: list[str]) -> list[int]:
-    """Return the columns such as `zip:string`, in a table whose ids are known by their type too."""
-    is_typed = any(typed_name(own).role == "id" and plain(own) != "id" for own in names)
-    return [c for c, name in enumerate(names) if is_typed and name.lower().endswith(":string")]
-
-
-def _is_gephi_text(rows: Rows, column: int) -> bool:
-    """Whether this is one of Gephi's own columns, and holds no numbers."""
-    if plain(rows.table.names[column]) in _GEPHI_COLUMNS:
-        try:
-            Numbers().read(rows, [column], "")
-        except UserError:
-            return True
-    return False
-
-
-def _compact(block: Any) -> Any:
-    is_sparse = np.count_nonzero(block) < MAX_SPARSE_DENSITY * block.size
-    return sparse.csr_array(block) if is_sparse else block
-
-
-def _stacked(blocks: list[Any]) -> Any:
-    if all(map(sparse.issparse, blocks)):
-        return sparse.vstack(blocks, format="csr")
-    return np.concatenate([as_dense(block) for block in blocks])
+def _is_typed_text(name: str) -> bool:
+    """Whether the header says that the column holds no numbers, as `zip:string` does."""
+    return name.lower().endswith(":string")

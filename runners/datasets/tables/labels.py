@@ -1,7 +1,9 @@
 """Reads the labels and the split from the table of nodes."""
 
 import math
+import re
 from collections.abc import Sequence
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +13,9 @@ from numpy.typing import NDArray
 from pyarrow import compute
 
 from runners.base.errors import UserError
-from runners.datasets.base.columns import NodeColumns, listing, shown
-from runners.datasets.base.limits import MAX_CLASSES
+from runners.datasets.base.columns import Chosen, NodeColumns, listing, shown
+from runners.datasets.base.limits import MAX_CLASSES, require_memory
+from runners.datasets.base.parsed import is_literal, placeholders_in
 from runners.datasets.base.raw import (
     CLASS_SEPARATOR,
     FOR_NUMBERS,
@@ -22,6 +25,7 @@ from runners.datasets.base.raw import (
     UNUSED,
     VAL,
 )
+from runners.datasets.base.typed_names import typed_name
 from runners.datasets.tables.cells.numbers import Numbers
 from runners.datasets.tables.cells.rows import Rows, first_true, joined
 
@@ -31,29 +35,45 @@ _ROLES = (
     | dict.fromkeys(("val", "valid", "validation", "dev", "va"), VAL)
     | dict.fromkeys(("test", "testing", "te"), TEST)
 )
+_ZERO_DECIMALS = r"^\+?(-?\d+)(?:[.,]0+)?$"
 
 
 class Placeholders:
     """Empties the labels that `--unlabelled` lists, also as pandas writes them: -1 as -1.0."""
 
     def __init__(self, text: str | None) -> None:
-        self._text = (text or "").strip()
-        self._words = [word.strip() for word in self._text.split(",") if word.strip()]
+        self._words = placeholders_in(text)
+        self._whole = (text or "").strip()  # A placeholder may have a comma in it.
         self._met: set[str] = set()
 
     def empty(self, rows: Rows, labels: Sequence[int]) -> None:
         if not self._words:
             return
-        spellings = pa.array([self._text, *self._words, *(f"{word}.0" for word in self._words)])
+        spellings = pa.array([self._whole, *map(_without_zeros, self._words)])
         for column in labels:
             cells = rows.text(column)
-            is_unknown = compute.is_in(cells, spellings)
-            self._met.update(compute.unique(cells.filter(is_unknown)).to_pylist())
+            whole_numbers = compute.replace_substring_regex(cells, _ZERO_DECIMALS, r"\1")
+            is_unknown = compute.is_in(whole_numbers, spellings)
+            self._met.update(compute.unique(whole_numbers.filter(is_unknown)).to_pylist())
             rows.columns[column] = compute.if_else(is_unknown, "", cells)
 
-    def warnings(self) -> list[str]:
-        absent = [word for word in self._words if not self._met & {word, f"{word}.0", self._text}]
-        return [f"No label is {listing(absent)}, which --unlabelled names."] if absent else []
+    def refusals(self, classes: list[str]) -> list[str]:
+        """Refuse a list that changes nothing, or has a slip that leaves its placeholder a class."""
+        absent = [w for w in self._words if not self._met & {_without_zeros(w), self._whole}]
+        spelled = {name.casefold(): name for name in classes}
+        for word in absent:
+            if close := get_close_matches(word.casefold(), spelled, n=1, cutoff=0.8):
+                return [
+                    f"no label is {shown(word)}, which --unlabelled names, but some are "
+                    f"{shown(spelled[close[0]])}. Correct the flag."
+                ]
+        if absent and not self._met:
+            return [f"no label is {listing(absent)}. Correct --unlabelled, or leave it out."]
+        return []
+
+
+def _without_zeros(name: str) -> str:
+    return re.sub(_ZERO_DECIMALS, r"\1", name)
 
 
 def read_flags(
@@ -97,7 +117,9 @@ def read_roles(rows: Rows, column: int) -> NDArray[np.uint8]:
     return np.asarray(np.take(list(_ROLES.values()), found.to_numpy()), dtype=np.uint8)
 
 
-def number_classes(pieces: list[Any], columns: list[str], path: Path) -> tuple[Any, list[str]]:
+def number_classes(
+    pieces: list[Any], columns: list[str], path: Path, chosen: Chosen
+) -> tuple[Any, list[str]]:
     """Return the labels and the class names, which are sorted so that row order does not matter."""
     if len(columns) > 1:
         if wrong := [name for name in columns if CLASS_SEPARATOR in name]:
@@ -113,9 +135,54 @@ def number_classes(pieces: list[Any], columns: list[str], path: Path) -> tuple[A
             f"{path}: the column {shown(columns[0])} has {len(distinct):,} classes; the limit is "
             f"{MAX_CLASSES:,}. Choose another with --label-column. {FOR_NUMBERS}"
         )
-    names = sorted(filter(None, distinct.to_pylist()), key=sort_key)
-    found = compute.index_in(cells, pa.array(names, pa.large_string()))
-    return found.fill_null(UNLABELLED).to_numpy(), names
+    written = distinct.to_pylist()
+    places = compute.index_in(cells, distinct).to_numpy()
+    meant = written
+    if not (is_literal(chosen.unlabelled) or chosen.is_stored_run):
+        if separator := _separator_of_classes(written, columns[0]):
+            return _as_flags(written, places, separator, path)
+        meant = _in_one_spelling(written)
+    names = sorted(set(meant) - {""}, key=sort_key)
+    numbers = {name: number for number, name in enumerate(names)}
+    return np.array([numbers.get(name, UNLABELLED) for name in meant], np.int32)[places], names
+
+
+def _in_one_spelling(written: list[str]) -> list[str]:
+    """Give labels such as 1 and 1.0 the shortest of their spellings."""
+    shortest: dict[str, str] = {}
+    for name in sorted(written, key=lambda name: (len(name), name)):
+        shortest.setdefault(_without_zeros(name), name)
+    return [shortest[_without_zeros(name)] for name in written]
+
+
+def _separator_of_classes(written: list[str], column: str) -> str | None:
+    """Return what joins several classes in a cell: in Neo4j's column, or if each is also alone."""
+    if typed_name(column).role == "label" and any(";" in name for name in written):
+        return ";"
+    alone = set(written) - {""}
+    for separator in (CLASS_SEPARATOR, ";"):
+        if any(_classes_in(name, separator) <= alone for name in written if separator in name):
+            return separator
+    return None
+
+
+def _classes_in(cell: str, separator: str) -> set[str]:
+    return {name.strip() for name in cell.split(separator)}
+
+
+def _as_flags(
+    written: list[str], places: NDArray[Any], separator: str, path: Path
+) -> tuple[Any, list[str]]:
+    members = [_classes_in(cell, separator) - {""} for cell in written]
+    names = sorted(set().union(*members), key=sort_key)
+    require_memory(2 * len(places) * len(names), f"{path}, with {len(names):,} classes,")
+    numbers = {name: number for number, name in enumerate(names)}
+    flags = np.zeros((len(written), len(names)), np.int8)
+    for row, classes in zip(flags, members, strict=True):
+        row[[numbers[name] for name in classes]] = 1
+        if not classes:
+            row[:] = UNLABELLED
+    return flags[places], names
 
 
 def bin_values(values: NDArray[Any], num_bins: int, path: Path) -> tuple[Any, list[str]]:

@@ -7,7 +7,7 @@ import pyarrow as pa
 from pyarrow import compute
 
 from runners.base.errors import UserError
-from runners.datasets.base.columns import Chosen, NodeColumns, is_unnamed, listing, plain, shown
+from runners.datasets.base.columns import Chosen, NodeColumns, is_unnamed, listing
 from runners.datasets.base.limits import require_memory
 from runners.datasets.base.raw import FOR_NUMBERS, RawGraph
 from runners.datasets.base.texts import Texts
@@ -24,8 +24,6 @@ from runners.datasets.tables.labels import (
     read_split,
 )
 from runners.settings.tasks import LINK, REGRESSION
-
-_WORDS_FOR_TOTAL = {"total", "totals", "grand total", "sum", "average", "mean"}
 
 
 def read_nodes(
@@ -61,18 +59,9 @@ def read_nodes(
         require_memory(size + features.num_bytes, table.path)
     if not ids:
         raise UserError(f"{table.path} has a header, but no rows. Give each vertex a row.")
-    features.finish()
     columns = replace(columns, features=features.columns)
 
     all_ids = joined(ids)
-    warnings = placeholders.warnings() if columns.labels else []
-    if chosen.features is None and "label" in (plain(table.names[c]) for c in columns.features):
-        warnings.append(
-            "The column `label` is a feature, as --label-column names another. If it gives the "
-            "answer away, choose the features with --feature-columns."
-        )
-    if (last := all_ids[-1].as_py()).casefold().rstrip(":") in _WORDS_FOR_TOTAL:
-        warnings.append(f"The last row, {shown(last)}, counts as a vertex. If a sum, delete it.")
     class_names = [table.names[column] for column in columns.labels]
     if not columns.labels:
         classes = np.full(len(all_ids), np.nan)
@@ -81,8 +70,13 @@ def read_nodes(
     elif chosen.label_bin:
         classes, class_names = bin_values(np.concatenate(labels), chosen.label_bin, table.path)
     else:
-        classes, class_names = number_classes(labels, class_names, table.path)
-    warnings += matrix.warnings if matrix else []
+        classes, class_names = number_classes(labels, class_names, table.path, chosen)
+    parsed = features.finish()
+    parsed = replace(
+        parsed,
+        refusals=tuple(placeholders.refusals(class_names) if columns.labels else ()),
+        feature_refusals=(*parsed.feature_refusals, *(matrix.refusals if matrix else ())),
+    )
     graph = RawGraph(
         sources=np.empty(0, np.int32),
         targets=np.empty(0, np.int32),
@@ -92,15 +86,14 @@ def read_nodes(
         ids=as_texts(all_ids),
         class_names=Texts.of(class_names) if class_names else None,
         feature_names=Texts.of(matrix.names) if matrix else None,
-        notes=(*_describe(table, columns, matrix, chosen.task), *table.notes),
-        warnings=(*warnings, *table.warnings),
+        parsed=parsed,
+        notes=(*_describe(table, columns, matrix), *table.notes),
+        warnings=(*(matrix.warnings if matrix else ()), *table.warnings),
     )
-    return all_ids, features.put_into(graph)
+    return all_ids, graph
 
 
-def _describe(
-    table: Table, columns: NodeColumns, matrix: Matrix | None, task: str | None
-) -> list[str]:
+def _describe(table: Table, columns: NodeColumns, matrix: Matrix | None) -> list[str]:
     split = [columns.split] if columns.split is not None else columns.masks
     roles = {
         "id": [columns.id],
@@ -119,6 +112,4 @@ def _describe(
     notes = [f"Columns of {table.path.name}: {'; '.join(parts)}."]
     if unnamed := [str(column + 1) for column in unused if is_unnamed(table.names[column])]:
         notes.append(f"Columns without a name are not used: number {', '.join(unnamed[:8])}.")
-    if not columns.labels and task != LINK:
-        notes.append("No labels: no column is called `label`, and --label-column names none.")
     return notes + ([matrix.note] if matrix else [])

@@ -20,21 +20,23 @@ from runners.datasets.tables.cells.rows import Rows, as_text, first_true, joined
 from runners.formats.encoding import Date, Encoder, Number
 
 FIX = ", name the column in --category-columns, or leave it out with --feature-columns"
+FIX_FOR_MODEL = ", or empty the cell"  # A trained model's columns cannot be chosen anew.
 
 _LIKE_NUMBER = rf"(?i){NUMBER}|^({GROUPED}|true|false|[-+]?inf|\x{{2212}}[\d.,]+)$"
 _BARE_VECTOR = r"^-?\d+(\.\d+)?([eE][-+]?\d+)?([;|, ]+-?\d+(\.\d+)?([eE][-+]?\d+)?)+$"
 _WITH_UNIT = r"^[-+]?([$€£¥] ?-?[\d.,]+|[\d.,]+ ?[$€£¥%])$"
 _MAX_STRAY_SHARE = 0.1  # A column with fewer cells of another kind has mistakes, and is not text.
+_MAX_LEVELS = 20  # A column such as 1, 2, 3+ with so few values loses nothing as categories.
 _ALSO_CATEGORIES = ("na", "none")  # North America, Namibia, or no plan.
 
 
 class WholeColumn:
     """One column of every batch of rows. Each method parses it as one kind."""
 
-    def __init__(self, batches: list[Rows], column: int, numbers: Numbers) -> None:
-        self._batches, self._column, self._numbers = batches, column, numbers
+    def __init__(self, batches: list[Rows], column: int, numbers: Numbers, fix: str) -> None:
+        self._batches, self._column, self._numbers, self._fix = batches, column, numbers, fix
         self._name = batches[0].table.names[column]
-        self.warnings: list[str] = []
+        self.refusals: list[str] = []
         pieces = [rows.columns[column] for rows in batches]
         self._lists = pa.concat_arrays(pieces) if lists.is_list(pieces[0]) else None
         try:
@@ -48,8 +50,8 @@ class WholeColumn:
             ) from None
         self._is_gap = is_gap(self._cells)
 
-    def detected(self) -> list[Column]:
-        """Parse the column as the kind that nearly all of its cells have."""
+    def detected(self, is_text: bool = False) -> list[Column]:
+        """Parse the column as the kind of nearly all its cells, but no numbers if `is_text`."""
         if self._lists is not None:
             return self.vector() or [self.bag(None)]
         filled = self._cells.filter(~self._is_gap)
@@ -60,7 +62,11 @@ class WholeColumn:
         def is_nearly_all(number: int) -> bool:
             return len(filled) - number <= min(max(_MAX_STRAY_SHARE * len(filled), 1), number - 1)
 
-        if not len(filled) or is_nearly_all(num_numbers := count(_LIKE_NUMBER)):
+        num_numbers, num_with_units = count(_LIKE_NUMBER), count(_WITH_UNIT)
+        is_quantity = 2 * (num_numbers + num_with_units) > len(filled)
+        if is_text and is_quantity:
+            return [self.words()]
+        if not len(filled) or is_nearly_all(num_numbers):
             return [self.numbers()]
         if is_nearly_all(count(dates.DATE)):
             readings = self._readings()
@@ -70,17 +76,15 @@ class WholeColumn:
             return self.vector() or [self.bag(None)]
         if is_nearly_all(count(_BARE_VECTOR)) and count(r"\.") and (vector := self.vector()):
             return vector
-        if 2 * (num_numbers + count(_WITH_UNIT)) > len(filled):
-            stray = filled.filter(compute.invert(compute.match_substring_regex(filled, NUMBER)))[0]
-            self.warnings.append(
-                f"The column {shown(self._name)} is not read as numbers, as it has cells such as "
-                f"{shown(stray.as_py())}. If it is a quantity, leave only numbers and gaps in it; "
-                "if not, name it in --category-columns."
-            )
-            if num_numbers:
-                return [self.bag(separator)] if (separator := self._separator()) else [self.words()]
-        elif separator := self._separator():
+        if not (is_quantity and num_with_units) and (separator := self._separator()):
             return [self.bag(separator)]
+        if is_quantity and (num_with_units or len(compute.unique(filled)) > _MAX_LEVELS):
+            is_number = compute.match_substring_regex(filled, NUMBER)
+            stray = filled.filter(compute.invert(is_number))[0].as_py()
+            self.refusals.append(
+                f"the column {shown(self._name)} looks like numbers, but has cells such as "
+                f"{shown(stray)}. Leave only plain numbers and gaps in it{self._fix}."
+            )
         return [self.words()]
 
     def like(self, trained: Encoder) -> list[Column]:
@@ -102,7 +106,9 @@ class WholeColumn:
         )
 
     def numbers(self) -> NumberColumn:
-        parts = [self._numbers.read_with_gaps(rows, [self._column], FIX) for rows in self._batches]
+        parts = [
+            self._numbers.read_with_gaps(rows, [self._column], self._fix) for rows in self._batches
+        ]
         return NumberColumn(self._name, np.concatenate(parts)[:, 0])
 
     def words(self, is_forced: bool = False) -> Column:
@@ -190,14 +196,16 @@ class WholeColumn:
         days, name = readings[order], shown(self._name)
         if (row := first_true(np.isnan(days) & ~self._is_gap)) is not None:
             cell = shown(self._cells[row].as_py())
-            raise self._error(row, f"{cell} in the column {name} is not a date. Correct it{FIX}.")
+            raise self._error(
+                row, f"{cell} in the column {name} is not a date. Correct it{self._fix}."
+            )
         if len(best) > 1 and trained is None:
             if (row := first_true(np.abs(readings[True] - readings[False]) > 0)) is not None:
                 raise self._error(
                     row,
                     f"{shown(self._cells[row].as_py())} in the column {name} could start with the "
                     "day or the month, and no other date settles it. Write the dates as in "
-                    f"2024-01-31{FIX}.",
+                    f"2024-01-31{self._fix}.",
                 )
             order = None
         return DateColumn(self._name, days, order)

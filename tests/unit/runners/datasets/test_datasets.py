@@ -26,14 +26,13 @@ from support.strategies import dense
 
 from runners.base.cache import Cache
 from runners.base.errors import UserError
-from runners.base.files import file_sha256
 from runners.base.locks import building, wait_for
 from runners.datasets.base.raw import TEST, TRAIN
 from runners.datasets.features import Features
 from runners.datasets.loaded import Dataset
 from runners.datasets.named.synthetic import SHAPES, generate
 from runners.datasets.prepare import cut_features, prepare
-from runners.graph.csr import Graph, as_ids, where
+from runners.graph.csr import Graph, where
 from runners.settings.spec import make_spec
 
 TOY = random_graph(60)
@@ -48,7 +47,8 @@ def load(tmp_path):
 
 @pytest.mark.parametrize("write", FORMATS)
 def test_every_format_gives_the_same_graph(load, tmp_path, write):
-    dataset = load(write(tmp_path / "graph.npz", TOY))
+    as_written = {"scale": "none"} if write in (write_tables, write_parquet) else {}
+    dataset = load(write(tmp_path / "graph.npz", TOY), **as_written)
     links = (TOY.matrix() + TOY.matrix().T).toarray() > 0
     assert (dense(dataset.train.graph) == links & ~np.eye(60, dtype=bool)).all()
     assert (all_features(dataset) == TOY.features).all()
@@ -159,28 +159,6 @@ def test_the_cache_follows_data_seed_mode_and_cluster(load, tmp_path):
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert path.stat().st_size == status.st_size
     assert (all_features(load(path, [2])) == -TOY.features).all()
-
-
-def test_entries_of_the_first_release_are_found_without_reading_the_source(load, tmp_path, capsys):
-    cache, path = Cache(tmp_path / "cache"), write_npz(tmp_path / "g.npz", TOY)
-    fingerprint, graph = (
-        ["read_npz", file_sha256(path)],
-        Graph.from_edges(TOY.sources, TOY.targets, 60),
-    )
-    entries = (
-        cache.entry("labels", fingerprint, lambda: {"labels": as_ids(TOY.labels)}),
-        cache.entry(
-            "graph",
-            [fingerprint, False],
-            lambda: {"indptr": graph.indptr, "indices": graph.indices},
-        ),
-        cache.entry(
-            "features", fingerprint, lambda: {"shape": np.array([60, 20]), "dense": TOY.features}
-        ),
-    )
-    data, output = load(path).prepared, capsys.readouterr().out
-    assert (data.labels, data.graph, *data.features) == entries
-    assert "Converting" not in output and "60 vertices" in output
 
 
 def test_a_damaged_cache_entry_is_rebuilt(load, tmp_path):

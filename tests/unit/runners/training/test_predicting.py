@@ -1,7 +1,9 @@
 """Matching a trained model's columns and classes with those of another graph."""
 
 import json
+import shutil
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -17,6 +19,7 @@ from runners.formats.encoding import encoding_of
 from runners.formats.job import Job
 from runners.formats.records import RunFiles
 from runners.settings.spec import make_spec
+from runners.training import predicting
 from runners.training.predicting import predict
 from runners.worker import make_context
 
@@ -31,6 +34,9 @@ def predict_alone(run, trained, dataset, out, **chosen):
     files.trained.write_bytes(
         json.dumps(trained).encode() + b"\n" + RunFiles(run).model.read_bytes()
     )
+    files.trained_predictions.unlink(missing_ok=True)
+    if RunFiles(run).predictions.exists():
+        shutil.copyfile(RunFiles(run).predictions, files.trained_predictions)
     job = Job(spec=spec, data=prepare(spec, [1], Cache(), False, encoding_of(trained, run)))
     topology, seats = join("alone")
     try:
@@ -80,7 +86,8 @@ def test_labelled_data_gets_every_score_by_the_names_of_its_classes(trained, tmp
     edit_nodes(path, lambda nodes: nodes.drop(columns="split"))
     unsplit = again()
     assert unsplit.test_accuracy is None
-    expected = plain_scores(logits[kept], TOY.labels[kept])
+    unseen = kept & ~np.isin(TOY.split, (1, 2))
+    expected = plain_scores(logits[unseen], TOY.labels[unseen])
     assert scores_of(unsplit, "labelled") == pytest.approx(expected)
     write_tables(path, TOY, classes=["class 0", "class 1", "new"])
     foreign = again()
@@ -88,10 +95,40 @@ def test_labelled_data_gets_every_score_by_the_names_of_its_classes(trained, tmp
     assert again(unlabelled="new").test_accuracy is not None
 
 
+def test_vertices_that_were_trained_on_are_not_scored(trained, tmp_path, capsys):
+    path, _, again = trained
+    edit_nodes(path, lambda nodes: nodes.assign(split="test")[::-1])
+    unseen = ~np.isin(TOY.split, (1, 2))
+    expected = plain_scores(np.load(tmp_path / "run/logits.npy")[unseen], TOY.labels[unseen])
+    assert scores_of(again(), "test") == pytest.approx(expected)
+    assert f"validated on them: {60 - unseen.sum()} vertices" in capsys.readouterr().out
+    edit_nodes(path, lambda nodes: nodes.drop(columns="split"))
+    (tmp_path / "run/predictions.csv").write_text("id;split\n")
+    assert scores_of(again(), "labelled")["accuracy"] is None
+    assert "No scores" in capsys.readouterr().out
+
+
+def test_edge_weights_may_neither_appear_nor_vanish(trained, tmp_path):
+    path, _, again = trained
+    plain = pd.read_csv(path / "edges.csv", dtype=str)
+    plain.assign(weight=2.5).to_csv(path / "edges.csv", index=False)
+    with pytest.raises(UserError, match=r"without edge weights.* --weight-column none"):
+        again()
+    assert again(weight_column="none").test_accuracy is not None
+    weighted = train_alone(path, tmp_path / "weighted").dataset
+    plain.to_csv(path / "edges.csv", index=False)
+    with pytest.raises(UserError, match=r"with edge weights.* --weight-column"):
+        predict_alone(tmp_path / "weighted", weighted, path, tmp_path / "out")
+
+
+def test_a_lack_of_memory_gets_no_advice_for_training(trained, monkeypatch):
+    monkeypatch.setattr(predicting, "write_predictions", Mock(side_effect=MemoryError))
+    with pytest.raises(UserError, match=r"while predicting\. Use more servers"):
+        trained[2]()
+
+
 def test_other_inputs_than_the_models_are_named(trained):
     path, _, again = trained
-    (path / "edges.csv").write_text("000 001 2\n")
-    assert "trained without edge weights" in again().warnings[0]
     with pytest.raises(UserError, match="lacks 3 of the model's feature columns"):
         again(feature_columns="none")
     edit_nodes(path, lambda nodes: pd.concat([nodes, nodes.f2.rename("f1")], axis=1))
@@ -132,7 +169,8 @@ def test_over_ten_thousand_columns_and_classes_keep_their_names(tmp_path):
 def test_one_class_for_all_of_a_new_graph_is_a_warning(trained):
     path, _, again = trained
     write_tables(path, replace(TOY, features=TOY.features * 0))
-    assert "one class for every vertex" in again().warnings[-1]
+    warning = again().warnings[-1]
+    assert "one class for every vertex" in warning and "Train for longer" not in warning
 
 
 def test_feature_names_match_whatever_their_case(trained, tmp_path):

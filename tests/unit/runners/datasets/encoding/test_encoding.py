@@ -1,4 +1,4 @@
-"""Categories, gaps, dates and lists become features, by what the training vertices hold."""
+"""Categories, gaps, dates and lists become features, each column by itself."""
 
 import json
 from datetime import date
@@ -44,7 +44,9 @@ def write(path, columns, without=(), suffix="csv", **dialect):
     nodes = pd.DataFrame(roles | columns).drop(columns=list(without))
     path.mkdir(exist_ok=True)
     getattr(nodes, f"to_{suffix}")(path / f"nodes.{suffix}", index=False, **dialect)
-    (path / "edges.csv").write_text("source,target\n0,1\n2,3\n")
+    (path / "edges.csv").write_text(
+        "source,target\n" + "".join(f"{a},{a + 1}\n" for a in ROWS[:-1])
+    )
     return path
 
 
@@ -74,7 +76,7 @@ def for_model(tmp_path):
 
 
 def standard(values):
-    return np.nan_to_num((values - np.nanmean(values[IS_TRAIN])) / np.nanstd(values[IS_TRAIN]))
+    return np.nan_to_num((values - np.nanmean(values)) / np.nanstd(values))
 
 
 def test_a_mixed_table_needs_no_flag_and_the_summary_says_how_it_was_read(read, capsys):
@@ -103,18 +105,24 @@ def test_a_mixed_table_needs_no_flag_and_the_summary_says_how_it_was_read(read, 
     assert "Converting" not in told
 
 
-def test_only_training_vertices_shape_the_encoding(read):
+def test_only_training_vertices_shape_an_inductive_encoding(read):
     others = {"age": 1e6, "member": 7, "city": "Bern", "joined": date(1900, 1, 1), "tags": "e|f"}
     changed = {name: [*MIXED[name][:20], *[value] * 10] for name, value in others.items()}
     changed["member"] = np.array(changed["member"], int)
-    before, after = read(MIXED), read(MIXED | changed | {"bio": [*MIXED["bio"][:20], *"x" * 10]})
+    changed["bio"] = [*MIXED["bio"][:20], *"x" * 10]
+    before, after = read(MIXED, inductive=True), read(MIXED | changed, inductive=True)
     assert before.summary()["encoding"]["columns"] == after.summary()["encoding"]["columns"]
     assert frame(before)[:20].equals(frame(after)[:20])
 
 
-def test_each_seed_s_split_has_its_own_encoding(read):
+def test_a_column_that_only_other_vertices_fill_reaches_the_training_vertices(read):
+    columns = {"n": np.where(IS_TRAIN, np.nan, ROWS), "kind": ["paper"] * 20 + ["author"] * 10}
+    assert read(columns).feature_names() == ["n", "n (gap)", "kind=author", "kind=paper"]
+
+
+def test_each_seed_s_inductive_split_has_its_own_encoding(read):
     for seed in (0, 1, 0):
-        dataset = read({"n": ROWS**2}, without=["split"], seed=seed, scale="standard")
+        dataset = read({"n": ROWS**2}, without=["split"], seed=seed, inductive=True)
         own = frame(dataset).n[dataset.split == 1]
         assert (own.mean(), own.std(ddof=0)) == pytest.approx((0, 1), abs=1e-6)
 
@@ -158,17 +166,43 @@ def test_flags_choose_categories_and_scaling(read):
         read(columns, category_columns="label")
 
 
-def test_numbers_are_used_as_they_are_unless_another_column_is_encoded(read):
-    numbers = {"n": 5 * ROWS, "store_id": ROWS % 4}
-    assert frame(read(numbers)).equals(pd.DataFrame(numbers, dtype=np.float32))
+def test_numbers_are_standardised_but_flags_are_not(read):
+    features = frame(read({"n": 5 * ROWS, "flag": ROWS % 3 == 0, "same": 0.1}))
+    expected = [standard(5 * ROWS), ROWS % 3 == 0, 0 * ROWS]
+    np.testing.assert_allclose(features.T, expected, atol=1e-6)
+
+
+def test_a_column_s_features_depend_on_no_other_column(read):
+    numbers = {"a": 5.0 * ROWS, "b": ROWS**2}
+    before = frame(read(numbers))
+    for others in ({"a": [None, *numbers["a"][1:]]}, {"city": MIXED["city"]}):
+        assert frame(read(numbers | others)).b.equals(before.b)
     left_out = {"bio": MIXED["bio"], "kind": "person", "note": None}
-    assert frame(read(numbers | left_out)).equals(frame(read({"n": 5 * ROWS})))
+    assert frame(read(numbers | left_out)).equals(before)
     assert all_features(read(left_out)).tolist() == all_features(read({})).tolist()
+
+
+def test_a_table_of_mostly_zeros_stays_sparse(read):
+    dataset = read({f"word {place}": place == ROWS for place in range(20)})
+    assert dataset.features.is_sparse and (all_features(dataset) == np.eye(30, 20)).all()
+
+
+def test_an_id_is_no_feature_unless_it_is_named(read):
+    columns = {"n": ROWS, "store_id": ROWS % 5, "userId:long": ROWS + 7}
+    for chosen in (None, "*"):
+        assert read(columns, ["split"], feature_columns=chosen).feature_names() == ["n"]
+    for chosen in ("n,store_id", "4-5", "n*,store_id"):
+        assert read(columns, feature_columns=chosen).feature_names() == ["n", "store_id"]
+
+
+def test_digits_that_the_header_calls_text_are_categories(read):
+    names = read({"zip:string": ["10115", "80331", "10115"] * 9 + ["W1"] * 3}).feature_names()
+    assert names == ["zip:string=10115", "zip:string=80331", "zip:string=W1"]
 
 
 def test_rare_categories_share_a_feature(read, monkeypatch):
     monkeypatch.setattr(fit, "MAX_CATEGORIES", 2)
-    features = frame(read({"c": [*"a" * 9, *"b" * 7, *"ccd", "", *"e" * 10]}))
+    features = frame(read({"c": [*"a" * 9, *"b" * 7, *"ccd", "", *"e" * 10]}, inductive=True))
     assert features.sum().to_dict() == {"c=a": 9, "c=b": 7, "c (other)": 14}
 
 
@@ -188,15 +222,32 @@ def test_a_mistake_does_not_turn_a_column_into_categories(read, cells, message):
 
 
 @pytest.mark.parametrize(
-    ("cells", "warning"),
+    "cells",
     [
-        (["1", "2", "3+"] * 10, "not read as numbers, as it has cells such as '3+'"),
-        ([f"${row}.50" for row in ROWS], "not read as numbers, as it has cells such as '$0.50'"),
-        (["no", "yes"] * 15, "'c' settles the label of every training vertex"),
+        [f"${row + 1},200" for row in ROWS],
+        ["$950", "$1,200", "$80"] * 10,
+        [f"{row}%" for row in ROWS],
+        [f"{row} or more" if row % 4 == 0 else row for row in ROWS],
     ],
 )
-def test_a_doubtful_column_gets_a_warning(read, cells, warning):
-    assert [warning in own for own in read({"c": cells}).warnings] == [True]
+def test_numbers_with_units_or_remarks_do_not_become_categories(read, cells):
+    with pytest.raises(UserError, match=r"'c' looks like numbers.*--category-columns"):
+        read({"c": cells})
+    assert len(read({"c": cells}, category_columns="c").feature_names()) == len(set(cells))
+
+
+def test_a_few_levels_are_categories(read):
+    dataset = read({"c": ["1", "2", "3+"] * 10})
+    assert (dataset.feature_names(), dataset.warnings) == (["c=1", "c=2", "c=3+"], [])
+
+
+def test_a_resumed_run_keeps_its_encoding_and_its_labels(read, tmp_path):
+    columns = {"n": 5 * ROWS, "store_id": ROWS % 2, "label": ["?", "a"] * 15}
+    stored = encoding_of({"feature_names": ["n", "store_id"]}, "result.json")
+    spec = make_spec(dataset=str(write(tmp_path / "g", columns)), method="full-batch")
+    cache = Cache(tmp_path / "cache")
+    dataset = Dataset(prepare(spec, [1], cache, True, stored), cache)
+    assert all_features(dataset).T.tolist() == [list(5 * ROWS), list(ROWS % 2)]
 
 
 def test_a_prediction_s_table_gets_the_encoding_of_the_run(read, for_model, tmp_path, capsys):
@@ -211,10 +262,12 @@ def test_a_prediction_s_table_gets_the_encoding_of_the_run(read, for_model, tmp_
     expected[["category=7", "category=x", "category=y"]] = np.float32([1, 0, 0])
     assert frame(for_model(summary, new, without=["label", "split"])).equals(expected)
     assert "unseen in training: 'city' (1)" in capsys.readouterr().out
-    assert "knows in 'city'" in for_model(summary, columns | {"city": "OSLO"}).warnings[0]
+    assert "knows in 'city'" in for_model(summary, columns | {"city": "Bern"}).warnings[0]
+    with pytest.raises(UserError, match="'OSLO' where the model knows 'Oslo'"):
+        for_model(summary, columns | {"city": "OSLO"})
     with pytest.raises(UserError, match="lacks 1 of the model's feature columns, such as 'city'"):
         for_model(summary, columns, without=["city"])
-    with pytest.raises(UserError, match="line 2: 'old' in the column 'n' is not a number"):
+    with pytest.raises(UserError, match=r"line 2: 'old' in the column 'n' .* empty the cell\.$"):
         for_model(summary, columns | {"n": "old"})
     with pytest.raises(UserError, match="is no table"):
         for_model(summary, write_arrays(tmp_path / "g.npz", random_graph(20)))
@@ -228,9 +281,9 @@ def test_a_prediction_reads_dates_in_the_run_s_order(read, for_model):
 
 
 def test_a_model_of_plain_numbers_takes_a_gap(read, for_model):
-    summary = read({"a": ROWS, "b": 2 * ROWS}).summary()
+    summary = read({"a": ROWS, "b": 2 * ROWS}, scale="none").summary()
     new = {"city": MIXED["city"], "b": [None, *[4] * 29], "a": ROWS}
-    assert frame(for_model(summary, new)).iloc[0].to_dict() == {"a": 0, "b": 19}
+    assert frame(for_model(summary, new)).iloc[0].to_dict() == {"a": 0, "b": 29}
     del summary["encoding"]  # As in the records of the first release.
     older = for_model(summary, new)
     assert frame(older).b[0] == 4 and "stored no means" in older.warnings[0]
