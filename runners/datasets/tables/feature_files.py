@@ -66,8 +66,8 @@ def with_feature_table(
             size += 2 * own[-1].nbytes
         require_memory(size, path)
     own_ids = joined(keys)
-    nodes.warnings += _match(own_ids, ids, path, "gaps")[1] + table.warnings
     nodes.notes += [f"Features come from {path.name}, by {shown(table.names[key])}.", *table.notes]
+    nodes.notes += _match(own_ids, ids, path, "gaps")[1]
     cells = {column: pa.concat_arrays(pieces.pop(column)) for column in list(pieces)}
     places = {column: len(nodes.names) + place for place, column in enumerate(cells)}
     features = [places.get(column, column - width) for column in wanted]
@@ -142,7 +142,7 @@ def _lists_in(path: Path) -> tuple[list[str], list[list[Any]]]:
 
 
 def _match(keys: pa.Array, ids: IdIndex, path: Path, filler: str) -> tuple[Any, list[str]]:
-    """Return the vertex of each key or -1, and a warning if some vertices have no key."""
+    """Return the vertex of each key or -1, and a remark if some vertices have no key."""
     rows = ids.rows(keys)
     counts = np.bincount(rows[rows >= 0], minlength=len(ids.cells))
     if (vertex := first_true(counts > 1)) is not None:

@@ -88,7 +88,7 @@ def read_nodes(
         feature_names=Texts.of(matrix.names) if matrix else None,
         parsed=parsed,
         notes=(*_describe(table, columns, matrix), *table.notes),
-        warnings=(*(matrix.warnings if matrix else ()), *table.warnings),
+        warnings=tuple(matrix.warnings if matrix else ()),
     )
     return all_ids, graph
 
