@@ -28,6 +28,7 @@ from runners.formats.records import RECORD_VERSION, RunFiles, RunRecord
 from runners.formats.run_folder import RefusedError, claim_folder
 from runners.machine.cores import share_of_cores
 from runners.machine.memory import keep_freed_memory, memory_budget
+from runners.machine.transport import describe_transport
 from runners.methods.context import Context
 from runners.settings.rules.base import flag
 from runners.settings.spec import RunSpec
@@ -108,12 +109,15 @@ def _memory_advice(spec: RunSpec) -> str:
 def _write_record(record: RunRecord, job: Job, context: Context, seats: list[Seat]) -> None:
     """Add where and with what the run was made, and let rank 0 write it. Collective."""
     topology, files = context.topology, RunFiles(Path(job.out))
-    kernels = topology.all_gather(context.kernels)
+    report = [context.kernels, describe_transport(topology.backend)]
+    kernels, transports = map(list, zip(*topology.all_gather(report), strict=True))
     if topology.rank == 0:
         record.code = record.code or fingerprint(job.spec)
         record.kernels = kernels if any(kernels) else []
         record.spec["threads"] = torch.get_num_threads()
         record.environment = _environment(topology, seats) | job.environment
+        if len(topology.leaders) > 1:
+            record.environment["transports"] = [transports[rank] for rank in topology.leaders]
         record.checksums = files.checksums()
         record.write(files.result)
 

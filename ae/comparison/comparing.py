@@ -28,6 +28,9 @@ def mismatch(run: Run, other: Run, may_differ: Collection[str]) -> str | None:
     for name, words in _CLUSTER.items():
         if getattr(run.environment, name) != getattr(other.environment, name):
             return words
+    transports = run.environment.transports, other.environment.transports
+    if all(transports) and transports[0] != transports[1]:
+        return "transport"
     if differ_in_data(run, other):
         return "data"
     settings = (name for name in _SETTINGS if name not in may_differ)

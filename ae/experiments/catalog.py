@@ -13,6 +13,8 @@ from runners.settings.rules.vertex_cut import POLICIES
 
 REAL_DATASETS = ("ogbn-arxiv", "reddit", "ogbn-products")
 STAND_INS = ("synthetic-arxiv:0.1", "synthetic-reddit:0.015", "synthetic-products:0.02")
+EVERY_HOP = "all"
+"""As a row's `flexible_hop`: one hop for each of the model's convolutions."""
 
 Rows = Mapping[str, Mapping[str, Any]]
 """Each row's label and its own settings. Among them, `workers` (per server) and `link` change the
@@ -59,7 +61,7 @@ _FULL_BATCH = {"method": "full-batch"}
 _EAS = {"method": "eas", "subgraph_hop": 1, "fanout": 15}
 _GRANNDIS: Rows = {
     "Opt_FB": _FULL_BATCH,
-    "FLX": {"method": "flx", "flexible_hop": 3},
+    "FLX": {"method": "flx", "flexible_hop": EVERY_HOP},
     "CoB": {"method": "cob", "fanout": 25, "resample_every": 0},
     "EAS": _EAS,
     "auto": {"method": "auto"},
@@ -158,7 +160,7 @@ _ALL = (
         "AE5",
         "Bulk Sampling",
         _bulk_sampling_rows,
-        {"log_every": 2, "lr": 0.003},
+        {"log_every": 2, "lr": 0.003, "n_layers": 4},  # Its fanouts are for three convolutions.
         Epochs(50, 20, 10),
         (
             *(columns.EPOCH, columns.SAMPLING, columns.FETCHING, columns.TRAINING),

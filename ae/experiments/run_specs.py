@@ -6,12 +6,13 @@ from itertools import product
 from pathlib import PurePath
 from typing import Any, Literal
 
-from ae.experiments.catalog import ClusterShape, Epochs, Experiment
+from ae.experiments.catalog import EVERY_HOP, ClusterShape, Epochs, Experiment
 from launcher.base.cluster import Cluster
 from runners.base.errors import UserError
 from runners.datasets.named.names import canonical_name, is_synthetic, published_name, title
 from runners.settings.rules.base import flag
 from runners.settings.spec import RunSpec, make_spec
+from runners.settings.tasks import LINK, with_task_defaults
 
 _ARTIFACT_SETTINGS = {
     "model": "graphsage",
@@ -72,7 +73,8 @@ def plan_runs(
         try:
             rows = experiment.rows(shape)
             for dataset, trial, row in product(own_datasets, range(num_trials), rows):
-                shared = _shared_settings(experiment, dataset, shape)
+                given = {**experiment.settings, **rows[row], **overrides}
+                shared = _shared_settings(experiment, dataset, shape, given)
                 settings = {"workers": shape.workers, **(defaults or {}), **shared, **rows[row]}
                 runs.append(_plan(experiment.name, row, trial, settings, overrides))
         except UserError as error:
@@ -80,15 +82,24 @@ def plan_runs(
     return runs
 
 
-def _shared_settings(experiment: Experiment, dataset: str, shape: ClusterShape) -> dict[str, Any]:
-    """Return the settings that all rows of `experiment` have on `dataset`."""
+def _shared_settings(
+    experiment: Experiment, dataset: str, shape: ClusterShape, given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return the settings of `experiment` on `dataset`, for a row that is `given` others.
+
+    The artifact classifies vertices by their features. Its choices give way to the defaults of
+    another task, or of learned embeddings.
+    """
     if experiment.epochs is None:
         return {"dataset": dataset, **experiment.settings}
     settings = _ARTIFACT_SETTINGS | {"dataset": dataset}
     if canonical_name(title(dataset).partition(":")[0]) in ("ogbn-products", "synthetic-products"):
         settings |= {"lr": 0.003, "dropout": 0.3}
-    if published_name(PurePath(dataset)) in _TRANSDUCTIVE:
+    needs_all_vertices = given.get("task") == LINK or given.get("learned_embeddings")
+    if needs_all_vertices or published_name(PurePath(dataset)) in _TRANSDUCTIVE:
         settings["inductive"] = False
+    of_task = with_task_defaults({name: given.get(name) for name in ("task", "learned_embeddings")})
+    settings = {name: value for name, value in settings.items() if name not in of_task}
     num_epochs = _num_epochs(experiment.epochs, dataset, shape.in_sandbox)
     return {**settings, **experiment.settings, "n_epochs": num_epochs}
 
@@ -103,7 +114,10 @@ def _plan(
     settings["seed"] = settings.get("seed", 0) + trial
     settings.setdefault("no_baselines", True)  # No table shows them.
     try:
-        spec = make_spec(**settings | dict(overrides)).fitted(workers)
+        settings |= overrides
+        if settings.get("flexible_hop") == EVERY_HOP:
+            settings["flexible_hop"] = make_spec(**settings | {"flexible_hop": None}).num_convs
+        spec = make_spec(**settings).fitted(workers)
     except UserError as error:
         raise UserError(f"In the row {row!r}: {error}") from None
     return PlannedRun(experiment, row, trial, spec, workers, **place)

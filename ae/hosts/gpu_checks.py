@@ -95,7 +95,7 @@ def _check_server(site: Site, server: Server, wanted: str, answers: Sequence[Ans
     if not gpus and (errors or not answers):
         if fault := server.agent.call("gpu_driver_fault", env=server.host.environment()):
             fix = "Mend the NVIDIA driver, often by a restart, or give --device cpu."
-            if wanted == "cuda":
+            if severity == "problem":
                 return row("problem", f"nvidia-smi fails: {fault}", fix)
             return row("warning", f"{on_cpu}, since nvidia-smi fails: {fault}", fix)
         visible = ({} if site.is_remote else dict(os.environ)) | server.host.environment()

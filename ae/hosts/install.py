@@ -35,6 +35,9 @@ def install(site: Site, versions: dict[str, str], display: Display) -> None:
     A host that is unreachable, or whose `env_loc` is too old, is left for the checks to report.
     """
     site.session.log_in()
+    if "torch" in versions and site.config.device != "cpu":
+        gpus = [gpu for server in site.session.servers for gpu in listed_gpus(server)]
+        versions = versions | {"torch": common_torch(versions["torch"], gpus)}
     groups: list[list[Server]] = []
     for server in site.session.servers:
         if not _missing(server, versions):
@@ -55,6 +58,15 @@ def install(site: Site, versions: dict[str, str], display: Display) -> None:
     for outcome in outcomes:
         if isinstance(outcome, LaunchError):
             display.complain(f"Error: {outcome}")
+
+
+def common_torch(version: str, gpus: Sequence[Gpu]) -> str:
+    """Return `version`, or an earlier release if one of `gpus` needs a build that has ended.
+
+    All hosts need the same release, though each may have its own build.
+    """
+    releases = {version_for(version, [gpu]).partition("+")[0] for gpu in gpus}
+    return min(releases - {version.partition("+")[0]}, default=version)
 
 
 def _missing(server: Server, versions: dict[str, str]) -> list[str]:

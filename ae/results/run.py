@@ -36,7 +36,6 @@ _LOADS = {
 }
 _LARGEST_FIGURE = 1e100  # No run measures more, and sums of such values cannot overflow.
 _SPEC_DEFAULTS = {name: field.default for name, field in RunSpec.model_fields.items()}
-_SPEC_DEFAULTS["task"] = CLASSIFICATION
 
 
 class Environment(BaseModel):
@@ -50,6 +49,8 @@ class Environment(BaseModel):
     workers: tuple[Annotated[int, Field(ge=1)], ...] = ()
     devices: tuple[str, ...] = ()
     backend: str | None = None
+    transports: tuple[str, ...] = ()
+    """What carried each server's rows to the others. Commands and older records do not say."""
     link_bits_per_second: Annotated[int, Field(gt=0, lt=2**63)] | None = None
     commit: str | None = None
 

@@ -82,6 +82,7 @@ def prepare_sweep(
                     record_failure(own, files, run.spec, "failed", str(error))
                     continue
                 conditions = own.conditions() | {"workers": run.workers}
+                conditions["networks"] = [host.interface or host.address for host in cluster.hosts]
                 cell.key = run_key(run.spec, staged.data[0].split, conditions)
                 earlier = [] if redo.names(run) else history.same_runs(cell.key, cell.code)
                 done = finished_run(earlier, run.spec, site.has_usable_gpus)

@@ -5,7 +5,6 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -20,7 +19,7 @@ from ae.sharing.today import code_changes, examine_configs
 from ae.sharing.withholding import Secrets
 from ae.tables.notes import listed
 from runners import __version__
-from runners.base.errors import UserError, first_line
+from runners.base.errors import UserError
 
 BUNDLE_VERSION = 1
 SUFFIX = ".tar.gz"
@@ -33,7 +32,7 @@ def make_bundle(folder: Path, out: Path | None, default_config: Path) -> tuple[P
     out = out or Path(f"halograph-{safe_name(newest.resolve().name)}{SUFFIX}")
     if os.path.lexists(out):
         raise UserError(f"{out} exists already. Choose another --out.")
-    with TemporaryDirectory() as temporary, _refusing_damage(folder):
+    with TemporaryDirectory() as temporary:
         secrets, changes = examine_configs(original, default_config)
         root = Path(temporary) / safe_name(out.name.removesuffix(SUFFIX))
         copy_logs(original, root / "Logs", secrets)
@@ -56,18 +55,6 @@ def make_bundle(folder: Path, out: Path | None, default_config: Path) -> tuple[P
         write_archive(root, out)
         data = [f"Data: {line}" for line in instructions.needed_data(logs)]
         return out, [*instructions.disclosure(logs), *data, *(f"Note: {own}" for own in notes)]
-
-
-@contextmanager
-def _refusing_damage(folder: Path) -> Iterator[None]:
-    """A report does not check the parts of a record or sweep that only a bundle reads."""
-    try:
-        yield
-    except (ValueError, TypeError, LookupError, AttributeError) as error:
-        raise UserError(
-            f"A record or sweep in {folder} is damaged ({type(error).__name__}: "
-            f"{first_line(error)}). Restore it, or name the folder of another sweep."
-        ) from None
 
 
 def _write_tables(report: Report, folder: Path) -> None:

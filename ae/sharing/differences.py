@@ -103,6 +103,7 @@ def _hosts(run: Run) -> Facts:
         "workers": own.workers,
         "devices": own.device_names(", ") or UNKNOWN,
         "backend": own.backend or UNKNOWN,
+        "transports": own.transports,
         "link": format_rate(rate) if rate else "unshaped",
         **{name: _recorded(run, name) for name in ("python", "torch", "numpy")},
     }

@@ -7,16 +7,52 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
 
 from ae.comparison.collect import collect
 from ae.results.artifact_logs import summaries
 from ae.results.manifest import MANIFEST_NAME, REUSED, Manifest, find_sweeps
+from ae.results.run import describe_damage
 from ae.results.sources import Source
 from ae.sharing.archive import put
 from ae.sharing.started import STARTED_NAME, Started, read_started
 from ae.sharing.withholding import Secrets, withheld
 from runners.base.errors import UserError
 from runners.formats.records import RunFiles, RunRecord, read_record
+from runners.user_code.reading import Sources
+
+_RESTORE = "Restore that file, or move it away and run again."
+
+
+class _Files(BaseModel):
+    """The settings of a record that a bundle reads, and a report does not check."""
+
+    dataset: str = ""
+    model: str = ""
+    method: str = ""
+    policy: str | None = None
+    model_source: Sources | None = None
+    method_source: Sources | None = None
+    policy_source: str | None = None
+    command_files: dict[str, str] | None = None
+
+
+class _Config(BaseModel):
+    """What a bundle rewrites in a sweep's stored config."""
+
+    hosts: list[dict[str, Any]]
+    experiments: dict[str, dict[str, Any]] = {}
+
+
+def _checked_record(path: Path) -> RunRecord:
+    record = read_record(path)
+    try:
+        _Files.model_validate(record.spec)
+    except ValidationError as error:
+        raise UserError(f"{describe_damage(path, error)} {_RESTORE}") from None
+    return record
 
 
 @dataclass(frozen=True)
@@ -25,11 +61,24 @@ class Sweep:
     manifest: Manifest
     started: Started | None
 
+    def __post_init__(self) -> None:
+        if self.started:
+            try:
+                hosts = _Config.model_validate(self.started.config).hosts
+            except ValidationError as error:
+                damage = describe_damage(self.folder / STARTED_NAME, error)
+                raise UserError(f"{damage} {_RESTORE}") from None
+            if len(hosts) != len(self.manifest.conditions.get("workers", ())):
+                raise UserError(
+                    f"{self.folder / STARTED_NAME} is damaged: its hosts are not those of "
+                    f"{MANIFEST_NAME}. {_RESTORE}"
+                )
+
     @cached_property
     def records(self) -> list[RunRecord | None]:
         """Each cell's record, or None if it has none."""
         paths = (RunFiles(self.folder / cell.folder).result for cell in self.manifest.cells)
-        return [read_record(path) if path.exists() else None for path in paths]
+        return [_checked_record(path) if path.exists() else None for path in paths]
 
 
 @dataclass(frozen=True)
@@ -42,7 +91,7 @@ class Logs:
     artifact_files: Sequence[Path]
 
     def records(self) -> list[RunRecord]:
-        lone = [read_record(RunFiles(folder).result) for folder in self.lone_runs]
+        lone = [_checked_record(RunFiles(folder).result) for folder in self.lone_runs]
         return [own for sweep in self.sweeps for own in sweep.records if own] + lone
 
 
@@ -53,7 +102,7 @@ def shown_logs(logs: Path) -> Logs:
     runs = [run for group in groups for row in group.rows for run in row.trials.values()]
     problems += [str(run.problem) for run in runs if run.status == "damaged"]
     if problems:
-        raise UserError(f"{problems[0]} Restore that file, or move it away and run again.")
+        raise UserError(f"{problems[0]} {_RESTORE}")
     if not any(group.runs() for group in groups):
         raise UserError(f"No run in {logs} has finished, so there is nothing to bundle.")
     sources: list[Source] = [group.source for group in groups]

@@ -93,7 +93,7 @@ class Rerun:
         if "datasets" in started.flags:
             used = dict.fromkeys(relocated(cell.dataset) for cell in sweep.manifest.cells)
             words += ["--datasets", ",".join(used)]
-        elif "nodes" in started.flags:
+        elif started.flags.keys() & FILE_SETTINGS:
             words += flag_words(files_in(relocated(sweep.manifest.cells[0].dataset)))
         command = shlex.join(["halograph", "run", "--config", _CONFIG, *words])
         self.lines.append(f'{command} --logs "$logs"')

@@ -101,13 +101,22 @@ def _cells(a: Row | None, b: Row | None, score: Column) -> list[str]:
 
     speedup = ratio = gain = "n/a"
     finding = "only in A" if b is None else "only in B"
-    if a and b:
+    if a and b and _precisions(a, b):
+        finding = "not compared"
+    elif a and b:
         speedup, finding = _judge_time(a, b)
         if traffic := a.paired(b, TRAFFIC):
             ratio = f"{traffic.estimate:.2f}"
         gain = _with_interval(b.paired(a, score), "+.4f")
     times = [*both(EPOCH, 1), speedup, finding]
     return [*times, *both(TRAFFIC, 2), ratio, *both(score, 4), gain]
+
+
+def _precisions(a: Row, b: Row) -> str | None:
+    """Name the two rows' precisions if they differ, which forbids any comparison."""
+    if a.first and b.first and a.first.setting("dtype") != b.first.setting("dtype"):
+        return f"{a.first.setting('dtype')} in A, {b.first.setting('dtype')} in B"
+    return None
 
 
 def _judge_time(a: Row, b: Row) -> tuple[str, str]:
@@ -142,6 +151,8 @@ def _notes(label: str, a: Row | None, b: Row | None) -> Iterator[str]:
         if row and row.problems:
             share = f"{len(row.problems)} of {len(row.trials)} trials"
             yield f"No result for {share} of {label} in {side}: {listed(row.problems, '; ')}"
+    if a and b and (precisions := _precisions(a, b)):
+        yield f"{label} is not compared, since its --dtype is {precisions}."
     if a and b and len(a.trials) != len(b.trials):
         yield f"Trials of {label}: {len(a.trials)} in A, {len(b.trials)} in B."
     if a and b and 0 < (count := len(_shared_trials(a, b))) < len(a.runs.keys() & b.runs.keys()):

@@ -7,9 +7,10 @@ from runners.settings.metrics import METRICS
 from runners.settings.spec import settings_that_affect
 from runners.settings.tags import NOT_THE_RESULT, Affects
 
-# These axes give the conditions under which a method runs: cluster, hardware, data, seed, and the
-# metric, since scores of different metrics do not compare.
+# These axes give the conditions under which a method runs: cluster, hardware, data, seed,
+# precision, and the metric, since scores of different metrics do not compare.
 _CONDITIONS = {
+    "dtype",
     "metric",
     *CLUSTER_AXES,
     *settings_that_affect(NOT_THE_RESULT | Affects.DATA | Affects.COLUMNS),

@@ -56,6 +56,8 @@ def cluster(group: Group) -> str:
         where, link = "sandbox on one machine", f"emulated, {listed(details)}"
         if kind == "hosts":
             where, link = ", ".join(dict.fromkeys(details)), "the hosts' own network"
+            if transports := listed(name for own in used for name in own.transports):
+                link += f" ({transports})"
         elif kind == "loopback":
             link = "plain loopback, unshaped (network namespaces were not available)"
         sentences.append(f"Cluster: {where}; {shapes} (servers x workers). Link: {link}.")
@@ -63,12 +65,15 @@ def cluster(group: Group) -> str:
 
 
 def _hardware(group: Group) -> str:
-    """Name the device and backend, with the rows that used them if the rows differ."""
+    """Name the device, backend and precision, with the rows that used them if the rows differ."""
     labels: dict[str, list[str]] = defaultdict(list)
     for row in group.rows:
-        for own in (run.environment for run in row.runs.values()):
-            devices = own.device_names(" and ") or "not recorded"
-            labels[f"Device: {devices}. Backend: {own.backend or 'not recorded'}"].append(row.label)
+        for run in row.runs.values():
+            devices = run.environment.device_names(" and ") or "not recorded"
+            text = f"Device: {devices}. Backend: {run.environment.backend or 'not recorded'}"
+            if (dtype := run.setting("dtype")) != "float32":
+                text += f". Precision: {dtype}"
+            labels[text].append(row.label)
     if len(labels) < 2:
         return f"{next(iter(labels), 'Device and backend: not recorded')}."
     return " ".join(f"{text}, for {listed(own, '; ')}." for text, own in labels.items())

@@ -43,7 +43,10 @@ from runners.settings.named_files import FILE_SETTINGS, named_dataset
 @click.option("--datasets", metavar="A,B", help="Names or paths [default: the config's].")
 @options.file_flags
 @click.option("--dataset-path", metavar="DIR", help="Folder of named datasets and downloads.")
-@setting_flag("task", help="What to predict [default: each experiment's, or classification].")
+@setting_flag(
+    "task", default=None, help="What to predict [default: each experiment's, or classification]."
+)
+@setting_flag("sides")
 @options.column_flags(default="each experiment's")
 @click.option("--n-epochs", type=click.IntRange(1), help="Epochs [default: each experiment's].")
 @click.option(

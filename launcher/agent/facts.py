@@ -12,6 +12,7 @@ import socket
 import struct
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from . import files, privacy, processes
@@ -21,6 +22,8 @@ INSTALLED = "<installed>"
 ENVIRONMENT_NAME = "venv"
 
 _SIOCGIFADDR = 0x8915
+_DEVICES = Path("/sys/class")
+_IP_OVER_INFINIBAND = "32"  # ARPHRD_INFINIBAND
 
 _VERSIONS = """
 import json, platform, sys
@@ -52,6 +55,7 @@ def describe_host(pythons: list[str], cache: str | None, env: dict[str, str]) ->
         "cache": cache,
         "network": network,
         "interfaces": _interfaces(),
+        "rdma_ports": rdma_ports(),
         "login_address": login[2] if login else None,
         "agent_pid": os.getpid(),
     }
@@ -76,6 +80,22 @@ def _interfaces() -> dict[str, str]:
             with suppress(OSError):
                 reply = fcntl.ioctl(probe, _SIOCGIFADDR, struct.pack("256s", name.encode()))
                 found[name] = socket.inet_ntoa(reply[20:24])
+    return found
+
+
+def rdma_ports() -> dict[str, str]:
+    """Return the InfiniBand or RoCE port behind each interface that has one, as CARD:PORT."""
+    found = {}
+    for entry in _DEVICES.glob("infiniband/*/ports/*/gid_attrs/ndevs/*"):
+        port = entry.parents[2]
+        with suppress(OSError):  # An unused entry cannot be read.
+            found[entry.read_text().strip()] = f"{port.parents[1].name}:{port.name}"
+    for card in _DEVICES.glob("net/*/device/infiniband/*"):
+        interface = card.parents[2]
+        with suppress(OSError, ValueError):
+            if (interface / "type").read_text().strip() == _IP_OVER_INFINIBAND:
+                number = int((interface / "dev_port").read_text()) + 1
+                found[interface.name] = f"{card.name}:{number}"
     return found
 
 

@@ -71,11 +71,11 @@ class Host:
     transport: SshClient = "auto"
 
     def environment(self) -> dict[str, str]:
-        if self.gpus is None:
-            return self.env
-        # nvidia-smi, where users read the numbers, counts in bus order; CUDA by default does not.
-        visible = ",".join(map(str, self.gpus))
-        return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": visible} | self.env
+        # nvidia-smi, which users and `doctor` read, counts in bus order. CUDA by default does not.
+        variables = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+        if self.gpus is not None:
+            variables["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, self.gpus))
+        return variables | self.env
 
 
 @dataclass(frozen=True)

@@ -48,11 +48,28 @@ def _orders(session: Session, plan: LaunchPlan, port: int) -> dict[int, dict[str
     return orders
 
 
+def nccl_network(session: Session, host: int) -> dict[str, str]:
+    """Return the variables that keep NCCL's data on the network that the user named, if any.
+
+    `NCCL_SOCKET_IFNAME` binds only its sockets. It would still take any InfiniBand or RoCE port.
+    """
+    hosts = session.cluster.hosts
+    is_named = any(named.interface or named.address for named in hosts)
+    if not is_named or any(named.env.keys() & {"NCCL_NET", "NCCL_IB_HCA"} for named in hosts):
+        return {}
+    ports = [
+        server.facts["rdma_ports"].get(route.interface)
+        for server, route in zip(session.servers, session.routes, strict=True)
+    ]
+    return {"NCCL_IB_HCA": f"={ports[host]}"} if all(ports) else {"NCCL_NET": "Socket"}
+
+
 def _recipe(session: Session, plan: LaunchPlan, number: int) -> dict[str, Any]:
     """Return the settings of a server's spawner: everything that can affect its imports."""
     own = plan.servers[number]
     server, route = session.servers[own.host], session.routes[own.host]
     env = {"GLOO_SOCKET_IFNAME": route.interface, "NCCL_SOCKET_IFNAME": f"={route.interface}"}
+    env |= nccl_network(session, own.host)
     env["PYTHONUNBUFFERED"] = "1"
     if interface := session.transport.counted_interface:
         env[LINK_VARIABLE] = interface

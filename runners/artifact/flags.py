@@ -1,7 +1,6 @@
 """Translating one of the artifact's command lines into a spec and this server's rank."""
 
 import argparse
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -91,15 +90,9 @@ class _Parser(argparse.ArgumentParser):
 
 
 def is_artifact_line(words: Sequence[str]) -> bool:
-    """Whether any flag is the artifact's and not ours.
-
-    Both have --backend. It is the artifact's on a line of its flags that no launcher started.
-    """
+    """Whether any flag is the artifact's and not ours."""
     theirs = _ALL.keys() - RunSpec.model_fields.keys() - _OURS.keys()
     names = [word[2:].partition("=")[0] for word in words if word.startswith("--")]
-    is_launched = "RANK" in os.environ or "SLURM_STEP_NODELIST" in os.environ
-    if not is_launched and all(name.replace("-", "_") in _ALL for name in names):
-        theirs.add("backend")
     return any(name.replace("-", "_") in theirs or (name in _ALL and "_" in name) for name in names)
 
 

@@ -4,13 +4,13 @@ import json
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from runners.base import events
-from runners.base.errors import UserError
+from runners.base.errors import UserError, describe_os_error
 from runners.base.files import atomic_writer, digest, file_crc32, write_json
 from runners.base.locks import building
 from runners.base.places import cache_folder
@@ -23,7 +23,7 @@ _INDEX = "index.json"
 
 
 class Cache:
-    """An entry's `index.json` has each file's size and, unless it is an old one, its CRC-32."""
+    """An entry's `index.json` has each file's size and CRC-32."""
 
     def __init__(self, root: str | None = None) -> None:
         self.root = cache_folder(root)
@@ -53,24 +53,36 @@ class Cache:
         return name
 
     def is_whole(self, name: str) -> bool:
+        return self._state(name) == "whole"
+
+    def _state(self, name: str) -> Literal["whole", "missing", "damaged"]:
+        """An entry is damaged only if it was read and is wrong. A read that fails may pass."""
         folder = self.root / name
         try:
             index = json.loads((folder / _INDEX).read_bytes())
             if any((folder / file).stat().st_size != size for file, size in index["sizes"].items()):
-                return False
-            unchecked = {} if name in self._checked else index.get("crc32", {})
+                return "damaged"
+            unchecked = {} if name in self._checked else index["crc32"]
             if any(file_crc32(folder / file) != crc for file, crc in unchecked.items()):
-                return False
-        except (OSError, ValueError, KeyError, TypeError, AttributeError):
-            return False
+                return "damaged"
+        except (FileNotFoundError, NotADirectoryError):
+            return "missing"
+        except OSError as error:
+            raise UserError(
+                f"Cannot read the cache: {describe_os_error(error)}. Check the disk or mount of "
+                f"{self.root}, and run again."
+            ) from None
+        except (ValueError, KeyError, TypeError, AttributeError):
+            return "damaged"
         self._checked.add(name)
-        return True
+        return "whole"
 
     def open(self, name: str) -> Arrays:
         """Memory-map an entry's arrays."""
-        folder = self.root / name
-        if not self.is_whole(name):
+        folder, state = self.root / name, self._state(name)
+        if state == "damaged":
             shutil.rmtree(folder, ignore_errors=True)  # If it is a copy, it is then sent again.
+        if state != "whole":
             raise UserError(
                 f"{folder} was removed or is damaged. Run again, and it will be rebuilt."
             )

@@ -131,6 +131,16 @@ def _adopt_slurm_variables() -> None:
     job, step = int(env["SLURM_JOB_ID"]), int(env["SLURM_STEP_ID"])
     env.setdefault("TORCHELASTIC_RUN_ID", f"slurm-{job}.{step}")
     env.setdefault("MASTER_PORT", str(20000 + (job * 37 + step) % 10000))
-    if "MASTER_ADDR" not in env:
-        command = ["scontrol", "show", "hostnames", env["SLURM_STEP_NODELIST"]]
-        env["MASTER_ADDR"] = subprocess.check_output(command, text=True).split()[0]
+    if "MASTER_ADDR" not in env and int(env["WORLD_SIZE"]) > 1:
+        env["MASTER_ADDR"] = _first_node(env["SLURM_STEP_NODELIST"])
+
+
+def _first_node(nodes: str) -> str:
+    try:
+        names = subprocess.check_output(["scontrol", "show", "hostnames", nodes], text=True)
+    except (OSError, subprocess.CalledProcessError):
+        raise UserError(
+            f"Slurm's scontrol, which names the first of the nodes {nodes}, is missing or fails "
+            "here, as in many containers. Set MASTER_ADDR to that node before srun."
+        ) from None
+    return names.split()[0]

@@ -8,7 +8,7 @@ from ipaddress import ip_address
 
 import torch.distributed as dist
 
-from runners.base import events
+from runners.base.errors import UserError
 
 
 def open_store(rank: int, size: int, timeout: timedelta) -> dist.Store:
@@ -20,10 +20,9 @@ def open_store(rank: int, size: int, timeout: timedelta) -> dist.Store:
             return dist.TCPStore(
                 address, int(port), size, True, timeout, master_listen_fd=listener.detach()
             )
-        events.note(
-            f"Warning: other servers cannot reach this one at what {address} means here, so port "
-            f"{port} is open on all its addresses. Set MASTER_ADDR to its IP address on the "
-            "data network."
+        raise UserError(
+            f"Other servers cannot reach rank 0 at what {address} means on its server. Set "
+            "MASTER_ADDR, on all of them, to that server's IP address on the data network."
         )
     store: dist.Store = next(dist.rendezvous("env://", timeout=timeout))[0]
     return store

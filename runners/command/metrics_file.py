@@ -23,19 +23,22 @@ class Metrics(BaseModel):
     test_accuracy: _Accuracy | None = None
     val_accuracy: _Accuracy | None = None
 
-    def doubts(self, num_epochs: int, seconds: float) -> list[str]:
-        """Return warnings about a program that was asked for `num_epochs` and ran for `seconds`."""
-        found = []
+    def check(self, num_epochs: int, seconds: float) -> None:
+        """Refuse times that a program cannot have, if it ran `num_epochs` in `seconds`."""
         if (total := sum(self.epoch_seconds)) > seconds:
-            found.append(
+            raise UserError(
                 f"The command's epoch_seconds add up to {total:.4g} s, but it ran for only "
                 f"{seconds:.4g} s. They must be each epoch's own time, in seconds."
             )
         if len(self.epoch_seconds) != num_epochs:
-            found.append(
+            raise UserError(
                 f"The command reports {len(self.epoch_seconds)} epochs, but the row's n_epochs is "
-                f"{num_epochs}. It finds that number in HALOGRAPH_SPEC."
+                f"{num_epochs}. Have it take that number from HALOGRAPH_SPEC, or change n_epochs."
             )
+
+    def doubts(self) -> list[str]:
+        """Return a warning for each key that resembles a score which is missing."""
+        found = []
         unset = [name for name, value in self if value is None and name in Metrics.model_fields]
         for key in self.model_extra or {}:
             if meant := get_close_matches(key.lower(), unset, n=1, cutoff=0.75):

@@ -99,7 +99,8 @@ def _link_total(topology: Topology) -> int:
 
 def _record(job: Job, dataset: Dataset, seconds: float, evidence: dict[str, Any]) -> RunRecord:
     metrics, is_disturbed = read_metrics(Path(job.program_out)), bool(evidence["reasons"])
-    doubts = metrics.doubts(job.spec.n_epochs, seconds)
+    metrics.check(job.spec.n_epochs, seconds)
+    doubts = metrics.doubts()
     for doubt in doubts + [disturbance.warning(evidence)] * is_disturbed:
         events.note(f"Warning: {doubt}")
     return RunRecord(

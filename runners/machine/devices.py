@@ -5,7 +5,7 @@ import os
 import torch
 
 from runners.base.errors import UserError, first_line
-from runners.machine.torch_builds import advice, visible_gpus
+from runners.machine.torch_builds import advice, driver_fault, visible_gpus
 
 GPU_TYPE = "cuda"
 
@@ -25,6 +25,11 @@ def choose_device(wanted: str, in_sandbox: bool) -> torch.device:
         # The sandbox's servers are one machine, so they take its GPUs in turn.
         return claim_gpu(int(os.environ.get("RANK" if in_sandbox else "LOCAL_RANK", 0)))
     except UnusableGpuError as error:
+        if not in_sandbox and (fault := driver_fault()):
+            raise UserError(
+                f"nvidia-smi fails: {fault}. Mend the NVIDIA driver, often by a restart, or give "
+                "--device cpu."
+            ) from None
         if wanted == "auto" and (in_sandbox or not visible_gpus()):
             return torch.device("cpu")
         fix = advice(str(torch.__version__), torch.version.cuda, visible_gpus())

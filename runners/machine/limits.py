@@ -19,7 +19,10 @@ def usable_cores(num_tasks: int = 1) -> int:
     """Return the cores of this process, or the total of `num_tasks` Slurm tasks like it here."""
     bound = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     per_task, on_node = _slurm_number("CPUS_PER_TASK"), _slurm_number("CPUS_ON_NODE")
-    granted = per_task * num_tasks or on_node
+    if "SLURM_STEP_TASKS_PER_NODE" in os.environ:
+        granted = per_task * num_tasks or on_node
+    else:  # A batch script is no task: it has the cores of all the job's tasks on its node.
+        granted = on_node or per_task
     # Without a grant, nothing says that the tasks are bound to different cores.
     limits = [(bound or 1) * num_tasks, granted] if granted else [bound or 1]
     return min(limits + [math.ceil(quota) for quota in cpu_quotas().values()])
@@ -42,12 +45,35 @@ def usable_memory() -> int:
     per_core = _slurm_number("MEM_PER_CPU") * _slurm_number("CPUS_ON_NODE")
     granted = (_slurm_number("MEM_PER_NODE") or per_core) << 20
     limits = [int(psutil.virtual_memory().total), *([granted] if granted else [])]
+    return min(limits + list(_memory_limits().values()))
+
+
+def free_memory() -> int:
+    """Return the bytes that this job's processes on this machine may yet take."""
+    left = [limit - _memory_in_use(group) for group, limit in _memory_limits().items()]
+    return max(0, min(int(psutil.virtual_memory().available), usable_memory(), *left))
+
+
+def _memory_limits() -> dict[Path, int]:
+    """Return the limit of each cgroup that has one for this process."""
+    limits: dict[Path, int] = {}
     for group in _control_groups("memory"):
         # Above `memory.high`, a process is slowed to a crawl instead of being killed.
         for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
             with suppress(OSError, ValueError):
-                limits.append(int((group / name).read_text()))
-    return min(limits)
+                limit = int((group / name).read_text())
+                limits[group] = min(limit, limits.get(group, limit))
+    return limits
+
+
+def _memory_in_use(group: Path) -> int:
+    """Return what a cgroup and those below it use, less cached files, which the kernel gives up."""
+    for name, prefix in (("memory.current", ""), ("memory.usage_in_bytes", "total_")):
+        with suppress(OSError, ValueError, KeyError):
+            counts = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
+            cached = int(counts[f"{prefix}active_file"]) + int(counts[f"{prefix}inactive_file"])
+            return int((group / name).read_text()) - cached
+    return 0
 
 
 def num_tasks_here() -> int:

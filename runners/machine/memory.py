@@ -7,7 +7,7 @@ import sys
 import psutil
 import torch
 
-from runners.machine.limits import usable_memory
+from runners.machine.limits import free_memory
 
 USABLE_SHARE = 0.8
 
@@ -27,7 +27,7 @@ def memory_budget(device: torch.device, num_sharers: int) -> int:
     if device.type != "cpu":
         free = torch.get_device_module(device).mem_get_info(device)[0]
     else:
-        free = min(psutil.virtual_memory().available, usable_memory())
+        free = free_memory()
     return int(USABLE_SHARE * free / num_sharers)
 
 

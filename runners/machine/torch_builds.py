@@ -18,9 +18,11 @@ INDEX_VARIABLE = "HALOGRAPH_TORCH_INDEX"
 
 _INDEX = "https://download.pytorch.org/whl"
 _DEFAULT_BUILD = "cu130"
-# For torch 2.12 to 2.14, the preferred build first: its oldest driver, and the compute
-# capabilities that it has code for, from the first up to below the second.
+# The preferred build first: its oldest driver, and the compute capabilities that it has code for,
+# from the first up to below the second.
 _BUILDS = {"cu130": (580, 7.5, 99.0), "cu132": (580, 7.5, 99.0), "cu126": (525, 5.0, 10.0)}
+# The last release known to have each build that we name. cu126 ended there (pytorch issue 190385).
+_LAST_RELEASES = {"cu130": (2, 15), "cu126": (2, 14)}
 _ON_THE_CPU = "To train on the CPU, give --device cpu, and no --backend nccl."
 
 
@@ -57,18 +59,34 @@ def visible_gpus() -> list[Gpu]:
     return []
 
 
+def driver_fault() -> str | None:
+    """Return the error of `nvidia-smi`, if it is installed but fails. Hidden GPUs have none."""
+    if names_gpus(os.environ.get("CUDA_VISIBLE_DEVICES", "0")):
+        with suppress(OSError, subprocess.TimeoutExpired):
+            done = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=120)
+            if done.returncode != 0:
+                text = " ".join((done.stdout + done.stderr).split())[:200].rstrip(".")
+                return text or f"exit code {done.returncode}"
+    return None
+
+
 def suitable_build(gpus: Sequence[Gpu]) -> str | None:
     """Return the tag, such as `cu126`, of a build that can use all of `gpus`, or None."""
     return next((build for build in _BUILDS if _may_suit(build, gpus)), None)
 
 
 def version_for(version: str, gpus: Sequence[Gpu]) -> str:
-    """Return the torch version to install: `version`, with another build if `gpus` need one."""
+    """Return the torch version to install: `version`, with another build if `gpus` need one.
+
+    If that build has ended, it is the last release that had it.
+    """
     release, _, build = version.partition("+")
     if not gpus or (build != "cpu" and _may_suit(build or _DEFAULT_BUILD, gpus)):
         return version
     better = suitable_build(gpus)
-    return release if better in (None, _DEFAULT_BUILD) else f"{release}+{better}"
+    if better is None or better == _DEFAULT_BUILD:
+        return release
+    return f"{_release_with(better, release)}+{better}"
 
 
 def pip_arguments(version: str) -> list[str]:
@@ -98,9 +116,21 @@ def advice(
         drivers = [own[0] for name, own in _BUILDS.items() if _may_suit(name, upgraded)]
         fix = f"Upgrade the driver to {min(drivers)} or later" if drivers else "Choose other `gpus`"
         return f"No build of this torch suits {facts}. {fix}. {_ON_THE_CPU}"
-    wanted = pip_arguments(f"{version.partition('+')[0]}+{build}")
-    command = shlex.join([python, "-m", "pip", "install", *wanted])
-    return f"{facts} needs torch's {build} build: run `{command}` on that host. {_ON_THE_CPU}"
+    release, pip = version.partition("+")[0], [python, "-m", "pip", "install"]
+    available = _release_with(build, release)
+    if available != release and build == _DEFAULT_BUILD:  # pip would keep a build with a tag.
+        command = shlex.join([*pip, "--force-reinstall", *pip_arguments(release)])
+        return f"{facts} needs torch's default build: run `{command}` on that host. {_ON_THE_CPU}"
+    command = shlex.join([*pip, *pip_arguments(f"{available}+{build}")])
+    where = "that host" if available == release else f"every host, as torch {release} lacks it"
+    return f"{facts} needs torch's {build} build: run `{command}` on {where}. {_ON_THE_CPU}"
+
+
+def _release_with(build: str, release: str) -> str:
+    """Return `release`, or the last one before it that is known to have `build`."""
+    major, minor = last = _LAST_RELEASES[build]
+    numbers = tuple(map(int, re.findall(r"\d+", release)[:2]))
+    return release if numbers <= last else f"{major}.{minor}.0"
 
 
 def _may_suit(build: str, gpus: Sequence[Gpu]) -> bool:
@@ -114,5 +144,8 @@ def _number(text: str) -> float | None:
 
 
 if __name__ == "__main__":
-    if "+" in (chosen := version_for(sys.argv[1], visible_gpus())):
+    # The tag is that of another release, which the user installed. This one may lack it.
+    release, _, tag = sys.argv[1].partition("+")
+    wanted = release if tag.startswith("cu") and tag not in _BUILDS else sys.argv[1]
+    if "+" in (chosen := version_for(wanted, visible_gpus())):
         print(*pip_arguments(chosen))

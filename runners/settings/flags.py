@@ -84,7 +84,7 @@ def flag_words(settings: Settings) -> list[str]:
 def as_flags(spec: RunSpec) -> str:
     """Return the flags that give `spec`, quoted for a shell."""
     settings = spec.model_dump(exclude_defaults=True, exclude={"dataset"} if spec.edges else None)
-    if spec.task or spec.learned_embeddings:  # These change some defaults.
+    if spec.task in TASK_DEFAULTS or spec.learned_embeddings:  # These change some defaults.
         settings |= spec.model_dump(include=set(TASK_DEPENDENT), exclude_none=True)
     if spec.model_settings is not None:  # A user's model keeps its defaults for the others.
         settings = {name: value for name, value in settings.items() if name not in MODEL_SETTINGS}

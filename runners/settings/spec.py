@@ -15,7 +15,7 @@ from runners.settings.rules import DEFAULT_METHOD, METHOD_RULES, rules_for, sett
 from runners.settings.rules.base import MethodRules, flag, row_type
 from runners.settings.rules.min_cover import MAX_FETCH_COST
 from runners.settings.tags import NOT_THE_RESULT, Affects
-from runners.settings.tasks import TASK_DEFAULTS, check_task, with_task_defaults
+from runners.settings.tasks import CLASSIFICATION, TASK_DEFAULTS, check_task, with_task_defaults
 from runners.user_code.method_file import is_own_method
 from runners.user_code.reading import Sources, read_reference, with_imported_files
 
@@ -60,9 +60,8 @@ class RunSpec(BaseModel):
         SOURCE, "With --nodes: features as .npy, a table keyed by id, or JSON from id to words."
     )
     dataset_path: str | None = _setting(SOURCE, "Folder of named datasets and downloads.")
-    task: Literal["classification", "regression", "link"] | None = _setting(
-        DATA | MODEL,
-        "What to predict: vertices' classes, their numbers, or edges [default: classification].",
+    task: Literal["classification", "regression", "link"] = _setting(
+        DATA | MODEL, "What to predict: vertices' classes, their numbers, or edges.", CLASSIFICATION
     )
     inductive: bool = _setting(
         DATA, "Train on the training vertices' subgraph only.", default=False

@@ -25,13 +25,11 @@ _ONLY_FOR = {
 
 
 def with_task_defaults(settings: Settings) -> Settings:
-    """Fill in the task's defaults. Classification is stored as no task, as in earlier runs."""
+    """Fill in the task's defaults."""
     task = settings.get("task")
     if settings.get("learned_embeddings") and settings.get("model") is None:
         # GraphSAGE has a weight for a vertex's own row, with which it learns the labels by heart.
         settings = settings | {"model": "gcn"}
-    if task == CLASSIFICATION:
-        return settings | {"task": None}
     defaults = TASK_DEFAULTS.get(task, {}) if isinstance(task, str) else {}
     if settings.get("model") not in _SHALLOW_MODELS:  # These keep their usual depth.
         defaults = {name: own for name, own in defaults.items() if name not in _DEPTH}
@@ -41,7 +39,7 @@ def with_task_defaults(settings: Settings) -> Settings:
 def check_task(rules: MethodRules) -> None:
     """Refuse settings that do not go with the task, or with learned embeddings."""
     settings = rules.settings
-    task = settings["task"] or CLASSIFICATION
+    task = settings["task"]
     for name, tasks in _ONLY_FOR.items():
         if settings[name] not in (None, False) and task not in tasks:
             raise UserError(

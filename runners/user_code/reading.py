@@ -7,6 +7,7 @@ The text joins the spec, so every host and the record have exactly the version t
 import ast
 import symtable
 from collections.abc import Iterator, Sequence
+from importlib.util import decode_source
 from itertools import product
 from pathlib import Path
 
@@ -18,28 +19,17 @@ the user named."""
 
 _OUR_PACKAGES = ("halograph", "ae", "launcher", "runners")
 
-# Python reads UTF-8 only, but editors on Windows also save UTF-16 and Windows-1252.
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252")
-
 
 def read_source(path: Path, kind: str) -> str:
     """Return the text of a Python file, once its syntax is checked."""
-    import chardet  # Most commands, and all ranks, read no such file.
-
     try:
-        data = path.read_bytes()
+        source = decode_source(path.read_bytes())
     except OSError as error:
         raise UserError(f"Cannot read the {kind} {describe_os_error(error)}.") from None
-    encoding = chardet.detect(
-        data,
-        max_bytes=len(data) + 1,
-        include_encodings=_ENCODINGS,
-        no_match_encoding="cp1252",
-        compat_names=False,
-    )["encoding"]
-    if encoding is None:
-        raise UserError(f"{path} is not text. The {kind} must be a Python file.")
-    source = data.decode(encoding, errors="replace").replace("\r\n", "\n")
+    except (SyntaxError, UnicodeError, LookupError):
+        raise UserError(
+            f"{path} is not text that Python reads. Save the {kind} as a Python file in UTF-8."
+        ) from None
     try:
         compile(source, path, "exec")
     except (SyntaxError, ValueError) as error:  # Before Python 3.11.4, a null byte is a ValueError.

@@ -17,7 +17,7 @@ class CommandRules(MethodRules):
         for name in ("gradient_wire", "learned_embeddings"):
             if self.settings[name]:
                 raise UserError(f"{flag(name)} has no effect on command: leave it out.")
-        if self.settings["task"]:
+        if self.settings["task"] != "classification":
             raise UserError(f"A command classifies vertices, not --task {self.settings['task']}.")
         return {"command": None, "command_files": None}
 

@@ -106,16 +106,10 @@ def test_only_checkpoints_of_the_same_code_are_continued(sweeps):
     assert [queued.resume for queued in sweeps.queued] == [True, False]
 
 
-def test_a_run_of_unknown_code_is_kept_until_the_code_changes(sweeps):
-    sweeps.run(["FLX"], "o")
-    ((folder, manifest),) = find_sweeps(sweeps.logs, [])
-    manifest.cells[0].code = {}
-    manifest.write(folder)
-    assert sweeps.run(["FLX"]) == []
-    assert "its code is unknown" in sweeps.output
-    assert "--redo FLX repeats it" in sweeps.output
-    sweeps.edit(FLX)
-    assert sweeps.run(["FLX"]) == ["FLX"]
+@pytest.mark.parametrize("redo", [(), ["FB"]])
+def test_a_run_of_unknown_code_is_never_kept(sweeps, redo):
+    sweeps.run(["FB", "FLX"], "qo")
+    assert sweeps.run(["FB", "FLX"], redo=redo) == [*redo, "FLX"]
 
 
 def test_redo_repeats_its_rows_and_keeps_all_others(sweeps):
@@ -142,7 +136,6 @@ def test_redo_takes_a_grids_method_and_refuses_other_labels():
     ("outcomes", "used", "num_attempts"),
     [
         ("q", 0, 1),
-        ("o", 0, 1),
         ("dq", 1, 2),
         ("ddq", 2, 3),
         ("dddq", 2, 3),

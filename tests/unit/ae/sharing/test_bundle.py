@@ -199,6 +199,37 @@ def test_bad_folders_and_existing_files_are_refused(tmp_path):
     assert (tmp_path / "paper.tar.gz").read_text() == "mine"
 
 
+def test_a_sweep_of_a_lone_table_of_edges_is_rerun_on_that_table(tmp_path):
+    edges = str(tmp_path / "friends.csv")
+    record = made_up(dataset=None, edges=edges, task="link")
+    folder = write_sweep(Path("Logs"), {"FB": record}, dataset=record.spec["dataset"])
+    Path("configs.py").write_text("global_configs = {'hosts': ['a', 'b']}")
+    with sweeps.run.make_context("run", ["--edges", edges, "--task", "link"]):
+        remember_start(folder, load_config(Path("configs.py")), [])
+    assert "--task link --edges friends.csv --logs" in (unpacked()[0] / "run_ae.sh").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "part", "damage"),
+    [
+        ("0-0/result.json", "spec", {"method_source": 3}),
+        ("started.json", "config", {"hosts": "a"}),
+        ("started.json", "config", {"hosts": []}),
+    ],
+)
+def test_damage_that_only_a_bundle_reads_is_named_by_its_file(own_sweep, name, part, damage):
+    content = json.loads((own_sweep / name).read_text())
+    (own_sweep / name).write_text(json.dumps(content | {part: content[part] | damage}))
+    with pytest.raises(UserError, match=f"{name} is damaged"):
+        unpacked()
+
+
+def test_an_error_of_ours_is_not_called_damage(own_sweep, monkeypatch):
+    monkeypatch.setattr(bundling, "copy_code", lambda target: target.no_such_attribute)
+    with pytest.raises(AttributeError):
+        unpacked()
+
+
 def test_code_from_a_wheel_is_installable_too(tmp_path):
     for name in ("ae/reporting/page.html", "runners/a.py", "runners/a.pyc", "other/b.py"):
         (tmp_path / "site" / name).parent.mkdir(parents=True, exist_ok=True)

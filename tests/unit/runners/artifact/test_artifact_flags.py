@@ -101,9 +101,7 @@ def test_gloo_is_obeyed_and_nccl_is_taken_where_it_can_run():
     assert parse(["--node-rank", "0", "--device", "cpu"]).spec.device == "cpu"
 
 
-def test_backend_alone_is_the_artifacts_flag_unless_a_launcher_started_the_rank(monkeypatch):
+def test_backend_alone_does_not_select_the_artifacts_defaults():
     words = ["--dataset", "cora", "--backend", "gloo", "--out", "x"]
-    assert is_artifact_line(words)
-    assert not is_artifact_line([*words, "--method", "flx"])
-    monkeypatch.setenv("RANK", "0")
     assert not is_artifact_line(words)
+    assert is_artifact_line([*words, "--node-rank", "0"])

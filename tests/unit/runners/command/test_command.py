@@ -154,11 +154,18 @@ def test_malformed_metrics_are_refused_with_cause_and_fix(text, words):
 def test_metrics_from_windows_are_read():
     metrics = metrics_of('{"epoch_seconds": [1, 0.5],\r\n"test_accuracy": 1}\r\n', "utf-8-sig")
     assert (metrics.epoch_seconds, metrics.test_accuracy) == ([1, 0.5], 1)
-    assert metrics.doubts(num_epochs=2, seconds=2) == []
+    assert metrics.doubts() == []
 
 
-def test_doubtful_metrics_get_warnings():
-    metrics = metrics_of('{"epoch_seconds": [520, 480], "test_acc": 0.7, "loss": 1}')
-    too_long, too_few, misspelt = metrics.doubts(num_epochs=3, seconds=4)
-    assert "1000 s, but it ran for only 4 s" in too_long and "reports 2 epochs" in too_few
+def test_times_that_cannot_be_right_are_refused():
+    metrics = metrics_of('{"epoch_seconds": [520, 480]}')
+    metrics.check(num_epochs=2, seconds=1001)
+    with pytest.raises(UserError, match="1000 s, but it ran for only 4 s"):
+        metrics.check(num_epochs=2, seconds=4)
+    with pytest.raises(UserError, match="reports 2 epochs, but the row's n_epochs is 3"):
+        metrics.check(num_epochs=3, seconds=1001)
+
+
+def test_a_misspelt_score_gets_a_warning():
+    (misspelt,) = metrics_of('{"epoch_seconds": [1], "test_acc": 0.7, "loss": 1}').doubts()
     assert "Did you mean 'test_accuracy'" in misspelt

@@ -87,6 +87,21 @@ def test_workers_share_the_tightest_limit_of_their_cgroups(tmp_path, layout):
     assert memory_budget(torch.device("cpu"), 2) == int(USABLE_SHARE * GB)
 
 
+@pytest.mark.parametrize(
+    ("layout", "group", "usage", "prefix"),
+    [
+        ("a container", ".", "memory.current", ""),
+        ("version 1", "memory/job", "memory.usage_in_bytes", "total_"),
+    ],
+)
+def test_what_a_cgroup_uses_is_not_free_except_cached_files(tmp_path, layout, group, usage, prefix):
+    memberships, mounts, files = LAYOUTS[layout]
+    stat = f"shmem 5\n{prefix}active_file {GB // 4}\n{prefix}inactive_file {GB // 4}"
+    in_use = {f"{group}/{usage}": 2 * GB, f"{group}/memory.stat": stat}
+    lay_out(tmp_path, memberships, mounts, files | in_use)
+    assert memory_budget(torch.device("cpu"), 1) == int(USABLE_SHARE * GB / 2)
+
+
 def test_without_limits_the_machine_is_ours():
     assert (share_of_cores(2), limits.usable_memory()) == (32, 512 * GB)
 
@@ -98,6 +113,7 @@ def test_without_limits_the_machine_is_ours():
         ("CPUS_PER_TASK=3 STEP_TASKS_PER_NODE=1(x2),4 NODEID=2", 3, 3),
         ("CPUS_PER_TASK=8 STEP_TASKS_PER_NODE=1(x2) NODEID=1", 8, 2),  # srun torchrun
         ("CPUS_PER_TASK=8", 64, 2),  # sbatch halograph train
+        ("CPUS_PER_TASK=8 CPUS_ON_NODE=32", 32, 8),  # The same, in a job of four tasks.
         ("CPUS_ON_NODE=4 STEP_TASKS_PER_NODE=4", 64, 1),
     ],
 )

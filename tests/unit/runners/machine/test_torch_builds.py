@@ -1,10 +1,16 @@
+import re
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 from support.nvidia_smi import stand_in
 from support.shell import ROOT
 
+from ae.hosts.gpu_checks import _check_server
+from ae.hosts.install import common_torch
+from runners.base.errors import UserError
+from runners.machine import devices
 from runners.machine.torch_builds import INDEX_VARIABLE, Gpu, advice, version_for, visible_gpus
 
 V100, A100 = Gpu("V100", "580.95.05", "7.0"), Gpu("A100", "580.95.05", "8.0")
@@ -49,6 +55,31 @@ def test_the_advice_names_the_fix(cuda, gpus, words):
     assert words in advice("2.13.0", cuda, gpus)
 
 
+def test_a_later_release_is_given_only_builds_that_exist():
+    assert version_for("2.16.0", [V100]) == "2.14.0+cu126"
+    assert version_for("2.16.0+cpu", [A100]) == "2.16.0"
+    assert common_torch("2.16.0+cpu", [A100, V100]) == "2.14.0"
+    assert common_torch("2.13.0+cpu", [A100, V100]) == "2.13.0+cpu"
+    assert re.search(r"torch==2.14.0\+cu126 .* on every host", advice("2.16.0", "13.2", [V100]))
+    assert "--force-reinstall torch==2.16.0`" in advice("2.16.0+cpu", None, [A100])
+
+
+def test_a_host_whose_driver_fails_does_not_train_on_its_cpu_unasked(tmp_path, monkeypatch):
+    def fail(number):
+        raise devices.UnusableGpuError("no driver")
+
+    monkeypatch.setattr(devices, "claim_gpu", fail)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setenv("PATH", stand_in(tmp_path))
+    (tmp_path / "tools/nvidia-smi").write_text("#!/bin/sh\necho version mismatch; exit 18\n")
+    with pytest.raises(UserError, match=r"nvidia-smi fails: version mismatch.* --device cpu"):
+        devices.choose_device("auto", in_sandbox=False)
+    assert devices.choose_device("cpu", in_sandbox=False).type == "cpu"
+
+    server = Mock(gpus=[], **{"host.gpus": None, "agent.call.return_value": "version mismatch"})
+    assert _check_server(Mock(is_remote=True), server, "auto", []).status == "problem"
+
+
 @pytest.mark.parametrize(
     ("visible", "count"), [("1", 1), ("GPU-0", 1), ("", 0), ("-1", 0), ("NoDevFiles", 0)]
 )
@@ -63,7 +94,7 @@ def test_hidden_gpus_do_not_count(tmp_path, monkeypatch, visible, count):
     [
         (None, "torch==2.13.0+cu126 --extra-index-url file:///wheels/cu126"),
         ("2.13.0+cu132", ""),
-        ("2.12.0+cu129", "torch==2.13.0+cu129 --extra-index-url file:///wheels/cu129"),
+        ("2.12.0+cu129", "torch==2.13.0+cu126 --extra-index-url file:///wheels/cu126"),
     ],
 )
 def test_the_scripts_install_the_build_for_a_v100_or_keep_the_users(tmp_path, installed, expected):

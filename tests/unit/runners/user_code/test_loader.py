@@ -15,15 +15,15 @@ READERS = {
 }
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("text", ["x = 1\n", "x = '€'\n", "x = '²'\n", "x = 1  # é"])
 def test_the_text_is_the_same_however_it_was_saved(tmp_path, encoding, text):
     (path := tmp_path / "mine.py").write_text(text, encoding, newline="\r\n")
     assert read_source(path, "model") == text
 
 
-def test_the_first_accent_may_come_late(tmp_path):
-    (path := tmp_path / "mine.py").write_text(text := f"# {'a' * 300_000}\nx = 'é'\n", "utf-8")
+def test_a_declared_encoding_is_followed(tmp_path):
+    (path := tmp_path / "mine.py").write_text(text := "# coding: cp1252\nx = '€'\n", "cp1252")
     assert read_source(path, "config") == text
 
 
@@ -32,7 +32,9 @@ def test_the_first_accent_may_come_late(tmp_path):
     ("content", "message"),
     [
         (b"f = 1\ng = (", "mine.py, line 2: .* never closed. It must be Python"),
-        (b"PK\x03\x04\x00\x00\x80", "mine.py is not text. The {kind} must be a Python file"),
+        (b"PK\x03\x04\x00\x00\x80", "mine.py is not text .* Save the {kind} as a Python file"),
+        ("f = 1".encode("utf-16"), "mine.py is not text .* in UTF-8"),
+        ("\n\nf = 'é'".encode("cp1252"), "mine.py is not text .* in UTF-8"),
     ],
 )
 def test_a_file_that_is_not_python_is_refused(tmp_path, kind, content, message):
@@ -42,7 +44,7 @@ def test_a_file_that_is_not_python_is_refused(tmp_path, kind, content, message):
 
 
 def test_a_policy_is_stored_without_its_comments_and_layout(tmp_path):
-    (path := tmp_path / "mine.py").write_text('# Why.\n\ndef f(s,d): return "é"\n', "utf-16")
+    (path := tmp_path / "mine.py").write_text('# Why.\n\ndef f(s,d): return "é"\n', "utf-8")
     assert READERS["policy"](path).policy_source == "def f(s, d):\n    return 'é'"
 
 

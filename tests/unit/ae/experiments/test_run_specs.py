@@ -1,0 +1,36 @@
+"""The papers' experiments under another task."""
+
+import pytest
+from click.testing import CliRunner
+
+from ae.experiments.catalog import EXPERIMENTS, ClusterShape
+from ae.experiments.run_specs import plan_runs
+from halograph.commands import sweeps
+from runners.settings.spec import make_spec
+
+MODEL = {"model", "n_layers", "n_linear", "dropout", "lr"}
+
+
+@pytest.mark.parametrize(
+    "given", [{"task": "link"}, {"task": "regression"}, {"learned_embeddings": 8}], ids=str
+)
+def test_the_defaults_of_a_task_replace_the_artifacts_model(given):
+    experiments = [EXPERIMENTS["AE1"], EXPERIMENTS["AE2"]]
+    usual = make_spec(dataset="g", **given).model_dump(include=MODEL)
+    for run in plan_runs(experiments, ["g"], ClusterShape((1, 1), True), 1, given):
+        assert run.spec.model_dump(include=MODEL) == usual
+        assert run.spec.inductive == (given == {"task": "regression"})
+
+
+@pytest.mark.parametrize(("task", "names"), [("regression", "AE3 AE4 AE5"), ("link", "AE3 AE4")])
+def test_the_other_experiments_take_the_task(task, names):
+    experiments = [EXPERIMENTS[name] for name in names.split()]
+    runs = plan_runs(experiments, ["g"], ClusterShape((1, 1), True), 1, {"task": task})
+    assert {(run.experiment, run.spec.task) for run in runs} == {(e, task) for e in names.split()}
+
+
+def test_a_sweep_of_links_needs_no_other_flag_and_takes_sides():
+    flags = "--servers 2 --edges e.csv --task link --sides 2 --dry-run"
+    result = CliRunner().invoke(sweeps.run, flags.split())
+    assert result.exit_code == 0, result.exception
+    assert "--sides 2" in result.output and "--inductive" not in result.output
