@@ -176,7 +176,10 @@ def _default_features(raw: RawGraph, origin: str) -> NDArray[np.float32]:
     require_memory(8 * DEFAULT_WIDTH * num_vertices, f"{origin}, with {num_vertices:,} vertices,")
     numbers = np.arange(num_vertices)
     if raw.ids is not None:
-        numbers[:] = [zlib.crc32(name.encode()) for name in raw.ids.strings()]
+        names = raw.ids.strings()
+        numbers[:] = [zlib.crc32(name.encode()) for name in names]
+        if raw.sides is not None and len(set(names)) < len(names):
+            numbers[raw.sides == 1] ^= 2**32 - 1  # User 7 is not film 7.
     # Each half of an id's hash picks a window into one sequence, of variance 1/2.
     uniform = keyed_hash(np.arange(2**16 + DEFAULT_WIDTH), make_key("features")) / 2**32
     windows = sliding_window_view(((uniform - 0.5) * 6**0.5).astype(np.float32), DEFAULT_WIDTH)

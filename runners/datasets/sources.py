@@ -19,8 +19,14 @@ from runners.datasets.named.catalog import CATALOG
 from runners.datasets.named.names import candidate_paths, canonical_name, published_name
 from runners.datasets.readers import dgl_file, npz, ogb, planetoid
 from runners.datasets.readers import graphsaint as saint
-from runners.datasets.tables.files import explain_missing_tables, find_published_tables, find_tables
+from runners.datasets.tables.files import (
+    explain_missing_tables,
+    find_published_tables,
+    find_tables,
+    part_files,
+)
 from runners.settings.named_files import files_in
+from runners.settings.tasks import LINK
 
 
 @dataclass(frozen=True)
@@ -30,20 +36,36 @@ class Format:
     read: Callable[..., RawGraph]
     has_weights: bool = False
     """Whether `read` takes `--weight-column` after the files, and may warn about weights."""
+    has_edge_arrays: bool = False
+    """Whether `read` takes `for_links`, to look for a split or times among the edges' arrays."""
     optional_file: str | None = None
 
 
 # The first format that finds files reads them. Tables are tried before all of these.
 _FORMATS = (
     Format("Planetoid", planetoid.find_planetoid, planetoid.read_planetoid),
-    Format("OGB", ogb.find_ogb_links, ogb.read_ogb_links, optional_file="node-feat.csv.gz"),
+    Format(
+        "OGB",
+        ogb.find_ogb_links,
+        ogb.read_ogb_links,
+        has_weights=True,
+        optional_file="node-feat.csv.gz",
+    ),
     Format("OGB", ogb.find_ogb, ogb.read_ogb, optional_file="node-feat.csv.gz"),
     Format("OGB", ogb.find_binary_ogb, ogb.read_binary_ogb),
     Format("Reddit", npz.find_reddit, npz.read_reddit),
     Format("GraphSAINT", saint.find_graphsaint, saint.read_graphsaint, optional_file="feats.npy"),
-    Format("npz", npz.find_named_arrays, npz.read_named_arrays, has_weights=True),
+    Format(
+        "npz", npz.find_named_arrays, npz.read_named_arrays, has_weights=True, has_edge_arrays=True
+    ),
     Format("npz", npz.find_npz, npz.read_npz),
-    Format("DGL", dgl_file.find_dgl_file, dgl_file.read_dgl_file, has_weights=True),
+    Format(
+        "DGL",
+        dgl_file.find_dgl_file,
+        dgl_file.read_dgl_file,
+        has_weights=True,
+        has_edge_arrays=True,
+    ),
 )
 
 _MAX_BYTES_HASHED_AGAIN = 256 << 20
@@ -105,9 +127,7 @@ def find_source(
 
 def _named_file(role: str, name: str, dataset_path: Path) -> Path:
     path = dataset_path / Path(name).expanduser()
-    if path.is_dir():
-        raise UserError(f"--{role} takes a file, but {path} is a folder. Give that to --dataset.")
-    if not path.is_file():
+    if not path.exists():
         where = "" if Path(name).expanduser().is_absolute() else f" here or under {dataset_path}"
         raise UserError(f"There is no file {name}{where}, which --{role} names. Correct the path.")
     return path
@@ -115,7 +135,11 @@ def _named_file(role: str, name: str, dataset_path: Path) -> Path:
 
 def _source_of_tables(origin: str, files: list[Path], chosen: Chosen, cache: Cache) -> Source:
     """`files` are the nodes, the edges and perhaps the features; or the edges alone."""
-    contents = [[file.name, _content_hash(file, cache)] for file in files]
+    contents = [
+        [part.relative_to(file.parent).as_posix(), _content_hash(part, cache)]
+        for file in files
+        for part in part_files(file)
+    ]
     fingerprint, read = ["tables", contents, chosen.key()], partial(_read_tables, files, chosen)
     return Source(origin, fingerprint, read, has_columns=True, has_weights=True, files=tuple(files))
 
@@ -125,7 +149,7 @@ def _recognise(path: Path, chosen: Chosen, cache: Cache) -> Source:
         return _source_of_tables(str(path), tables, chosen, cache)
     for format_ in _FORMATS:
         if files := format_.find(path):
-            return _source_of(path, files, format_, chosen.weight, cache)
+            return _source_of(path, files, format_, chosen, cache)
     if tables := find_published_tables(path):  # Such files often lie beside another format's.
         return _source_of_tables(str(path), tables, chosen, cache)
     explain_missing_tables(path)
@@ -137,12 +161,12 @@ def _recognise(path: Path, chosen: Chosen, cache: Cache) -> Source:
     titles = ", ".join(dict.fromkeys(format_.title for format_ in _FORMATS))
     raise UserError(
         f"{path} is not in a format that Halograph reads (a folder with nodes and edges tables, "
-        f"{titles}; unpack a zip first). See docs/data.md."
+        f"GraphML, GEXF, GML, Pajek, {titles}; unpack a zip first). See docs/data.md."
     )
 
 
 def _source_of(
-    path: Path, files: list[Path], format_: Format, weight: str | None, cache: Cache
+    path: Path, files: list[Path], format_: Format, chosen: Chosen, cache: Cache
 ) -> Source:
     read, missing = format_.read, [file for file in files if not file.is_file()]
     known = CATALOG.get(published_name(path) or "")
@@ -154,6 +178,9 @@ def _source_of(
         )
     contents = [None if file in missing else _content_hash(file, cache) for file in files]
     lost = tuple(_LOST_FEATURES.format(file.name) for file in missing if not known)
+    if format_.has_edge_arrays:
+        read = partial(read, for_links=chosen.task == LINK and not chosen.is_stored_run)
+    weight = chosen.weight
     flags = Chosen(weight="none" if is_none(weight) else weight)
     return Source(
         origin=str(path),

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from runners.base.errors import UserError, suggest
-from runners.datasets.base.typed_names import is_typed, typed_name
+from runners.datasets.base.typed_names import typed_name
 from runners.formats.encoding import Encoding
 
 # For each role the usual names, in groups: a later group counts only if no earlier one matches.
@@ -34,6 +34,9 @@ SOURCE, TARGET = (
     for names in zip(*_ENDS, strict=True)
 )
 WEIGHT: Usual = (("weight", "weights", "edgeweight"), ("w",))
+# A word in the name of the edges' column or array that may say which of them to hold out.
+SPLIT_WORDS = {"split", "fold", "holdout", "train", "training", "test", "testing"}
+TIME_WORDS = {"time", "times", "timestamp", "ts", "t", "date", "year", "month", "week", "day"}
 
 _NAMES_SHOWN = 8
 _OF_EDGE_SPLIT = ("--edge-split-column", "--time-column")
@@ -91,6 +94,11 @@ def plain(name: str) -> str:
     return re.sub(r"[\s_.:#-]+", "", name).casefold()
 
 
+def words_of(name: str) -> list[str]:
+    """Split a name such as `fromUser_id2` into words in lower case, and numbers."""
+    return [word.casefold() for word in re.findall(r"\d+|[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+", name)]
+
+
 def _meanings(name: str) -> tuple[str, str, str]:
     """Return what a column is by its whole name, by its type, and by its name before the type."""
     typed = typed_name(name)
@@ -104,11 +112,6 @@ def column_numbers(text: str) -> list[int]:
     if len(bounds) < len(ranges) or any(first > last for first, last in bounds):
         return []
     return [column for first, last in bounds for column in range(first - 1, last)]
-
-
-def needs_its_type(id_name: str, chosen: Chosen) -> bool:
-    """Whether only its type makes this the column of ids, as with `pageId:ID`."""
-    return is_typed(id_name) and plain(id_name) not in ("id", plain(chosen.id or ""))
 
 
 def is_none(choice: str | None) -> bool:
@@ -244,19 +247,20 @@ def end_columns(names: list[str], chosen: Chosen, path: Path) -> tuple[int, int]
     targets = select(names, chosen.target, "--target-column", path)
     source = sources[0] if sources else usual_column(names, SOURCE, path, targets, fix)
     target = targets[0] if targets else usual_column(names, TARGET, path, sources, fix)
-    if source is None and target is None and (twins := twin_columns(names)):
-        source, target = twins
+    named = [index for index, name in enumerate(names) if not is_unnamed(name)]
+    if source is None and target is None and len(pair := twin_columns(names) or named) == 2:
+        source, target = pair
     if source is None or target is None:
+        present = listing([names[index] for index in named])
         raise UserError(
-            f"{path} has the columns {listing(names)}. Call two of them `source` and `target`, "
+            f"{path} has the columns {present}. Call two of them `source` and `target`, "
             "or name them with --source-column and --target-column."
         )
     first, second = (typed_name(names[end]).id_space for end in (source, target))
-    if first != second and not (sources and targets):
+    if first != second and not (sources and targets) and chosen.sides is None:
         raise UserError(
             f"{path} joins two kinds of vertices, {shown(first)} and {shown(second)}, which may "
-            "use the same ids. If the nodes have both kinds, under different ids, name the "
-            "columns with --source-column and --target-column."
+            "use the same ids. Give --sides 2."
         )
     return source, target
 

@@ -155,6 +155,9 @@ def checked(raw: RawGraph, origin: str, task: str | None = None) -> RawGraph:
         return replace(raw, labels=np.zeros(num_vertices, np.int32), split=None, class_names=None)
     if task == REGRESSION:
         return replace(raw, labels=_targets(labels, origin))
+    if labels.ndim == 1 and raw.class_names is None and _are_signs(labels):
+        classes = np.select([labels == -1, labels == 1], [0, 1], UNLABELLED).astype(np.int32)
+        return replace(raw, labels=classes, class_names=Texts.of(["-1", "1"]))
     integers = _class_numbers if labels.ndim == 1 else _class_flags
     return replace(raw, labels=integers(labels, origin))
 
@@ -195,8 +198,18 @@ def _targets(labels: NDArray[Any], origin: str) -> NDArray[np.float64]:
     return targets
 
 
+def _are_signs(labels: NDArray[Any]) -> bool:
+    """Whether the labels are -1 and 1, which are two classes. Elsewhere -1 means unknown."""
+    return labels.dtype.kind in "if" and np.unique(labels[~np.isnan(labels)]).tolist() == [-1, 1]
+
+
 def _class_numbers(labels: NDArray[Any], origin: str) -> NDArray[np.int32]:
     if labels.dtype.kind in "biuf":
+        if len(negative := np.unique(labels[labels < 0])) > 1:
+            raise UserError(
+                f"{origin} has the labels {negative[0]:g} and {negative[1]:g}, but a negative one "
+                f"means unknown. If they are classes, number them from 0. {FOR_NUMBERS}"
+            )
         known = np.where(labels >= 0, labels.astype(np.float64), UNLABELLED)
         if (known == np.floor(known)).all() and known.max() < MAX_CLASSES:
             return known.astype(np.int32)

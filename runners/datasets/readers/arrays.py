@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from runners.base.errors import UserError, suggest
-from runners.datasets.base.columns import is_none, listing
+from runners.datasets.base.columns import SPLIT_WORDS, TIME_WORDS, is_none, listing, words_of
 from runners.datasets.base.limits import require_vertices
 from runners.datasets.base.raw import RawGraph, split_from_ids
 
@@ -109,6 +109,16 @@ class NamedArrays:
                 f"vertices. For a list of ids, name it {name.partition('_')[0]}_idx."
             )
         return np.flatnonzero(values)
+
+
+def refuse_unread_split(of_edges: Collection[str], origin: object) -> None:
+    """Refuse arrays of the edges that a random split of links would ignore."""
+    if names := [name for name in of_edges if (SPLIT_WORDS | TIME_WORDS) & set(words_of(name))]:
+        raise UserError(
+            f"{origin}: the edges' {listing(sorted(names))} may say which are held out, which a "
+            "random split would ignore. Save the graph as npz, with an edge_time or an edge_split "
+            "(1 train, 2 val, 3 test) for each edge; or without those arrays to split at random."
+        )
 
 
 def at_most_one(files: list[Path], path: Path) -> list[Path] | None:

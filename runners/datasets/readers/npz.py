@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from runners.base.errors import UserError
+from runners.datasets.base.columns import TIME_WORDS
 from runners.datasets.base.npy import CSR_PARTS, open_npz
 from runners.datasets.base.raw import TEST, RawGraph
 from runners.datasets.readers.arrays import (
@@ -13,7 +14,9 @@ from runners.datasets.readers.arrays import (
     NamedArrays,
     at_most_one,
     edge_ends,
+    refuse_unread_split,
 )
+from runners.datasets.readers.edge_labels import with_edge_labels
 
 _HINT = "An npz graph has edge_index, or else adj_*, labels, and attr_* or attr_matrix. "
 
@@ -47,7 +50,7 @@ def find_named_arrays(path: Path) -> list[Path] | None:
     return None
 
 
-def read_named_arrays(files: list[Path], weight_column: str | None) -> RawGraph:
+def read_named_arrays(files: list[Path], weight_column: str | None, for_links: bool) -> RawGraph:
     with open_npz(files[0]) as arrays:
         named = NamedArrays(arrays.names, arrays.read, arrays.path)
         of_edges = [name for name in arrays.names if name.startswith("edge")]
@@ -64,7 +67,14 @@ def read_named_arrays(files: list[Path], weight_column: str | None) -> RawGraph:
             sources, targets, size = edges.row, edges.col, edges.shape[0]
         features = arrays.csr("attr_") if "attr_data" in arrays.names else named.first(FEATURES)
         raw = named.graph(sources, targets, features, weights, None if size is None else int(size))
-        return replace(raw, warnings=warnings)
+        raw = replace(raw, warnings=warnings)
+        if not for_links:
+            return raw
+        raw = with_edge_labels(raw, named, arrays.path)
+        if raw.held_out is None and raw.edge_roles is None and raw.edge_times is None:
+            unread = [name for name in arrays.names if "edge" in name or name in TIME_WORDS]
+            refuse_unread_split(unread, arrays.path)
+        return raw
 
 
 def find_reddit(path: Path) -> list[Path] | None:

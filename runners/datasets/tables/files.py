@@ -1,6 +1,8 @@
 """Finds the tables in a folder."""
 
+import gzip
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from runners.base.errors import UserError
@@ -8,6 +10,7 @@ from runners.base.errors import UserError
 _ENDING = r"(\.(csv|tsv|tab|txt|edgelist))?(\.gz)?|\.(parquet|pq)"
 _NODES, _EDGES = "nodes|vertices", "edges|edge_?list|links"
 _MATRIX, _CONTENT = r"(features|feats|node_features|x)\.npy", r".+\.content(\.gz)?"
+_GRAPH_FILE = r".+\.(graphml|gexf|gml|net)(\.gz)?"
 _PUBLISHED_EDGES = r".+\.(mtx|cites|edges)(\.gz)?|out\..+"
 
 
@@ -18,10 +21,57 @@ def find_tables(path: Path) -> list[Path] | None:
 
 
 def find_published_tables(path: Path) -> list[Path] | None:
-    """Like `find_tables`, but also with the file names of LINQS, Matrix Market and KONECT."""
-    nodes = _named(path, f"({_NODES})({_ENDING})") or _named(path, _CONTENT)
-    edges = _named(path, f"({_EDGES})({_ENDING})") or _named(path, _PUBLISHED_EDGES)
-    return _one_of_each(path, nodes, edges)
+    """Like `find_tables`, but also folders of parts, files that hold a whole graph, and the file
+    names of LINQS, Matrix Market and KONECT."""
+    nodes, edges = (
+        _named(path, pattern) or _named(path, published) or _named(path, pattern, Path.is_dir)
+        for pattern, published in (
+            (f"({_NODES})({_ENDING})", _CONTENT),
+            (f"({_EDGES})({_ENDING})", _PUBLISHED_EDGES),
+        )
+    )
+    if tables := _one_of_each(path, nodes, edges):
+        return tables
+    graphs = list(filter(graph_format, [path, *_named(path, _GRAPH_FILE)]))
+    if len(graphs) > 1:
+        names = ", ".join(file.name for file in graphs)
+        raise UserError(f"{path} holds several graphs ({names}). Give --dataset one of the files.")
+    return 2 * graphs or None
+
+
+def graph_format(path: Path) -> str:
+    """Return the format of a file that holds both nodes and edges, or "" for any other."""
+    match = re.fullmatch(_GRAPH_FILE, path.name.lower())
+    if match is None or not path.is_file():
+        return ""
+    if match[1] != "net":
+        return match[1]
+    with gzip.open(path) if match[2] else path.open("rb") as file:  # Edge lists are also `.net`.
+        return "pajek" if b"*vertices" in file.read(1 << 16).lower() else ""
+
+
+def part_files(table: Path) -> list[Path]:
+    """Return the files that hold a table's rows: itself, or the parts in its folder."""
+    if not table.is_dir():
+        return [table]
+    if (table / "_delta_log").exists():
+        raise UserError(f"{table} is a Delta table, whose files keep deleted rows. Export it.")
+    # Spark and pyarrow start their other files, such as _SUCCESS, with one of these.
+    parts = [
+        file
+        for file in sorted(table.rglob("*"))
+        if file.is_file()
+        and file.stat().st_size
+        and not any(name.startswith(("_", ".")) for name in file.relative_to(table).parts)
+    ]
+    if not parts:
+        raise UserError(f"{table} is a folder without a table's part files. Write it again.")
+    if len({file.suffix for file in parts}) > 1 or find_tables(table):
+        raise UserError(
+            f"{table} is a folder, but its files are not the parts of one table. Name one file, "
+            "or give the folder to --dataset."
+        )
+    return parts
 
 
 def is_content(path: Path) -> bool:
@@ -61,6 +111,8 @@ def explain_missing_tables(path: Path) -> None:
         raise UserError(f"{path} has no file named {missing}. A graph is {layout}. {by_name}")
 
 
-def _named(folder: Path, pattern: str) -> list[Path]:
+def _named(
+    folder: Path, pattern: str, is_kind: Callable[[Path], bool] = Path.is_file
+) -> list[Path]:
     files = sorted(folder.iterdir()) if folder.is_dir() else []
-    return [f for f in files if re.fullmatch(pattern, f.name, re.IGNORECASE) and f.is_file()]
+    return [f for f in files if re.fullmatch(pattern, f.name, re.IGNORECASE) and is_kind(f)]

@@ -13,22 +13,24 @@ from runners.datasets.base.columns import Chosen, NodeColumns
 from runners.datasets.base.limits import require_vertices
 from runners.datasets.base.raw import RawGraph, reading
 from runners.datasets.tables.cells.combined import WithMoreRows
-from runners.datasets.tables.cells.id_index import IdIndex
-from runners.datasets.tables.cells.opening import open_edges, open_nodes
+from runners.datasets.tables.cells.id_index import IdIndex, as_texts
+from runners.datasets.tables.cells.opening import open_nodes
 from runners.datasets.tables.cells.rows import Table, first_true
-from runners.datasets.tables.edges import read_edges
+from runners.datasets.tables.edges.alone import read_edges_alone
+from runners.datasets.tables.edges.opening import open_edges
+from runners.datasets.tables.edges.reading import read_edges
+from runners.datasets.tables.edges.sides import vertices_of_nodes
 from runners.datasets.tables.feature_files import read_matrix, with_feature_table
-from runners.datasets.tables.files import is_content
+from runners.datasets.tables.files import graph_format, is_content
 from runners.datasets.tables.nodes import read_nodes
-from runners.datasets.tables.pairs import read_edges_alone
 
 
 def read_tables(files: list[Path], chosen: Chosen) -> RawGraph:
-    if len(files) == 1:
+    if len(files) == 1 and not graph_format(files[0]):
         return read_edges_alone(files[0], chosen)
-    nodes_file, edges_file, *features_files = files
+    nodes_file, edges_file, *features_files = files if files[1:] else 2 * files
     # Features from another file, or for vertices that the edges add, need all the ids first.
-    reads_twice = bool(features_files) or chosen.dangling == "add"
+    reads_twice = bool(features_files) or chosen.dangling == "add" or chosen.sides == 2
     first = replace(chosen, features="none", category=None, scale=None) if reads_twice else chosen
     with reading(nodes_file):
         table = open_nodes(nodes_file, chosen)
@@ -38,15 +40,22 @@ def read_tables(files: list[Path], chosen: Chosen) -> RawGraph:
         if len(compute.unique(ids)) < len(ids):
             raise _repeated_id(open_nodes(nodes_file, chosen), ids)
     with reading(edges_file):
-        index, typed = IdIndex(ids), columns.needs_its_type(table.names[layout.id], chosen)
-        edge_table = open_edges(edges_file, index, chosen)
-        edges = read_edges(edge_table, index, nodes_file, chosen, typed)
+        index = IdIndex(ids)
+        vertices = vertices_of_nodes(edges_file, index, nodes_file, table.names[layout.id], chosen)
+        edges = read_edges(open_edges(edges_file, index, chosen), vertices, nodes_file, chosen)
     if reads_twice:
-        if len(edges.added):
-            index = IdIndex(pa.concat_arrays([ids, edges.added]))
+        # The other side's ids get a mark, so that they match no id in the file of features.
+        added = pa.concat_arrays([_marked(vertices.other_side), edges.added])
+        index = IdIndex(pa.concat_arrays([ids, added])) if len(added) else index
         with reading(nodes_file):
-            nodes = _with_features(nodes_file, features_files, index, edges.added, chosen)
+            nodes = _with_features(nodes_file, features_files, index, added, chosen)
+        all_ids = pa.concat_arrays([ids, vertices.other_side, edges.added])
+        nodes = replace(nodes, ids=as_texts(all_ids))
     return edges.put_into(nodes)
+
+
+def _marked(ids: pa.Array) -> pa.Array:
+    return compute.utf8_replace_slice(ids, 0, 0, "other side: ")
 
 
 def _layout(table: Table, chosen: Chosen, has_matrix: bool) -> NodeColumns:

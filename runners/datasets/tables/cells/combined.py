@@ -1,14 +1,50 @@
-"""Tables that add rows or columns to the table of nodes while it is read."""
+"""Tables that add rows or columns to another while it is read."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 
 import pyarrow as pa
 
+from runners.base.errors import UserError
+from runners.datasets.base.columns import listing
 from runners.datasets.tables.cells.id_index import IdIndex
 from runners.datasets.tables.cells.rows import Rows, Table
+from runners.datasets.tables.files import part_files
 
 _CELLS_PER_BATCH = 1 << 20
+
+
+class TextParts:
+    """A folder of text files with the same columns, as Spark and Dask write a table."""
+
+    def __init__(self, folder: Path, open_part: Callable[[Path], Table]) -> None:
+        self._files, self._open_part = part_files(folder), open_part
+        if nested := [file for file in self._files if file.parent != folder]:
+            raise UserError(
+                f"{folder} has text in subfolders, such as {nested[0].parent.name}. Save the table "
+                "as Parquet, or without partitions."
+            )
+        self._first = first = open_part(self._files[0])
+        self.path, self.names, self.delimiter = folder, list(first.names), first.delimiter
+        self.has_header, self.hints = first.has_header, first.hints
+        self.notes, self.warnings = first.notes, first.warnings
+
+    def read(self) -> Iterator[Rows]:
+        columns = _columns_of(self._first)
+        for file in self._files:
+            part = self._first if file == self._files[0] else self._open_part(file)
+            if _columns_of(part) != columns:
+                raise UserError(
+                    f"{file} starts with {listing(part.names)}, unlike {self._files[0].name}. Give "
+                    "all parts the same columns, and either all or none a header."
+                )
+            part.names = self.names
+            yield from part.read()
+
+
+def _columns_of(table: Table) -> list[str] | int:
+    return table.names if table.has_header else len(table.names)
 
 
 class _Over:
@@ -17,7 +53,7 @@ class _Over:
     def __init__(self, table: Table, id_column: int) -> None:
         self._table, self._id = table, id_column
         self.path, self.names, self.delimiter = table.path, table.names, table.delimiter
-        self.has_header = table.has_header
+        self.has_header, self.hints = table.has_header, table.hints
         self.notes, self.warnings = table.notes, table.warnings
 
     @property
@@ -41,7 +77,7 @@ class WithMoreRows(_Over):
             ids = self._ids[start : start + self._batch_size].cast(pa.string())
             columns = [pa.nulls(len(ids), kind) for kind in kinds]
             columns[self._id] = ids
-            yield Rows(self, columns, lambda _: "a vertex that --dangling adds")
+            yield Rows(self, columns, lambda _: "a vertex that only the edges name")
 
 
 class WithMoreColumns(_Over):

@@ -24,10 +24,13 @@ _DAYS: dict[bool | None, tuple[str, ...]] = {
     False: ("%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y"),
     None: (
         *("%d.%m.%Y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y"),
+        *("%Y-%m-%d", "%Y/%m/%d"),
         *("%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y"),
     ),
 }
-_TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+_CLOCKS = (" %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %I:%M:%S.%f %p")
+_TIMES = ("", *(clock + zone for zone in ("", "%z", " %z") for clock in _CLOCKS))
+_UTC = r" ?(UTC|GMT)$"
 _MAX_FORMATS = 8
 
 
@@ -36,7 +39,9 @@ def read_days(cells: pa.Array, day_first: bool) -> NDArray[np.float64]:
     import pandas as pd  # It is slow to import.
 
     coded = compute.dictionary_encode(cells)
-    texts = pd.Series(coded.dictionary.to_pylist(), dtype=object)
+    texts = pd.Series(
+        compute.replace_substring_regex(coded.dictionary, _UTC, "").to_pylist(), dtype=object
+    )
     days = np.full(len(texts), np.nan)
     open_: NDArray[Any] = np.array(compute.match_substring_regex(coded.dictionary, DATE))
     # A column may mix a few formats. Each round takes that of the first cell that is left.
@@ -46,8 +51,8 @@ def read_days(cells: pa.Array, day_first: bool) -> NDArray[np.float64]:
         open_[left[0]] = False
         if format_ := next(_formats(texts[left[0]], day_first), None):
             times = pd.to_datetime(texts[left], format=format_, errors="coerce", utc=True)
-            exact = times.dt.tz_localize(None).to_numpy().astype("datetime64[s]")
-            days[left] = (exact - np.datetime64(0, "s")) / np.timedelta64(1, "D")
+            exact = times.dt.tz_localize(None).to_numpy().astype("datetime64[us]")
+            days[left] = (exact - np.datetime64(0, "us")) / np.timedelta64(1, "D")
             open_ &= np.isnan(days)
     return days.take(np.asarray(coded.indices))
 
@@ -58,7 +63,7 @@ def has_order(cells: pa.Array) -> bool:
 
 
 def _formats(cell: str, day_first: bool) -> Iterator[str]:
-    if re.fullmatch(_ISO, cell):
+    if re.fullmatch(_ISO, cell) and not cell.upper().endswith(("AM", "PM")):
         yield "ISO8601"
     for day, time in product(_DAYS[day_first] + _DAYS[None], _TIMES):
         with suppress(ValueError):

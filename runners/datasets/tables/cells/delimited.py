@@ -20,6 +20,7 @@ from pyarrow import compute
 from pyarrow import csv as arrow_csv
 
 from runners.base.errors import UserError
+from runners.datasets.base.columns import shown
 from runners.datasets.base.limits import MAX_LINE_BYTES
 from runners.datasets.base.raw import reading
 from runners.datasets.tables.cells.headers import Start, cells_of, is_comment
@@ -28,6 +29,8 @@ from runners.datasets.tables.cells.rows import Rows, as_text
 from runners.datasets.tables.cells.text_blocks import TextBlocks
 
 _LINES_SEARCHED = 50
+_JODIE_FEATURES = "comma_separated_list_of_features"  # One name for all the remaining columns.
+_IF_ADJACENCY_LIST = " If this is an adjacency list, give each edge a line of its own."
 _COMMENT = re.compile(rb"^[ \t]*#.*", re.MULTILINE)
 # How networkx ends a line: a Python dict of the edge's attributes, without quotes around it.
 _ATTRIBUTES = re.compile(rb"""(?<=[ \t,;|])\{(?:['"].*['"]:.*)?\}(?=[ \t]*$)""", re.MULTILINE)
@@ -45,7 +48,6 @@ class DelimitedTable:
     ) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
         self.path, self._text, self._ids = path, TextBlocks(path), ids
-        self.notes: list[str] = []
         blocks = iter(self._text)
         lines: list[bytes] = []
         for _, block in blocks:
@@ -56,10 +58,12 @@ class DelimitedTable:
         top = [_ATTRIBUTES.sub(b"{}", line).decode() for line in lines[:_LINES_SEARCHED]]
         found = find_start(top)
         start, self.delimiter, self.has_header = found.index, found.delimiter, found.has_header
-        self.warnings = [found.warning] if found.warning else []
+        self.hints, self.notes = found.hints, [found.note] if found.note else []
+        self.warnings: list[str] = []
+        if self._text.encoding == "cp1252":
+            self.notes.append(f"{path.name} is not UTF-8, so it was read as Windows-1252.")
         text = "\n".join(top[start:])
         self._has_comments = not self.has_header or text.lstrip().startswith("#")
-        self._skipped_rows = 0
         reader = self._reader((text.removeprefix("#") if self.has_header else text).lstrip(" "))
         self.names = [name.strip() for name in next(reader, [])]
         self._has_attributes = not self.has_header and self.names[2:] == ["{}"]
@@ -71,6 +75,8 @@ class DelimitedTable:
                     f"{path.name}: skipped what is above the header in line {start + 1}."
                 )
             start += reader.line_num
+            if self.names[-1] == _JODIE_FEATURES:
+                self.names += [""] * (len(next(reader, [])) - len(self.names))
         self._blocks = chain([(start + 1, b"\n".join([*lines[start:], b""]))], blocks)
 
     def read(self) -> Iterator[Rows]:
@@ -78,14 +84,6 @@ class DelimitedTable:
             columns = self._parse_with_arrow(block) or self._parse_with_csv(first_line, block)
             if columns and len(columns[0]):
                 yield Rows(self, columns, partial(self._place, first_line, block))
-        if self._text.encoding == "cp1252":
-            self.notes.append(f"{self.path.name} is not UTF-8, so it was read as Windows-1252.")
-        if self._skipped_rows:
-            self.warnings.append(
-                f"{self.path.name}: lines that look like rows were skipped as comments, as they "
-                f"start with #: {self._skipped_rows:,}. If they are rows, give the file a header "
-                "without a #; if not, put a space after each #."
-            )
 
     def _without_comment(self, match: re.Match[bytes]) -> bytes:
         line, ids = match[0].decode(), self._ids
@@ -94,7 +92,11 @@ class DelimitedTable:
         first, *others = cells_of(line, self.delimiter) or [""]
         if len(others) + 1 == len(self.names) and re.match(r"#[^\s#]", first):
             is_row = ids is None or (first[1:] not in ids and any(cell in ids for cell in others))
-            self._skipped_rows += is_row
+            if is_row:
+                raise UserError(
+                    f"{self.path}: the line {shown(line)} could be a row or a comment. If it is a "
+                    "row, give the file a header without a #; if not, put a space after the #."
+                )
         return b""
 
     def _whole_records(self) -> Iterator[tuple[int, bytes]]:
@@ -150,9 +152,11 @@ class DelimitedTable:
         for line, cells in self._records(first_line, block):
             if len(cells) < needed or "".join(cells[width:]).strip():
                 expected = "the header" if self.has_header else "the first row"
+                fix = "" if self.has_header else _IF_ADJACENCY_LIST
                 raise UserError(
                     f"{self.path}, line {line}: the row has {len(cells)} cells, but {expected} has "
                     f"{width}. Add what is missing, or quote cells that hold {self.delimiter!r}."
+                    + fix
                 )
             rows.append(cells[:width] + [""] * (width - len(cells)))
         return [pa.array(cells, pa.string()) for cells in zip(*rows, strict=True)]

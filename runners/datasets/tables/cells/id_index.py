@@ -21,6 +21,10 @@ from runners.graph.csr import Ids, Offsets
 _BYTES, _SLOTS = array(types.uint8), array(types.int64)
 _EMPTY, _ROW_BITS = -1, 31
 _BATCH = 256
+# Three zeros may be thousands, as in 1.000.
+_WITH_ZEROS = r"^(-?(?:0|[1-9]\d*))[.,](?:00?|0{4,})$"
+_WITH_EXPONENT = r"^-?\d(?:\.(?P<decimals>\d+))?[eE]\+(?P<exponent>\d\d)$"
+_MAX_EXACT_EXPONENT = 14  # float64 holds every number of 15 digits.
 
 Bytes = NDArray[np.uint8]
 
@@ -31,6 +35,28 @@ def as_texts(cells: pa.Array) -> Texts:
     _, offsets, utf8 = cells.buffers()
     bounds = np.frombuffer(offsets, np.int64, len(cells) + 1, 8 * cells.offset)
     return Texts(bounds, np.frombuffer(utf8 or b"", np.uint8, bounds[-1]))
+
+
+def as_integers(cells: pa.Array) -> pa.Array:
+    """Write ids that were saved as floats, as in 54.0 or 5.400e+01, as whole numbers."""
+    cells = compute.replace_substring_regex(cells, _WITH_ZEROS, r"\1")
+    has_exponent = np.asarray(compute.match_substring_regex(cells, _WITH_EXPONENT))
+    if not has_exponent.any():
+        return cells
+    is_exact = has_exponent & ~are_rounded(cells)
+    values = cells.filter(is_exact).cast(pa.float64()).to_numpy()
+    is_whole = values == np.floor(values)
+    is_exact[is_exact] = is_whole
+    integers = pa.array(values[is_whole].astype(np.int64)).cast(cells.type)
+    return compute.replace_with_mask(cells, pa.array(is_exact), integers)
+
+
+def are_rounded(cells: pa.Array) -> NDArray[np.bool_]:
+    """Which ids have lost their last digits, as 1.23457E+11 has. R's 1e+05 has lost none."""
+    parts = compute.extract_regex(cells, _WITH_EXPONENT)
+    decimals = compute.utf8_length(compute.struct_field(parts, "decimals")).fill_null(0).to_numpy()
+    exponents = compute.struct_field(parts, "exponent").cast(pa.int32()).fill_null(0).to_numpy()
+    return np.asarray((exponents > _MAX_EXACT_EXPONENT) | ((decimals > 2) & (decimals < exponents)))
 
 
 class IdIndex:
@@ -50,9 +76,25 @@ class IdIndex:
         return frozenset(self.cells.filter(compute.starts_with(self.cells, "#")).to_pylist())
 
     def rows(self, cells: pa.Array) -> Ids:
-        """Return the row of the id in each cell, or -1 for an unknown id."""
-        own, wanted = self._ids, as_texts(cells)
-        found: Ids = _find(self._slots, own.offsets, own.utf8, wanted.offsets, wanted.utf8)[0]
+        """Return the row of the id in each cell, or -1 for an unknown id.
+
+        If no id is spelled as the cell is, 54.0 finds 54, and 54 finds 54.0.
+        """
+        found = self._exact_rows(cells)
+        if len(unknown := np.flatnonzero(found < 0)):
+            integers = as_integers(cells.take(unknown))
+            if compute.match_substring_regex(integers, r"^-?\d+$").true_count:
+                found[unknown] = self._of_integers._exact_rows(integers)
+        return found
+
+    @cached_property
+    def _of_integers(self) -> "IdIndex":
+        integers = as_integers(self.cells)
+        return self if integers.equals(self.cells) else IdIndex(integers)
+
+    def _exact_rows(self, cells: pa.Array) -> Ids:
+        ids, wanted = self._ids, as_texts(cells)
+        found: Ids = _find(self._slots, ids.offsets, ids.utf8, wanted.offsets, wanted.utf8)[0]
         return found
 
 

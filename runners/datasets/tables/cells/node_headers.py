@@ -70,11 +70,10 @@ def _header_or_row(lines: list[str], chosen: Chosen, path: Path) -> Start:
         return replace(first, has_header=True)
     counts = any(cells == [str(n + start) for n in range(len(cells))] for start in (0, 1))
     if counts and len(cells) >= _MIN_COUNTED_COLUMNS and {chosen.id, chosen.label} <= set(cells):
-        warning = (
-            f"{path.name}: line {first.index + 1} only counts the columns, so it is taken as their "
-            "names. If it is a vertex, put a header with `id` and `label` above it."
+        raise UserError(
+            f"{path}: line {first.index + 1} only counts the columns, so it could be their names "
+            "or a vertex. Start the file with a header that has `id` and `label`."
         )
-        return replace(first, has_header=True, warning=warning)
     return first
 
 
@@ -97,8 +96,9 @@ def _header(lines: list[str], roles: Sequence[Usual], path: Path) -> Start:
             f"{path}: line {start.index - len(above) + 1} and line {start.index + 1} could each be "
             "the header. Call its columns `id` and `label`, and delete what is above it."
         )
-    warning = (
-        f"{path.name}: the lines above the header in line {start.index + 1} look like rows, but "
-        "were skipped. If that line is a vertex, put a header with `id` and `label` at the top."
-    )
-    return replace(start, warning=warning) if full else start
+    if full:
+        raise UserError(
+            f"{path}: line {start.index + 1} looks like the header, but the lines above it look "
+            "like rows. Start the file with a header that has `id` and `label`."
+        )
+    return start

@@ -37,11 +37,22 @@ class Rows:
         return as_text(self.columns[column])
 
 
+@dataclass(frozen=True)
+class Hints:
+    """What a file says about its edges, outside of its cells."""
+
+    is_undirected: bool = False
+    has_two_sides: bool = False
+    may_have_pandas_header: bool = False
+    """Whether the first row, `0,1`, may be the header that pandas gives unnamed columns."""
+
+
 class Table(Protocol):
     path: Path
     names: list[str]
     has_header: bool
     delimiter: str
+    hints: Hints
     notes: list[str]
     warnings: list[str]
     """Like the notes, they are complete once all rows are read."""

@@ -1,12 +1,12 @@
 """Streams a text file, gzipped or not, as UTF-8 blocks of whole lines."""
 
-import codecs
 import gzip
+import io
 import zlib
 from collections.abc import Iterator
-from io import BufferedIOBase
-from itertools import chain, pairwise
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import chardet
 
@@ -16,87 +16,53 @@ from runners.datasets.base.limits import MAX_LINE_BYTES
 
 BLOCK_BYTES = 4 << 20
 
-_ENCODINGS_AFTER_ASCII = ("utf-8", "cp1252")
-_ENCODINGS = (*_ENCODINGS_AFTER_ASCII, "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-_BINARY = "it holds binary data. Save it as CSV"
-_MIXED = "it mixes UTF-8 with another encoding. Save all of it as UTF-8"
-_UNKNOWN = "it is neither UTF-8, UTF-16 nor Windows-1252. Save it as UTF-8"
-_CAUSES = {"utf-8": _MIXED, "charmap": _UNKNOWN}  # By the codec that failed; cp1252 is a charmap.
-_DOS_END_OF_FILE = b"\x1a"
+_SAMPLE_BYTES = 32 << 20
+_ENCODINGS = ["ascii", "cp1252", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 
 
 class TextBlocks:
     """Yields each block, with LF as its line end, and the number of its first line."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._line = path, 1
-        self.encoding: str | None = None
-        """The file's encoding, or None while only ASCII has been read."""
-
-    def __iter__(self) -> Iterator[tuple[int, bytes]]:
-        rest, line_end = b"", None
-        for piece in self._utf8_pieces():
-            if line_end is None and (b"\n" in piece or b"\r" in piece[:-1]):
-                # Old Macs end lines with CR, and may have an LF inside a cell.
-                line_end = b"\r" if piece.count(b"\r") > 2 * piece.count(b"\n") else b"\n"
-            data = rest + piece
-            cut = data.rfind(line_end or b"\n") + 1
-            block, rest = data[:cut], data[cut:]
-            if len(rest) > MAX_LINE_BYTES:
-                raise self._error(
-                    f"it is longer than {MAX_LINE_BYTES >> 20} MB, so this is no table"
-                )
-            if block:
-                yield self._numbered(block, line_end)
-        if rest := rest.rstrip(_DOS_END_OF_FILE):
-            yield self._numbered(rest + b"\n", line_end)
-
-    def _numbered(self, block: bytes, line_end: bytes | None) -> tuple[int, bytes]:
-        if b"\r" in block:
-            block = block.replace(b"\r\n", b"\n")
-            block = block.replace(b"\r", b"\n") if line_end == b"\r" else block
-        if b"\0" in block:
-            raise self._error(_BINARY, block[: block.find(b"\0")])
-        first, self._line = self._line, self._line + block.count(b"\n")
-        return first, block
-
-    def _utf8_pieces(self) -> Iterator[bytes]:
-        decoder = None
-        try:
-            for piece, following in pairwise(chain(uncompressed(self._path), [b""])):
-                if decoder is None and (not piece.isascii() or b"\0" in piece):
-                    # Unless text follows it, a last é passes for half of a UTF-8 character.
-                    self.encoding = self._detect_encoding(piece + (following or piece)[:16])
-                    decoder = codecs.getincrementaldecoder(self.encoding)()
-                yield decoder.decode(piece, final=not following).encode() if decoder else piece
-        except (UnicodeDecodeError, EOFError, zlib.error, gzip.BadGzipFile) as error:
-            if isinstance(error, UnicodeDecodeError) and error.encoding in _CAUSES:
-                raise self._error(_CAUSES[error.encoding], error.object[: error.start]) from None
-            raise UserError(
-                f"{self._path} is cut short or damaged at or after line {self._line} "
-                f"({error}). Copy, download or write it again."
-            ) from None
-
-    def _detect_encoding(self, sample: bytes) -> str:
-        allowed = _ENCODINGS if self._line == 1 else _ENCODINGS_AFTER_ASCII
-        sample = sample.replace(_DOS_END_OF_FILE, b" ")  # chardet would take it for binary data.
+        self._path = path
+        with _opened(path) as (_, file):
+            sample = file.read(_SAMPLE_BYTES)
         encoding = chardet.detect(
-            sample, max_bytes=len(sample), include_encodings=allowed, compat_names=False
+            sample,
+            max_bytes=_SAMPLE_BYTES,
+            include_encodings=_ENCODINGS,
+            no_match_encoding="utf-8",
+            compat_names=False,
         )["encoding"]
         if encoding is None:
-            raise self._error(_BINARY, sample[: sample.find(b"\0") + 1])
-        # Windows-1252 would decode the UTF-8 in a mixed file too, but to other ids.
-        if encoding == "cp1252" and not sample.decode(errors="ignore").isascii():
-            raise self._error(_MIXED, sample.decode(errors="replace").split("\ufffd")[0].encode())
-        return encoding
+            raise UserError(f"{path} holds binary data. Save it as CSV.")
+        self.encoding = "utf-8" if encoding == "ascii" else encoding  # More may follow the sample.
 
-    def _error(self, cause: str, before: bytes = b"") -> UserError:
-        line = self._line + (before.count(b"\n") or before.count(b"\r"))
-        return UserError(f"{self._path}, line {line}: {cause}.")
+    def __iter__(self) -> Iterator[tuple[int, bytes]]:
+        path, line = self._path, 1
+        progress = events.Progress(path.name, path.stat().st_size)
+        with _opened(path) as (stored, file), io.TextIOWrapper(file, self.encoding) as text:
+            while start := text.read(BLOCK_BYTES):
+                rest = text.readline(MAX_LINE_BYTES)
+                if len(rest) == MAX_LINE_BYTES:
+                    line += start.count("\n")
+                    raise UserError(
+                        f"{path}, line {line}: it is longer than {MAX_LINE_BYTES >> 20} MB, so "
+                        "this is no table."
+                    )
+                block = (start + rest).encode()
+                if b"\0" in block:  # As a crash or an unfinished download leaves them.
+                    line += block.count(b"\n", 0, block.find(b"\0"))
+                    raise UserError(f"{path}, line {line}: it holds zero bytes. Write it again.")
+                yield line, block if block.endswith(b"\n") else block + b"\n"
+                line += block.count(b"\n")
+                progress.update(stored.tell())
 
 
 def first_bytes(path: Path) -> bytes:
-    """Return enough of the file's start to tell its format."""
+    """Return enough of the file's start to tell its format. A folder has none."""
+    if path.is_dir():
+        return b""
     with path.open("rb") as file:
         return file.read(64)
 
@@ -104,9 +70,26 @@ def first_bytes(path: Path) -> bytes:
 def uncompressed(path: Path) -> Iterator[bytes]:
     """Yield the file's bytes in pieces, unpacked if it is gzipped, and report the progress."""
     progress = events.Progress(path.name, path.stat().st_size)
-    with path.open("rb") as stored:
-        is_gzip = stored.peek(2)[:2] == b"\x1f\x8b"
-        file: BufferedIOBase = gzip.GzipFile(fileobj=stored) if is_gzip else stored
+    with _opened(path) as (stored, file):
         while piece := file.read(BLOCK_BYTES):
             yield piece
             progress.update(stored.tell())
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[io.BufferedReader, Any]]:
+    """Yield the file as it is stored, and as it is unpacked."""
+    try:
+        with path.open("rb") as stored:
+            is_gzip = stored.peek(2)[:2] == b"\x1f\x8b"
+            yield stored, gzip.GzipFile(fileobj=stored) if is_gzip else stored
+    except UnicodeDecodeError as error:
+        around = error.object[max(error.start - 20, 0) : error.end + 20]
+        raise UserError(
+            f"{path} is not in one encoding throughout, or is cut short: see {around!r}. "
+            "Save it as UTF-8."
+        ) from None
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise UserError(
+            f"{path} is cut short or damaged ({error}). Copy, download or write it again."
+        ) from None

@@ -164,16 +164,12 @@ def test_the_indices_and_values_of_a_matrix(load):
     assert pairs_of(from_zero) == sorted(f"{a - 1}>{b - 1}" for a, b in PAIRS)
     named = load(nodes(form="n{},{},{},{}"), market())
     assert pairs_of(named) == sorted(f"n{a}>n{b}" for a, b in PAIRS)
-    assert "in the order of the nodes' rows" in named.warnings[0]
 
 
-def test_a_typed_weight_is_used_unless_the_first_release_left_it_out(load):
+@pytest.mark.parametrize("id_name", ["n:ID", ":ID", "id"])
+def test_a_typed_weight_is_used_whatever_the_ids_are_called(load, id_name):
     weighted = edges(":START_ID,:END_ID,weight:float\n", "{},{},2.5")
-    assert set(load(nodes("n:ID,:LABEL,a,b\n"), weighted).train.graph.weights) == {2.5}
-    plain = load(edges=weighted)
-    assert plain.train.graph.weights is None
-    assert "--weight-column 'weight:float'" in plain.warnings[0]
-    assert set(load(edges=weighted, weight_column="weight").train.graph.weights) == {2.5}
+    assert set(load(nodes(f"{id_name},:LABEL,a,b\n"), weighted).train.graph.weights) == {2.5}
 
 
 FEATURES = {
@@ -230,19 +226,6 @@ def test_dangling_edges_are_dropped_or_get_vertices(load, monkeypatch, capsys):
     assert all_features(added).tolist() == [*all_features(dropped).tolist(), [0, 0], [0, 0]]
 
 
-@pytest.mark.parametrize(
-    ("text", "warning"),
-    [
-        (edges("p,q\n"), "line 1 has no known id"),
-        (edges() + "1,2.0\n", "unknown id '2.0', and my nodes.dat has '2'"),
-        (edges() + "1,z\n" * 6, "Most edges were dropped"),
-    ],
-)
-def test_dangling_edges_that_look_like_a_mistake(load, text, warning):
-    (told,) = load(edges=text, dangling="drop").warnings
-    assert warning in told
-
-
 def test_a_quantity_is_grouped_into_classes(load):
     values = [5, 0.5, 100, "", 5, 20, 7, 30, 1]
     dataset = load(lines("id,label\n", "{},{}", enumerate(values, 1)), label_bins=4)
@@ -260,8 +243,11 @@ def test_a_quantity_is_grouped_into_classes(load):
         ({"edges": edges(""), "target_column": 3}, "a number from 1 to 2"),
         ({"source_column": 1, "target_column": 1}, "both source and target"),
         ({"source_column": "sorce"}, "Did you mean 'source'"),
-        ({"edges": edges(":START_ID(User),:END_ID(Film)\n")}, "two kinds of vertices"),
-        ({"edges": edges("% bip unweighted\n", "{} {}")}, "bipartite"),
+        ({"edges": edges(":START_ID(User),:END_ID(Film)\n")}, "two kinds of vertices.*--sides 2"),
+        ({"edges": edges("% bip unweighted\n", "{} {}")}, "bipartite.*--sides 2"),
+        ({"edges": market(), "nodes": nodes() + "0,x,1,1\n"}, "index 1 could be the id 0 or 1"),
+        ({"edges": edges() + "1,02\n", "dangling": "drop"}, "unknown id '02', and .* has '2'"),
+        ({"edges": edges() + "1,z\n" * 6, "dangling": "drop"}, "6 of its 11 rows have an unknown"),
         ({"edges": market(size="6 7 5")}, "must be square"),
         ({"edges": market(size="6 6 9")}, "Cannot read .*edges.dat"),
         ({"features": '{"1": [1], "1": [2]}'}, "the id '1' twice"),

@@ -167,10 +167,10 @@ def test_every_spelling_of_cora_trains_like_its_npz(cora, folder, tmp_path, spel
         (NODES + '"d,x,,1\ne,x,,1\n', EDGES, r"line 5: a quotation mark is never closed"),
         (NODES + "d,x,tarin,1\n", EDGES, r"line 5: 'tarin' in the column 'split' is no split"),
         (gzip.compress(NODES.encode())[:-12], EDGES, r"nodes.csv is cut short or damaged"),
-        (NODES.encode() + "é,x,,1\n".encode() + b"\xe8,x,,1\n", EDGES, r"line 6: it mixes UTF-8"),
-        (NODES.encode() + b"\xe8,x,,1\n\x81,x,,1\n", EDGES, r"line 6: it is neither UTF-8"),
-        (NODES.encode("utf-16")[:-1], EDGES, r"nodes.csv is cut short or damaged"),
-        (b"PK\3\4\x14\0\0\0" + bytes(range(200)), EDGES, r"line 1: it holds binary data"),
+        (NODES.encode() + b"\xe8,x,,1\n\x81,x,,1\n", EDGES, r"not in one encoding .*\\xe8,x"),
+        (NODES.encode("utf-16")[:-1], EDGES, r"nodes.csv is .* cut short"),
+        (b"PK\3\4\x14\0\0\0" + bytes(range(200)), EDGES, r"nodes.csv holds binary data"),
+        (NODES, EDGES + 99 * "a,b\n" + "a\0,b\n", r"edges.csv, line 103: it holds zero bytes"),
         (NODES.replace("train", "val"), EDGES, r"has no labelled training vertex"),
         (NODES.replace("label", "kind"), EDGES, r"no labelled training vertex.*--label-column"),
         (NODES.replace("id", "paper"), EDGES, r"no column of ids among 'paper', .*--id-column"),
@@ -238,7 +238,7 @@ def test_edge_lists_keep_their_direction(load, folder, edges):
 def test_what_was_read_is_told_each_time(load, folder, capsys):
     path = folder(
         "id,label,split\na,x,train\nb,NA,val\nc,x,test\nTotal,,test\n",
-        "a b 2\nb a 3\nb c 0\nc c 1\n",
+        "src dst w\na b 2\nb a 3\nb c 0\nc c 1\n",
     )
     told = []
     for _ in range(2):
@@ -332,8 +332,8 @@ def test_a_graph_without_labels_is_prepared_for_predictions(load, folder):
 
 
 def test_formulas_are_exact_in_predictions_and_inert_in_a_copy(tmp_path, capsys):
-    ids = ["=1+1", "@al", "-5", "+x", 'say "hi"', "a\rb", "a\nb", "#tag", "NA", "007", "7"]
-    path = write_tables(tmp_path / "g", random_graph(11), ids=ids, classes=["=A1", "b,c", "d"])
+    ids = ["=1+1", "@al", "-5", "+x", 'say "hi"', "a\nb", "#tag", "NA", "007", "7"]
+    path = write_tables(tmp_path / "g", random_graph(10), ids=ids, classes=["=A1", "b,c", "d"])
     train_alone(path, tmp_path / "out")
 
     def column(name, key):
@@ -377,6 +377,12 @@ def test_one_character_outside_ascii_at_the_end(tmp_path, monkeypatch, encoding,
         monkeypatch.setattr(text_blocks, "BLOCK_BYTES", block_bytes)
         blocks = text_blocks.TextBlocks(tmp_path / "nodes.csv")
         assert b"".join(block for _, block in blocks) == f"{content}\n".encode()
+
+
+def test_utf_8_may_follow_a_long_start_in_ascii(tmp_path, monkeypatch):
+    monkeypatch.setattr(text_blocks, "_SAMPLE_BYTES", len(EDGES))
+    (tmp_path / "edges.csv").write_bytes(content := f"{EDGES}Müller,a\n".encode())
+    assert [*text_blocks.TextBlocks(tmp_path / "edges.csv")] == [(1, content)]
 
 
 scraps = st.sampled_from(

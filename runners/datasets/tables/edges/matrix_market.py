@@ -12,7 +12,7 @@ from scipy import io, sparse
 from runners.base.errors import UserError
 from runners.datasets.base.limits import require_memory, require_vertices
 from runners.datasets.tables.cells.id_index import IdIndex
-from runners.datasets.tables.cells.rows import Rows
+from runners.datasets.tables.cells.rows import Hints, Rows
 
 _BYTES_PER_ENTRY = 32  # Two indices and a value, mirrored.
 _ENTRIES_PER_BATCH = 1 << 20
@@ -23,7 +23,7 @@ def is_matrix_market(path: Path, start: bytes) -> bool:
 
 
 class MatrixTable:
-    has_header, delimiter = True, ""
+    has_header, delimiter, hints = True, "", Hints()
 
     def __init__(self, path: Path, ids: IdIndex) -> None:
         size, width, num_entries, _, field, symmetry = io.mminfo(path)
@@ -46,23 +46,26 @@ class MatrixTable:
     def read(self) -> Iterator[Rows]:
         matrix = sparse.coo_array(io.mmread(self.path))
         for start in range(0, matrix.nnz, _ENTRIES_PER_BATCH):
-            own = slice(start, start + _ENTRIES_PER_BATCH)
-            rows, columns = matrix.row[own], matrix.col[own]
-            cells = [self._ids.take(rows), self._ids.take(columns), pa.array(matrix.data[own])]
+            batch = slice(start, start + _ENTRIES_PER_BATCH)
+            rows, columns = matrix.row[batch], matrix.col[batch]
+            cells = [self._ids.take(rows), self._ids.take(columns), pa.array(matrix.data[batch])]
             yield Rows(self, cells[: len(self.names)], partial(_place, rows, columns))
 
     def _id_of_each_index(self, size: int, ids: IdIndex) -> pa.Array:
         """Take the indices for ids, unless the nodes have a row for each under other ids."""
         numbers = pa.array(np.arange(size + 1)).cast(pa.string())
+        if len(ids.cells) != size and "0" in ids:
+            raise UserError(
+                f"{self.path} has {size:,} rows, which it counts from 1, but there are "
+                f"{len(ids.cells):,} nodes, one with the id 0. So its index 1 could be the id 0 or "
+                "1. Save the matrix with a row and a column for each node."
+            )
         if len(ids.cells) != size or (ids.rows(numbers[1:]) >= 0).all():
             return numbers[1:]
         if (ids.rows(numbers[:-1]) >= 0).all():
             self.notes.append(f"{self.path.name} counts from 1, so its index 1 is the id '0'.")
             return numbers[:-1]
-        self.warnings.append(
-            f"The ids are not the numbers 1 to {size:,}, so the rows of {self.path.name} are taken "
-            "to be in the order of the nodes' rows. If they are not, number the nodes as it does."
-        )
+        self.notes.append(f"The rows of {self.path.name} are in the order of the nodes' rows.")
         return ids.cells
 
 

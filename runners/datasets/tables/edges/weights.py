@@ -1,4 +1,4 @@
-"""Finds the column of edge weights, reads it, and warns if it may hold something else."""
+"""Finds the column of edge weights, reads it, and stops if it may hold something else."""
 
 import re
 
@@ -8,46 +8,41 @@ from numpy.typing import NDArray
 from pyarrow import compute
 
 from runners.base.errors import UserError
-from runners.datasets.base.columns import WEIGHT, is_none, select, shown, usual_column
-from runners.datasets.base.typed_names import is_typed
+from runners.datasets.base.columns import WEIGHT, Chosen, is_none, select, shown, usual_column
 from runners.datasets.tables.cells.numbers import NUMBER, Numbers
 from runners.datasets.tables.cells.rows import Rows, Table, first_true
+from runners.datasets.tables.edges.times import FIRST_UNIX_TIME, kind_of_numbers
+from runners.settings.tasks import LINK
 
 _THIRD = 2
 _SETTLE = "Give --weight-column none to leave it out, or --weight-column 3 if it holds weights."
-# Unix time from 1973 to 2103 in s, ms, us and ns; and dates as 20240131 or 20240131235959.
-_TIMES = [(1e8 * unit, 4.2e9 * unit) for unit in (1, 1e3, 1e6, 1e9)]
-_TIMES += [(1.9e7, 2.1e7), (1.9e13, 2.1e13)]
-_YEARS = (1800, 2100)
-_SPREADSHEET_DAYS = (29221, 51136)  # 1980 to 2040, counted from 1900.
 _MIN_STEPS = 20
 
 
 class Weights:
-    """Collects one table's weights. `chosen` is the user's `--weight-column`."""
+    """Collects one table's weights. `taken` are the columns of the ends and of the split."""
 
-    def __init__(
-        self, table: Table, chosen: str | None, ends: tuple[int, int], typed: bool
-    ) -> None:
-        self._table, self._chosen, self._numbers = table, chosen, Numbers()
+    def __init__(self, table: Table, chosen: Chosen, taken: list[int]) -> None:
+        self._table, self._chosen, self._numbers = table, chosen.weight, Numbers()
         self._pieces: list[NDArray[np.float32]] = []
         self.key: str | None = None
         """The weight's name, if the column holds dicts of attributes, as networkx writes them."""
         self._has_key = False
-        self.warnings: list[str] = []
+        self._fix = _SETTLE + " If it holds times, give --time-column 3." * (chosen.task == LINK)
         # Without a header, the third column is a guess only where it follows the two ends.
-        guesses = chosen is None and not table.has_header and max(ends) < _THIRD
-        is_wanted = not is_none(chosen) and (chosen is not None or table.has_header or guesses)
+        is_third_free = max(taken[:2]) < _THIRD < len(table.names) and _THIRD not in taken
+        guesses = chosen.weight is None and not table.has_header and is_third_free
+        is_named = chosen.weight is not None or table.has_header
+        is_wanted = not is_none(chosen.weight) and (is_named or guesses)
         self.column = self._find_column() if is_wanted else None
-        if chosen is None and table.has_header and not typed:
-            self._leave_out_typed()
-        is_unused = self.column is None and guesses
-        self._may_lack_first = is_unused and len(table.names) > _THIRD
-        if self.column in ends:
-            raise UserError(f"{table.path}: --weight-column names a column of ids. Name another.")
+        self._checks_guess = guesses and self.key is None and not chosen.is_stored_run
+        if self.column in taken:
+            raise UserError(
+                f"{table.path}: --weight-column names a column of ids or splits. Name another."
+            )
 
     def add(self, rows: Rows) -> None:
-        if self._may_lack_first:
+        if self._checks_guess and self.column is None:
             self._check_unused(rows)
         if self.column is None:
             return
@@ -74,7 +69,7 @@ class Weights:
         if self.column is None or not self._pieces:
             return None
         weights = np.concatenate(self._pieces)
-        if not self._table.has_header and self._chosen is None and self.key is None:
+        if self._checks_guess:
             self._check_guess(weights)
         return weights
 
@@ -100,15 +95,6 @@ class Weights:
             f"column's number, counting from 1, or none, in place of {shown(chosen)}."
         )
 
-    def _leave_out_typed(self) -> None:
-        """The first release left such a column out, and its results must not change unasked."""
-        if self.column is not None and is_typed(name := self._table.names[self.column]):
-            self.column = None
-            self.warnings.append(
-                f"The column {shown(name)} of {self._table.path.name} is not used. Give "
-                f"--weight-column {shown(name)} if it holds weights, or else --weight-column none."
-            )
-
     def _from_dicts(self, cells: pa.Array, key: str) -> pa.Array:
         """Extract `key` from each cell's dict. As in networkx, an edge without it weighs 1."""
         pattern = rf"""['"]{re.escape(key)}['"]: *(?:np\.\w+\()?(?P<weight>[^,)}}]*)"""
@@ -117,36 +103,27 @@ class Weights:
         return found.fill_null("1")
 
     def _check_unused(self, rows: Rows) -> None:
-        """Warn if the unused third column has numbers: its first cell may just be a gap."""
-        if compute.match_substring_regex(rows.text(_THIRD), NUMBER).true_count:
-            self._may_lack_first = False
-            self.warnings.append(
-                f"The third column of {self._table.path.name} has numbers, but is not used, "
-                f"because its first cell is not one. {_SETTLE}"
+        """Refuse numbers below a first cell that is none, as it may just be a gap."""
+        if (
+            row := first_true(compute.match_substring_regex(rows.text(_THIRD), NUMBER))
+        ) is not None:
+            raise rows.error(
+                row, f"the third column has a number, unlike in the first row. {_SETTLE}"
             )
 
     def _check_guess(self, weights: NDArray[np.float32]) -> None:
-        """Refuse or warn if an unnamed third column looks like times, dates or row numbers."""
-        path, given = self._table.path, weights[weights > 0]
-        low, high = (float(given.min()), float(given.max())) if len(given) else (0, 0)
-        if any(first <= low and high <= last for first, last in _TIMES):
-            raise UserError(
-                f"{path}: its third column looks like times ({low:.4g} to {high:.4g}), and no "
-                f"header names it. {_SETTLE}"
-            )
-        steps, is_whole = np.diff(weights), (weights == np.floor(weights)).all()
-        if is_whole and _YEARS[0] <= low and high <= _YEARS[1]:
-            doubt = "it looks like years"
-        elif _SPREADSHEET_DAYS[0] <= low and high <= _SPREADSHEET_DAYS[1]:
-            doubt = "it looks like a spreadsheet's dates"
+        """Refuse an unnamed third column that may be times, row numbers, or marks of non-edges."""
+        given, steps = weights[weights > 0], np.diff(weights)
+        if kind := kind_of_numbers(given):
+            doubt = f"looks like {kind} ({given.min():.6g} to {given.max():.6g})"
         elif (steps >= 0).all() and np.count_nonzero(steps) >= _MIN_STEPS:
-            doubt = "it only rises, as times and row numbers do"
+            doubt = "only rises, as times and row numbers do"
         elif len(given) < len(weights):
-            doubt = f"its zeros remove {len(weights) - len(given):,} of the edges"
-        elif high > _TIMES[0][0] and np.median(given) > _TIMES[0][0]:
-            doubt = "it is as large as times are"
+            doubt = f"has zeros, which as weights remove {len(weights) - len(given):,} of the edges"
+        elif np.median(given) > FIRST_UNIX_TIME:
+            doubt = "is as large as times are"
         else:
             return
-        self.warnings.append(
-            f"The third column of {path.name} is taken as weights, but {doubt}. {_SETTLE}"
+        raise UserError(
+            f"{self._table.path}: its third column {doubt}, and no header names it. {self._fix}"
         )

@@ -1,0 +1,1 @@
+"""Reads a table of edges, and checks that it was read as its author meant."""

@@ -1,0 +1,47 @@
+"""Reads a table of edges that comes without a table of nodes."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute
+
+from runners.base.errors import UserError
+from runners.datasets.base.columns import Chosen
+from runners.datasets.base.raw import RawGraph, reading
+from runners.datasets.tables.cells.id_index import IdIndex, as_texts
+from runners.datasets.tables.edges.dangling import without_gaps
+from runners.datasets.tables.edges.opening import open_edges
+from runners.datasets.tables.edges.reading import read_edges
+from runners.datasets.tables.edges.sides import Vertices, distinct_ids, wants_two_sides
+
+_CODE = r"^[A-Z]{2,3}$"
+
+
+def read_edges_alone(path: Path, chosen: Chosen) -> RawGraph:
+    """Return the graph whose vertices are the ids in a table of edges, sorted as text.
+
+    If the sides have ids of their own, the sources' come first.
+    """
+    with reading(path):
+        table = open_edges(path, IdIndex(pa.array([], pa.large_string())), chosen)
+        sources, targets = (_names(ids, chosen) for ids in distinct_ids(table, chosen))
+        if not (len(sources) and len(targets)):
+            raise UserError(f"{path} has no edges. Give each edge a row.")
+        all_ids = IdIndex(compute.unique(pa.concat_arrays([sources, targets])).sort())
+        if wants_two_sides(table, chosen):
+            vertices = Vertices(IdIndex(sources.sort()), IdIndex(targets.sort()))
+        else:
+            vertices = Vertices(all_ids)
+        edges = read_edges(open_edges(path, all_ids, chosen), vertices, path, chosen)
+    ids = pa.concat_arrays([vertices.ids.cells, vertices.other_side])
+    none, labels = np.empty(0, np.int32), np.full(len(ids), np.nan)
+    return edges.put_into(RawGraph(none, none, None, labels, None, ids=as_texts(ids)))
+
+
+def _names(ids: pa.Array, chosen: Chosen) -> pa.Array:
+    """Leave out the gaps. `NA` is none under `--dangling add`, or among codes such as `DE`."""
+    filled = ids.filter(compute.not_equal(ids, ""))
+    are_codes = not compute.match_substring_regex(filled, _CODE).false_count
+    keeps_words = chosen.dangling == "add" or (are_codes and chosen.dangling is None)
+    return filled if keeps_words and not chosen.is_stored_run else without_gaps(ids)

@@ -1,0 +1,199 @@
+"""Tells whether the sources and the targets are one kind of thing, and keeps two kinds apart."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyarrow import compute
+
+from runners.base.errors import UserError
+from runners.datasets.base.columns import SOURCE, TARGET, Chosen, listing, plain, shown, words_of
+from runners.datasets.base.typed_names import typed_name
+from runners.datasets.tables.cells.id_index import IdIndex, are_rounded, as_integers
+from runners.datasets.tables.cells.rows import Table, first_true, joined
+from runners.datasets.tables.edges.dangling import without_gaps
+from runners.datasets.tables.edges.opening import ends_of, open_edges
+from runners.graph.csr import Ids
+from runners.settings.tasks import LINK
+
+_NEITHER_SIDE = 2
+_NO_IDS = pa.array([], pa.large_string())
+# Words that say what part a vertex has in an edge, and not what kind of thing it is.
+PARTS = {group[0] for group in (*SOURCE, *TARGET)} | {
+    *("id", "idx", "index", "name", "key", "node", "vertex", "origin", "left", "right", "other"),
+    *("first", "second", "parent", "child", "sender", "receiver", "recipient", "payer", "payee"),
+    *("caller", "callee", "follower", "followee", "followed", "following", "friend", "contact"),
+    *("neighbor", "neighbour", "partner", "subject", "object"),
+}
+_MIN_NUMBERED, _MIN_DENSITY, _MIN_RATIO = 20, 0.9, 1.2
+_ASK = (
+    "Give --sides 2 if they are two kinds of thing with ids of their own, such as users and items, "
+    "or --sides 1 if an id means the same vertex in both."
+)
+
+
+@dataclass(frozen=True)
+class Vertices:
+    """Finds the vertex of a source's id, and that of a target's."""
+
+    ids: IdIndex
+    """All ids, or if the sides have ids of their own, those of one side."""
+    other_ids: IdIndex | None = None
+    """The other side's. Its vertices follow those of `ids`."""
+    other_end: int = 1
+    """Whether `other_ids` are the sources' (0) or the targets' (1)."""
+    order: Ids | None = None
+    """The number of each vertex, if it is not its place among those ids."""
+
+    @classmethod
+    def of_graph(cls, ids: pa.Array, sides: NDArray[np.uint8] | None) -> "Vertices":
+        if sides is None or len(compute.unique(ids)) == len(ids):
+            return cls(IdIndex(ids))
+        members = [np.flatnonzero(sides != 1), np.flatnonzero(sides == 1)]
+        order = np.concatenate(members).astype(np.int32)
+        return cls(IdIndex(ids.take(members[0])), IdIndex(ids.take(members[1])), order=order)
+
+    @property
+    def other_side(self) -> pa.Array:
+        return self.other_ids.cells if self.other_ids else _NO_IDS
+
+    def __len__(self) -> int:
+        return len(self.ids.cells) + len(self.other_side)
+
+    def find(self, cells: list[pa.Array]) -> NDArray[np.int32]:
+        """Return the vertices of the sources, and below them the targets'; -1 for an unknown id."""
+        ends = np.empty((2, len(cells[0])), np.int32)
+        for end, column in enumerate(cells):
+            if self.other_ids and end == self.other_end:
+                rows = self.other_ids.rows(column)
+                ends[end] = np.where(rows < 0, -1, rows + len(self.ids.cells))
+            else:
+                ends[end] = self.ids.rows(column)
+        return ends if self.order is None else np.where(ends < 0, -1, self.order[ends])
+
+
+def wants_two_sides(table: Table, chosen: Chosen) -> bool:
+    return chosen.sides == 2 or (table.hints.has_two_sides and chosen.sides is None)
+
+
+def distinct_ids(table: Table, chosen: Chosen) -> list[pa.Array]:
+    """Read `table` for the ids of its sources, and those of its targets, with any gaps."""
+    ends, pieces = ends_of(table, chosen), (list[pa.Array](), list[pa.Array]())
+    for rows in table.read():
+        for found, column in zip(pieces, ends, strict=True):
+            found.append(compute.unique(rows.text(column)))
+    distinct = [compute.unique(joined(found)) for found in pieces]
+    return distinct if chosen.is_stored_run else [_unfloated(ids, table.path) for ids in distinct]
+
+
+def _unfloated(ids: pa.Array, path: Path) -> pa.Array:
+    """Return a column's ids as whole numbers, if all of them are."""
+    if (row := first_true(are_rounded(ids))) is not None:
+        raise UserError(
+            f"{path}: the id {shown(ids[row].as_py())} has lost its last digits, so several "
+            "vertices may have it. Save the ids as integers or as text."
+        )
+    integers = as_integers(ids)
+    are_whole = not compute.match_substring_regex(without_gaps(integers), r"^-?\d+$").false_count
+    return compute.unique(integers) if are_whole else ids
+
+
+def vertices_of_nodes(
+    path: Path, ids: IdIndex, nodes_file: Path, id_name: str, chosen: Chosen
+) -> Vertices:
+    """Return the nodes' vertices; and if the nodes are only one of two sides, the other's too."""
+    if chosen.sides != 2:
+        return Vertices(ids)
+    table = open_edges(path, ids, chosen)
+    names = [table.names[column] for column in ends_of(table, chosen)]
+    distinct = [without_gaps(found) for found in distinct_ids(table, chosen)]
+    # As with the id `paper_id`, or the file papers.csv, and the edges' column `paper`.
+    kinds = [_kind(id_name), _kind(nodes_file.name.partition(".")[0])]
+    listed = [end for end, name in enumerate(names) if _kind(name) and _kind(name) in kinds]
+    if table.has_header and len(listed) == 1:
+        other_end = 1 - listed[0]
+        return Vertices(ids, IdIndex(distinct[other_end].sort()), other_end)
+    if len(shared := distinct[0].filter(compute.is_in(*distinct))):
+        raise UserError(
+            f"{path} has the id {shown(shared[0].as_py())} on both sides, so {nodes_file.name} can "
+            "list only one of them. Give its column of ids the name of that side's column in "
+            f"{path.name}. Or if the id is one vertex, give --sides 1."
+        )
+    return Vertices(ids)
+
+
+def sides_of(ends: NDArray[np.int32], vertices: Vertices, num_vertices: int) -> NDArray[np.uint8]:
+    """Return `RawGraph.sides` for edges that join two sides."""
+    sides = np.full(num_vertices, _NEITHER_SIDE, np.uint8)
+    if vertices.other_ids:
+        sides[:] = 1 - vertices.other_end
+        sides[len(vertices.ids.cells) : len(vertices)] = vertices.other_end
+    else:
+        sides[ends[0]], sides[ends[1]] = 0, 1
+    return sides
+
+
+def check_one_side(
+    table: Table, names: list[str], ends: NDArray[np.int32], ids: pa.Array, chosen: Chosen
+) -> None:
+    """Refuse ids that are in both columns, if there is a sign that they are two vertices."""
+    is_member = np.zeros((2, len(ids)), bool)
+    is_member[0, ends[0]] = is_member[1, ends[1]] = True
+    if (shared := first_true(is_member.all(axis=0))) is None:
+        return
+    if table.hints.has_two_sides:
+        sign = "says that it is bipartite"
+    elif table.has_header and not _are_alike(*names):
+        sign = f"has the unlike columns {listing(names)}"
+    elif chosen.task == LINK and _are_numbered_apart(ends, ids, is_member):
+        sign = "seems to number its sources and its targets separately"
+    else:
+        return
+    if not _has_every_reverse(ends, len(ids)):
+        example = shown(ids[shared].as_py())
+        raise UserError(f"{table.path} {sign}, but has ids such as {example} on both sides. {_ASK}")
+
+
+def _kind(name: str) -> list[str]:
+    """Return the words of a column's name that say what kind of thing it holds."""
+    typed = typed_name(name)
+    words = words_of(typed.id_space or typed.name)
+    is_part = plain(typed.name) in {name for group in (*SOURCE, *TARGET) for name in group}
+    kept = [word for word in words if word not in PARTS and len(word) > 1 and word.isalpha()]
+    return [] if is_part and not typed.id_space else [word.removesuffix("s") for word in kept]
+
+
+def _are_alike(source: str, target: str) -> bool:
+    if {plain(source), plain(target)} == {"u", "i"}:  # The usual letters of users and items.
+        return False
+    kinds = [plain("".join(_kind(name))).removesuffix("id") for name in (source, target)]
+    stems = [_without_part(kind) for kind in kinds]
+    return not all(kinds) or kinds[0] == kinds[1] or stems[0] == stems[1]
+
+
+def _without_part(kind: str) -> str:
+    """Shorten a name without gaps, such as `fromuser`."""
+    prefix = next((part for part in ("from", "to", "src", "dst") if kind.startswith(part)), "")
+    return kind.removeprefix(prefix)
+
+
+def _are_numbered_apart(
+    ends: NDArray[np.int32], ids: pa.Array, is_member: NDArray[np.bool_]
+) -> bool:
+    """Whether each side counts from 0 or 1 with few gaps, and one much further than the other."""
+    counts = is_member.sum(axis=1)
+    if counts.min() < _MIN_NUMBERED or counts.max() < _MIN_RATIO * counts.min():
+        return False
+    if compute.match_substring_regex(ids, r"^\d{1,18}$").false_count:
+        return False
+    numbers = ids.cast(pa.int64()).to_numpy()
+    lasts = np.array([numbers[members].max() for members in is_member])
+    rises = numbers[ends[0]] < numbers[ends[1]]  # All do in a tree that is numbered from its root.
+    return bool((counts >= _MIN_DENSITY * lasts).all() and rises.any() and not rises.all())
+
+
+def _has_every_reverse(ends: NDArray[np.int32], num_vertices: int) -> bool:
+    sources, targets = ends.astype(np.int64)
+    return bool(np.isin(targets * num_vertices + sources, sources * num_vertices + targets).all())

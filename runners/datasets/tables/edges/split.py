@@ -1,0 +1,108 @@
+"""Reads the columns of a table of edges that say which are held out: their split, or their time."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from runners.base.errors import UserError
+from runners.datasets.base.columns import (
+    MASKS,
+    SPLIT,
+    Chosen,
+    MissingLabelError,
+    Usual,
+    is_none,
+    select,
+    usual_column,
+)
+from runners.datasets.base.raw import TEST, TRAIN, UNUSED, VAL
+from runners.datasets.tables.cells.numbers import Numbers
+from runners.datasets.tables.cells.rows import Rows, first_true
+from runners.datasets.tables.edges.times import Times, look_like_times
+from runners.datasets.tables.labels import read_flags, read_roles
+from runners.settings.tasks import LINK
+
+_TIME: Usual = (("timestamp", "datetime", "date", "unixtime", "createdat", "creationdate"),)
+_TIME_OR_OTHER: Usual = (("time", "ts", "year", "created"),)  # A `time` may be a duration.
+
+
+class EdgeSplit:
+    """Collects one table's split, given its `first` rows. It has none unless the task is links."""
+
+    def __init__(self, first: Rows, chosen: Chosen, ends: tuple[int, int]) -> None:
+        self._table, self._ends = first.table, ends
+        self._names = first.table.names if first.table.has_header else [""] * len(first.columns)
+        self._pieces: list[NDArray[np.uint8]] = []
+        self._masks: dict[int, int] = {}
+        """The column of each role's mask."""
+        self._split = self._chosen(chosen.edge_split, "--edge-split-column")
+        self._time = self._chosen(chosen.time, "--time-column")
+        if chosen.task == LINK and not self.columns and chosen.edge_split is None:
+            self._find_split(chosen.is_stored_run)
+        if chosen.task == LINK and not (self.columns or chosen.time or chosen.is_stored_run):
+            self._find_time(first)
+        self._times = None if self._time is None else Times(self._time, first, chosen.is_stored_run)
+
+    @property
+    def columns(self) -> list[int]:
+        single = [column for column in (self._split, self._time) if column is not None]
+        return [*single, *self._masks.values()]
+
+    @property
+    def role(self) -> str:
+        return "time" if self._times else "split"
+
+    def add(self, rows: Rows) -> None:
+        if self._times:
+            self._times.add(rows)
+        elif self._masks:
+            self._pieces.append(self._read_masks(rows))
+        elif self._split is not None:
+            try:
+                self._pieces.append(read_roles(rows, self._split))
+            except UserError as error:
+                raise UserError(f"{error} To ignore it, give --edge-split-column none.") from None
+
+    def finish(self) -> dict[str, NDArray[Any]]:
+        """Return the field of `RawGraph` that has a value for each row, if there is one."""
+        if self._times:
+            return {"edge_times": self._times.finish()}
+        return {"edge_roles": np.concatenate(self._pieces)} if self._pieces else {}
+
+    def _chosen(self, choice: str | None, flag: str) -> int | None:
+        if choice is None or is_none(choice):
+            return None
+        if not self._table.has_header and not choice.isdecimal():
+            raise MissingLabelError(
+                f"{self._table.path} has no header, so {flag} takes a column's number from 1."
+            )
+        column = select(self._names, choice, flag, self._table.path)[0]
+        if column in self._ends:
+            raise UserError(f"{self._table.path}: {flag} names a column of ids. Name another.")
+        return column
+
+    def _usual(self, role: Usual, flag: str) -> int | None:
+        return usual_column(self._names, role, self._table.path, self._ends, f"Choose with {flag}.")
+
+    def _find_split(self, is_stored_run: bool) -> None:
+        self._split = self._usual(SPLIT[:1] if is_stored_run else SPLIT, "--edge-split-column")
+        if self._split is None and not is_stored_run:
+            for role, names in zip((TRAIN, VAL, TEST), MASKS, strict=True):
+                if (column := self._usual(names, "--edge-split-column")) is not None:
+                    self._masks[role] = column
+
+    def _find_time(self, first: Rows) -> None:
+        self._time = self._usual(_TIME, "--time-column")
+        column = self._usual(_TIME_OR_OTHER, "--time-column") if self._time is None else None
+        if column is not None and look_like_times(first.text(column)):
+            self._time = column
+
+    def _read_masks(self, rows: Rows) -> NDArray[np.uint8]:
+        roles = np.full(len(rows), UNUSED, np.uint8)
+        for role, column in self._masks.items():
+            members = read_flags(rows, [column], Numbers())[:, 0] == 1
+            if (row := first_true(members & (roles != UNUSED))) is not None:
+                raise rows.error(row, "the edge is in two splits. Keep it in only one.")
+            roles[members] = role
+        return roles
