@@ -18,7 +18,7 @@ from runners.datasets.base.columns import Chosen
 from runners.datasets.base.limits import require_memory
 from runners.datasets.base.raw import TRAIN, RawGraph, checked
 from runners.datasets.base.texts import Texts
-from runners.datasets.encoding.cached import encoded_entries, plain_entry
+from runners.datasets.encoding.cached import Fitting, encoded_entries
 from runners.datasets.features import pack_features
 from runners.datasets.links.splitting import Recipe, split_edges
 from runners.datasets.sources import Source
@@ -46,14 +46,14 @@ def convert(
     directed: bool,
     cache: Cache,
     split_of: Callable[[str], str],
-    may_fit: bool,
+    fitting: Fitting,
     links: Recipe | None = None,
 ) -> Converted:
     """Return the names of the cache entries, reading the source only if one is missing.
 
-    `split_of` returns the split's entry for that of the labels. Without `may_fit`, columns can only
-    be encoded by `chosen.encoding`. With `links`, the split's entry has the pairs, and nothing else
-    depends on the edges that are held out.
+    `split_of` returns the split's entry for that of the labels. Columns are encoded by
+    `chosen.encoding`, or else as `fitting` says. With `links`, the split's entry has the pairs, and
+    nothing else depends on the edges that are held out.
     """
     table = digest(source.fingerprint)
     key = [_READER_VERSION, table, source.published_name, chosen.task, chosen.is_stored_run]
@@ -113,8 +113,7 @@ def convert(
             notes.append(NO_FEATURES)
         warnings = [*source.warnings, *raw.warnings, *uneven_features(raw)]
         texts = Texts.of(notes).arrays("notes") | Texts.of(warnings).arrays("warnings")
-        facts = {"parsed": bool(raw.parsed), "columns": raw.num_columns}
-        facts["filled"] = raw.features is None
+        facts = {"parsed": bool(raw.parsed), "filled": raw.features is None}
         return texts | {name: np.array([fact]) for name, fact in facts.items()}
 
     def features(raw: RawGraph) -> Arrays:
@@ -124,11 +123,6 @@ def convert(
     found = cache.open(
         cache.entry("notes", [key, directed, of_links, trained and trained.stored()], findings)
     )
-    if found["parsed"] and not (may_fit or trained):
-        raise UserError(
-            f"{source.origin} has gaps or text among its features, but the model was not trained "
-            "on a table's columns. Give it only numbers, or choose them with --feature-columns."
-        )
     labelling = cache.entry("labels", key, labels)
     graph = cache.entry("graph", [key, directed, of_links], lambda: build_graph().arrays())
     build_graph.cache_clear()  # Makes room for the features.
@@ -141,18 +135,17 @@ def convert(
             features,
             origin=source.origin,
             table=table,
+            labels=labelling,
             split=split,
-            scale=chosen.scale,
+            fitting=fitting,
             trained=trained,
         )
     else:
         of_degrees = of_links if found["filled"] else None  # They count only training edges.
         matrix = cache.entry("features", [key, of_degrees], lambda: features(read()))
-        if source.has_columns and may_fit:
-            encoding = plain_entry(cache, matrix, labelling, split, int(found["columns"][0]))
     told = [found, cache.open(encoding) if encoding else {}]
     notes, warnings = (
-        [line for own in told for line in (Texts.among(own, kind) or Texts.of([])).strings()]
+        [line for entry in told for line in (Texts.among(entry, kind) or Texts.of([])).strings()]
         for kind in ("notes", "warnings")
     )
     return Converted(labelling, graph, split, matrix, encoding, notes, warnings)

@@ -185,13 +185,21 @@ def node_columns(names: list[str], chosen: Chosen, path: Path, has_matrix: bool)
             "give --id-column and --label-column as numbers from 1."
         )
     labels = labels or usual(LABEL, "Choose with --label-column.")
-    split, *masks = (next(iter(usual(role, "", *features)), None) for role in (SPLIT, *MASKS))
-    # A pattern such as * must not make the label a feature.
+    # A pattern such as * must not make the label or the split a feature.
+    named = [index for index in features if not _is_only_matched(names[index], chosen.features)]
+    split, *masks = (next(iter(usual(role, "", *named)), None) for role in (SPLIT, *MASKS))
     taken = {*ids, *labels, split, *masks}
     if chosen.features is None and not has_matrix:
         features = [index for index, name in enumerate(names) if _may_be_feature(name)]
     features = [index for index in features if index not in taken]
     return NodeColumns(ids[0], labels, split, masks, features)
+
+
+def _is_only_matched(name: str, choice: str | None) -> bool:
+    """Whether a flag chooses a column by a pattern, and not by its name."""
+    words = [word.strip() for word in (choice or "").split(",")]
+    is_named = plain(typed_name(name).name) in map(plain, words) or plain(name) in map(plain, words)
+    return not is_named and any(fnmatchcase(name.casefold(), word.casefold()) for word in words)
 
 
 def _may_be_feature(name: str) -> bool:

@@ -56,14 +56,12 @@ class RawGraph:
     ids: Texts | None = None
     class_names: Texts | None = None
     feature_names: Texts | None = None
-    num_columns: int = 0
-    """How many of the features, from the first, are a table's own columns."""
     parsed: Parsed | None = None
     """A table's columns that are yet to be encoded, and to go before `features`."""
     notes: tuple[str, ...] = ()
     """What the reader assumed, dropped or filled, for the user."""
     warnings: tuple[str, ...] = ()
-    """Guesses that may be wrong, each with the flag that settles it."""
+    """What the user may not expect, though it makes no number wrong."""
 
 
 @contextmanager

@@ -28,7 +28,7 @@ class TextParts:
         self._first = first = open_part(self._files[0])
         self.path, self.names, self.delimiter = folder, list(first.names), first.delimiter
         self.has_header, self.hints = first.has_header, first.hints
-        self.notes, self.warnings = first.notes, first.warnings
+        self.notes = first.notes
 
     def read(self) -> Iterator[Rows]:
         columns = _columns_of(self._first)
@@ -48,13 +48,13 @@ def _columns_of(table: Table) -> list[str] | int:
 
 
 class _Over:
-    """Has the attributes of `table`, and shares its notes and warnings."""
+    """Has the attributes of `table`, and shares its notes."""
 
     def __init__(self, table: Table, id_column: int) -> None:
         self._table, self._id = table, id_column
         self.path, self.names, self.delimiter = table.path, table.names, table.delimiter
         self.has_header, self.hints = table.has_header, table.hints
-        self.notes, self.warnings = table.notes, table.warnings
+        self.notes = table.notes
 
     @property
     def _batch_size(self) -> int:

@@ -59,7 +59,6 @@ class DelimitedTable:
         found = find_start(top)
         start, self.delimiter, self.has_header = found.index, found.delimiter, found.has_header
         self.hints, self.notes = found.hints, [found.note] if found.note else []
-        self.warnings: list[str] = []
         if self._text.encoding == "cp1252":
             self.notes.append(f"{path.name} is not UTF-8, so it was read as Windows-1252.")
         text = "\n".join(top[start:])

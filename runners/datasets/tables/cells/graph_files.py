@@ -33,7 +33,6 @@ class RecordTable:
         self.path, self.hints, self._keys, self._records = path, hints, keys, records
         self.names = list(dict.fromkeys([*keys, *(name for record in records for name in record)]))
         self.notes: list[str] = []
-        self.warnings: list[str] = []
 
     def read(self) -> Iterator[Rows]:
         if self._records:

@@ -42,7 +42,6 @@ class ParquetTable:
         )
         self.names = [name.strip() for name in self._parts.schema.names]
         self.notes: list[str] = []
-        self.warnings: list[str] = []
         self._num_rows = num_rows = self._parts.count_rows()
         require_memory(4 * num_rows * len(self.names), f"{path}, with {num_rows:,} rows,")
 

@@ -54,8 +54,6 @@ class Table(Protocol):
     delimiter: str
     hints: Hints
     notes: list[str]
-    warnings: list[str]
-    """Like the notes, they are complete once all rows are read."""
 
     def read(self) -> Iterator[Rows]: ...
 

@@ -40,7 +40,6 @@ class MatrixTable:
         self.names = ["source", "target", *([] if field == "pattern" else ["weight"])]
         self.notes = [f"{path.name} is {symmetry}, so each entry counts in both directions."]
         self.notes = [] if symmetry == "general" else self.notes
-        self.warnings: list[str] = []
         self._ids = self._id_of_each_index(size, ids)
 
     def read(self) -> Iterator[Rows]:

@@ -59,7 +59,9 @@ def load(tmp_path):
 
 def prepared(folder, **settings):
     cache = Cache(folder / "cache")
-    return Dataset(prepare(make_spec(method="full-batch", **settings), (1,), cache), cache)
+    return Dataset(
+        prepare(make_spec(method="full-batch", scale="none", **settings), (1,), cache), cache
+    )
 
 
 def pairs_of(dataset):

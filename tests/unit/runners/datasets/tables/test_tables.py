@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -31,7 +32,7 @@ with_fixtures = settings(
 
 @pytest.fixture
 def load(tmp_path):
-    return loader(tmp_path)
+    return partial(loader(tmp_path), scale="none")
 
 
 @pytest.fixture
@@ -118,7 +119,7 @@ def test_every_spelling_of_cora_trains_like_its_npz(cora, folder, tmp_path, spel
         path = write_parquet(tmp_path / "g", toy, **names)
     else:
         path = folder(*map(SPELLINGS[spelling], table_rows(toy, **names)))
-    record = train_alone(path, tmp_path / "out")
+    record = train_alone(path, tmp_path / "out", scale="none")
     assert record.loss == losses
     assert record.dataset["class_names"] == names["classes"]
     written = pd.read_csv(tmp_path / "out/predictions.csv", dtype=str)
@@ -260,21 +261,6 @@ def test_what_was_read_is_told_each_time(load, folder, capsys):
         assert words in told[0]
 
 
-@pytest.mark.parametrize(
-    ("row", "warning"),
-    [
-        ("{0},{1},{1},{0}", None),
-        ("{0},{1},{1},{0}000", "The feature 'income' reaches 19000"),
-        ("{0},x,{1},{0}", "only one class"),
-    ],
-)
-def test_a_table_that_will_not_learn_gets_a_warning(load, folder, capsys, row, warning):
-    rows = [row.format(number, number % 2) for number in range(20)]
-    load(folder("\n".join(["id,label,member,income", *rows]), "source,target\n0,1\n"))
-    warnings = [line for line in capsys.readouterr().out.splitlines() if "Warning" in line]
-    assert [warning in line for line in warnings] == ([True] if warning else [])
-
-
 def test_filled_features_follow_the_id_and_not_the_row(load, folder):
     before = all_features(load(folder("id,label\na,x\nb,y\nc,x\n"), no_eval=True))
     after = all_features(load(folder("id,label\nnew,y\nc,x\nb,y\na,x\n"), no_eval=True))
@@ -312,6 +298,11 @@ def test_mask_columns_are_the_split_and_several_labels_are_flags(load, folder):
     assert (dataset.split.tolist(), dataset.feature_names()) == ([1, 2, 0], ["f"])
     with pytest.raises(UserError, match="line 3: the column 't2' holds '2', but must hold 0 or 1"):
         load(folder(nodes.replace("b,1,1", "b,1,2")), label_column="t1,t2")
+
+
+def test_a_pattern_does_not_make_the_split_a_feature(load, folder):
+    dataset = load(folder(), feature_columns="*")
+    assert (dataset.split.tolist(), dataset.feature_names()) == ([1, 2, 3], ["size"])
 
 
 def test_a_graph_without_labels_is_prepared_for_predictions(load, folder):
@@ -363,7 +354,7 @@ def test_any_ids_survive_wherever_the_blocks_end(folder, monkeypatch, ids, spell
     raw = find_source(str(path), path).read()
     assert raw.ids.strings() == ids
     assert (raw.sources == toy.sources).all() and (raw.targets == toy.targets).all()
-    assert (raw.features == toy.features).all()
+    assert (np.transpose([column.values for column in raw.parsed.columns]) == toy.features).all()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le", "utf-16-be", "utf-32"])

@@ -89,7 +89,5 @@ def test_a_file_that_says_it_is_undirected_is(tmp_path, text, directed, expected
     (tmp_path / "edges.txt").write_text(text)
     (tmp_path / "nodes.csv").write_text("id\na\nb\nc\n")
     graph = loader(tmp_path)(tmp_path, for_training=False, directed=directed).train.graph
-    assert (
-        sparse.csr_array((graph.weights, graph.indices, graph.indptr)).toarray().tolist()
-        == expected
-    )
+    matrix = sparse.csr_array((graph.weights, graph.indices, graph.indptr), (3, 3))
+    assert matrix.toarray().tolist() == expected
