@@ -41,8 +41,8 @@ def time_cell(cell: dict[str, Any], *seating: Any) -> dict[str, Any]:
     forecasts = [own.model_dump() | {"name": str(own)} for own in planner.forecast(choices, True)]
     chosen = auto.record.plan["chosen"]
     forecasts.insert(0, chosen | {"name": " ".join(map(str, chosen["settings"].values()))})
-    for epoch in range(2):
-        auto.train_epoch(epoch)
+    for _ in range(2):
+        _train_an_epoch(auto)
     # Skip a plan whose bytes alone, spread evenly over the links, take four of auto's epochs.
     most = 4 * seconds(auto) * planner.speeds.links.across_rate * len(planner.grid.workers)
     trainers = [auto] + [
@@ -52,7 +52,7 @@ def time_cell(cell: dict[str, Any], *seating: Any) -> dict[str, Any]:
     for epoch in range(NUM_ROUNDS):
         for trainer in filter(None, trainers):
             if epoch < 2 or seconds(trainer) < 1.3 * seconds(auto):
-                trainer.train_epoch(len(trainer.record.loss))
+                _train_an_epoch(trainer)
     plans = [
         {
             "name": own["name"],
@@ -71,12 +71,17 @@ def time_cell(cell: dict[str, Any], *seating: Any) -> dict[str, Any]:
     for _ in range(NUM_FINAL_ROUNDS):
         turns.reverse()
         for trainer in (trainers[n] for n in turns):
-            trainer.train_epoch(len(trainer.record.loss))
+            _train_an_epoch(trainer)
     finals = {
         role: plans[n] | {"epochs": trainers[n].record.epoch_seconds[-NUM_FINAL_ROUNDS:]}
         for role, n in finalists.items()
     }
     return {"plans": plans, **finals}
+
+
+def _train_an_epoch(trainer: Trainer) -> None:
+    trainer.run_epoch(len(trainer.record.loss))
+    trainer.record_epochs()
 
 
 def main(cells: str, out: str) -> None:

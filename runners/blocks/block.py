@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from runners.comm.exchange import ExchangePlan
+from runners.comm.exchange import Exchange, ExchangePlan
 from runners.comm.reduce import differentiable_sum
 from runners.comm.topology import Topology
 from runners.graph.csr import Ids
@@ -158,7 +158,7 @@ class WholeRowBlock(Block):
 class HaloBlock(WholeRowBlock):
     """A block whose columns are the input rows, followed by a halo that is fetched from peers."""
 
-    exchange: ExchangePlan
+    exchange: Exchange
     sends_raw_rows: bool = False
     """Send rows at their full width even when the layer narrows them, as Opt_FB does."""
 
@@ -171,6 +171,7 @@ class HaloBlock(WholeRowBlock):
         if isinstance(x, Tensor):
             halo = self.exchange.gather(x)
         else:
+            assert isinstance(self.exchange, ExchangePlan)  # Sparse rows are on the host.
             halo = self.exchange.swap(x.to_dense(self.exchange.lent_rows))
         return torch.cat([linear(x, weight), linear(halo, weight)])
 

@@ -11,31 +11,20 @@ from runners.comm.topology import Topology
 from runners.graph.csr import Ids, places
 from runners.kernels.adjacency import Adjacency
 from runners.kernels.base.backward import linear_map
+from runners.kernels.base.matrix import Matrix
 
 
-class ExchangePlan:
-    """A worker holds `num_rows` rows, lends some to each peer, and borrows its halo from them.
+class Exchange:
+    """A worker lends some of its rows to each peer, and borrows its halo from them.
 
-    The halo's rows are grouped by peer, in the order of `halo_counts`. With a `phase`, the time
-    of its transfers is recorded under that name too.
+    `selection` picks the lent rows, peer by peer as `route` sends them. The halo's rows are grouped
+    as `route` receives them. With a `phase`, the transfers' time is recorded under that name too.
     """
 
-    def __init__(
-        self,
-        topology: Topology,
-        num_rows: int,
-        lent_rows: Mapping[int, Ids],
-        halo_counts: Mapping[int, int],
-        phase: str | None = None,
-    ) -> None:
-        lent_counts = {peer: len(rows) for peer, rows in lent_rows.items()}
-        self.route, self._phase = Route(topology, lent_counts, dict(halo_counts)), phase
-        rows = np.concatenate([np.empty(0, dtype=np.int32), *lent_rows.values()])
-        self.selection = Adjacency(np.arange(len(rows) + 1), rows, num_rows, topology.device)
-        self.lent_rows: Ids = rows
-        """The indices of the rows that go to peers, in the order in which they are sent."""
-        self.num_halo_rows = sum(halo_counts.values())
-        self.partners = {peer for peer in lent_rows if len(lent_rows[peer]) or halo_counts[peer]}
+    def __init__(self, route: Route, selection: Matrix, phase: str | None = None) -> None:
+        self.route, self.selection, self._phase = route, selection, phase
+        self.num_halo_rows = sum(route.received.values())
+        self.partners = {peer for peer in route.sent if route.sent[peer] or route.received[peer]}
         self.is_empty = not self.partners
 
     def gather(self, rows: Tensor) -> Tensor:
@@ -51,7 +40,7 @@ class ExchangePlan:
         return self.swap(self.selection.multiply(rows))
 
     def swap(self, lent: Tensor) -> Tensor:
-        """Send `lent`, the values of `lent_rows`, and return the halo, outside autograd."""
+        """Send `lent`, the selected rows, and return the halo, outside autograd."""
         return self._move(lent, self.route)
 
     def give_back(self, halo: Tensor, total: Tensor | None = None) -> Tensor:
@@ -64,6 +53,25 @@ class ExchangePlan:
             return rows
         with route.topology.meter.span(self._phase) if self._phase else nullcontext():
             return route.begin(rows)()
+
+
+class ExchangePlan(Exchange):
+    """An exchange that the host has laid out, for a worker that holds `num_rows` rows."""
+
+    def __init__(
+        self,
+        topology: Topology,
+        num_rows: int,
+        lent_rows: Mapping[int, Ids],
+        halo_counts: Mapping[int, int],
+        phase: str | None = None,
+    ) -> None:
+        lent_counts = {peer: len(rows) for peer, rows in lent_rows.items()}
+        rows = np.concatenate([np.empty(0, dtype=np.int32), *lent_rows.values()])
+        selection = Adjacency(np.arange(len(rows) + 1), rows, num_rows, topology.device)
+        super().__init__(Route(topology, lent_counts, dict(halo_counts)), selection, phase)
+        self.lent_rows: Ids = rows
+        """The indices of the rows that go to peers, in the order in which they are sent."""
 
 
 def plan_exchange(

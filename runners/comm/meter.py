@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
@@ -27,8 +27,15 @@ class Trace(NamedTuple):
     """Each comes after those that lie in it."""
 
 
+class Reading(NamedTuple):
+    seconds: dict[str, float]
+    """By the spans' names."""
+    sent: dict[int, int]
+    """Bytes by peer."""
+
+
 class Meter:
-    """Sums named spans of time and the bytes sent to each peer, since the last `collect`.
+    """Sums named spans of time and the bytes sent to each peer, since the last reading.
 
     On a GPU a span is a pair of CUDA events, so timing does not make the host wait. A span that
     lies directly in another is also summed as "outer/inner".
@@ -41,7 +48,7 @@ class Meter:
         self._seconds: dict[str, float] = {}
         self._bytes: Counter[int] = Counter()
         self._num_bytes = 0
-        self._trace_start: tuple[float, Any] | None = None
+        self._trace_start: Any = None
         self._traced: list[tuple[str, Any, Any, int, bool]] = []
 
     def count(self, peer: int, num_bytes: int) -> None:
@@ -69,14 +76,15 @@ class Meter:
         self._traced.append((name, start, self._mark(), self._num_bytes - before, False))
 
     def start_trace(self) -> None:
-        """Keep every span from now on. The device must be idle, as it is after `collect`."""
-        now = time.perf_counter()
-        self._trace_start = now, self._mark() if self._gpu else now
+        """Keep every span from now on."""
+        self._trace_start = self._mark()
 
     def stop_trace(self) -> Trace:
-        """Return the spans since `start_trace`. Call `collect` first, to wait for the device."""
-        assert self._trace_start
-        (now, mark), spans = self._trace_start, []
+        """Return the spans since `start_trace`. It waits for the device."""
+        mark, end, spans = self._trace_start, self._mark(), []
+        self.wait_for_device()
+        # A device may have been behind the host when the trace began, but is not now.
+        now = time.perf_counter() - self._elapsed(mark, end) if self._gpu else mark
         for name, start, end, sent, in_background in self._traced:
             if in_background:  # Such a thread is timed by the host's clock.
                 times = start - now, end - now
@@ -86,18 +94,29 @@ class Meter:
         self._trace_start, self._traced = None, []
         return Trace(now, [span for span in spans if span.start >= 0])
 
-    def collect(self) -> tuple[dict[str, float], dict[int, int]]:
-        """Return the seconds per span name and the bytes per peer, and reset both."""
+    def collect(self) -> Reading:
+        """Return the sums, and reset them. It waits for the device."""
+        read = self.cut()
+        self.wait_for_device()
+        return read()
+
+    def cut(self) -> Callable[[], Reading]:
+        """Reset the sums without waiting. After `wait_for_device`, the result returns them."""
+        spans, seconds, sent = self._spans, self._seconds, dict(self._bytes)
+        self._spans, self._seconds, self._bytes = [], {}, Counter()
+
+        def read() -> Reading:
+            for outer, name, start, end, _ in spans:
+                elapsed = self._elapsed(start, end)
+                for key in (name, f"{outer}/{name}") if outer else (name,):
+                    seconds[key] = seconds.get(key, 0.0) + elapsed
+            return Reading(seconds, sent)
+
+        return read
+
+    def wait_for_device(self) -> None:
         if self._gpu:
             self._gpu.synchronize()
-        seconds = self._seconds
-        for outer, name, start, end, _ in self._spans:
-            elapsed = self._elapsed(start, end)
-            for key in (name, f"{outer}/{name}") if outer else (name,):
-                seconds[key] = seconds.get(key, 0.0) + elapsed
-        sent = dict(self._bytes)
-        self._spans, self._seconds, self._bytes = [], {}, Counter()
-        return seconds, sent
 
     def absorb(self, other: "Meter", names: Sequence[str]) -> None:
         """Take over a background thread's bytes and `names` spans. Its waits delay no step."""

@@ -51,7 +51,7 @@ def run_identity(spec: RunSpec, data: PreparedData, workers: Sequence[int]) -> I
     # Any other run's batches, samples or stale rows depend on how the graph is split.
     is_exact = spec.rules.is_exact() and not spec.allow_approximate
     return settings | {
-        "data": spec.earlier_key if data.is_stored_run else data.source,
+        "data": spec.earlier_key if data.is_stored_run else data.source or data.split,
         "workers": list(workers),
         "fits_any_cluster": is_exact and not spec.rules.has_worker_state(),
     }

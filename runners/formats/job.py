@@ -27,7 +27,7 @@ class PreparedData(BaseModel):
     train_owners: str
     val_graph: str | None
     eval_owners: str | None
-    source: str
+    source: str = ""
     """A hash of the files and of the flags that say how they are read. Unlike the folders' names,
     it stays when a reader gets a new version."""
     is_stored_run: bool = False

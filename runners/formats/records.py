@@ -220,9 +220,6 @@ class RunRecord(BaseModel):
             and self.dataset.get("num_train", 0) >= _FIRST_MISLABELLED_SIZE
         )
 
-    def stored_warnings(self) -> list[str]:
-        return self.warnings
-
     def write(self, path: Path) -> None:
         write_json(path, self.model_dump())
 

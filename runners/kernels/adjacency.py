@@ -35,10 +35,10 @@ class Adjacency(Matrix):
         self._typed_values: dict[torch.dtype, Tensor] = {}
         self.num_rows, self.num_columns = len(indptr) - 1, num_columns
         if device.type != "cpu":
-            _ = self._on_device  # Uploaded now, and not in the first step.
+            _ = self.on_device  # Uploaded now, and not in the first step.
 
     @cached_property
-    def _on_device(self) -> DeviceMatrix:
+    def on_device(self) -> DeviceMatrix:
         return DeviceMatrix.of(
             self._indptr, self._indices, self._values, self.num_columns, self._device
         )
@@ -52,10 +52,10 @@ class Adjacency(Matrix):
 
     @property
     def edge_index(self) -> Tensor:
-        return self._on_device.edge_index
+        return self.on_device.edge_index
 
     def edge_weights(self, dtype: torch.dtype) -> Tensor | None:
-        return self._on_device.edge_weights(dtype)
+        return self.on_device.edge_weights(dtype)
 
     def row_sums(self) -> NDArray[Any]:
         """Return the sum of each row's entries. No row may be empty."""
@@ -71,7 +71,7 @@ class Adjacency(Matrix):
 
     def multiply(self, x: Tensor) -> Tensor:
         if not is_compiled_for(x):
-            return self._on_device.multiply(x)
+            return self.on_device.multiply(x)
         if len(self._indices) == 0:
             return x.new_zeros(self.num_rows, x.shape[1])
         return self._sum_rows(x, new_rows(x, self.num_rows, x.shape[1]), adds=False)
@@ -79,7 +79,7 @@ class Adjacency(Matrix):
     def multiply_scaled(
         self, x: Tensor, row_scale: Tensor | None, column_scale: Tensor | None, onto: Tensor | None
     ) -> Tensor:
-        return self._on_device.multiply_scaled(x, row_scale, column_scale, onto)
+        return self.on_device.multiply_scaled(x, row_scale, column_scale, onto)
 
     def add_product(self, x: Tensor, total: Tensor) -> Tensor:
         """Add `self.multiply(x)` to `total` in place. On a CPU, empty rows are not touched."""
@@ -99,6 +99,13 @@ class Adjacency(Matrix):
             self._typed_values[kind] = values.to(kind)
         sum_rows(self._indptr, self._indices, self._typed_values.get(kind), x, total, adds)
         return total
+
+
+def device_matrix(matrix: Matrix) -> DeviceMatrix:
+    """Return the arrays that a GPU's kernel reads. Transpose first: the host's takes no sort."""
+    arrays = matrix.on_device if isinstance(matrix, Adjacency) else matrix
+    assert isinstance(arrays, DeviceMatrix)
+    return arrays
 
 
 def from_entries(

@@ -1,15 +1,16 @@
-"""Graph attention's weighted means: a fused kernel on CPUs, and torch's operators on GPUs."""
+"""Graph attention's weighted means: the built-in layer's, by a fused kernel on any device."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from runners.kernels.adjacency import Adjacency
+from runners.kernels.base.chosen import best
 from runners.kernels.base.host import computed_type, is_compiled_for, new_rows
 from runners.kernels.base.matrix import Matrix
 from runners.kernels.cpu.attention import FORWARD, NEGATIVE_SLOPE, SOURCES, TARGETS, Pass, run_pass
+from runners.kernels.device_attention import gat_means
 
 
 def attend(matrix: Matrix, z: Tensor, vectors: Tensor, bias: Tensor) -> Tensor:
@@ -25,13 +26,22 @@ def attend(matrix: Matrix, z: Tensor, vectors: Tensor, bias: Tensor) -> Tensor:
             f"attention vectors of {vectors.shape}, or a bias of {bias.shape}"
         )
     vectors, bias = vectors.to(computed_type(z)), bias.to(computed_type(z))
-    if not (is_compiled_for(z) and isinstance(matrix, Adjacency)):
-        return with_tensor_ops(matrix, z, vectors, bias)
     # Each vector is padded with zeros to a whole row, so that one product gives all scores.
-    is_own_head = torch.eye(vectors.shape[1], dtype=vectors.dtype)
-    scoring = (vectors[:, :, None] * is_own_head[:, :, None]).reshape(-1, width)
+    is_same_head = torch.eye(vectors.shape[1], dtype=vectors.dtype, device=z.device)
+    scoring = (vectors[:, :, None] * is_same_head[:, :, None]).reshape(-1, width)
+    if not (is_compiled_for(z) and isinstance(matrix, Adjacency)):
+        return _on_device(matrix, z, scoring, bias)
     result: Tensor = _Attention.apply(z.contiguous(), scoring, bias, matrix)
     return result
+
+
+def _on_device(matrix: Matrix, z: Tensor, scoring: Tensor, bias: Tensor) -> Tensor:
+    """Compute `attend` from `scoring` [2·heads, width], with a GPU's kernel or torch's version."""
+    of_sources, of_targets = (z.to(scoring.dtype) @ scoring.T).chunk(2, dim=1)
+    heads = z.unflatten(1, (len(scoring) // 2, -1))
+    of_targets = of_targets[: matrix.num_rows]
+    means = best(gat_means)(matrix, heads, of_sources, of_targets, NEGATIVE_SLOPE, None)
+    return (means.flatten(1) + bias).to(z.dtype)
 
 
 def _run(matrix: Adjacency, work: Pass) -> None:
@@ -63,52 +73,3 @@ class _Attention(torch.autograd.Function):
         for_z = for_z.to(scores.dtype).addmm_(for_scores, scoring).to(z.dtype)
         for_scoring = for_scores.T @ z.to(scores.dtype)
         return for_z, for_scoring, gradient.sum(0, dtype=scores.dtype), None
-
-
-def with_tensor_ops(matrix: Matrix, z: Tensor, vectors: Tensor, bias: Tensor) -> Tensor:
-    """Compute `attend` with torch's operators, which keep a few numbers per edge and head."""
-    num_outputs, (sources, targets) = matrix.num_rows, matrix.edge_index
-    heads = z.to(vectors.dtype).unflatten(1, vectors.shape[1:])
-    scores = (heads * vectors[0]).sum(2).index_select(0, sources)
-    scores = scores + (heads[:num_outputs] * vectors[1]).sum(2).index_select(0, targets)
-    scores = functional.leaky_relu(scores, NEGATIVE_SLOPE)
-
-    zeros, rows = scores.new_zeros(num_outputs, heads.shape[1]), targets[:, None].expand_as(scores)
-    largest = zeros.scatter_reduce(0, rows, scores.detach(), "amax", include_self=False)
-    weights = (scores - largest.index_select(0, targets)).exp()
-    summed = _WeightedSum.apply(heads, weights, sources, targets, num_outputs)
-    # The largest weight of a row is 1, so only an empty row's sum is raised.
-    denominators = zeros.index_add(0, targets, weights).clamp_min(0.5)
-    means: Tensor = summed / denominators.unsqueeze(2)
-    return (means.flatten(1) + bias).to(z.dtype)
-
-
-class _WeightedSum(torch.autograd.Function):
-    """Sums weight·z[source] per target, in pieces, so that [edges, width] is never allocated."""
-
-    _PIECE = 1 << 22
-
-    @staticmethod
-    def forward(
-        ctx: Any, z: Tensor, weights: Tensor, sources: Tensor, targets: Tensor, num_outputs: int
-    ) -> Tensor:
-        ctx.save_for_backward(z, weights)
-        size = _WeightedSum._PIECE
-        ctx.pieces = [
-            (edges, sources[edges], targets[edges])
-            for edges in (slice(start, start + size) for start in range(0, len(sources), size))
-        ]
-        total = z.new_zeros(num_outputs, *z.shape[1:])
-        for edges, u, v in ctx.pieces:
-            total.index_add_(0, v, z.index_select(0, u).mul_(weights[edges, :, None]))
-        return total
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
-        z, weights = ctx.saved_tensors
-        of_z, of_weights = torch.zeros_like(z), torch.empty_like(weights)
-        for edges, u, v in ctx.pieces:
-            per_edge = gradient.index_select(0, v)
-            of_weights[edges] = z.index_select(0, u).mul_(per_edge).sum(2)
-            of_z.index_add_(0, u, per_edge.mul_(weights[edges, :, None]))
-        return of_z, of_weights, None, None, None

@@ -28,12 +28,16 @@ class DeviceMatrix(Matrix):
         values: Tensor | None,
         num_columns: int,
         longest_row: int | None = None,
+        longest_column: int | None = None,
     ) -> None:
+        """`longest_row` and `longest_column` are upper bounds, where the host knows some."""
         index_type = torch.int32 if len(indices) < 2**31 else torch.int64
         self.indptr, self.indices = indptr.to(index_type), indices.to(index_type)
         self.values = values
         self.num_rows, self.num_columns = len(indptr) - 1, num_columns
         self.may_have_hubs = (len(indices) if longest_row is None else longest_row) >= PIECE
+        self.num_pieces = -(-len(indices) // PIECE)
+        self._longest_column = longest_column
 
     @classmethod
     def of(
@@ -55,7 +59,9 @@ class DeviceMatrix(Matrix):
         columns, order = self.indices.sort(stable=True)
         values = None if self.values is None else self.values[order]
         indptr = torch.searchsorted(columns, self._range(0, self.num_columns + 1))
-        return DeviceMatrix(indptr, self._rows()[order], values, self.num_rows)
+        return DeviceMatrix(
+            indptr, self._rows()[order], values, self.num_rows, self._longest_column
+        )
 
     @cached_property
     def edge_index(self) -> Tensor:

@@ -31,6 +31,8 @@ class Context:
     """Seconds after which a call into a user's method counts as a hang."""
     link_bits_per_second: float | None = field(default=None, kw_only=True)
     """The rate between servers, if the planner has measured it."""
+    forecast_bytes: int = field(default=0, kw_only=True)
+    """What the planner expects the chosen method to need of the budget."""
     kernels: dict[str, dict[str, Any]] = field(default_factory=dict, kw_only=True)
     """On a GPU, which version of each kernel runs, and why."""
 
@@ -38,6 +40,11 @@ class Context:
     def dtype(self) -> torch.dtype:
         dtype: torch.dtype = getattr(torch, self.spec.row_type)
         return dtype
+
+    @property
+    def spare_memory(self) -> int:
+        """The bytes for what only makes a method faster: what is left, up to half the budget."""
+        return min(self.memory_budget // 2, self.memory_budget - self.forecast_bytes)
 
     @property
     def has_sparse_inputs(self) -> bool:

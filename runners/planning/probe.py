@@ -205,8 +205,8 @@ class Probe:
         h, kept = self._inputs(layers.start, len(blocks[0].inputs)), list[Tensor]()
 
         def keep(tensor: Tensor) -> Tensor:
-            kept.append(tensor)
-            return tensor.detach()
+            kept.append(tensor.detach())  # With its history, the graph would hold itself for ever.
+            return kept[-1]
 
         with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
             output = self._forward(layers, h, blocks)
@@ -231,7 +231,7 @@ class Probe:
         while len(times) < 3 or (len(times) <= _MOST_REPEATS and sum(times) < _SECONDS_PER_TIMING):
             started = time.perf_counter()
             run()
-            self._alone.meter.collect()  # Waits for the device.
+            self._alone.meter.wait_for_device()
             times.append(time.perf_counter() - started)
         return median(times[1:])
 

@@ -15,7 +15,9 @@ from torch.nn import functional
 
 from runners.base.keys import keyed_hash, make_key
 from runners.graph.csr import SELF_LOOP_WEIGHT, Graph, Ids
+from runners.kernels.base.chosen import best
 from runners.kernels.base.host import upload
+from runners.kernels.subsets import draw_subsets
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class DeviceLayer:
     columns: Tensor
     values: Tensor | None
     """Per entry: the edge's weight, divided by its column's chance of having been drawn."""
+    longest_row: int | None
+    """An upper bound, if the fanout sets one."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,8 @@ class DeviceSampler:
         for depth, fanout in enumerate(self._fanouts):
             own_keys = upload(np.array([make_key(key, depth) for key in keys]), self._device)
             entries = draw(frontier, fanout, own_keys)
-            frontier, bounds, extracted = self._extract(frontier, bounds, entries)
+            longest_row = fanout + 1 if self._kind == "sage" and fanout >= 0 else None
+            frontier, bounds, extracted = self._extract(frontier, bounds, entries, longest_row)
             layers.append(extracted)
         return [list(own) for own in zip(*reversed(layers), strict=True)]
 
@@ -81,8 +86,8 @@ class DeviceSampler:
         (crowded,) = (degrees >= lengths).nonzero(as_tuple=True)
         if len(crowded):
             streams = keyed_hash(vertices[crowded], keys[batches[crowded]])
-            steps = self._range(fanout)
-            places[starts[crowded, None] + 1 + steps] = 1 + _floyd(degrees[crowded], streams, steps)
+            drawn = best(draw_subsets)(degrees[crowded], streams, fanout)
+            places[starts[crowded, None] + 1 + self._range(fanout)] = 1 + drawn
         edges = (self._indptr[vertices][rows] + places) * (places > 0)
         others = batches[rows] * self._num_vertices + self._indices[edges]
         weights = None if self._weights is None else self._weights[edges].double()
@@ -115,7 +120,7 @@ class DeviceSampler:
         return _Entries(entries.rows[kept], entries.sources[kept], values)
 
     def _extract(
-        self, frontier: Tensor, bounds: list[int], entries: _Entries
+        self, frontier: Tensor, bounds: list[int], entries: _Entries, longest_row: int | None
     ) -> tuple[Tensor, list[int], list[DeviceLayer]]:
         """Return the next frontier, its bounds per minibatch, and each minibatch's block."""
         num_rows, num_vertices = len(frontier), self._num_vertices
@@ -137,6 +142,7 @@ class DeviceSampler:
                 indptr[top : bottom + 1] - start,
                 columns[start:stop] - first,
                 None if values is None else values[start:stop],
+                longest_row,
             )
             for (top, bottom), (first, last), (start, stop) in zip(
                 *map(pairwise, (bounds, new_bounds, edge_bounds)), strict=True
@@ -146,13 +152,3 @@ class DeviceSampler:
 
     def _range(self, stop: int) -> Tensor:
         return torch.arange(stop, device=self._device)
-
-
-def _floyd(degrees: Tensor, streams: Tensor, steps: Tensor) -> Tensor:
-    """Draw a uniform subset of `range(degree)` per row by Floyd's algorithm, as [rows, steps]."""
-    lasts = degrees[:, None] - len(steps) + steps
-    drawn: Tensor = (keyed_hash(steps, streams[:, None]) * (lasts + 1)) >> 32
-    for step in range(1, len(steps)):
-        is_taken = (drawn[:, :step] == drawn[:, step, None]).any(1)
-        drawn[:, step] = torch.where(is_taken, lasts[:, step], drawn[:, step])
-    return drawn

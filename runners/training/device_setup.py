@@ -9,6 +9,7 @@ from runners.base import events
 from runners.base.errors import UserError
 from runners.kernels.gpu.trial import Outcome, choose_kernels
 from runners.methods.context import Context
+from runners.settings.spec import RunSpec
 
 _FIRST_CAPABILITY_WITH_TF32 = 8
 
@@ -42,9 +43,22 @@ def _allow_tf32(is_allowed: bool) -> None:
     torch.backends.cudnn.allow_tf32 = is_allowed
 
 
+def _needed_kernels(spec: RunSpec) -> list[str]:
+    """Return the kernels that the run may launch. Each other would only take time to compile."""
+    names = ["aggregation", "dropout", "activation", "cross_entropy"]
+    if spec.model == "gat" or spec.model_source:
+        names.append("attention")
+    if spec.model_source:
+        names.append("attention_v2")
+    if spec.sampler == "sage":
+        names.append("subsets")
+    return names
+
+
 def _try_kernels(context: Context) -> dict[str, Outcome]:
     topology, num_classes = context.topology, max(context.task.num_outputs, 1)
-    outcomes = choose_kernels(topology.device, context.dtype, context.spec.n_hidden, num_classes)
+    names, width = _needed_kernels(context.spec), context.spec.n_hidden
+    outcomes = choose_kernels(names, topology.device, context.dtype, width, num_classes)
     failed = {name: outcome["reason"] for name, outcome in outcomes.items() if outcome["failed"]}
     if failed and topology.rank == topology.leader:
         events.note(

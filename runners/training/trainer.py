@@ -17,7 +17,7 @@ from runners.comm.wire import Wire
 from runners.datasets.base.raw import TEST, VAL
 from runners.datasets.loaded import View
 from runners.formats.checkpoint_file import run_identity
-from runners.formats.records import RunFiles, RunRecord
+from runners.formats.records import RunFiles, RunRecord, refuse_other_reading
 from runners.machine import disturbance
 from runners.machine.memory import USABLE_SHARE, forget_probes, peak_memory
 from runners.methods.context import Context
@@ -72,12 +72,16 @@ class Trainer:
         self.optimizer = FlatAdam(self.model, spec.lr, spec.weight_decay)
         self._take_weights_of_root()
         settled = variant(spec, plan.chosen.settings).fitted(topology.workers)
-        self.method = method_class(settled.method, self.model.is_plain)(
-            replace(context, spec=settled, link_bits_per_second=plan.link_bits_per_second),
-            self.model,
-            self.optimizer.gradients,
+        planned = replace(
+            context,
+            spec=settled,
+            link_bits_per_second=plan.link_bits_per_second,
+            forecast_bytes=plan.chosen.memory_bytes[topology.rank],
         )
-        self.method.details["estimated_bytes"] = plan.chosen.memory_bytes[topology.rank]
+        self.method = method_class(settled.method, self.model.is_plain)(
+            planned, self.model, self.optimizer.gradients
+        )
+        self.method.details["estimated_bytes"] = planned.forecast_bytes
         embeddings = self.method.embeddings
         self.table = TrainedTable(embeddings, spec) if embeddings else None
         self.optimizers = [self.optimizer, *([self.table.optimizer] if self.table else [])]
@@ -101,6 +105,7 @@ class Trainer:
         self._best_logits: Tensor | None = None
         self._validation: Evaluator | None = None
         self._measurement = EpochMeasurement(topology)
+        self._has_gpu = any(topology.all_gather(topology.device.type != "cpu"))
         self._trace: Trace | None = None
         self._resumed_timeline: str | None = None
 
@@ -109,6 +114,7 @@ class Trainer:
         if loaded is None:
             return
         common, ranks = loaded
+        refuse_other_reading(common["record"]["dataset"], self.record.dataset)
         done, wanted = len(common["record"]["loss"]), self._context.spec.n_epochs
         if done > wanted:
             raise UserError(f"The checkpoint is at epoch {done}: raise --n-epochs from {wanted}.")
@@ -126,11 +132,15 @@ class Trainer:
         current = self.record.model_dump(
             include={"spec", "dataset", "approximate", "plan", "metric"}
         )
-        warnings = [*RunRecord(**common["record"]).stored_warnings(), *self.record.warnings]
-        if (before := common.get("hardware", self._hardware())) != self._hardware():
+        if common["record"].get("metric"):  # Its validation scores are in that metric.
+            del current["metric"]
+        warnings = [*common["record"].get("warnings", []), *self.record.warnings]
+        # An earlier release's checkpoint may name less: it was then tied to its workers.
+        if not self._hardware().startswith(before := common.get("hardware", "")):
+            current["timed_after_epoch"] = done
             warnings.append(
-                f"The times are mixed: up to epoch {done} it ran on {before}, and then on "
-                f"{self._hardware()}."
+                f"Up to epoch {done} it ran on {before}, and then on {self._hardware()}. "
+                "Mean times and traffic leave out the epochs before that."
             )
             if self._is_root:
                 events.note(f"Warning: {warnings[-1]}")
@@ -149,18 +159,22 @@ class Trainer:
             if self._is_out_of_patience():
                 self.record.stopped_early = True
                 break
-            if self._watch.before_epoch(epoch, self.record):
+            if not self._measurement.num_pending and self._watch.before_epoch(epoch, self.record):
                 self._measurement.needs_barrier = True
-            self.train_epoch(epoch, traced=self._may_be_last(epoch + 1))
             done = epoch + 1
             on_schedule = done % spec.log_every == 0
+            is_milestone = on_schedule or done == spec.n_epochs
+            is_saved = spec.checkpoint_every and done % spec.checkpoint_every == 0
+            self.run_epoch(epoch, traced=self._may_be_last(done))
+            if self._has_gpu and not (is_milestone or is_saved):
+                continue  # The host runs ahead of the device, and reads the figures later.
+            self.record_epochs(reports=show is None)
             score = self.validate() if on_schedule else None
             # Saved before the closing validation, which a longer run would not have made.
-            if spec.checkpoint_every and done % spec.checkpoint_every == 0:
+            if is_saved:
                 self._save_checkpoint(done)
-            is_milestone = on_schedule or done == spec.n_epochs
             if show is None:
-                self._report(score, is_milestone)
+                self._report(done, score, is_milestone)
             elif is_milestone and self._is_root:
                 show(self.record)
             if curves:
@@ -219,11 +233,12 @@ class Trainer:
             write_rows(
                 self._files.learned_embeddings, context, context.table_view(), self.table.best
             )
+        if self._best_weights:
+            self.model.load_state_dict(self._best_weights)
         if self._was_exact and (warning := vet_trained_model(context, self.model)):
             record.approximate, record.warnings = True, [*record.warnings, warning]
         if not context.spec.no_eval:
             if self._validates:
-                self.model.load_state_dict(self._best_weights)
                 self._complete_validation_scores()
             self._validation = None  # Makes room for the test's layout.
             evaluator = self._evaluator(context.dataset.evaluation_views[1])
@@ -231,7 +246,7 @@ class Trainer:
             if scores := evaluator.scores(logits, TEST):
                 record.set_scores("test", scores)
                 if self._is_root:
-                    events.note(f"Test: {context.task.describe(scores)}")
+                    events.note(f"Test: {context.task.describe(scores, record.metric)}")
             if warning := evaluator.warning_of_one_answer(logits):
                 record.warnings.append(warning)
                 if self._is_root:
@@ -259,22 +274,34 @@ class Trainer:
                     optimizer.gradients.zero_()
         topology.wire = None
 
-    def train_epoch(self, epoch: int, traced: bool = False) -> None:
+    def run_epoch(self, epoch: int, traced: bool = False) -> None:
+        """Queue an epoch's work. Its figures reach the record with `record_epochs`."""
         spec, topology = self._context.spec, self._context.topology
         self._measurement.start()
         if traced:
             topology.meter.start_trace()
         with topology.meter.span(EPOCH):
             losses = list(self.steps(epoch))
-        self._measurement.finish(torch.stack(losses).double().mean().item(), self.record)
+        self._measurement.stop(torch.stack(losses).double().mean())
         self._trace, self._resumed_timeline = topology.meter.stop_trace() if traced else None, None
         if spec.lr_schedule or spec.lr_warmup:
             self.record.learning_rates.append(self.optimizer.lr)
-        if not math.isfinite(self.record.loss[-1]):
-            raise UserError(
-                f"The loss is not finite ({self.record.loss[-1]}) in epoch {epoch + 1}. "
-                "Lower --lr, use --norm layer, or scale down the input features."
-            )
+
+    def record_epochs(self, reports: bool = False) -> None:
+        """Record the epochs that have run, and stop at the first whose loss is not finite.
+
+        With `reports`, all but the latest are reported as progress. Collective.
+        """
+        num_recorded = len(self.record.loss)
+        self._measurement.record(self.record)
+        for done, loss in enumerate(self.record.loss[num_recorded:], num_recorded + 1):
+            if not math.isfinite(loss):
+                raise UserError(
+                    f"The loss is not finite ({loss}) in epoch {done}. "
+                    "Lower --lr, use --norm layer, or scale down the input features."
+                )
+            if reports and done < len(self.record.loss):
+                self._report(done, None, milestone=False)
 
     def validate(self) -> float | None:
         """Measure the validation metric now, and keep the weights if they are the best yet."""
@@ -326,8 +353,7 @@ class Trainer:
     def _hardware(self) -> str:
         topology = self._context.topology
         text = f"{'the CPU' if topology.device.type == 'cpu' else 'GPUs'} with {topology.backend}"
-        shape = "+".join(map(str, topology.workers))  # Only a run with embeddings may change it.
-        return f"{text}, on {shape} workers" if self.table else text
+        return f"{text}, on {'+'.join(map(str, topology.workers))} workers"
 
     def _weights(self) -> dict[str, Tensor]:
         return {name: value.to("cpu", copy=True) for name, value in self.model.state_dict().items()}
@@ -356,15 +382,15 @@ class Trainer:
         own |= {"embeddings": self.table.state()} if self.table else {}
         self._checkpoints.save(epoch, common, own)
 
-    def _report(self, val_score: float | None, milestone: bool) -> None:
+    def _report(self, done: int, val_score: float | None, milestone: bool) -> None:
         if self._is_root:
             events.emit(
                 "epoch",
-                epoch=len(self.record.loss),
+                epoch=done,
                 num_epochs=self._context.spec.n_epochs,
-                loss=self.record.loss[-1],
-                seconds=self.record.epoch_seconds[-1],
-                comm_seconds=self.record.comm_seconds[-1],
+                loss=self.record.loss[done - 1],
+                seconds=self.record.epoch_seconds[done - 1],
+                comm_seconds=self.record.comm_seconds[done - 1],
                 val_score=val_score,
                 milestone=milestone,
             )

@@ -18,7 +18,7 @@ class RunWatch:
 
     def __init__(self, topology: Topology) -> None:
         self._topology, self._earlier = topology, Evidence()
-        self._has_epochs = False
+        self._has_epochs = self._is_steady = False
         # nvidia-smi lists the processes of all MIG instances under their one card.
         has_gpu = topology.device.type != "cpu" and not uses_mig()
         gpus = [topology.processors[topology.rank]] if has_gpu else []
@@ -30,7 +30,8 @@ class RunWatch:
         if not self._has_epochs:
             self._has_epochs, self._earlier = True, record.disturbance
             self._mark("epochs")
-        elif epoch == WARM_UP_EPOCHS:
+        elif epoch >= WARM_UP_EPOCHS and not self._is_steady:
+            self._is_steady = True
             self._mark("steady epochs")
         else:
             return False

@@ -1,5 +1,6 @@
 """The GPU's code without a GPU. tests/parity/test_on_gpus.py has the runs on several workers."""
 
+import json
 import re
 import sys
 from pathlib import Path
@@ -10,14 +11,12 @@ from support.simulated_gpu import ENVIRONMENT
 
 pytestmark = pytest.mark.gpu_emulated
 
-KERNELS = {"_sum_pieces", "_sum_rows", "_mask", "_forward", "_backward", "_loss_and_gradient"}
-
 
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(
     ("files", "env"),
     [
-        ("gpu/test_gpu_kernels.py", {"SIMULATED_GPU_REAL_TILES": "1"}),
+        ("gpu/test_gpu_kernels.py gpu/test_gpu_attention.py", {"SIMULATED_GPU_REAL_TILES": "1"}),
         ("gpu/test_steps.py unit/runners/training/test_watched_runs.py", {}),
         (
             "unit/runners/kernels unit/runners/sampling/test_device_sampling.py",
@@ -35,10 +34,20 @@ def test_the_tests_for_a_gpu_pass_on_the_simulated_one(shell, files, env):
 
 
 @pytest.mark.parametrize(
-    ("capability", "dtype"), [(70, "float32"), (80, "bfloat16"), (90, "float64")]
+    ("capability", "dtype", "width", "names"),
+    [
+        (70, "float64", 64, "aggregation dropout activation cross_entropy subsets"),
+        (80, "bfloat16", 256, "aggregation dropout activation cross_entropy attention_v2"),
+        (90, "float32", 47, "aggregation dropout activation cross_entropy attention"),
+    ],
 )
-def test_the_kernels_compile_ahead_of_time(shell, capability, dtype):
-    """A type for each GPU, to keep it short."""
+def test_the_kernels_compile_without_atomics_or_spills(shell, capability, dtype, width, names):
+    """The types, widths and kernels are dealt among the GPUs, to keep it short."""
     script, env = Path(__file__).with_name("compiling.py"), {"TRITON_CACHE_DIR": str(shell.folder)}
-    output = shell.start(sys.executable, script, capability, dtype, env=env).succeeds().output
-    assert set(re.findall(r"compiled (\w+)", output)) == KERNELS
+    argv = sys.executable, script, capability, dtype, width, *names.split()
+    lines = shell.start(*argv, env=env).succeeds().output.splitlines()
+    compiled = [json.loads(line) for line in lines if line.startswith("{")]
+    assert len({facts["kernel"] for facts in compiled}) >= 6
+    for facts in compiled:
+        assert not facts["has_atomics"] and facts["spilled_bytes"] == 0, facts
+        assert facts["has_wide_loads"] or facts["kernel"] not in ("_sum_rows", "_attend", "_slopes")

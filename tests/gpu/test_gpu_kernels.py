@@ -1,6 +1,7 @@
 """Both versions of each GPU kernel, against the CPU's kernels and against dense products."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ from scipy import sparse
 from support.devices import GPU, ON_GPU
 
 from runners.base.errors import UserError
+from runners.base.keys import keyed_hash
+from runners.graph.csr import Graph, as_ids
 from runners.kernels.activation import norm_relu_dropout
 from runners.kernels.adjacency import Adjacency
 from runners.kernels.base.chosen import best, replacements
@@ -17,6 +20,8 @@ from runners.kernels.dropout import Dropout
 from runners.kernels.gpu import trial
 from runners.kernels.gpu.cases import CASES
 from runners.kernels.loss import cross_entropy
+from runners.kernels.subsets import draw_subsets
+from runners.sampling.neighbours import sample_neighbours
 
 pytestmark = ON_GPU
 
@@ -70,6 +75,7 @@ def hubs(is_weighted, num_columns=9):
         (torch.float64, 70, False, True),
         (torch.float32, 64, True, True),
         (torch.bfloat16, 47, False, False),
+        (torch.float32, 7, False, False),
     ],
     ids=str,
 )
@@ -77,7 +83,7 @@ def test_aggregation_with_hubs_and_empty_rows(version, dtype, width, is_weighted
     (indptr, indices, values), full = hubs(is_weighted)
     matrix = Adjacency(indptr, indices, 9, GPU, values)
     if is_sampled:  # Then the host knows neither the rows' lengths nor the transpose.
-        own = matrix._on_device
+        own = matrix.on_device
         matrix = DeviceMatrix(own.indptr, own.indices, own.values, 9)
         assert_close([matrix.row_sums()], [full.sum(1)], torch.float64)
     x, onto, upstream = (torch.randn(n, width).to(dtype) for n in (9, len(full), len(full)))
@@ -150,17 +156,27 @@ def test_the_loss_and_its_gradient_are_the_cpus(version, num_rows, num_labels, d
     )
 
 
+@pytest.mark.parametrize("count", [0, 1, 5, 33])
+def test_subsets_are_the_hosts(version, count):
+    degrees = np.array([0, 1, 5, 6, 7, 34, 40, 1000, 0])
+    indptr, vertices = np.cumsum([0, *degrees]), as_ids(np.arange(len(degrees)))
+    graph = Graph(indptr, as_ids(np.concatenate([np.arange(degree) for degree in degrees])))
+    starts, picks = sample_neighbours(graph, vertices, count, 2**32 - 3)
+    streams = keyed_hash(torch.arange(len(degrees)), 2**32 - 3)
+    drawn = best(draw_subsets)(torch.tensor(degrees).to(GPU), streams.to(GPU), count).tolist()
+    for row, (start, stop) in enumerate(pairwise(starts)):
+        assert drawn[row][: degrees[row]] == picks[start + 1 : stop].tolist()
+
+
 def choose(monkeypatch, wanted, width=8, **replaced):
     """With kernels `replaced` by functions of the real kernel and its arguments."""
     monkeypatch.setenv(trial.KERNELS_VARIABLE, wanted)
-    monkeypatch.setattr(trial, "TIMED_NUMBERS", 1)
-    cases = {name: CASES[name] for name in ("dropout", "activation")}
-    monkeypatch.setattr(trial, "CASES", cases)
+    cases = {name: CASES[name] for name in ("dropout", "activation", "subsets")}
     for name, change in replaced.items():
         real = trial._load(cases[name])
         target = f"runners.kernels.gpu.{cases[name].kernel}"
         monkeypatch.setattr(target, lambda *own, real=real, change=change: change(real, *own))
-    return trial.choose_kernels(GPU, torch.float32, width, 3)
+    return trial.choose_kernels(cases, GPU, torch.float32, width, 3)
 
 
 def is_in_use(name):
@@ -190,21 +206,17 @@ def test_a_kernel_that_cannot_run_is_replaced(monkeypatch):
     assert "up to 4096" in outcome["reason"]
 
 
-def test_a_kernel_that_loses_is_replaced(monkeypatch):
-    slow = (trial._load(CASES["dropout"]), CASES["activation"].torch_version)
-    monkeypatch.setattr(trial, "_seconds", lambda run, own, device: 0.002 if own in slow else 0.001)
-    outcomes = choose(monkeypatch, "auto")
-    assert outcomes["dropout"] == {
-        "ran": "torch",
-        "reason": "2 ms against 1 ms for torch",
-        "failed": False,
-    }
-    assert (is_in_use("dropout"), is_in_use("activation")) == (False, True)
+def test_a_kernel_with_one_other_draw_is_replaced(monkeypatch):
+    def wrong(real, sizes, streams, count):
+        return real(sizes, streams, count).index_fill(0, sizes.argmax(), 0)
+
+    assert choose(monkeypatch, "auto", subsets=wrong)["subsets"]["failed"]
 
 
-def test_kernels_are_timed_or_turned_off(monkeypatch):
-    assert all("ms against" in own["reason"] for own in choose(monkeypatch, "auto").values())
+def test_correct_kernels_run_however_slow_they_are_unless_turned_off(monkeypatch):
+    """In the interpreter, they would lose any race."""
+    assert {outcome["ran"] for outcome in choose(monkeypatch, "auto").values()} == {"triton"}
     assert {own["ran"] for own in choose(monkeypatch, "torch").values()} == {"torch"}
     assert not replacements
-    with pytest.raises(UserError, match="auto, triton or torch"):
+    with pytest.raises(UserError, match="triton or torch"):
         choose(monkeypatch, "fast")

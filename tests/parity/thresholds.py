@@ -15,7 +15,7 @@ LOWERED = {
     "runners.methods.context:_PIECE_BYTES": 1000,
     "runners.training.outputs:_ROWS_PER_BLOCK": 16,
     "runners.tasks.class_scores:_CELLS_PER_BLOCK": 16,
-    "runners.kernels.attention._WeightedSum:_PIECE": 32,  # torch's attention goes in pieces.
+    "runners.kernels.device_attention:_NUMBERS_AT_ONCE": 256,  # torch's attention goes in pieces.
     "runners.kernels.dense:_MIN_WORK": 0,  # Our dense kernel replaces torch's,
     "runners.kernels.dense:_MAX_WEIGHT": 400,  # but not for the widest weights.
     "runners.kernels.base.host:_MIN_WORK_PER_THREAD": 1,  # Kernels split their rows among threads.

@@ -70,6 +70,22 @@ def upload_into(target: Tensor, source: Tensor) -> Tensor:
     return target
 
 
+def start_download(tensor: Tensor) -> Callable[[], Tensor]:
+    """Queue a copy to the host. The result waits for that copy only, not for later work."""
+    if tensor.is_cpu:
+        return lambda: tensor
+    landing = torch.empty(tensor.shape, dtype=tensor.dtype).pin_memory()
+    landing.copy_(tensor, non_blocking=True)
+    arrival = torch.get_device_module(tensor.device).Event()
+    arrival.record()
+
+    def wait() -> Tensor:
+        arrival.synchronize()
+        return landing
+
+    return wait
+
+
 def factors(values: Tensor | None, x: Tensor) -> tuple[Any, int]:
     """Return `values` as a kernel's array and its stride. None gives a single 1 with stride 0."""
     if values is None:

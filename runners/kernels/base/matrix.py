@@ -41,6 +41,10 @@ class Matrix(ABC):
     def edge_weights(self, dtype: torch.dtype) -> Tensor | None:
         """Return the entries' values, or None if all are 1."""
 
+    def add_product(self, x: Tensor, total: Tensor) -> Tensor:
+        """Add `self.multiply(x)` to `total` in place."""
+        return self.multiply_scaled(x, None, None, total)
+
     def __matmul__(self, x: Tensor) -> Tensor:
         return linear_map(x, self.multiply, lambda gradient: self.transposed.multiply(gradient))
 

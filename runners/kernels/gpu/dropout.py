@@ -29,13 +29,24 @@ def mask_rows(x: Tensor, dropout: Dropout) -> Tensor:
 
 
 @triton.jit
-def multipliers(ids, table, key, rows, columns, num_rows, WIDTH: tl.constexpr):
-    """Return a tile's mask. The hash is `runners.base.keys.keyed_hash`, in wrapping uint32."""
-    value = tl.load(ids + rows, rows < num_rows, 0).to(tl.uint32)
+def keyed_hash(value, key):
+    """Compute `runners.base.keys.keyed_hash` of uint32 values, whose products wrap around."""
     value = ((value ^ (value >> 16)) * 0x45D9F3B) ^ key.to(tl.uint32)
     value = (value ^ (value >> 16)) * 0x21F0AAAD
     value = (value ^ (value >> 15)) * 0x735A2D97
-    windows = ((value ^ (value >> 15)) & _LAST_WINDOW).to(tl.int32)
+    return value ^ (value >> 15)
+
+
+@triton.jit
+def window_of(ids, key):
+    """Return the index in the multipliers at which the mask of each uint32 id starts."""
+    return (keyed_hash(ids, key) & _LAST_WINDOW).to(tl.int32)
+
+
+@triton.jit
+def multipliers(ids, table, key, rows, columns, num_rows, WIDTH: tl.constexpr):
+    """Return a tile's mask."""
+    windows = window_of(tl.load(ids + rows, rows < num_rows, 0).to(tl.uint32), key)
     return tl.load(table + windows + columns, (rows < num_rows) & (columns < WIDTH), 0)
 
 

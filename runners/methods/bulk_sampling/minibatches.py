@@ -134,7 +134,9 @@ class DeviceMinibatches:
                     yield [self._block(layer, len(targets)) for layer in layers], features
 
     def _block(self, layer: DeviceLayer, num_targets: int) -> WholeRowBlock:
-        matrix = DeviceMatrix(layer.indptr, layer.columns, layer.values, len(layer.ids))
+        matrix = DeviceMatrix(
+            layer.indptr, layer.columns, layer.values, len(layer.ids), layer.longest_row
+        )
         inputs, outputs = (
             Rows(ids, num_targets, self._topology)
             for ids in (layer.ids, layer.ids[: matrix.num_rows])

@@ -35,7 +35,7 @@ class HaloTraining(Method):
         targets, in_loss = self.targets(every_row=True)
         rule = LayerRule(view.graph.neighbours, within_server=False, sends_raw_rows=True)
         (block,) = LayoutBuilder(view, context.topology).build(targets, [rule]).blocks
-        assert isinstance(block, HaloBlock)
+        assert isinstance(block, HaloBlock) and isinstance(block.exchange, ExchangePlan)
         self._calls = Calls(None if self.built_in else spec.method, context.stall_timeout)
         lent = torch.from_numpy(block.exchange.lent_rows).to(context.topology.device)
         halo = RoutedHalo.of(block.exchange.route, block.inputs.ids[lent], self._calls)

@@ -14,11 +14,12 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from runners.base.errors import UserError
-from runners.base.keys import keyed_hash, make_key
+from runners.base.keys import make_key
 from runners.blocks.piece import Level, Piece
 from runners.comm.reduce import differentiable_sum
+from runners.kernels.device_attention import edge_ids
 from runners.kernels.dropout import Dropout
-from runners.models.plain import across_rows
+from runners.models.plain import across_rows, attention
 from runners.models.plain.edges import ByContent, Needed, as_sum
 from runners.models.randomness import DRAWS, seed_torch
 from runners.user_code.importing import user_line
@@ -38,7 +39,8 @@ class Call(TorchFunctionMode):
 
     def __init__(self, piece: Piece, key: int | None, limit: int | None, fuses: bool) -> None:
         """`key` is that of the random draws; None leaves them to torch. `limit` is the number of
-        propagations, if it is known. With `fuses`, our kernel computes plain sums."""
+        propagations, if it is known. With `fuses`, our kernels compute plain sums and, on a
+        GPU, attention."""
         super().__init__()
         self._piece, self._key, self._limit, self._fuses = piece, key, limit, fuses
         self._num_rows, self._num_own = len(piece.inputs), len(piece.outputs)
@@ -71,10 +73,46 @@ class Call(TorchFunctionMode):
         layer: Any = module
         if not (hasattr(layer, "propagate") and hasattr(layer, "aggr_module")):
             return {}
-        return {
+        attributes = {
             "propagate": partial(self._propagate, layer, layer.propagate),
             "edge_updater": partial(self._update_edges, layer, layer.edge_updater),
         }
+        if self._fuses and not self._piece.edge_index.is_cpu and attention.has_kernel(layer):
+            attributes["forward"] = partial(self._attend, layer, layer.forward)
+        return attributes
+
+    def _attend(
+        self,
+        layer: Any,
+        forward: Callable[..., Any],
+        x: Any,
+        edge_index: Any,
+        *more: Any,
+        **given: Any,
+    ) -> Any:
+        """Run an attention layer through its kernel, unless the call needs more of the edges."""
+        has_options = any(option is not None for option in (*more, *given.values()))
+        drops = layer.training and layer.dropout > 0
+        is_whole = isinstance(x, Tensor) and len(x) == self._num_rows and _is_list(edge_index)
+        if has_options or self._is_inside or not is_whole or (drops and self._key is None):
+            return forward(x, edge_index, *more, **given)
+        with self._ours():
+            if layer.add_self_loops:
+                looped = self._piece.memo.setdefault("looped edges", ByContent())
+                add_loops = partial(attention.with_self_loops, edge_index, self._num_rows)
+                edge_index = looped.get(edge_index, add_loops)
+            edges = self._needed(layer, edge_index)
+        assert edges is not None
+
+        def propagate(rows: Any, scores: Any) -> Tensor:
+            ids = self._piece.inputs.ids
+            dropout = Dropout(ids, layer.dropout, self._next_key()) if drops else None
+            with self._ours():
+                means = attention.weighted_means(layer, edges.matrix, rows, scores, dropout)
+                return self._extended(means.flatten(1)).view(-1, *means.shape[1:])
+
+        with attention.propagating_by(layer, propagate):
+            return forward(x, edge_index)
 
     def _propagate(
         self, layer: Any, original: Callable[..., Any], edge_index: Any, *more: Any, **given: Any
@@ -100,7 +138,7 @@ class Call(TorchFunctionMode):
 
     def _needed(self, layer: Any, given: Any) -> Needed | None:
         """Return the edges that the next propagation needs; None if they are no plain list."""
-        if type(given) is not Tensor or given.layout != torch.strided:
+        if not _is_list(given):
             return None
         known = self._piece.memo.setdefault("edges", ByContent()).get(given, lambda: {None: given})
         key = int(layer.flow == "source_to_target"), self._level().num_computed
@@ -195,7 +233,7 @@ class Call(TorchFunctionMode):
         ids, dim = self._piece.inputs.ids, self._vertex_dim(x)
         if self._edges and self._is_per_edge(x):
             sources, targets = ids[self._edges.edge_index]
-            ids, dim = keyed_hash(sources, 0) ^ targets, 0
+            ids, dim = edge_ids(sources, targets), 0
         if dim is None:
             return NotImplemented
         moved = x.movedim(dim, 0)
@@ -272,6 +310,10 @@ class Call(TorchFunctionMode):
             return NotImplemented
         result = function(matrix, *more, **given)
         return self._completed(result) if result.layout == torch.strided else result
+
+
+def _is_list(edges: Any) -> bool:
+    return type(edges) is Tensor and edges.layout == torch.strided
 
 
 _HANDLERS: dict[Any, Callable[..., Any]] = {

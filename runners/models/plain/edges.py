@@ -1,5 +1,6 @@
 """The edges that one of PyG's propagations needs on this worker, and sums over them."""
 
+import operator
 import re
 from collections.abc import Callable
 from functools import cached_property
@@ -20,7 +21,7 @@ _WEIGHTED_ROWS = (
     "LGConv MessagePassing MFConv MixHopConv SAGEConv SGConv SimpleConv SSGConv TAGConv"
 )
 _LINEAR_MESSAGES = {f"{name}.message" for name in _WEIGHTED_ROWS.split()}
-_HOOKS = re.compile(r"_(propagate|message|aggregate)_.*hooks")
+_HOOKS = re.compile(r"_(propagate|message|aggregate|edge_update)_.*hooks")
 
 Value = TypeVar("Value")
 
@@ -32,9 +33,12 @@ class ByContent(Generic[Value]):
         self._entries: list[tuple[Tensor, int, Value]] = []
 
     def get(self, tensor: Tensor, make: Callable[[], Value]) -> Value:
-        for known, version, value in self._entries:
-            if known._version == version and (known is tensor or torch.equal(known, tensor)):
-                return value
+        unchanged = [entry for entry in self._entries if entry[0]._version == entry[1]]
+        # Comparing contents makes the host wait for a GPU, so the tensor itself is sought first.
+        for is_same in (operator.is_, torch.equal):
+            for known, _, value in unchanged:
+                if is_same(known, tensor):
+                    return value
         self._entries = [(tensor, tensor._version, make()), *self._entries[: _NUM_REMEMBERED - 1]]
         return self._entries[0][2]
 
@@ -73,13 +77,14 @@ class Needed:
     def sum(self, x: Tensor, weights: Tensor | None, is_mean: bool) -> Tensor:
         """Return each computed row's sum or mean of `x`, with no copy of a row per edge."""
         if weights is None:
-            summed = self._plain @ x.contiguous()
+            summed = self.matrix @ x.contiguous()
         else:
             summed = self._weighted.get(weights, lambda: self._matrix(weights)) @ x.contiguous()
         return summed / self._counts.to(summed.dtype) if is_mean else summed
 
     @cached_property
-    def _plain(self) -> Adjacency:
+    def matrix(self) -> Adjacency:
+        """The edges into the computed rows, without weights."""
         return self._matrix(None)
 
     @cached_property
@@ -99,24 +104,32 @@ class Needed:
 
 def as_sum(layer: Any, arguments: dict[str, Any]) -> tuple[Tensor, Tensor | None, bool] | None:
     """Return the arguments of `Needed.sum`, if that gives what `layer.propagate` would."""
-
-    def is_pygs(function: Any, *names: str) -> bool:
-        is_named = getattr(function, "__qualname__", None) in names
-        return is_named and function.__module__.startswith("torch_geometric.")
-
-    kind = type(layer.aggr_module)
-    if not (
-        is_pygs(layer.message, *_LINEAR_MESSAGES)
-        and is_pygs(layer.aggregate, "MessagePassing.aggregate")
-        and is_pygs(layer.update, "MessagePassing.update")
-        and is_pygs(kind, "SumAggregation", "MeanAggregation")
-    ):
+    aggregation = aggregation_of(layer)
+    if aggregation is None or not is_pygs(layer.message, *_LINEAR_MESSAGES):
         return None
-    hooks = (own for name, own in vars(layer).items() if _HOOKS.match(name) and own)
     x, weights = arguments["x"], arguments.get("edge_weight", arguments.get("norm"))
     x = x[layer.flow != "source_to_target"] if isinstance(x, tuple | list) else x
-    if x.dim() != 2 or not x.is_floating_point() or layer.explain or next(hooks, None):
+    if x.dim() != 2 or not x.is_floating_point():
         return None
     if weights is not None and (weights.requires_grad or weights.dim() != 1):
         return None
-    return x, weights, kind.__name__ == "MeanAggregation"
+    return x, weights, aggregation == "mean"
+
+
+def aggregation_of(layer: Any) -> str | None:
+    """Return "sum" or "mean" if that is all that `layer` does with its messages, unobserved."""
+    kind = type(layer.aggr_module)
+    has_hooks = any(hooks for name, hooks in vars(layer).items() if _HOOKS.match(name))
+    is_plain = (
+        is_pygs(layer.aggregate, "MessagePassing.aggregate")
+        and is_pygs(layer.update, "MessagePassing.update")
+        and is_pygs(kind, "SumAggregation", "MeanAggregation")
+    )
+    if not is_plain or has_hooks or layer.explain:
+        return None
+    return "mean" if kind.__name__ == "MeanAggregation" else "sum"
+
+
+def is_pygs(function: Any, *names: str) -> bool:
+    is_named = getattr(function, "__qualname__", None) in names
+    return is_named and function.__module__.startswith("torch_geometric.")

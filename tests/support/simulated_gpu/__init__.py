@@ -17,7 +17,6 @@ ENVIRONMENT = {
         str(Path(__file__).parents[2] / folder)
         for folder in ("support/simulated_gpu/site", ".", "..")
     ),
-    "HALOGRAPH_KERNELS": "triton",  # In the interpreter they would lose every timing.
 }
 
 

@@ -33,6 +33,7 @@ _pointer_in = ctypes.pythonapi.PyCapsule_GetPointer
 _pointer_in.restype, _pointer_in.argtypes = ctypes.c_void_p, [ctypes.py_object, ctypes.c_char_p]
 _libraries = []
 _pinned = weakref.WeakSet()
+_memory = SimpleNamespace(used=0, peak=0, storages=weakref.WeakSet())
 
 
 @contextmanager
@@ -70,8 +71,22 @@ def on_host(tensor):
     return _relabelled(tensor, _DLPACK_CPU)
 
 
+def _count_memory(storage):
+    """Count a storage until it is freed. What an operator holds while it runs is not seen."""
+
+    def free(size):
+        _memory.used -= size
+
+    if storage not in _memory.storages:
+        _memory.storages.add(storage)
+        _memory.used += storage.nbytes()
+        _memory.peak = max(_memory.peak, _memory.used)
+        weakref.finalize(storage, free, storage.nbytes()).atexit = False
+
+
 def _on_device(tensor):
     """Return a simulated tensor that takes over all of a CPU tensor's storage."""
+    _count_memory(tensor.untyped_storage())
     if 0 < tensor.nbytes == tensor.untyped_storage().nbytes():
         return _relabelled(tensor, _DLPACK_EXTERNAL)
     whole = torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
@@ -96,7 +111,7 @@ def _empty(size, stride=None, *, dtype=None, memory_format=None, **_):
 
 def _copy(source, target, non_blocking=False):
     if not is_simulated(target):
-        waits["download"] += 1
+        waits["download"] += not (non_blocking and target.untyped_storage() in _pinned)
     elif is_simulated(source):
         launches["copy_"] += 1
     elif not (non_blocking and source.untyped_storage() in _pinned) and source.numel():
@@ -198,6 +213,9 @@ class Event:
     def record(self):
         self.moment = time.perf_counter()
 
+    def synchronize(self):
+        waits["event"] += 1
+
     def elapsed_time(self, end):
         return 1000 * (end.moment - self.moment)
 
@@ -216,7 +234,7 @@ class Module:
 
     def get_device_properties(self, device):
         uuid = os.environ.get("SIMULATED_GPU_UUID", os.getpid())
-        return SimpleNamespace(name="simulated GPU", uuid=uuid)
+        return SimpleNamespace(name="simulated GPU", uuid=uuid, major=9)
 
     def synchronize(self, device=None):
         waits["synchronize"] += 1
@@ -230,8 +248,16 @@ class Module:
     def _nothing(self, *_):
         return 0
 
-    memory_allocated = max_memory_allocated = reset_peak_memory_stats = empty_cache = _nothing
-    init = set_device = current_device = _nothing
+    def memory_allocated(self, device=None):
+        return _memory.used
+
+    def max_memory_allocated(self, device=None):
+        return _memory.peak
+
+    def reset_peak_memory_stats(self, device=None):
+        _memory.peak = _memory.used
+
+    init = empty_cache = set_device = current_device = _nothing
     is_initialized, manual_seed_all, _is_in_bad_fork = is_available, manual_seed, _nothing
 
 

@@ -9,7 +9,7 @@ import torch
 from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpretedFunction, InterpreterBuilder
 
-from runners.kernels.gpu import aggregation, tiles
+from runners.kernels.gpu import tiles
 from support.simulated_gpu import device
 
 # The interpreter takes milliseconds for a program of any size, so it gets larger tiles.
@@ -26,9 +26,10 @@ def _launching(run):
         device.launches[f"triton{kernel.__name__}"] += math.prod(grid) > 0
         _extents[:] = [(own.data_ptr(), own.data_ptr() + own.nbytes) for own in tensors]
         _patched.clear()
-        if _ENLARGES_TILES and kernel.__name__ == "_sum_pieces":  # It has a few long rows.
+        given = dict(zip(kernel.arg_names, arguments, strict=False))
+        if given.get("rows_of_pieces") is not None and _ENLARGES_TILES:  # A few long rows.
             options |= {"ROWS": 2, "ENTRIES": 128}
-            grid = math.ceil(arguments[-1] / 2), grid[1]
+            grid = math.ceil(given["num_items"] / 2), grid[1]
         on_host = (device.on_host(own) if device.is_simulated(own) else own for own in arguments)
         with np.errstate(all="ignore"):
             return run(kernel, *on_host, grid=grid, **options)
@@ -72,4 +73,6 @@ def install():
     shared = interpreter.interpreter_builder
     shared.options = replace(shared.options, sanitize_overflow=False)
     if _ENLARGES_TILES:
-        aggregation.TILE_ROWS, tiles.TILE_NUMBERS = 128, 1 << 15
+        tiles.TILE_NUMBERS = 1 << 15
+        for by_width in tiles.GATHERING_TILES.values():
+            by_width.update(dict.fromkeys(by_width, tiles.Tile(128, 8, 64, 1)))

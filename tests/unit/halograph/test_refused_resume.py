@@ -22,7 +22,7 @@ def test_too_few_epochs_are_refused_before_the_run_is_handed_on(tmp_path, monkey
 
     names = ("labels", "split", "graph", "train_graph", "train_owners", "val_graph", "eval_owners")
     folders = dict.fromkeys(names, "x")
-    staged = Staged(data=[PreparedData(features=(), source="x", **folders)], workers=[1], seconds=0)
+    staged = Staged(data=[PreparedData(features=(), **folders)], workers=[1], seconds=0)
     started = Mock(**{"site.session.workers": (1,), "carry_out.return_value": []})
     monkeypatch.setattr(single_runs, "start", lambda *_: nullcontext(started))
     monkeypatch.setattr(Stager, "stage", lambda *_, **__: staged)

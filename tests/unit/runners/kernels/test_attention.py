@@ -5,13 +5,19 @@ import pytest
 import torch
 from support.devices import GPU_TYPE, ON_GPU
 
-from runners.kernels import attention
+from runners.kernels import device_attention
 from runners.kernels.adjacency import Adjacency
-from runners.kernels.attention import attend, with_tensor_ops
+from runners.kernels.attention import attend
 from runners.kernels.base import host
 from runners.kernels.base.backward import backward_from
 
 TOLERANCES = {torch.float32: 1e-5, torch.float64: 1e-12, torch.bfloat16: 2e-2}
+
+
+def with_tensor_ops(matrix, *tensors):
+    return attend(matrix.on_device, *tensors)
+
+
 VERSIONS = pytest.mark.parametrize("version", [attend, with_tensor_ops])
 
 
@@ -77,9 +83,9 @@ def test_heads_of_any_size_match_a_dense_softmax(heads, dtype):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param(GPU_TYPE, marks=ON_GPU)])
-@pytest.mark.parametrize("piece", [16, 1 << 22])
+@pytest.mark.parametrize("piece", [320, 1 << 22])
 def test_the_version_for_gpus_matches_whole_and_in_pieces(device, piece, dtype, monkeypatch):
-    monkeypatch.setattr(attention._WeightedSum, "_PIECE", piece)
+    monkeypatch.setattr(device_attention, "_NUMBERS_AT_ONCE", piece)
     version = with_tensor_ops if device == "cpu" else attend
     assert_matches_dense(version, edge_counts(), inputs(edge_counts(), 4, 5, dtype), device)
 
