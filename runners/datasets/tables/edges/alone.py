@@ -7,9 +7,10 @@ import pyarrow as pa
 from pyarrow import compute
 
 from runners.base.errors import UserError
-from runners.datasets.base.columns import Chosen
+from runners.datasets.base.columns import Chosen, listing, shown
 from runners.datasets.base.raw import RawGraph, reading
 from runners.datasets.tables.cells.id_index import IdIndex, as_texts
+from runners.datasets.tables.cells.rows import first_true
 from runners.datasets.tables.edges.dangling import without_gaps
 from runners.datasets.tables.edges.opening import open_edges
 from runners.datasets.tables.edges.reading import read_edges
@@ -29,6 +30,7 @@ def read_edges_alone(path: Path, chosen: Chosen) -> RawGraph:
         if not (len(sources) and len(targets)):
             raise UserError(f"{path} has no edges. Give each edge a row.")
         all_ids = IdIndex(compute.unique(pa.concat_arrays([sources, targets])).sort())
+        notes = [] if chosen.is_stored_run else _check_spellings(all_ids.cells, path)
         if wants_two_sides(table, chosen):
             vertices = Vertices(IdIndex(sources.sort()), IdIndex(targets.sort()))
         else:
@@ -36,7 +38,9 @@ def read_edges_alone(path: Path, chosen: Chosen) -> RawGraph:
         edges = read_edges(open_edges(path, all_ids, chosen), vertices, path, chosen)
     ids = pa.concat_arrays([vertices.ids.cells, vertices.other_side])
     none, labels = np.empty(0, np.int32), np.full(len(ids), np.nan)
-    return edges.put_into(RawGraph(none, none, None, labels, None, ids=as_texts(ids)))
+    return edges.put_into(
+        RawGraph(none, none, None, labels, None, ids=as_texts(ids), notes=tuple(notes))
+    )
 
 
 def _names(ids: pa.Array, chosen: Chosen) -> pa.Array:
@@ -44,4 +48,27 @@ def _names(ids: pa.Array, chosen: Chosen) -> pa.Array:
     filled = ids.filter(compute.not_equal(ids, ""))
     are_codes = not compute.match_substring_regex(filled, _CODE).false_count
     keeps_words = chosen.dangling == "add" or (are_codes and chosen.dangling is None)
-    return filled if keeps_words and not chosen.is_stored_run else without_gaps(ids)
+    if keeps_words and not chosen.is_stored_run:
+        return filled
+    return without_gaps(ids, chosen.is_stored_run)
+
+
+def _check_spellings(ids: pa.Array, path: Path) -> list[str]:
+    """Refuse one id in two forms of Unicode, and return a note if ids differ only in case."""
+    if twins := _twins(ids, compute.utf8_normalize(ids, "NFD")):
+        raise UserError(
+            f"{path} has the id {shown(twins[0])} in two spellings, {twins[0]!a} and {twins[1]!a}. "
+            "Write it one way throughout."
+        )
+    if twins := _twins(ids, compute.utf8_lower(ids)):
+        return [f"Ids that differ in case are different vertices, such as {listing(twins)}."]
+    return []
+
+
+def _twins(ids: pa.Array, normalised: pa.Array) -> list[str]:
+    """Return the first two ids that are equal once `normalised`, if there are any."""
+    if normalised.equals(ids):
+        return []
+    firsts = compute.index_in(normalised, normalised).to_numpy()
+    row = first_true(firsts != np.arange(len(ids)))
+    return [] if row is None else ids.take([firsts[row], row]).to_pylist()

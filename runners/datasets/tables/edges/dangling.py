@@ -20,7 +20,10 @@ _SETTLE = (
     "Add it there, or give --dangling drop or --dangling add. If that column holds another kind of "
     "thing than the nodes, give --sides 2."
 )
-GAPS = ("", "\\N", "NULL", "null", "NA", "NaN", "nan")  # Unless they are ids, they name no vertex.
+# Unless they are ids among the nodes, these name no vertex.
+_GAPS_OF_STORED_RUNS = ("", "\\N", "NULL", "null", "NA", "NaN", "nan")
+_GAPS: tuple[str, ...] = (*_GAPS_OF_STORED_RUNS, "N/A", "n/a", "<NA>", "None", "-", "?", "inf")
+_GAPS += ("#N/A", "#DIV/0!", "#NAME?", "#REF!", "#VALUE!")
 
 
 class Dangling:
@@ -56,7 +59,7 @@ class Dangling:
         cells = joined([*self._unknown[0], *self._unknown[1]])
         cells = cells if chosen.is_stored_run else as_integers(cells)
         distinct = compute.unique(cells)
-        names = without_gaps(distinct)
+        names = without_gaps(distinct, chosen.is_stored_run)
         if chosen.dangling == "add":
             self.added = names.sort()  # So that the order of the edges does not matter.
             found = compute.index_in(cells, self.added).fill_null(-1).to_numpy()
@@ -95,7 +98,7 @@ class Dangling:
         if not cell:
             cause = f"the {role} is empty. Fill it in, or give --dangling drop."
             return f"{cause} {IF_HEADER}" if may_be_header else cause
-        if cell in GAPS and self._path == self._nodes_file:
+        if cell in _GAPS and self._path == self._nodes_file:
             return (
                 f"the {role} {shown(cell)} could be a gap or an id. Give --dangling drop to leave "
                 "out such edges, or --dangling add to make it a vertex."
@@ -114,8 +117,9 @@ class Dangling:
         return f"the {role} {shown(cell)} is not an id in {self._nodes_file.name}. {fix}"
 
 
-def without_gaps(ids: pa.Array) -> pa.Array:
-    return ids.filter(compute.invert(compute.is_in(ids, pa.array(GAPS))))
+def without_gaps(ids: pa.Array, is_stored_run: bool = False) -> pa.Array:
+    gaps = pa.array(_GAPS_OF_STORED_RUNS if is_stored_run else _GAPS)
+    return ids.filter(compute.invert(compute.is_in(ids, gaps)))
 
 
 def _similar_id(cell: str, ids: pa.Array) -> str | None:

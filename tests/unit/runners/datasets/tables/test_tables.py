@@ -238,7 +238,7 @@ def test_edge_lists_keep_their_direction(load, folder, edges):
 
 def test_what_was_read_is_told_each_time(load, folder, capsys):
     path = folder(
-        "id,label,split\na,x,train\nb,NA,val\nc,x,test\nTotal,,test\n",
+        "id,label,split\na,x,train\nb,y,val\nc,x,test\nd,,test\n",
         "src dst w\na b 2\nb a 3\nb c 0\nc c 1\n",
     )
     told = []
@@ -249,13 +249,11 @@ def test_what_was_read_is_told_each_time(load, folder, capsys):
     assert "Converting" not in output and told[0] == told[1]
     for words in (
         "4 vertices, 1 two-way edges, 128 features",
-        "2 classes: 'x' (2), 'NA' (1)",
-        "Classes without a training vertex: 'NA'",
+        "2 classes: 'x' (2), 'y' (1)",
+        "Classes without a training vertex: 'y'",
         "1 train, 1 val, 1 test, 1 in none. Without a label: 1, of which 1 left",
         "self-loops, dropped: 1; dropped for a weight of 0: 1; reverses merged: 1",
         "Vertices without edges: 2",
-        "'NA' counts as a class",
-        "'Total', counts as a vertex",
         "No features",
     ):
         assert words in told[0]

@@ -92,3 +92,15 @@ def test_na_is_an_id_or_a_gap(read):
         read(text)
     assert named_pairs(read(text, dangling="add"))[1] == ("NA", "ann")
     assert named_pairs(read(text, dangling="drop")) == [("ann", "bob"), ("bob", "cy")]
+
+
+@pytest.mark.parametrize("gap", ["n/a", "#DIV/0!", "-", "None"])
+def test_a_gap_does_not_become_a_hub(read, gap):
+    with pytest.raises(UserError, match="could be a gap or an id"):
+        read(as_text([*PAIRS, (3, gap), (4, gap)], "source,target"))
+
+
+def test_ids_that_look_alike(read):
+    with pytest.raises(UserError, match="in two spellings"):
+        read("source,target\nJos\xe9,ann\nJose\u0301,bob\n")
+    assert "such as 'JO', 'jo'" in read("source,target\njo,ann\nJO,bob\n").notes[0]
