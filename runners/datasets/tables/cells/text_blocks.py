@@ -44,7 +44,7 @@ class TextBlocks:
         with _opened(path) as (stored, file), io.TextIOWrapper(file, self.encoding) as text:
             while start := text.read(BLOCK_BYTES):
                 rest = text.readline(MAX_LINE_BYTES)
-                if len(rest) == MAX_LINE_BYTES:
+                if len(start) - start.rfind("\n") + len(rest) > MAX_LINE_BYTES:
                     line += start.count("\n")
                     raise UserError(
                         f"{path}, line {line}: it is longer than {MAX_LINE_BYTES >> 20} MB, so "
