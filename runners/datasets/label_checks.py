@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -78,7 +79,8 @@ def check_targets(labelling: Arrays, roles: NDArray[np.uint8], spec: RunSpec, or
                 f"{origin}: the target {shown(name)} {found} training vertex, so nothing can be "
                 "learnt from a constant. Choose targets that vary; for tables, see --label-column."
             )
-        odd = _odd_numbers(values[is_known])
+        is_signed_score = np.abs(values[is_known]).max() <= 1  # Then -1 is the end of its scale.
+        odd = [] if is_signed_score else _odd_numbers(values[is_known])
         if odd and not is_literal(spec.unlabelled):
             words, count = [f"{value:g}" for value in odd], np.isin(values, odd).sum()
             raise UserError(
@@ -192,11 +194,13 @@ def _refuse_placeholders(
         )
 
 
+def _meaning(name: str) -> float | str:
+    value = _number(name)
+    return " ".join(normalize("NFKC", name).casefold().split()) if value is None else value
+
+
 def _refuse_lookalikes(names: list[str], spec: RunSpec, origin: str) -> None:
-    keys = [
-        " ".join(name.casefold().split()) if (value := _number(name)) is None else value
-        for name in names
-    ]
+    keys = list(map(_meaning, names))
     counts = Counter(keys)
     if alike := [name for name, key in zip(names, keys, strict=True) if counts[key] > 1]:
         raise UserError(

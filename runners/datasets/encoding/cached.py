@@ -31,10 +31,6 @@ class Fitting:
     """Whether the classes are ranges of a quantity."""
 
 
-def plain_entry(cache: Cache, features: str, labels: str, split: str, num_columns: int) -> None:
-    """A lone table of edges has no encoding."""
-
-
 def encoded_entries(
     cache: Cache,
     read: Callable[[], RawGraph],
@@ -42,18 +38,16 @@ def encoded_entries(
     *,
     origin: str,
     table: str,
+    labels: str,
     split: str,
+    fitting: Fitting,
     trained: Encoding | None,
-    labels: str | None = None,
-    fitting: Fitting | None = None,
-    scale: str | None = None,
 ) -> tuple[str, str]:
     """Cache the features of parsed columns, and the encoding: `trained`, or else a fitted one.
 
     `table` is a hash of the files and flags. The encoding's entry also holds the features' names,
     notes, warnings, and the reasons not to start a training: `refusals` and `feature_refusals`.
     """
-    fitting = fitting or Fitting(scale)
 
     @once
     def encoded() -> tuple[RawGraph, Arrays]:
@@ -83,7 +77,7 @@ def encoded_entries(
         return graph, arrays
 
     # With links, the features that are filled in count only the training edges.
-    follows_split = fitting.inductive or "train_pairs" in cache.open(split) or labels is None
+    follows_split = fitting.inductive or "train_pairs" in cache.open(split)
     key = [_FIT_VERSION, labels, vars(fitting), trained and trained.stored()]
     key += [split] if follows_split else []
     features = cache.entry("features", key, lambda: pack(encoded()[0]))

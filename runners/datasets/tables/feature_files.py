@@ -45,12 +45,12 @@ def read_matrix(path: Path, ids: IdIndex, num_added: int, nodes_file: Path) -> M
     if path.suffix.lower() == ".npy" or start.startswith(b"\x93NUMPY"):
         return _from_array(path, len(ids.cells) - num_added, num_added, nodes_file)
     if ".json" in path.name.lower() or start.lstrip().startswith(b"{"):
-        return _from_json(path, ids)
+        return _from_json(path, ids, num_added)
     return None
 
 
 def with_feature_table(
-    nodes: Table, layout: NodeColumns, path: Path, ids: IdIndex, chosen: Chosen
+    nodes: Table, layout: NodeColumns, path: Path, ids: IdIndex, chosen: Chosen, num_added: int = 0
 ) -> tuple[Table, NodeColumns]:
     """Join the table in `path` to `nodes` by id, and choose the features among both."""
     table = open_features(path, ids, nodes.names[layout.id])
@@ -67,7 +67,7 @@ def with_feature_table(
         require_memory(size, path)
     own_ids = joined(keys)
     nodes.notes += [f"Features come from {path.name}, by {shown(table.names[key])}.", *table.notes]
-    nodes.notes += _match(own_ids, ids, path, "gaps")[1]
+    nodes.notes += _match(own_ids, ids, num_added, path, "gaps")[1]
     cells = {column: pa.concat_arrays(pieces.pop(column)) for column in list(pieces)}
     places = {column: len(nodes.names) + place for place, column in enumerate(cells)}
     features = [places.get(column, column - width) for column in wanted]
@@ -94,9 +94,9 @@ def _numbered(path: Path, width: int) -> list[str]:
     return [f"{name}[{index}]" for index in range(width)]
 
 
-def _from_json(path: Path, ids: IdIndex) -> Matrix:
+def _from_json(path: Path, ids: IdIndex, num_added: int) -> Matrix:
     keys, lists = _lists_in(path)
-    rows, warnings = _match(pa.array(keys, pa.large_string()), ids, path, "zeros")
+    rows, warnings = _match(pa.array(keys, pa.large_string()), ids, num_added, path, "zeros")
     lists, rows = [own for own, row in zip(lists, rows, strict=True) if row >= 0], rows[rows >= 0]
     items = list(chain.from_iterable(lists))
     kinds, lengths = set(map(type, items)), np.array(list(map(len, lists)))
@@ -141,15 +141,18 @@ def _lists_in(path: Path) -> tuple[list[str], list[list[Any]]]:
     return [key.strip() for key, _ in pairs], [value or [] for _, value in pairs]
 
 
-def _match(keys: pa.Array, ids: IdIndex, path: Path, filler: str) -> tuple[Any, list[str]]:
-    """Return the vertex of each key or -1, and a remark if some vertices have no key."""
+def _match(
+    keys: pa.Array, ids: IdIndex, num_added: int, path: Path, filler: str
+) -> tuple[Any, list[str]]:
+    """Return the vertex of each key or -1, and a remark if some that were not added have none."""
     rows = ids.rows(keys)
     counts = np.bincount(rows[rows >= 0], minlength=len(ids.cells))
     if (vertex := first_true(counts > 1)) is not None:
         repeated = shown(ids.cells[vertex].as_py())
         raise UserError(f"{path} has the id {repeated} twice. Keep only one.")
-    missing, foreign = ids.cells.filter(counts == 0), keys.filter(rows < 0)
-    num_found = len(counts) - len(missing)
+    is_listed = np.arange(len(counts)) < len(counts) - num_added
+    missing, foreign = ids.cells.filter(is_listed & (counts == 0)), keys.filter(rows < 0)
+    num_found = np.count_nonzero(counts)
     if not num_found or num_found < min(len(missing), len(foreign)):
         raise UserError(
             f"{path} has {f'only {num_found:,}' if num_found else 'none'} of the vertices' ids: it "

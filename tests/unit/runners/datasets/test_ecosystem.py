@@ -234,8 +234,10 @@ def test_a_synthetic_graph_is_refused_before_it_is_drawn(load, monkeypatch):
 
 
 def test_inductive_training_on_few_labels_gets_a_warning(load, tmp_path):
-    labels = np.where(np.arange(60) < 4, TOY.labels, np.nan)
-    path = write_binary_ogb(tmp_path / "papers", replace(TOY, labels=labels))
+    labels = np.r_[0, 1, 0, 1, [np.nan] * 56]
+    ends = {"sources": np.arange(59), "targets": np.arange(1, 60)}
+    few = replace(TOY, labels=labels, split=np.r_[1, 1, 2, TOY.split[3:]], **ends)
+    path = write_binary_ogb(tmp_path / "papers", few)
     assert "--inductive hides" in load(path, inductive=True).warnings[0]
     assert not load(path).warnings
 

@@ -89,7 +89,8 @@ def test_spellings_of_a_whole_number_are_one_class(read):
 
 
 @pytest.mark.parametrize(
-    "labels", [["spam", "Spam", "ham"], ["1.1", "1.10", "2"], ["07", "7", "8"]]
+    "labels",
+    [["spam", "Spam", "ham"], ["1.1", "1.10", "2"], ["07", "7", "8"], ["é", "e\u0301", "x"]],
 )
 def test_other_labels_that_look_alike_stop_the_run(read, labels):
     with pytest.raises(UserError, match=r"spellings of one class.*--unlabelled=''"):

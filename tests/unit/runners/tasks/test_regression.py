@@ -56,7 +56,7 @@ def test_a_graph_in_memory_keeps_what_classes_would_lose(load):
 def test_a_graph_in_memory_without_labels_has_no_targets(load):
     path = _dataset(np.stack([TOY.sources, TOY.targets]), "regression")["dataset"]
     assert np.isnan(load(path, for_training=False).labels).all()
-    with pytest.raises(UserError, match="has no target in any split"):
+    with pytest.raises(UserError, match="Give it an array of targets"):
         load(path)
 
 
@@ -106,6 +106,7 @@ def test_numbers_in_arrays_point_to_the_task(load, tmp_path):
 
 def test_gaps_are_unknown_and_a_placeholder_is_pointed_out(load, tmp_path):
     folder = write_table(tmp_path / "g", y=["NA", "", -999, 1.5, 2] * 40)
-    assert "--unlabelled=-999" in load(folder).warnings[0]
+    with pytest.raises(UserError, match="--unlabelled='-999'"):
+        load(folder)
     data = load(folder, unlabelled="-999")
     assert (data.split > 0).tolist() == [False, False, False, True, True] * 40

@@ -141,7 +141,7 @@ def test_over_ten_thousand_columns_and_classes_keep_their_names(tmp_path):
     path.mkdir()
     names, draw = [f"c{column}" for column in range(10_001)], np.random.default_rng(0)
     values = draw.integers(2, size=(10, len(names)))
-    (path / "edges.csv").write_text("0 1\n2 3\n")
+    (path / "edges.csv").write_text("source,target\n0,1\n2,3\n")
 
     def write(step):
         rows = [["id", *names[::step]], *([i, *row[::step]] for i, row in enumerate(values))]
