@@ -103,13 +103,15 @@ from runners.worker import make_context
 spec = make_spec(dataset=sys.argv[1], method="flx", threads=1)
 trainer = Trainer(make_context(Job(spec=spec), *join("", "cpu")), RunFiles(Path()))
 trainer.validate()
-trainer.train_epoch(0)
+trainer.run_epoch(0)
+trainer.record_epochs()
 calls, topology = [], trainer.method.context.topology
 for name in ("all_gather", "all_reduce", "barrier", "swap_ids"):
     owner = topology if name == "swap_ids" else dist
     real = getattr(owner, name)
     setattr(owner, name, lambda *own, name=name, real=real: calls.append(name) or real(*own))
-trainer.train_epoch(1)
+trainer.run_epoch(1)
+trainer.record_epochs()
 calls.append("|")
 trainer.validate()
 print(*calls)

@@ -36,6 +36,20 @@ def test_a_server_with_other_features_stops_the_run(tmp_path, monkeypatch):
         worker.make_context(other, topology, seats)
 
 
+def test_epochs_on_other_hardware_are_left_out_of_the_means(tmp_path, monkeypatch):
+    job = job_on(tmp_path / "g.npz", checkpoint_every=1, no_baselines=True)
+
+    def run(n_epochs):
+        spec = job.spec.model_copy(update={"n_epochs": n_epochs})
+        return worker.run_job(job.model_copy(update={"spec": spec, "resume": True}))
+
+    run(1)
+    assert run(2).timed_after_epoch == 0
+    monkeypatch.setattr(worker.Trainer, "_hardware", lambda _: "the CPU with gloo, on 2+2 workers")
+    record = run(3)
+    assert record.steady(record.epoch_seconds) == record.epoch_seconds[2]
+
+
 def test_a_run_is_complete_before_its_baselines(tmp_path, monkeypatch):
     monkeypatch.setattr(worker, "score_baselines", MagicMock(side_effect=MemoryError))
     with pytest.raises(UserError, match=r"while scoring the baselines\. Give --no-baselines"):
