@@ -76,9 +76,6 @@ def save_graph(
         targets = checked(raw, _ORIGIN, REGRESSION)
         more = _possible_weights(of_edges) if weights is None else {}
         more |= _link_arrays(values, of_edges, len(raw.sources), len(raw.labels))
-        edge_labels.with_edge_labels(
-            raw, NamedArrays(more, more.get, _ORIGIN), _ORIGIN
-        )  # Checks them.
         try:
             classes = checked(raw, _ORIGIN) if is_labelled(targets.labels).any() else targets
         except UserError:
@@ -201,6 +198,8 @@ def _npz_arrays(raw: RawGraph) -> Arrays:
         arrays |= {f"attr_{part}": np.asarray(getattr(raw.features, part)) for part in CSR_PARTS}
     elif raw.features is not None:
         arrays["x"] = raw.features.astype(np.float32, copy=False)
+    elif "y" not in arrays and arrays["edge_index"].max(initial=-1) + 1 < len(raw.labels):
+        arrays["num_nodes"] = np.array(len(raw.labels))  # Nothing else shows the last vertices.
     if raw.weights is not None:
         arrays["edge_weight"] = raw.weights.astype(np.float32, copy=False)
     if raw.split is not None:

@@ -128,7 +128,8 @@ def test_loss_gradients_outputs_and_scores_match_one_process(traces, run, case):
         torch.testing.assert_close(trace["logits"], one.outputs(), **TOLERANCE)
         for split, role in (("val", 2), ("test", 3)):
             for name, score in one.scores(trace["logits"], role).items():
-                assert record[f"{split}_{name}"] == pytest.approx(score, rel=1e-6), name
+                expected = None if score is None else pytest.approx(score, rel=1e-6)
+                assert record[f"{split}_{name}"] == expected, name
 
 
 def test_the_cases_have_empty_parts(traces):

@@ -24,11 +24,11 @@ def missing_negatives(
     count = min(max(_RIVALS_IN_ALL // max(num_held_out, 1), _FEWEST_RIVALS), _MOST_RIVALS)
     found = {}
     for split in _SPLITS:
-        pairs, rivals = arrays[f"{split}_pairs"], arrays.get(f"{split}_rivals")
+        listed, rivals = arrays[f"{split}_pairs"], arrays.get(f"{split}_rivals")
         if rivals is not None:
-            found[f"{split}_negatives"] = np.stack([pairs[0], rivals[:, 0]])
+            found[f"{split}_negatives"] = np.stack([listed[0], rivals[:, 0]])
             continue
-        if (pairs := draw.with_negatives(pairs)) is None:
+        if (pairs := draw.with_negatives(listed)) is None:
             raise UserError(
                 f"{origin} is too dense to predict links: the ends of held-out edges are linked "
                 "to every vertex that they could be, which leaves no negative to compare them with."

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from runners.graph.csr import Ids
+from runners.graph.csr import Ids, Mask
 
 SOURCE, TARGET, NEITHER = range(3)
 Sides = NDArray[np.uint8]
@@ -46,8 +46,11 @@ def find_sides(
 
 
 def source_first(pairs: Ids, sides: Sides) -> Ids:
-    return np.where(sides[pairs[0]] == TARGET, pairs[::-1], pairs)
+    is_reversed = (sides[pairs[0]] == TARGET) | (sides[pairs[1]] == SOURCE)
+    return np.where(is_reversed, pairs[::-1], pairs)
 
 
-def joins_sides(pairs: Ids, sides: Sides) -> NDArray[np.bool_]:
-    return np.asarray((np.sort(sides[pairs], axis=0).T == (SOURCE, TARGET)).all(axis=1))
+def within_a_side(pairs: Ids, sides: Sides) -> Mask:
+    """A vertex without edges may be of either kind, so its pairs do not count."""
+    of_first, of_second = sides[pairs]
+    return np.asarray((of_first == of_second) & (of_first != NEITHER))

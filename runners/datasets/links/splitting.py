@@ -19,8 +19,8 @@ from runners.datasets.links.sides import (
     TARGET,
     Sides,
     find_sides,
-    joins_sides,
     source_first,
+    within_a_side,
 )
 from runners.datasets.named.catalog import CATALOG
 from runners.datasets.readers.ogb import MEANS_NOTE
@@ -74,7 +74,7 @@ def split_edges(raw: RawGraph, recipe: Recipe, origin: str) -> tuple[RawGraph, A
             is_late = raw.edge_times > end  # A later repeat must not add to a pair's weight.
     kept = is_edge & ~is_late
     kept[is_edge] &= roles[pair_of] <= TRAIN
-    arrays = {
+    arrays: Arrays = {
         f"{SPLIT_NAMES[role] or 'unused'}_pairs": pairs[:, roles == role] for role in range(4)
     }
     arrays |= given
@@ -123,7 +123,7 @@ def _across(arrays: Arrays, sides: Sides, notes: list[str]) -> Arrays:
     """Start all pairs on the sources' side, and drop given negatives that do not cross."""
     crossing = {}
     for name, pairs in arrays.items():
-        if name.endswith("_pairs") or joins_sides(pairs, sides).all():
+        if name.endswith("_pairs") or not within_a_side(pairs, sides).any():
             crossing[name] = source_first(pairs, sides)
         else:
             notes.append(

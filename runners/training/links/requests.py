@@ -7,7 +7,7 @@ from torch import Tensor
 
 from runners.base.errors import UserError
 from runners.datasets.base.columns import Chosen
-from runners.datasets.links.sides import joins_sides, source_first
+from runners.datasets.links.sides import source_first, within_a_side
 from runners.formats.records import RunFiles
 from runners.graph.csr import Graph, Ids, as_ids
 from runners.kernels.base.host import upload
@@ -27,21 +27,21 @@ def given_pairs(context: Context, files: RunFiles, name: str) -> Ids:
     if topology.rank == 0:
         from runners.datasets.tables.pairs import read_pairs  # Imports pyarrow, which is slow.
 
-        path, chosen = (
-            files.pairs(name),
-            Chosen(source=spec.source_column, target=spec.target_column),
-        )
+        path = files.pairs(name)
+        chosen = Chosen(source=spec.source_column, target=spec.target_column)
         try:
-            content = read_pairs(path, dataset.id_texts, len(dataset.split), chosen).tobytes()
+            content = read_pairs(
+                path, dataset.id_texts, len(dataset.split), chosen, sides
+            ).tobytes()
         except UserError as error:
             problem = str(error).replace(str(path), name).replace(path.name, name)
     if problem := topology.all_gather(problem)[0]:
         raise UserError(problem)
     pairs = np.frombuffer(topology.broadcast_bytes(content), np.int32).reshape(2, -1)
-    if sides is not None and len(apart := np.flatnonzero(~joins_sides(pairs, sides))):
+    if sides is not None and len(wrong := np.flatnonzero(within_a_side(pairs, sides))):
         raise UserError(
-            f"{name}: pair {apart[0] + 1:,} does not join a source to a target, and the model has "
-            "learnt only such pairs. Delete it, or train with --sides 1."
+            f"{name}: pair {wrong[0] + 1:,} has both ends on one side, but the model has learnt "
+            "only pairs of a source and a target. Delete it, or train with --sides 1."
         )
     return pairs
 
@@ -98,7 +98,8 @@ def _best_new(
     )
     assert links is not None
     is_source, count = graph.mask(links.sources)[evaluator.targets], min(count, len(links.targets))
-    local, sources = upload(logits, device), upload(logits[is_source], device)
+    source_rows = torch.from_numpy(np.flatnonzero(is_source))
+    local, sources = upload(logits, device), upload(logits[source_rows], device)
     known = _known(links.known(), evaluator.targets[is_source], graph)
     best_scores = sources.new_full((len(sources), count), -torch.inf)
     best_ids = torch.zeros(len(sources), count, dtype=torch.int64, device=device)
@@ -114,7 +115,7 @@ def _best_new(
             best_ids[rows] = torch.cat([best_ids[rows], candidates[columns]], 1).gather(1, chosen)
     all_scores = logits.new_full((len(logits), count), -torch.inf)
     all_ids = torch.zeros(len(logits), count, dtype=torch.int64)
-    all_scores[is_source], all_ids[is_source] = best_scores.cpu(), best_ids.cpu()
+    all_scores[source_rows], all_ids[source_rows] = best_scores.cpu(), best_ids.cpu()
     return all_scores, all_ids
 
 

@@ -4,6 +4,8 @@ import pytest
 from torch import nn
 
 from runners.base.errors import UserError
+from runners.models import build_model
+from runners.models.decoder import PairDecoder
 from runners.models.user.arguments import bound_arguments
 from runners.settings.spec import make_spec
 
@@ -52,3 +54,22 @@ def test_a_class_that_passes_its_arguments_on_has_those_of_its_base():
     spec = make_spec(dataset="g")
     assert bound_arguments(Wide, spec, 4, 3) == {"in_features": 4, "out_features": 3}
     assert bound_arguments(nn.Module, spec, 4, 3) == {}
+
+
+STORED = """from torch import nn
+class Net(nn.Module):
+    def __init__(self, in_channels, hidden_channels=64, out_channels=1, n_hidden=9):
+        super().__init__()
+        self.first, self.width = nn.Linear(in_channels, hidden_channels), n_hidden
+    def forward(self, x, edge_index):
+        return self.first(x)
+    def decode(self, z, pairs):
+        raise AssertionError
+"""
+
+
+def test_a_stored_model_is_built_by_position_and_scored_by_our_decoder():
+    settings = {"model": "net.py:Net", "model_source": {"net": STORED}, "task": "link"}
+    model = build_model(make_spec(dataset="g", earlier_key="its key", **settings), 4, 3)
+    assert (model.net.first.weight.shape, model.net.width) == ((3, 4), 64)
+    assert type(model.pair_decoder) is PairDecoder
