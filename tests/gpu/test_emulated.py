@@ -9,6 +9,11 @@ import pytest
 from support.shell import ROOT
 from support.simulated_gpu import ENVIRONMENT
 
+from benchmarks.gpu import parity
+from runners.settings.metrics import TASK_METRICS
+from runners.settings.rules import METHOD_RULES
+from runners.settings.spec import make_spec
+
 pytestmark = pytest.mark.gpu_emulated
 
 
@@ -31,6 +36,27 @@ def test_the_tests_for_a_gpu_pass_on_the_simulated_one(shell, files, env):
     running = shell.start(sys.executable, "-m", "pytest", *options, *paths, env=ENVIRONMENT | env)
     assert running.finish(550).code == 0, running.output
     assert not re.search(r"\d+ skipped", running.output)
+
+
+@pytest.mark.timeout(600)
+def test_the_benchmark_runs_to_its_end_at_toy_size(shell, namespaces):
+    """Only its sweep of tiles takes the slow interpreter. At this size, times miss any target."""
+    env = ENVIRONMENT | {"HALOGRAPH_KERNELS": "torch"}
+    argv = sys.executable, "-m", "benchmarks.gpu", "--toy", "--out", "report.md"
+    running = shell.start(*argv, env=env).finish(550)
+    report = (shell.folder / "report.md").read_text()
+    assert "FAILED" not in report and "NOT RUN" not in report, running.output
+    assert running.code == ("MISSED" in report), running.output
+    assert report.count("| ok |") == len(parity.CASES) + 1
+    assert report.count("| the fastest peer |") == 2 and report.count("| all kernels |") == 3
+    assert all(part in report for part in ("Opt_FB", "EAS", "GATHERING_TILES = {"))
+    shell.assert_nothing_left()
+
+
+def test_the_benchmark_checks_every_method_and_task():
+    specs = [make_spec(dataset="cora", **settings) for settings in parity.CASES.values()]
+    assert {spec.method for spec in specs} == set(METHOD_RULES)
+    assert {spec.task for spec in specs} == set(TASK_METRICS)
 
 
 @pytest.mark.parametrize(
