@@ -45,7 +45,7 @@ def start_of_edges(lines: list[str], ids: IdIndex, chosen: Chosen, path: Path) -
     if chosen.source or chosen.target:
         start = _start_of_chosen_ends(lines, rows, ids, chosen)
     else:
-        start = _start_of_usual_ends(lines, rows, ids, path)
+        start = _start_of_usual_ends(lines, rows, ids, chosen, path)
     is_first_line = bool(rows) and start.index == 0 and not start.has_header
     hints = Hints(
         is_undirected=bool(kinds),
@@ -56,7 +56,9 @@ def start_of_edges(lines: list[str], ids: IdIndex, chosen: Chosen, path: Path) -
     return replace(start, hints=hints)
 
 
-def _start_of_usual_ends(lines: list[str], rows: list[int], ids: IdIndex, path: Path) -> Start:
+def _start_of_usual_ends(
+    lines: list[str], rows: list[int], ids: IdIndex, chosen: Chosen, path: Path
+) -> Start:
     first, header = start_at(lines, rows, has_header=False), find_header(lines, _ENDS, 2)
     for delimiter in (first.delimiter, *DELIMITERS):
         leading = [cells_of(lines[index], delimiter) for index in rows[:2]]
@@ -66,7 +68,10 @@ def _start_of_usual_ends(lines: list[str], rows: list[int], ids: IdIndex, path: 
     else:
         if header is not None:
             return _checked_header(header, lines, rows, ids, path)
-        return replace(first, has_header=_is_unusual_header(lines, rows, first.delimiter, ids))
+        has_header = _is_unusual_header(lines, rows, first.delimiter, ids)
+        if has_header and chosen.is_stored_run:  # Its model has vertices for any other header.
+            has_header = bool(twin_columns(cells_of(lines[first.index], first.delimiter)))
+        return replace(first, has_header=has_header)
     if header is None:
         return first
     above = find_header(lines, _ENDS, 2, last=first.index)

@@ -70,13 +70,13 @@ def check_third_column(rows: Rows) -> None:
     )
 
 
-def check_first_row(rows: Rows, ends: NDArray[np.int32]) -> None:
-    """Refuse a first row of numbers that may be a header."""
+def check_first_row(rows: Rows, ends: NDArray[np.int32], num_listed: int) -> None:
+    """Refuse a first row of numbers that may be a header. See `check_first_ids`."""
     first, others = ends[:, :1], ends[:, 1:]
     cells = [rows.text(column)[0].as_py() for column in range(2)]
     if (first < 0).any() or not others.size:
         return
-    if rows.table.hints.may_have_pandas_header and _may_be_header(rows.table, first, others):
+    if rows.table.hints.may_have_pandas_header and _may_be_header(rows.table, ends, num_listed):
         raise rows.error(
             0,
             "this could be an edge from 0 to 1, or the header that pandas gives unnamed columns. "
@@ -126,10 +126,11 @@ def check_edges_left(table: Table, ends: NDArray[np.int32]) -> None:
         )
 
 
-def _may_be_header(table: Table, edge: NDArray[np.int32], others: NDArray[np.int32]) -> bool:
-    """Whether the other edges leave it open that the `edge` from 0 to 1 is pandas' header."""
+def _may_be_header(table: Table, ends: NDArray[np.int32], num_listed: int) -> bool:
+    """Whether the other edges leave it open that the first, from 0 to 1, is pandas' header."""
+    edge, others = ends[:, :1], ends[:, 1:]
     if table.delimiter == " ":  # Very many edge lists start like that, and very few of pandas'.
-        return not np.isin(others, edge).any()
+        return bool((edge >= num_listed).all() and not np.isin(others, edge).any())
     return not any((others == pair).all(axis=0).any() for pair in (edge, edge[::-1]))
 
 

@@ -25,7 +25,7 @@ def is_matrix_market(path: Path, start: bytes) -> bool:
 class MatrixTable:
     has_header, delimiter, hints = True, "", Hints()
 
-    def __init__(self, path: Path, ids: IdIndex) -> None:
+    def __init__(self, path: Path, ids: IdIndex, is_stored_run: bool) -> None:
         size, width, num_entries, _, field, symmetry = io.mminfo(path)
         if size != width:
             raise UserError(
@@ -36,6 +36,12 @@ class MatrixTable:
             raise UserError(f"{path} holds complex numbers. Save it as a real or pattern matrix.")
         require_vertices(size, path)
         require_memory(_BYTES_PER_ENTRY * num_entries, f"{path}, with {num_entries:,} entries,")
+        if len(ids.cells) != size and "0" in ids and not is_stored_run:
+            raise UserError(
+                f"{path} has {size:,} rows, which it counts from 1, but there are "
+                f"{len(ids.cells):,} nodes, one with the id 0. So its index 1 could be the id 0 or "
+                "1. Save the matrix with a row and a column for each node."
+            )
         self.path = path
         self.names = ["source", "target", *([] if field == "pattern" else ["weight"])]
         self.notes = [f"{path.name} is {symmetry}, so each entry counts in both directions."]
@@ -53,12 +59,6 @@ class MatrixTable:
     def _id_of_each_index(self, size: int, ids: IdIndex) -> pa.Array:
         """Take the indices for ids, unless the nodes have a row for each under other ids."""
         numbers = pa.array(np.arange(size + 1)).cast(pa.string())
-        if len(ids.cells) != size and "0" in ids:
-            raise UserError(
-                f"{self.path} has {size:,} rows, which it counts from 1, but there are "
-                f"{len(ids.cells):,} nodes, one with the id 0. So its index 1 could be the id 0 or "
-                "1. Save the matrix with a row and a column for each node."
-            )
         if len(ids.cells) != size or (ids.rows(numbers[1:]) >= 0).all():
             return numbers[1:]
         if (ids.rows(numbers[:-1]) >= 0).all():

@@ -19,7 +19,7 @@ def open_edges(path: Path, ids: IdIndex, chosen: Chosen) -> Table:
     if graph_format(path):
         return open_graph_edges(path)
     if is_matrix_market(path, first_bytes(path)):
-        return MatrixTable(path, ids)
+        return MatrixTable(path, ids, chosen.is_stored_run)
     return open_table(path, partial(start_of_edges, ids=ids, chosen=chosen, path=path), ids)
 
 

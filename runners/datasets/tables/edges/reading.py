@@ -86,10 +86,10 @@ def read_edges(table: Table, vertices: Vertices, nodes_file: Path, chosen: Chose
     kept = dangling.settle(ends, len(vertices))
     ids = pa.concat_arrays([vertices.ids.cells, vertices.other_side, dangling.added])
 
+    num_listed = 0 if nodes_file == table.path else len(vertices.ids.cells)
     if are_ends_guessed:
-        layout.check_first_row(first, ends)
+        layout.check_first_row(first, ends, num_listed)
     if not table.has_header and not chosen.is_stored_run:
-        num_listed = 0 if nodes_file == table.path else len(vertices.ids.cells)
         layout.check_first_ids(first, columns, ends, num_listed, are_chosen=not has_doubts)
     if has_doubts:
         layout.check_edges_left(table, ends)

@@ -90,6 +90,10 @@ def test_an_index_and_an_unusual_header_are_no_vertices(read, flags):
     assert (named_pairs(raw), len(raw.ids)) == (as_names(PAIRS), 40)
 
 
+def test_a_stored_run_keeps_the_vertices_of_a_header_that_it_took_for_an_edge(read):
+    assert len(read(as_text(PAIRS, "user,friend"), is_stored_run=True).ids) == 42
+
+
 def test_an_unusual_header_above_words(read):
     text = as_text(NAMES, "user,friend")
     for flags in ({}, {"source": "1", "target": "2"}):
