@@ -65,7 +65,10 @@ def convert(
     @once
     def read_whole() -> RawGraph:
         events.note(f"Converting {source.origin}")
-        return checked(source.read(), source.origin, chosen.task)
+        raw = checked(source.read(), source.origin, chosen.task)
+        if chosen.weight is None and not chosen.is_stored_run:
+            _check_zero_weights(raw, source.origin)
+        return raw
 
     @once
     def read_split() -> tuple[RawGraph, Arrays]:
@@ -149,6 +152,17 @@ def convert(
         for kind in ("notes", "warnings")
     )
     return Converted(labelling, graph, split, matrix, encoding, notes, warnings)
+
+
+def _check_zero_weights(raw: RawGraph, origin: str) -> None:
+    """Refuse weights that no flag chose, if they remove most of the edges."""
+    num_zero = 0 if raw.weights is None else int((raw.weights == 0).sum())
+    if num_zero > len(raw.sources) / 2:
+        raise UserError(
+            f"{origin}: {num_zero:,} of its {len(raw.sources):,} edges weigh 0, which means no "
+            "edge. If that is meant, name the weights with --weight-column. To keep every edge, "
+            "give --weight-column none."
+        )
 
 
 def _in_one_order(raw: RawGraph) -> RawGraph:

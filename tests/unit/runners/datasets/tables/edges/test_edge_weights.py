@@ -1,5 +1,7 @@
 """The edges' weights and directions."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -70,6 +72,16 @@ def test_the_weight_column_can_be_chosen(read):
     ):
         with pytest.raises(UserError, match=message):
             weights(text, column)
+
+
+def test_weights_that_remove_most_edges_must_be_chosen(tmp_path):
+    rows = [(*pair, int(row < 40)) for row, pair in enumerate(PAIRS)]
+    (tmp_path / "edges.csv").write_text(as_text(rows, "source,target,weight"))
+    load = partial(loader(tmp_path), f"--edges {tmp_path}/edges.csv", task="link")
+    with pytest.raises(UserError, match=r"80 of its 120 edges weigh 0.* --weight-column"):
+        load()
+    assert load(weight_column="weight").links.known().shape[1] == 40
+    assert load(weight_column="none").links.known().shape[1] == 120
 
 
 GEPHI = "Source,Target,Type,Weight\na,b,Undirected,2\nb,a,Undirected,3\nb,c,{},4\n"
