@@ -186,7 +186,7 @@ def node_columns(names: list[str], chosen: Chosen, path: Path, has_matrix: bool)
         )
     labels = labels or usual(LABEL, "Choose with --label-column.")
     # A pattern such as * must not make the label or the split a feature.
-    named = [index for index in features if not _is_only_matched(names[index], chosen.features)]
+    named = [index for index in features if not is_only_matched(names[index], chosen.features)]
     split, *masks = (next(iter(usual(role, "", *named)), None) for role in (SPLIT, *MASKS))
     taken = {*ids, *labels, split, *masks}
     if chosen.features is None and not has_matrix:
@@ -195,7 +195,7 @@ def node_columns(names: list[str], chosen: Chosen, path: Path, has_matrix: bool)
     return NodeColumns(ids[0], labels, split, masks, features)
 
 
-def _is_only_matched(name: str, choice: str | None) -> bool:
+def is_only_matched(name: str, choice: str | None) -> bool:
     """Whether a flag chooses a column by a pattern, and not by its name."""
     words = [word.strip() for word in (choice or "").split(",")]
     is_named = plain(typed_name(name).name) in map(plain, words) or plain(name) in map(plain, words)

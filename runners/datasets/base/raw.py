@@ -25,6 +25,7 @@ WORD_PREFIX = "has word "
 
 LARGEST_FLOAT = float(np.finfo(np.float32).max)
 MAX_SPARSE_DENSITY = 0.15  # Features with a larger share of nonzeros are kept dense.
+NO_LABELS = "No labels:"  # Starts a reader's note, which links have no use for.
 FOR_NUMBERS = "To predict numbers, give --task regression."
 
 
@@ -150,7 +151,9 @@ def checked(raw: RawGraph, origin: str, task: str | None = None) -> RawGraph:
     if raw.weights is not None:
         _check_weights(raw.weights, len(raw.sources), origin)
     if task == LINK:
-        return replace(raw, labels=np.zeros(num_vertices, np.int32), split=None, class_names=None)
+        notes = tuple(note for note in raw.notes if not note.startswith(NO_LABELS))
+        labels = np.zeros(num_vertices, np.int32)
+        return replace(raw, labels=labels, split=None, class_names=None, notes=notes)
     if task == REGRESSION:
         return replace(raw, labels=_targets(labels, origin))
     if labels.ndim == 1 and raw.class_names is None and _are_signs(labels):

@@ -12,7 +12,7 @@ from scipy import sparse
 from runners.base.errors import UserError, suggest
 from runners.datasets.base.columns import SPLIT_WORDS, TIME_WORDS, is_none, listing, words_of
 from runners.datasets.base.limits import require_vertices
-from runners.datasets.base.raw import RawGraph, split_from_ids
+from runners.datasets.base.raw import NO_LABELS, RawGraph, split_from_ids
 
 EDGES = ("edge_index", "edges")
 FEATURES = ("x", "features", "feat", "feature", "node_feat", "attr_matrix")
@@ -83,7 +83,7 @@ class NamedArrays:
         notes = []
         if labels is None:
             labels = np.full(num_vertices, np.nan)
-            notes.append(f"No labels: no array is named {' or '.join(LABELS)}.")
+            notes.append(f"{NO_LABELS} no array is named {' or '.join(LABELS)}.")
         split = self._split(num_vertices, notes)
         return RawGraph(sources, targets, features, labels, split, weights, notes=tuple(notes))
 

@@ -75,7 +75,7 @@ def _with_features(
     for path in features_files:
         with reading(path):
             if (matrix := read_matrix(path, ids, len(added), nodes_file)) is None:
-                table, layout = with_feature_table(table, layout, path, ids, chosen)
+                table, layout = with_feature_table(table, layout, path, ids, chosen, len(added))
     if matrix is not None or not features_files:
         layout = _layout(table, chosen, has_matrix=matrix is not None)
     return read_nodes(table, layout, matrix, chosen)[1]
