@@ -194,7 +194,7 @@ def _unseen_among(vertices: Mask, context: Context, files: RunFiles, are_tests: 
     is_used = np.unpackbits(np.frombuffer(packed, np.uint8), count=len(vertices)) == 1
     if (count := np.count_nonzero(vertices & is_used)) and topology.rank == 0:
         events.note(f"Not scored, as the run trained or validated on them: {count:,} vertices.")
-    return vertices & ~is_used
+    return np.asarray(vertices & ~is_used)
 
 
 def _for_scoring(

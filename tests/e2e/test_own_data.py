@@ -40,7 +40,9 @@ def test_multi_label_tables_on_three_workers(shell):
     )
     model = Reference(make_spec(dataset="g", n_hidden=32), 20, 3).double().eval()
     model.load_state_dict(torch.load(shell.folder / "start/model.pt"))
-    start = model(torch.tensor(toy.features).double(), whole_edges(toy.sources, toy.targets, 150))
+    values = toy.features.astype(float)
+    inputs = ((values - values.mean(0)) / values.std(0)).astype(np.float32)
+    start = model(torch.tensor(inputs).double(), whole_edges(toy.sources, toy.targets, 150))
     known = toy.split == 1
     loss = torch.nn.BCEWithLogitsLoss()(start[known], torch.tensor(flags[known]).double())
     assert result["loss"][0] == pytest.approx(loss.item(), abs=1e-8)

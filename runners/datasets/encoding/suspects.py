@@ -35,14 +35,14 @@ def row_of_totals(raw: RawGraph) -> Iterator[str]:
 
 
 def _sums_up(parsed: Parsed, row: int) -> bool:
-    num_sums = 0
+    has_sum = False
     for column in parsed.columns:
         if isinstance(column, NumberColumn) and not np.isnan((values := column.values)[row]):
             above = np.nan_to_num(values[:row])
             if not np.isclose(values[row], above.sum(dtype=np.float64), rtol=1e-4):
                 return False
-            num_sums += values[row] != 0 and np.count_nonzero(above) >= _MIN_VERTICES_PER_VALUE
-    return num_sums > 0
+            has_sum |= bool(values[row] and np.count_nonzero(above) >= _MIN_VERTICES_PER_VALUE)
+    return has_sum
 
 
 def giveaways(parsed: Parsed, labels: NDArray[Any], has_bins: bool) -> Iterator[str]:
