@@ -411,14 +411,29 @@ ON_GPUS = {
             "bulk-ladies/weighted",
         ),
         *("bns/graphsage", "pipegcn/graphsage", "int8-gradients:cover-overlapped/graphsage"),
-        *("sage-kept", "sage/k3", "ladies/c2", "int8:cover1/graphsage", "auto/Mixed"),
+        *(
+            "sage",
+            "cob-eas",
+            "sage-kept",
+            "sage/k3",
+            "ladies/c2",
+            "int8:cover1/graphsage",
+            "auto/Mixed",
+        ),
         *("flx2/GCN-directed", "flx2/GAT-inductive"),
         *("flx2/link-embedded", "cover1/regression"),
     ]
 }
+HOST_WAITS = {
+    **{name: {} for name in ("cover-overlapped/graphsage", "flx1/gat", "pipeline/gcn-directed")},
+    **{name: {} for name in ("bns/graphsage", "pipegcn/graphsage", "flx2/link-embedded")},
+    "sage": {"event": 3},  # The sizes of each batch, which were queued a step earlier.
+}
+"""What holds up the host in an epoch between two progress lines."""
 # Triton's interpreter is slow, so most cases take torch's versions of the kernels there.
 _SIMULATED = {
-    name: own | {"kernels": "triton" if name == "cover1/graphsage" else "torch"}
+    name: own
+    | {"kernels": "triton" if name in ("cover1/graphsage", "flx2/GAT-inductive") else "torch"}
     for name, own in ON_GPUS.items()
 }
 _APPROXIMATE_ON_GPUS = {name: own for name, own in ON_GPUS.items() if name not in EXACT_CASES}

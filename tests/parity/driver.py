@@ -5,11 +5,13 @@ import functools
 import json
 import os
 import sys
+from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
-from parity.cases import BASELINES, EVERY_PLAIN
+from parity.cases import BASELINES, EVERY_PLAIN, HOST_WAITS
 from parity.thresholds import lower_thresholds
 
 from runners.base.cache import Cache
@@ -68,6 +70,23 @@ def run_case(context, files):
         "kernels": context.kernels,
         "backend": topology.backend,
     }
+
+
+def host_waits(trainer):
+    """Count how often any rank waits for its device, or uses gloo, in an epoch after the first."""
+    from support.simulated_gpu.device import counting
+
+    topology = trainer.method.context.topology
+    trainer.run_epoch(0)
+    with (
+        mock.patch.object(topology, "_begin_gloo", wraps=topology._begin_gloo) as transfers,
+        mock.patch.object(topology, "all_gather", wraps=topology.all_gather) as gathers,
+        counting() as counts,
+    ):
+        trainer.run_epoch(1)
+    found = counts.waits + Counter(gloo=transfers.call_count + gathers.call_count)
+    trainer.record_epochs()
+    return topology.all_gather(found), trainer.record.model_dump()
 
 
 def record_transfers(topology):
@@ -192,6 +211,8 @@ def main(out, device, backend):
         files.folder.mkdir(parents=True, exist_ok=True)
         context = make_context(prepared_job(settings, topology), topology, seats)
         trace = run_case(context, files)
+        if Path(out).name == "simulated-nccl" and name in HOST_WAITS:
+            trace["host_waits"] = host_waits(Trainer(context, files))
         if name in BASELINES:
             trace["baselines"] = score_baselines(context, "roc-auc")
         if topology.rank == 0:

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from parity.cases import EXACT_CASES, ON_GPUS, RUNS, TOLERANCE
+from parity.cases import EXACT_CASES, HOST_WAITS, ON_GPUS, RUNS, TOLERANCE
 from parity.oracle import assert_matches_one_process
 from support.devices import ON_GPU
 
@@ -29,6 +29,18 @@ def test_gpus_train_and_evaluate_as_one_process_or_the_cpu_does(traces, run, cas
         expected = traces("reference", case)
         for name in ("losses", "gradients", "logits"):
             torch.testing.assert_close(trace[name], expected[name], **TOLERANCE)
+
+
+@pytest.mark.gpu_emulated
+@pytest.mark.parametrize("case", HOST_WAITS)
+def test_between_progress_lines_no_host_waits_for_its_device_or_a_peer(traces, case):
+    trace = traces("simulated-nccl", case)
+    waits, record = trace["host_waits"]
+    assert waits == [HOST_WAITS[case]] * 4
+    losses = torch.tensor(trace["losses"], dtype=torch.float64)
+    expected = losses.view(trace["record"]["spec"]["n_epochs"], -1).mean(1)[:2]
+    assert record["loss"] == pytest.approx(expected.tolist(), abs=1e-12)
+    assert len(record["epoch_seconds"]) == 2 and min(record["inter_server_bytes"]) > 0
 
 
 @pytest.mark.gpu_emulated
