@@ -19,6 +19,8 @@ GRAPHS = {
     "dense": random_graph(150, seed=2, degree=6, train_share=0.6),
     "weighted": random_graph(150, seed=3, degree=3, train_share=0.3),
 }
+# The two are joined, or --inductive would have no edge to train on.
+GRAPHS["tiny"].sources[-2], GRAPHS["tiny"].targets[-2] = 0, 4
 # Each of four workers has over 4,096 training vertices.
 GRAPHS["large"] = random_graph(22_000, seed=5, degree=1, train_share=0.8)
 _words = random_graph(150, seed=4)
