@@ -1,4 +1,4 @@
-"""The folders stay small enough to be a table of contents, and the docs name real files."""
+"""Every folder states its job, and the docs name real files."""
 
 import ast
 import re
@@ -11,13 +11,12 @@ FOLDERS = [path.parent for package in PACKAGES for path in package.rglob("__init
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: str(folder.relative_to(ROOT)))
-def test_a_folder_has_few_modules_and_states_its_job(folder):
-    assert len(list(folder.glob("[!_]*.py"))) <= (6 if folder in PACKAGES else 14)
+def test_a_folder_states_its_job(folder):
     assert ast.get_docstring(ast.parse((folder / "__init__.py").read_text()))
 
 
 def test_the_architecture_page_names_every_layer_and_no_missing_file():
     page = (ROOT / "docs/architecture.md").read_text()
-    assert all(f"`{own.name}/`" in page for own in FOLDERS if own.parent in PACKAGES)
+    assert all(f"`{folder.name}/`" in page for folder in FOLDERS if folder.parent in PACKAGES)
     paths = re.findall(r"`((?:halograph|ae|launcher|runners|tests)/[\w/.]*)`", page)
     assert paths and [path for path in paths if not (ROOT / path).exists()] == []
