@@ -12,7 +12,8 @@ from ae.running.estimate import Estimate, Workload
 from ae.running.execution import QueuedRun, execute
 from runners.base.errors import UserError, describe_os_error
 from runners.formats.records import RunRecord
-from runners.settings.metrics import METRICS, TASK_METRICS
+from runners.settings.metrics import METRICS
+from runners.settings.tasks import TASKS
 
 _MAX_DISTURBED_IN_A_ROW = 3
 # Repeats may add this share to a sweep's time, or this many seconds if that is more.
@@ -116,7 +117,7 @@ def _summary(record: RunRecord) -> str:
         parts.append(f"{mean} per epoch")
     if record.loss:
         parts.append(f"loss {record.loss[-1]:.4f}")
-    name = record.metric or TASK_METRICS[record.spec["task"]][0]
+    name = record.metric or TASKS[record.spec["task"]].metrics[0]
     if (score := record.score("test", name)) is not None:
         when = "" if record.best_epoch is None else f" (epoch {record.best_epoch})"
         parts.append(f"test {METRICS[name].title} {score:.4f}{when}")

@@ -11,23 +11,40 @@ from pydantic import ByteSize
 
 from runners.settings.own_method import own_options, read_method
 from runners.settings.rules.base import Settings, flag
-from runners.settings.spec import COMMON_SETTINGS, MODEL_SETTINGS, TASK_DEPENDENT, RunSpec
-from runners.settings.tasks import TASK_DEFAULTS
+from runners.settings.spec import COMMON_SETTINGS, MODEL_SETTINGS, RunSpec
+from runners.settings.tasks import TASKS, task_dependent_settings
 from runners.user_code.method_file import is_own_method
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
+class _TaskChoice(click.Choice[str]):
+    """The names in `TASKS` when the command line is read, which may be after a task was added."""
+
+    def __init__(self) -> None:
+        self.case_sensitive = True
+
+    @property
+    def choices(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(TASKS)
+
+
 def setting_flag(name: str, **changes: Any) -> Callable[[Command], Command]:
     """Return the click option for a field of `RunSpec`. The spec checks the value's range."""
     field = RunSpec.model_fields[name]
-    kind = _click_type(field.annotation)
+    kind = _TaskChoice() if name == "task" else _click_type(field.annotation)
     details: dict[str, Any] = {"help": field.description}
     if kind is bool:
         details |= {"is_flag": True, "default": field.default}
-    elif (name in TASK_DEPENDENT or name in MODEL_SETTINGS) and field.default is not None:
+    elif (
+        name in task_dependent_settings() or name in MODEL_SETTINGS
+    ) and field.default is not None:
         # Without a default of click's, `make_spec` can tell whether the flag was given.
-        others = (f"; {task}: {own[name]}" for task, own in TASK_DEFAULTS.items() if name in own)
+        others = (
+            f"; {task.name}: {task.defaults[name]}"
+            for task in TASKS.values()
+            if name in task.defaults
+        )
         defaults = f"[default: {field.default}{''.join(others)}]"
         details = {"type": kind, "help": f"{field.description}  {defaults}"}
     elif not field.is_required():
@@ -84,8 +101,8 @@ def flag_words(settings: Settings) -> list[str]:
 def as_flags(spec: RunSpec) -> str:
     """Return the flags that give `spec`, quoted for a shell."""
     settings = spec.model_dump(exclude_defaults=True, exclude={"dataset"} if spec.edges else None)
-    if spec.task in TASK_DEFAULTS or spec.learned_embeddings:  # These change some defaults.
-        settings |= spec.model_dump(include=set(TASK_DEPENDENT), exclude_none=True)
+    if spec.task_rules.defaults or spec.learned_embeddings:  # These change some defaults.
+        settings |= spec.model_dump(include=task_dependent_settings(), exclude_none=True)
     if spec.model_settings is not None:  # A user's model keeps its defaults for the others.
         settings = {name: value for name, value in settings.items() if name not in MODEL_SETTINGS}
         settings |= spec.model_dump(include=set(spec.model_settings))

@@ -42,13 +42,6 @@ METRICS = {
 }
 """By the name that `--metric` takes."""
 
-TASK_METRICS = {
-    "classification": ("accuracy", "micro-f1", "macro-f1", "roc-auc"),
-    "regression": ("r2", "rmse", "mae"),
-    "link": ("roc-auc", "mrr", *HITS),
-}
-"""Each task's metrics, the usual one first."""
-
 if TYPE_CHECKING:
     MetricName = str
 else:

@@ -15,7 +15,14 @@ from runners.settings.rules import DEFAULT_METHOD, METHOD_RULES, rules_for, sett
 from runners.settings.rules.base import MethodRules, flag, row_type
 from runners.settings.rules.min_cover import MAX_FETCH_COST
 from runners.settings.tags import NOT_THE_RESULT, Affects
-from runners.settings.tasks import CLASSIFICATION, TASK_DEFAULTS, check_task, with_task_defaults
+from runners.settings.tasks import (
+    CLASSIFICATION,
+    TASKS,
+    TaskRules,
+    check_task,
+    task_dependent_settings,
+    with_task_defaults,
+)
 from runners.user_code.method_file import is_own_method
 from runners.user_code.reading import Sources, read_reference, with_imported_files
 
@@ -60,7 +67,7 @@ class RunSpec(BaseModel):
         SOURCE, "With --nodes: features as .npy, a table keyed by id, or JSON from id to words."
     )
     dataset_path: str | None = _setting(SOURCE, "Folder of named datasets and downloads.")
-    task: Literal["classification", "regression", "link"] = _setting(
+    task: str = _setting(
         DATA | MODEL, "What to predict: vertices' classes, their numbers, or edges.", CLASSIFICATION
     )
     inductive: bool = _setting(
@@ -348,6 +355,13 @@ class RunSpec(BaseModel):
     command_files: dict[str, str] | None = _option(RESULT, None)
     """A hash of each file that `command` names or imports, by its path."""
 
+    @field_validator("task")
+    @classmethod
+    def _is_a_task(cls, name: str) -> str:
+        if name not in TASKS:
+            raise ValueError(f"choose from {', '.join(TASKS)}")
+        return name
+
     @field_validator("fanout", mode="before")
     @classmethod
     def _split_fanouts(cls, value: Any) -> Any:
@@ -390,6 +404,10 @@ class RunSpec(BaseModel):
     def rules(self) -> MethodRules:
         return rules_for(self.model_dump())
 
+    @property
+    def task_rules(self) -> TaskRules:
+        return TASKS[self.task]
+
     def input_width(self, num_features: int) -> int:
         """Return the width of a model's input, with the learned embeddings."""
         return (0 if self.ignore_features else num_features) + (self.learned_embeddings or 0)
@@ -421,10 +439,6 @@ def settings_that_affect(tags: Affects) -> list[str]:
 RESULT_SETTINGS = settings_that_affect(~NOT_THE_RESULT)
 METHOD_OPTIONS = settings_that_affect(Affects.METHOD)
 COMMON_SETTINGS = [name for name in RunSpec.model_fields if name not in METHOD_OPTIONS]
-TASK_DEPENDENT = {
-    name: RunSpec.model_fields[name].default for own in TASK_DEFAULTS.values() for name in own
-}
-"""The settings whose default depends on the task, with that of classification."""
 
 
 def make_spec(**settings: Any) -> RunSpec:
@@ -435,7 +449,9 @@ def make_spec(**settings: Any) -> RunSpec:
         settings = with_dataset(settings, dataset)
     given = tuple(name for name in MODEL_SETTINGS if settings.get(name) is not None)
     unset = [
-        name for name in ("task", *TASK_DEPENDENT, *MODEL_SETTINGS) if settings.get(name) is None
+        name
+        for name in ("task", *task_dependent_settings(), *MODEL_SETTINGS)
+        if settings.get(name) is None
     ]
     settings = with_task_defaults({k: value for k, value in settings.items() if k not in unset})
     if settings.get("command") is not None:
@@ -501,4 +517,5 @@ def _explain(problem: dict[str, Any], known: list[str]) -> str:
     name = str(problem["loc"][0])
     if problem["type"] == "extra_forbidden":
         return f"There is no setting {name!r}. {suggest(name, known)}"
-    return f"{flag(name)} {problem['input']!r} is not valid: {problem['msg'].lower()}."
+    reason = problem["msg"].lower().removeprefix("value error, ")
+    return f"{flag(name)} {problem['input']!r} is not valid: {reason}."

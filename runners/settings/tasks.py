@@ -1,61 +1,132 @@
-"""Each task's defaults, and the settings that it refuses. `runners.tasks` has the tasks."""
+"""What must be known about each task before any process starts. `runners.tasks` has the tasks."""
 
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Final, Literal
 
 from runners.base.errors import UserError
-from runners.settings.metrics import TASK_METRICS
+from runners.settings.metrics import HITS
 from runners.settings.rules.base import MethodRules, Settings, flag
+
+LabelKind = Literal["classes", "numbers", "edges"]
+"""What the data readers give a task: each vertex's classes, its numbers, or held-out edges."""
+CLASSES: Final = "classes"
+NUMBERS: Final = "numbers"
+EDGES: Final = "edges"
 
 CLASSIFICATION, REGRESSION, LINK = "classification", "regression", "link"
 USUAL_SHARES = "85,5,10"
 
-TASK_DEFAULTS: dict[str, Settings] = {
-    REGRESSION: {"n_layers": 3, "dropout": 0.2},
-    LINK: {"model": "gcn", "n_layers": 1, "n_linear": 0, "dropout": 0.1}
-    | {"n_epochs": 200, "lr": 0.005, "decoder": "dot", "edge_shares": USUAL_SHARES},
+_LABEL_SETTINGS = {
+    CLASSES: ("inductive", "unlabelled", "label_bins"),
+    NUMBERS: ("inductive", "unlabelled"),
+    EDGES: ("edge_shares", "edge_split_column", "time_column"),
 }
-"""What replaces a setting's usual default. `benchmarks.tasks` measures these."""
+"""The settings by which each kind of labels is read and split."""
+_SHALLOW_MODELS = ("graphsage", "gcn", "gat")
 
-_DEPTH, _SHALLOW_MODELS = ("n_layers", "n_linear"), (None, "graphsage", "gcn", "gat")
-_ONLY_FOR = {
-    **dict.fromkeys(("class_weights", "label_bins"), (CLASSIFICATION,)),
-    **dict.fromkeys(("inductive", "unlabelled"), (CLASSIFICATION, REGRESSION)),
-    **dict.fromkeys(("decoder", "edge_shares", "edge_split_column", "time_column"), (LINK,)),
-}
+
+@dataclass(frozen=True)
+class TaskRules:
+    """A task, as the settings and the launching side know it."""
+
+    name: str
+    """The value of `--task`."""
+    implementation: str
+    """`module:name` of what builds the task. Only workers import it, since it needs torch."""
+    _: KW_ONLY
+    labels: LabelKind
+    metrics: tuple[str, ...]
+    """Names in `METRICS`. The first chooses the best epoch, unless `--metric` names another."""
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """Values that replace the settings' declared defaults."""
+    options: tuple[str, ...] = ()
+    """Settings that every task refuses unless it names them here."""
+    needs_all_vertices: bool = False
+    """Whether each step needs the outputs of all vertices, which rules out minibatches."""
+
+    @property
+    def special_settings(self) -> tuple[str, ...]:
+        """The settings that this task takes and some others refuse."""
+        return (*self.options, *_LABEL_SETTINGS[self.labels])
+
+
+# `benchmarks.tasks` measures these defaults.
+_BUILT_IN = (
+    TaskRules(
+        CLASSIFICATION,
+        "runners.tasks.classification:classification_for",
+        labels=CLASSES,
+        metrics=("accuracy", "micro-f1", "macro-f1", "roc-auc"),
+        options=("class_weights",),
+    ),
+    TaskRules(
+        REGRESSION,
+        "runners.tasks.regression:Regression",
+        labels=NUMBERS,
+        metrics=("r2", "rmse", "mae"),
+        defaults={"n_layers": 3, "dropout": 0.2},
+    ),
+    TaskRules(
+        LINK,
+        "runners.tasks.links.task:LinkPrediction",
+        labels=EDGES,
+        metrics=("roc-auc", "mrr", *HITS),
+        defaults={
+            "model": "gcn",
+            "n_layers": 1,
+            "n_linear": 0,
+            "dropout": 0.1,
+            "n_epochs": 200,
+            "lr": 0.005,
+            "decoder": "dot",
+        },
+        options=("decoder",),
+        needs_all_vertices=True,
+    ),
+)
+TASKS = {task.name: task for task in _BUILT_IN}
+"""Every task, by name. The choices of `--task` and all checks follow from this table."""
+
+
+def task_dependent_settings() -> set[str]:
+    """Return the settings whose default some task replaces."""
+    return {name for task in TASKS.values() for name in task.defaults}
 
 
 def with_task_defaults(settings: Settings) -> Settings:
-    """Fill in the task's defaults."""
-    task = settings.get("task")
+    """Fill in the defaults that follow from the task, and from learned embeddings."""
     if settings.get("learned_embeddings") and settings.get("model") is None:
         # GraphSAGE has a weight for a vertex's own row, with which it learns the labels by heart.
         settings = settings | {"model": "gcn"}
-    defaults = TASK_DEFAULTS.get(task, {}) if isinstance(task, str) else {}
-    if settings.get("model") not in _SHALLOW_MODELS:  # These keep their usual depth.
-        defaults = {name: own for name, own in defaults.items() if name not in _DEPTH}
-    return settings | {name: own for name, own in defaults.items() if settings.get(name) is None}
+    task = TASKS.get(str(settings.get("task") or CLASSIFICATION))
+    if task is None:  # Validation refuses it.
+        return settings
+    defaults = dict(task.defaults)
+    if task.labels == EDGES:
+        defaults.setdefault("edge_shares", USUAL_SHARES)
+    if settings.get("model") not in (None, *_SHALLOW_MODELS):  # The others keep their usual depth.
+        defaults.pop("n_layers", None)
+        defaults.pop("n_linear", None)
+    missing = {name: value for name, value in defaults.items() if settings.get(name) is None}
+    return settings | missing
 
 
-def check_task(rules: MethodRules) -> None:
+def check_task(method: MethodRules) -> None:
     """Refuse settings that do not go with the task, or with learned embeddings."""
-    settings = rules.settings
-    task = settings["task"]
-    for name, tasks in _ONLY_FOR.items():
-        if settings[name] not in (None, False) and task not in tasks:
-            raise UserError(
-                f"{flag(name)} has no effect on --task {task}. Leave it out, or give "
-                f"--task {tasks[0]}."
-            )
-    if settings["metric"] not in (None, *TASK_METRICS[task]):
+    settings = method.settings
+    task = TASKS[settings["task"]]
+    _refuse_other_tasks_settings(task, settings)
+    if settings["metric"] not in (None, *task.metrics):
         raise UserError(
-            f"--task {task} has no --metric {settings['metric']}. Choose from: "
-            f"{', '.join(TASK_METRICS[task])}."
+            f"--task {task.name} has no --metric {settings['metric']}. Choose from: "
+            f"{', '.join(task.metrics)}."
         )
-    if settings["edges"] and not settings["nodes"] and task != LINK:
+    if task.labels == EDGES:
+        _check_edge_split(settings)
+    elif settings["edges"] and not settings["nodes"]:
         raise UserError("--edges needs --nodes too, which has the labels, or else --task link.")
-    splitters = (settings[name] or "none" for name in ("edge_split_column", "time_column"))
-    if "none" not in map(str.casefold, splitters):
-        raise UserError("--edge-split-column and --time-column both split the edges: give one.")
     if settings["ignore_features"] and not settings["learned_embeddings"]:
         raise UserError("--ignore-features leaves no input. Add --learned-embeddings 64.")
     if settings["learned_embeddings"] and settings["inductive"]:
@@ -63,9 +134,29 @@ def check_task(rules: MethodRules) -> None:
             "--inductive hides the validation and test vertices, so their --learned-embeddings "
             "would never be trained. Leave out one of the two."
         )
-    if task == LINK:
-        edge_shares(settings["edge_shares"])
-        rules.check_pairs()
+    if task.needs_all_vertices and (reason := method.why_not_all_vertices()):
+        raise UserError(
+            f"--task {task.name} needs every vertex's output in each step, but "
+            f"{settings['method']} {reason}. Use --method auto, or cob or eas with one batch per "
+            "epoch."
+        )
+
+
+def _refuse_other_tasks_settings(task: TaskRules, settings: Settings) -> None:
+    for other in TASKS.values():
+        for name in other.special_settings:
+            if name not in task.special_settings and settings[name] not in (None, False):
+                raise UserError(
+                    f"{flag(name)} has no effect on --task {task.name}. Leave it out, or give "
+                    f"--task {other.name}."
+                )
+
+
+def _check_edge_split(settings: Settings) -> None:
+    columns = (settings["edge_split_column"], settings["time_column"])
+    if all(column and column.casefold() != "none" for column in columns):
+        raise UserError("--edge-split-column and --time-column both split the edges: give one.")
+    edge_shares(settings["edge_shares"])
 
 
 def edge_shares(text: str) -> tuple[float, float, float]:

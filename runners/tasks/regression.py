@@ -8,8 +8,7 @@ from torch import Tensor
 
 from runners.base.errors import UserError
 from runners.datasets.base.columns import listing
-from runners.settings.metrics import TASK_METRICS
-from runners.settings.tasks import REGRESSION
+from runners.settings.tasks import REGRESSION, TASKS
 from runners.tasks.base import Array, Cell, Gather, Scores, VertexTask
 
 _DIGITS = 9  # As many as a float32 output holds.
@@ -19,7 +18,7 @@ _DEVIATIONS_TO_REACH = 5
 class Regression(VertexTask):
     """A label is a row of targets, with NaN where one is unknown. The loss is the squared error."""
 
-    metrics = TASK_METRICS[REGRESSION]
+    metrics = TASKS[REGRESSION].metrics
     constant_baseline = "mean"
     drops_features = False  # That would shrink each feature's effect, and so bias the predictions.
     wanted_outputs = "Outputs are compared with standardised targets, which have both signs"

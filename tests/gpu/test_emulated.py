@@ -10,9 +10,9 @@ from support.shell import ROOT
 from support.simulated_gpu import ENVIRONMENT
 
 from benchmarks.gpu import parity
-from runners.settings.metrics import TASK_METRICS
 from runners.settings.rules import METHOD_RULES
 from runners.settings.spec import make_spec
+from runners.settings.tasks import TASKS
 
 pytestmark = pytest.mark.gpu_emulated
 
@@ -56,7 +56,7 @@ def test_the_benchmark_runs_to_its_end_at_toy_size(shell, namespaces):
 def test_the_benchmark_checks_every_method_and_task():
     specs = [make_spec(dataset="cora", **settings) for settings in parity.CASES.values()]
     assert {spec.method for spec in specs} == set(METHOD_RULES)
-    assert {spec.task for spec in specs} == set(TASK_METRICS)
+    assert {spec.task for spec in specs} == set(TASKS)
 
 
 @pytest.mark.parametrize(

@@ -101,14 +101,9 @@ class MethodRules:
         if self.settings["model_source"] and self.settings["recompute"]:
             raise UserError("--recompute runs a layer at a time, so it needs a built-in model.")
 
-    def check_pairs(self) -> None:
-        """Refuse `--task link` unless every step computes all vertices, as the pairs need."""
-
-    def refuse_pairs(self, reason: str) -> None:
-        raise UserError(
-            f"--task link needs every vertex's output in each step, but {self.settings['method']} "
-            f"{reason}. Use --method auto, or cob or eas with one batch per epoch."
-        )
+    def why_not_all_vertices(self) -> str | None:
+        """If a step computes the outputs of only some vertices, say so, for an error message."""
+        return None
 
     def has_worker_state(self) -> bool:
         """Whether a worker keeps something between epochs that depends on its part of the graph."""
