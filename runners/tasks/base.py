@@ -112,5 +112,5 @@ class VertexTask(Task, ABC):
         """
 
     @abstractmethod
-    def warning_of_one_answer(self, vertex: str) -> str:
+    def warning_of_one_answer(self, vertex: str, metric: str | None) -> str:
         """Word the warning that every `vertex`, such as "test vertex", gets one prediction."""

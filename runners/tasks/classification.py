@@ -49,11 +49,12 @@ class _Classification(VertexTask):
         confidences = (f"{value:.6f}" for value in self.confidences(outputs).tolist())
         return [self.label_cells(self.predict(outputs), cell), confidences]
 
-    def warning_of_one_answer(self, vertex: str) -> str:
+    def warning_of_one_answer(self, vertex: str, metric: str | None) -> str:
+        rare = ", and for a rare class give --metric macro-f1 or roc-auc"
+        advice = "Train for longer" + rare * (metric not in ("macro-f1", "roc-auc"))
         return (
             f"The model predicts {self.one_answer} for every {vertex}, so its accuracy only tells "
-            "how common that is. Train for longer, and for a rare class give --metric macro-f1 or "
-            "roc-auc."
+            f"how common that is. {advice}."
         )
 
     def _shares(self, training: Array, validation: Array) -> Array:

@@ -96,5 +96,5 @@ class Regression(VertexTask):
             raise UserError(f"the graph's targets are not the model's: {listing(differing)}")
         return labels[:, [source.names.index(name) for name in self.names]]
 
-    def warning_of_one_answer(self, vertex: str) -> str:
+    def warning_of_one_answer(self, vertex: str, metric: str | None) -> str:
         return f"The model predicts the same for every {vertex}. Lower --lr, or check the features."

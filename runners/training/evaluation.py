@@ -97,7 +97,8 @@ class VertexEvaluator(Evaluator):
         everywhere, in_test, true = (len(set().union(*own)) for own in zip(*per_rank, strict=True))
         if everywhere > 1 and not in_test == 1 < true:
             return None
-        return task.warning_of_one_answer("vertex" if everywhere == 1 else "test vertex")
+        vertex = "vertex" if everywhere == 1 else "test vertex"
+        return task.warning_of_one_answer(vertex, self._context.spec.metric)
 
 
 def gather_arrays(topology: Topology, values: NDArray[Any]) -> list[NDArray[Any]]:

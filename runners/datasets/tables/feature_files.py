@@ -50,7 +50,7 @@ def read_matrix(path: Path, ids: IdIndex, num_added: int, nodes_file: Path) -> M
 
 
 def with_feature_table(
-    nodes: Table, layout: NodeColumns, path: Path, ids: IdIndex, chosen: Chosen, num_added: int = 0
+    nodes: Table, layout: NodeColumns, path: Path, ids: IdIndex, chosen: Chosen, num_added: int
 ) -> tuple[Table, NodeColumns]:
     """Join the table in `path` to `nodes` by id, and choose the features among both."""
     table = open_features(path, ids, nodes.names[layout.id])

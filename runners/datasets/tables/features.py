@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from runners.base.errors import UserError
-from runners.datasets.base.columns import Chosen, listing, plain, select
+from runners.datasets.base.columns import Chosen, is_only_matched, listing, plain, select
 from runners.datasets.base.limits import require_memory
 from runners.datasets.base.parsed import Column, NumberColumn, Parsed
 from runners.datasets.base.raw import MAX_SPARSE_DENSITY, as_dense
@@ -158,13 +157,8 @@ class FeatureReader:
 
 
 def _is_named(name: str, chosen: Chosen) -> bool:
-    """Whether a feature was chosen by its name or number, and not just by a pattern."""
-    if chosen.features is None:
-        return False
-    words = [word.strip() for word in chosen.features.split(",")]
-    if {plain(name), plain(typed_name(name).name)} & set(map(plain, words)):
-        return True
-    return not any(fnmatchcase(name.casefold(), word.casefold()) for word in words)
+    """Whether a feature was chosen by its name or number."""
+    return chosen.features is not None and not is_only_matched(name, chosen.features)
 
 
 def _numeric_among(rows: Rows, columns: list[int]) -> list[int]:

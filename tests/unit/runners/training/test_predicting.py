@@ -19,6 +19,7 @@ from runners.formats.encoding import encoding_of
 from runners.formats.job import Job
 from runners.formats.records import RunFiles
 from runners.settings.spec import make_spec
+from runners.tasks.table import vertex_task_for
 from runners.training import predicting
 from runners.training.predicting import predict
 from runners.worker import make_context
@@ -171,6 +172,12 @@ def test_one_class_for_all_of_a_new_graph_is_a_warning(trained):
     write_tables(path, replace(TOY, features=TOY.features * 0))
     warning = again().warnings[-1]
     assert "one class for every vertex" in warning and "Train for longer" not in warning
+
+
+@pytest.mark.parametrize("metric", [None, "macro-f1"])
+def test_a_metric_is_advised_only_if_it_was_not_given(metric):
+    warning = vertex_task_for({"num_classes": 2}).warning_of_one_answer("vertex", metric)
+    assert ("--metric" in warning) == (metric is None)
 
 
 def test_feature_names_match_whatever_their_case(trained, tmp_path):
