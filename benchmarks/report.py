@@ -12,7 +12,7 @@ import click
 
 from ae.experiments.catalog import EXPERIMENTS, ClusterShape
 from ae.experiments.run_specs import PlannedRun, plan_runs
-from ae.results.manifest import Cell, Manifest
+from ae.results.manifest import Manifest, SweepCell
 from ae.results.run import PER_EPOCH
 from benchmarks.common import HALOGRAPH, show
 from runners.formats.records import RunRecord
@@ -56,7 +56,7 @@ def _write(sweep: Path, runs: list[PlannedRun]) -> list[Path]:
         paths[-1].parent.mkdir(parents=True)
         paths[-1].write_text(json.dumps(head, indent=1)[:-1] + "," + series[key][1:])
         place = {"experiment": run.experiment, "dataset": run.spec.dataset, "row": run.row}
-        cells.append(Cell(**place, trial=run.trial, folder=str(number), key=None))
+        cells.append(SweepCell(**place, trial=run.trial, folder=str(number), key=None))
     conditions = _CLUSTER | {"workers": [4, 4]}
     Manifest(id="made-up", created=0, conditions=conditions, cells=cells).write(sweep)
     return paths

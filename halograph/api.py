@@ -289,7 +289,7 @@ def _path(path: PathLike | None) -> Path | None:
     return None if path is None else Path(path)
 
 
-def _finished(outcome: single_runs.Outcome) -> Run:
+def _finished(outcome: single_runs.RunOutcome) -> Run:
     if outcome.error is not None:
         raise UserError(outcome.error)
     return Run(outcome.folder)

@@ -10,16 +10,16 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ae.comparison.comparing import METHOD_SETTINGS, Sample, mismatch
+from ae.comparison.comparing import METHOD_SETTINGS, TrialValues, mismatch
 from ae.comparison.intervals import Paired
 from ae.experiments import grids
 from ae.experiments.catalog import EXPERIMENTS, Experiment
 from ae.experiments.claims import Claim
-from ae.experiments.columns import TARGET_SHARE, Column, for_headline
-from ae.experiments.own_claims import OwnClaim
-from ae.results.manifest import Cell
-from ae.results.run import Run
-from ae.results.sources import LONE_RUNS, Source, find_sources
+from ae.experiments.columns import TARGET_SHARE, ReportColumn, for_headline
+from ae.experiments.user_claims import UserClaim
+from ae.results.manifest import SweepCell
+from ae.results.run import RunSummary
+from ae.results.sources import LONE_RUNS, LogSource, find_sources
 from runners.base.errors import UserError
 from runners.settings.metrics import METRICS
 
@@ -37,17 +37,17 @@ class Row:
     section: str
     """Rows compare only inside a section: one depth, one cluster, or one point of a grid."""
     point: dict[str, Any]
-    trials: dict[int, Run] = field(default_factory=dict)
+    trials: dict[int, RunSummary] = field(default_factory=dict)
     baseline: "Row | None" = None
     """The section's first row, which may be this one."""
 
     @cached_property
-    def runs(self) -> dict[int, Run]:
+    def runs(self) -> dict[int, RunSummary]:
         """The trials that have a usable result."""
         return {trial: run for trial, run in self.trials.items() if run.problem is None}
 
     @cached_property
-    def first(self) -> Run | None:
+    def first(self) -> RunSummary | None:
         return next(iter(self.runs.values()), None)
 
     @property
@@ -95,7 +95,7 @@ class Row:
         trials = self.runs.keys() & other.runs.keys()
         return all(self.runs[own].reused_from == other.runs[own].reused_from for own in trials)
 
-    def sample(self, column: Column) -> Sample:
+    def sample(self, column: ReportColumn) -> TrialValues:
         """Return each trial's figure, or none if one lacks it: the others' mean would mislead."""
         bases = self.baseline.runs if self.baseline and not self.obstacle else {}
         values = [
@@ -104,9 +104,9 @@ class Row:
             if trial in bases or not column.needs_baseline
         ]
         known = [value for value in values if value is not None]
-        return Sample(known if len(known) == len(values) else (), column.needs_baseline)
+        return TrialValues(known if len(known) == len(values) else (), column.needs_baseline)
 
-    def pairs(self, other: "Row", column: Column) -> list[tuple[float, float]]:
+    def pairs(self, other: "Row", column: ReportColumn) -> list[tuple[float, float]]:
         """Return this row's figure and the other's, for each trial that both finished.
 
         There are none if one of these runs lacks the figure.
@@ -119,7 +119,7 @@ class Row:
             found.append((own, theirs))
         return found
 
-    def paired(self, other: "Row", column: Column) -> Paired | None:
+    def paired(self, other: "Row", column: ReportColumn) -> Paired | None:
         """Compare by trial: the other's figure over this row's, or this score minus the other's."""
         pairs = self.pairs(other, column)
         if pairs and column.metric:
@@ -135,9 +135,9 @@ class Group:
 
     experiment: Experiment
     dataset: str
-    source: Source
+    source: LogSource
     rows: list[Row]
-    own_claims: Sequence[Claim] = ()
+    user_claims: Sequence[Claim] = ()
     target: tuple[float, str] | None = None
     """The validation score that all rows are timed to, and the label of the row that set it."""
 
@@ -147,10 +147,10 @@ class Group:
         runs = sorted(self.runs(), key=lambda run: not run.curve)
         return runs[0].headline if runs else "accuracy"
 
-    def column(self, column: Column) -> Column:
+    def column(self, column: ReportColumn) -> ReportColumn:
         return for_headline(column, self.headline)
 
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[RunSummary]:
         return [run for row in self.rows for run in row.runs.values()]
 
     def sections(self) -> list[list[Row]]:
@@ -168,7 +168,7 @@ def collect(logs: Path, problems: list[str]) -> list[Group]:
         if source.kind == "runs":
             lone += _lone_groups(source)
             continue
-        cells: dict[tuple[str, str], list[Cell]] = defaultdict(list)
+        cells: dict[tuple[str, str], list[SweepCell]] = defaultdict(list)
         for cell in source.cells:
             cells[cell.experiment, cell.dataset].append(cell)
         for name, dataset in (key for key in cells if key not in groups):
@@ -176,7 +176,7 @@ def collect(logs: Path, problems: list[str]) -> list[Group]:
             experiment = EXPERIMENTS.get(name) or Experiment(name, title, columns=grids.COLUMNS)
             rows = _rows(experiment, source, cells[name, dataset])
             target = _time_to_target(rows)
-            claims = _own_claims(source, name, problems)
+            claims = _user_claims(source, name, problems)
             group = Group(experiment, dataset, source, rows, claims, target)
             if age == 0 or group.runs():
                 groups[name, dataset] = group
@@ -184,9 +184,9 @@ def collect(logs: Path, problems: list[str]) -> list[Group]:
     return sorted(groups.values(), key=lambda g: order.get(g.experiment.name, len(order))) + lone
 
 
-def _own_claims(source: Source, name: str, problems: list[str]) -> list[Claim]:
+def _user_claims(source: LogSource, name: str, problems: list[str]) -> list[Claim]:
     try:
-        return [OwnClaim.model_validate(own).as_claim() for own in source.claims.get(name, [])]
+        return [UserClaim.model_validate(own).as_claim() for own in source.claims.get(name, [])]
     except (ValidationError, UserError):
         problem = f"The claims about {name} in sweep {source.id} are damaged. Run it again."
         problems += [problem] * (problem not in problems)
@@ -216,7 +216,7 @@ def _time_to_target(rows: list[Row]) -> tuple[float, str] | None:
     return target, first.label
 
 
-def _rows(experiment: Experiment, source: Source, cells: list[Cell]) -> list[Row]:
+def _rows(experiment: Experiment, source: LogSource, cells: list[SweepCell]) -> list[Row]:
     rows: dict[str, Row] = {}
     firsts: dict[str, Row] = {}
     for cell in cells:
@@ -234,11 +234,11 @@ def _rows(experiment: Experiment, source: Source, cells: list[Cell]) -> list[Row
     return list(rows.values())
 
 
-def _unlike(run: Run, other: Run) -> str | None:
+def _unlike(run: RunSummary, other: RunSummary) -> str | None:
     return mismatch(run, other, ["seed"]) or ("code" if run.code != other.code else None)
 
 
-def _exclude_unlike_trials(trials: dict[int, Run]) -> None:
+def _exclude_unlike_trials(trials: dict[int, RunSummary]) -> None:
     """Keep the largest set of trials that differ only in their seed. Give the rest a problem."""
     alike: dict[int, list[int]] = defaultdict(list)  # By the first trial of each set.
     for trial, run in trials.items():
@@ -252,7 +252,7 @@ def _exclude_unlike_trials(trials: dict[int, Run]) -> None:
         trials[trial] = replace(trials[trial], problem=problem)
 
 
-def _lone_groups(source: Source) -> Iterator[Group]:
+def _lone_groups(source: LogSource) -> Iterator[Group]:
     """Group lone runs by dataset and cluster. Any setting may differ, so none is a baseline."""
     experiment = Experiment(LONE_RUNS, "Single Runs", columns=grids.COLUMNS)
     rows: dict[Any, list[Row]] = defaultdict(list)

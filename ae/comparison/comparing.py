@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean, geometric_mean, stdev
 
-from ae.results.run import Run
+from ae.results.run import RunSummary
 from runners.settings.rules.base import flag
 from runners.settings.spec import METHOD_OPTIONS, settings_that_affect
 from runners.settings.tags import NOT_THE_RESULT, Affects
@@ -23,7 +23,7 @@ _CLUSTER = {
 }
 
 
-def mismatch(run: Run, other: Run, may_differ: Collection[str]) -> str | None:
+def mismatch(run: RunSummary, other: RunSummary, may_differ: Collection[str]) -> str | None:
     """Name the first thing in which the runs differ, ignoring the settings in `may_differ`."""
     for name, words in _CLUSTER.items():
         if getattr(run.environment, name) != getattr(other.environment, name):
@@ -37,7 +37,7 @@ def mismatch(run: Run, other: Run, may_differ: Collection[str]) -> str | None:
     return next((flag(name) for name in settings if run.setting(name) != other.setting(name)), None)
 
 
-def differ_in_data(run: Run, other: Run) -> bool:
+def differ_in_data(run: RunSummary, other: RunSummary) -> bool:
     """Whether the records show different data. Two seeds' splits of one graph do not count."""
     names = ["num_vertices", "num_edges", "num_features"]
     names += ["key"] if run.spec.get("seed") == other.spec.get("seed") else []
@@ -46,7 +46,7 @@ def differ_in_data(run: Run, other: Run) -> bool:
 
 
 @dataclass(frozen=True)
-class Sample:
+class TrialValues:
     """One figure of a row, from each of its trials."""
 
     values: Sequence[float] = ()

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from ae.experiments import claims, columns
 from ae.experiments.claims import Claim
-from ae.experiments.columns import Column
+from ae.experiments.columns import ReportColumn
 from runners.base.errors import UserError, suggest
 from runners.settings.rules.base import divisors
 from runners.settings.rules.vertex_cut import POLICIES
@@ -16,7 +16,7 @@ STAND_INS = ("synthetic-arxiv:0.1", "synthetic-reddit:0.015", "synthetic-product
 EVERY_HOP = "all"
 """As a row's `flexible_hop`: one hop for each of the model's convolutions."""
 
-Rows = Mapping[str, Mapping[str, Any]]
+RowSettings = Mapping[str, Mapping[str, Any]]
 """Each row's label and its own settings. Among them, `workers` (per server) and `link` change the
 cluster, and `point` and `series` place the row in a grid."""
 
@@ -41,11 +41,11 @@ class Epochs:
 class Experiment:
     name: str
     title: str
-    rows: Callable[[ClusterShape], Rows] = lambda _: {}
+    rows: Callable[[ClusterShape], RowSettings] = lambda _: {}
     settings: Mapping[str, Any] = field(default_factory=dict)
     epochs: Epochs | None = None
     """With None, all defaults are those of `halograph train`, and not the artifact's."""
-    columns: Sequence[Column] = ()
+    columns: Sequence[ReportColumn] = ()
     claims: Sequence[Claim] = ()
     layout: Literal["throughput", "accuracy", "columns"] = "columns"
     """One of the artifact's two tables, or a plain table of `columns` for each dataset."""
@@ -53,13 +53,13 @@ class Experiment:
     """Rows whose labels agree up to the comma form a section, and are compared only within it."""
     datasets: Sequence[str] = ()
     """If given, these replace the config's datasets."""
-    own_claims: Sequence[dict[str, Any]] = ()
+    user_claims: Sequence[dict[str, Any]] = ()
     """The user's claims from `configs.py`, as a sweep stores them."""
 
 
 _FULL_BATCH = {"method": "full-batch"}
 _EAS = {"method": "eas", "subgraph_hop": 1, "fanout": 15}
-_GRANNDIS: Rows = {
+_GRANNDIS: RowSettings = {
     "Opt_FB": _FULL_BATCH,
     "FLX": {"method": "flx", "flexible_hop": EVERY_HOP},
     "CoB": {"method": "cob", "fanout": 25, "resample_every": 0},
@@ -68,7 +68,7 @@ _GRANNDIS: Rows = {
 }
 
 
-def _parallelism_rows(shape: ClusterShape) -> Rows:
+def _parallelism_rows(shape: ClusterShape) -> RowSettings:
     """AE3's rows. The hybrid has about one stage per server, and the pipeline as many as fit."""
     rows: dict[str, dict[str, Any]] = {}
     for depth in (8, 16, 32):
@@ -84,7 +84,7 @@ def _parallelism_rows(shape: ClusterShape) -> Rows:
     return rows
 
 
-def _policy_rows(shape: ClusterShape) -> Rows:
+def _policy_rows(shape: ClusterShape) -> RowSettings:
     """AE4's rows: each policy with 1, 2, 4, ... workers per server, up to 4 in the sandbox."""
     limits = [max(count, 4) if shape.in_sandbox else count for count in shape.workers]
     steps = [tuple(min(2**power, limit) for limit in limits) for power in range(9)]
@@ -95,7 +95,7 @@ def _policy_rows(shape: ClusterShape) -> Rows:
     }
 
 
-def _bulk_sampling_rows(shape: ClusterShape) -> Rows:
+def _bulk_sampling_rows(shape: ClusterShape) -> RowSettings:
     """AE5's rows. Batches are smaller in the sandbox, like its graphs. CoB's are per server."""
     size, num_workers = 256 if shape.in_sandbox else 1024, sum(shape.workers)
     bulk = {"method": "bulk-sampling", "batch_size": size, "bulk": 16}

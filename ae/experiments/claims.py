@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from ae.experiments import columns
-from ae.experiments.columns import Column
+from ae.experiments.columns import ReportColumn
 
 SCORE_TOLERANCE = 0.01
 GROWTH_TOLERANCE = 0.1
@@ -36,7 +36,7 @@ class Claim:
     from section to section. `none`: Halograph does not run the baseline."""
     method: str = ""
     baseline: str = ""
-    column: Column = columns.TOTAL_TIME
+    column: ReportColumn = columns.TOTAL_TIME
     unit: str = "× as fast"
     by_dataset: Mapping[str, str] = field(default_factory=dict)
     """The published figure for each dataset that the paper used."""

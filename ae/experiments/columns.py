@@ -1,23 +1,23 @@
-"""The columns that a table can show. Each computes one figure from a `Run`.
+"""The columns that a table can show. Each computes one figure from a `RunSummary`.
 
-`Run.figures` has every test score, every phase's time, and the record's keys in `PER_EPOCH`.
+`RunSummary.figures` has every test score, every phase's time, and the record's keys in `PER_EPOCH`.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
 
-from ae.results.run import Run
+from ae.results.run import RunSummary
 from runners.settings.metrics import METRICS, record_key
 
 TARGET_SHARE = 0.95
 
-Figure = Callable[[Run, Run | None], float | None]
+Figure = Callable[[RunSummary, RunSummary | None], float | None]
 """Takes a run, and the baseline's run of the same trial if the two can be compared."""
 
 
 @dataclass(frozen=True)
-class Column:
+class ReportColumn:
     heading: str
     figure: Figure
     decimals: int = 0
@@ -38,43 +38,43 @@ class Column:
 
 
 def _recorded(name: str, factor: float = 1, default: float | None = None) -> Figure:
-    """Read `name` from `Run.figures`, and multiply it by `factor`."""
+    """Read `name` from `RunSummary.figures`, and multiply it by `factor`."""
     return lambda run, _: factor * run.figures[name] if name in run.figures else default
 
 
-def _phase(name: str, meaning: str = "", default: float | None = None) -> Column:
+def _phase(name: str, meaning: str = "", default: float | None = None) -> ReportColumn:
     figure = _recorded(f"{name}_seconds", 1000, default)
-    return Column(f"{name.capitalize()} (ms)", figure, meaning=meaning)
+    return ReportColumn(f"{name.capitalize()} (ms)", figure, meaning=meaning)
 
 
-def _score(metric: str) -> Column:
+def _score(metric: str) -> ReportColumn:
     title = METRICS[metric].title
     heading = title[0].upper() + title[1:]
     meaning = f"{heading} is on the test set, at the best validation epoch."
     figure = _recorded(record_key("test", metric))
-    return Column(heading, figure, 4, meaning, metric=metric, is_optional=True)
+    return ReportColumn(heading, figure, 4, meaning, metric=metric, is_optional=True)
 
 
-def _validation(metric: str) -> Column:
+def _validation(metric: str) -> ReportColumn:
     title = METRICS[metric].title
     heading = "Validation" if metric == "accuracy" else f"Validation {title}"
     meaning = f"{heading} is the validation {title} at the best epoch."
     figure = _recorded(record_key("val", metric))
-    return Column(heading, figure, 4, meaning, metric=metric, is_optional=True)
+    return ReportColumn(heading, figure, 4, meaning, metric=metric, is_optional=True)
 
 
-def _speedup(run: Run, baseline: Run | None) -> float | None:
+def _speedup(run: RunSummary, baseline: RunSummary | None) -> float | None:
     own = run.figures.get("epoch_seconds")
     other = baseline.figures.get("epoch_seconds") if baseline else None
     return other / own if own and other else None
 
 
-def _compute(run: Run, _: Run | None) -> float | None:
+def _compute(run: RunSummary, _: RunSummary | None) -> float | None:
     total, comm = run.figures.get("epoch_seconds"), run.figures.get("comm_seconds")
     return None if total is None or comm is None else 1000 * (total - comm)
 
 
-def epoch_parts(run: Run) -> dict[str, float]:
+def epoch_parts(run: RunSummary) -> dict[str, float]:
     """Split the epoch's milliseconds into compute, communication by link, and gradient sync."""
     figures = run.figures
     if "comm_seconds" not in figures:
@@ -93,26 +93,26 @@ def epoch_parts(run: Run) -> dict[str, float]:
     return {name: 1000 * seconds for name, seconds in parts.items()}
 
 
-def _balance(run: Run, _: Run | None) -> float | None:
+def _balance(run: RunSummary, _: RunSummary | None) -> float | None:
     return max(run.loads) / fmean(run.loads) if any(run.loads) else None
 
 
-TOTAL_TIME = Column("Total Time (sec)", _recorded("epoch_seconds", 1000), 2)
-COMM_TIME = Column("Comm Time (sec)", _recorded("comm_seconds", 1000), 2)
-SPEEDUP = Column("Speedup", _speedup, 2, needs_baseline=True)
+TOTAL_TIME = ReportColumn("Total Time (sec)", _recorded("epoch_seconds", 1000), 2)
+COMM_TIME = ReportColumn("Comm Time (sec)", _recorded("comm_seconds", 1000), 2)
+SPEEDUP = ReportColumn("Speedup", _speedup, 2, needs_baseline=True)
 
-EPOCH = Column("Epoch (ms)", TOTAL_TIME.figure)
-COMM = Column("Comm (ms)", COMM_TIME.figure, meaning="Comm is time spent waiting on peers.")
-COMPUTE = Column("Compute (ms)", _compute)
-GRADIENT_SYNC = Column("Sync (ms)", _recorded("gradient_sync_seconds", 1000))
-TRAFFIC = Column(
+EPOCH = ReportColumn("Epoch (ms)", TOTAL_TIME.figure)
+COMM = ReportColumn("Comm (ms)", COMM_TIME.figure, meaning="Comm is time spent waiting on peers.")
+COMPUTE = ReportColumn("Compute (ms)", _compute)
+GRADIENT_SYNC = ReportColumn("Sync (ms)", _recorded("gradient_sync_seconds", 1000))
+TRAFFIC = ReportColumn(
     "Traffic (MB)",
     _recorded("inter_server_bytes", 1e-6),
     2,
     "Traffic is between servers.",
     is_counted=True,
 )
-LINK_TOTAL = Column(
+LINK_TOTAL = ReportColumn(
     "Link total (MB)",
     _recorded("total_link_bytes", 1e-6),
     2,
@@ -126,21 +126,21 @@ VALIDATION, ACCURACY = SCORE_COLUMNS["accuracy"]
 """In an experiment, these stand for each run's `headline`: see `for_headline`."""
 
 
-def for_headline(column: Column, headline: str) -> Column:
+def for_headline(column: ReportColumn, headline: str) -> ReportColumn:
     """Return `column`, or if it is one of accuracy, its counterpart for the metric `headline`."""
     return SCORE_COLUMNS[headline][column is ACCURACY] if column.metric == "accuracy" else column
 
 
 # A vertex-cut policy skips a phase that it does not need, and so records no time for it.
 BROADCAST, REDUCE = _phase("broadcast", default=0), _phase("reduce", default=0)
-REPLICATION = Column(
+REPLICATION = ReportColumn(
     "Replication",
     _recorded("proxies_per_vertex"),
     2,
     "Replication is proxies per vertex.",
     is_counted=True,
 )
-BALANCE = Column(
+BALANCE = ReportColumn(
     "Balance", _balance, 2, "Balance is the most edges on a worker over the mean.", is_counted=True
 )
 SAMPLING, FETCHING = _phase("sampling"), _phase("fetching")
@@ -148,4 +148,6 @@ TRAINING = _phase(
     "training", "On a CPU, sampling and fetching overlap training, which includes gradient sync."
 )
 # `ae.comparison.collect` sets a table's target, and adds this figure to its runs.
-TIME_TO_ACCURACY = Column("To target (s)", _recorded("seconds_to_target"), 2, is_optional=True)
+TIME_TO_ACCURACY = ReportColumn(
+    "To target (s)", _recorded("seconds_to_target"), 2, is_optional=True
+)

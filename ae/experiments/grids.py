@@ -12,15 +12,15 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator
 
 from ae.experiments import columns
-from ae.experiments.catalog import EXPERIMENTS, ClusterShape, Epochs, Experiment, Rows
-from ae.experiments.own_claims import NEEDS_EVALUATION, OwnClaim
+from ae.experiments.catalog import EXPERIMENTS, ClusterShape, Epochs, Experiment, RowSettings
+from ae.experiments.user_claims import NEEDS_EVALUATION, UserClaim
 from ae.results.sources import LONE_RUNS
 from launcher.base.cluster import MAX_SANDBOX_SERVERS, format_rate, parse_rate
 from launcher.base.errors import LaunchError
 from runners.base.errors import UserError, suggest
 from runners.settings.named_files import FILE_SETTINGS
 from runners.settings.spec import RunSpec
-from runners.user_code.method_file import is_own_method
+from runners.user_code.method_file import is_user_method
 
 MAX_WORKERS = 256
 COLUMNS = (
@@ -38,7 +38,7 @@ _NAME = re.compile(r"[A-Za-z0-9][\w-]{0,39}", re.ASCII)
 Settings = dict[str, Any]
 
 
-class OwnExperiment(BaseModel):
+class UserExperiment(BaseModel):
     """An entry of `experiments` in `configs.py`."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
@@ -52,7 +52,7 @@ class OwnExperiment(BaseModel):
     """Each method's settings, by its label. The first method is the baseline."""
     without: list[str] = []
     """The rows of `extends` to leave out."""
-    claims: list[OwnClaim] = []
+    claims: list[UserClaim] = []
 
     @field_validator("methods", mode="before")
     @classmethod
@@ -77,7 +77,7 @@ def _label(entry: str | Settings) -> str:
     return str(entry.get("method", "command" if "command" in entry else "auto"))
 
 
-def own_experiment(name: str, own: OwnExperiment) -> Experiment:
+def user_experiment(name: str, own: UserExperiment) -> Experiment:
     taken = [*EXPERIMENTS, *SHIPPED, "all", LONE_RUNS]
     if not _NAME.fullmatch(name) or name.lower() in map(str.lower, taken):
         raise UserError(
@@ -98,7 +98,7 @@ def describe_value(axis: str, value: Any) -> str:
     return f"{axis}={','.join(map(str, value)) if isinstance(value, list) else value}"
 
 
-def _build(name: str, own: OwnExperiment) -> Experiment:
+def _build(name: str, own: UserExperiment) -> Experiment:
     is_open = _has_own_method(own)
     shared = _as_settings(own.settings, is_open)
     settings = {key: _parse(key, value) for key, value in shared.items()}
@@ -135,11 +135,11 @@ def _build(name: str, own: OwnExperiment) -> Experiment:
         title=own.title or name,
         rows=rows,
         datasets=tuple(map(str, datasets)),
-        own_claims=claims,
+        user_claims=claims,
     )
 
 
-def _inherited_methods(own: OwnExperiment) -> dict[str, Settings]:
+def _inherited_methods(own: UserExperiment) -> dict[str, Settings]:
     if not own.extends:
         if own.without:
             raise UserError('`without` leaves out rivals, so it needs "extends": "rivals".')
@@ -151,7 +151,7 @@ def _inherited_methods(own: OwnExperiment) -> dict[str, Settings]:
 
 
 def _stored_claim(
-    claim: OwnClaim, axes: Mapping[str, list[Any]], methods: Rows, settings: Settings
+    claim: UserClaim, axes: Mapping[str, list[Any]], methods: RowSettings, settings: Settings
 ) -> Settings:
     """Check a claim against the grid, and return it as a sweep stores it."""
     point = {key: _parse(key, value) for key, value in _as_settings(claim.at, True).items()}
@@ -164,9 +164,9 @@ def _stored_claim(
     return claim.model_dump(exclude_none=True) | {"at": point}
 
 
-def _has_own_method(own: OwnExperiment) -> bool:
+def _has_own_method(own: UserExperiment) -> bool:
     named = [row.get("method") for row in (own.settings, *own.methods.values())]
-    return any(map(is_own_method, [*named, *own.grid.get("method", [])]))
+    return any(map(is_user_method, [*named, *own.grid.get("method", [])]))
 
 
 def _as_settings(values: Mapping[str, Any], is_open: bool) -> Settings:
@@ -194,8 +194,8 @@ def _parse(key: str, value: Any) -> Any:
 
 
 def _rows(
-    shape: ClusterShape, axes: Mapping[str, list[Any]], methods: Rows, settings: Settings
-) -> Rows:
+    shape: ClusterShape, axes: Mapping[str, list[Any]], methods: RowSettings, settings: Settings
+) -> RowSettings:
     """Make a row for each point of the grid and each method, ordered by point."""
     rows = {}
     for values, (series, options) in product(product(*axes.values()), methods.items()):
@@ -223,12 +223,12 @@ def _workers(shape: ClusterShape, num_servers: int, each: int | None) -> tuple[i
     return tuple(each or count for count in counts)
 
 
-def _standard_methods(shape: ClusterShape, *labels: str) -> Rows:
+def _standard_methods(shape: ClusterShape, *labels: str) -> RowSettings:
     known = {**EXPERIMENTS["AE1"].rows(shape), "min-cover": {"method": "min-cover"}}
     return {label: known[label] for label in labels}
 
 
-def _scaling(shape: ClusterShape) -> Rows:
+def _scaling(shape: ClusterShape) -> RowSettings:
     """Make rows for 1, 2, 4, ... servers, up to all of them, and at least 4 in the sandbox."""
     most = max(len(shape.workers), 4 if shape.in_sandbox else 1)
     counts = sorted({min(2**power, most) for power in range(9)})
@@ -236,7 +236,7 @@ def _scaling(shape: ClusterShape) -> Rows:
     return _rows(shape, {"servers": counts}, methods, {})
 
 
-def _links(shape: ClusterShape) -> Rows:
+def _links(shape: ClusterShape) -> RowSettings:
     rates = [parse_rate(rate) for rate in ("100mbit", "300mbit", "1gbit", "3gbit", "10gbit")]
     methods = _standard_methods(shape, "Opt_FB", "FLX", "CoB", "EAS", "min-cover")
     return _rows(shape, {"link": rates}, methods, {})

@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import Any, Literal
 
 from ae.experiments.catalog import EVERY_HOP, ClusterShape, Epochs, Experiment
-from launcher.base.cluster import Cluster
+from launcher.base.cluster import ClusterSpec
 from runners.base.errors import UserError
 from runners.datasets.named.names import canonical_name, is_synthetic, published_name, title
 from runners.settings.rules.base import flag
@@ -41,7 +41,7 @@ class PlannedRun:
     point: Mapping[str, Any] = field(default_factory=dict)
     series: str | None = None
 
-    def cluster(self, configured: Cluster) -> Cluster:
+    def cluster(self, configured: ClusterSpec) -> ClusterSpec:
         """Return the configured cluster with this run's number of servers and link rate."""
         hosts, count = configured.hosts, len(self.workers)
         more = (replace(hosts[-1], name=f"sandbox-{index}") for index in range(len(hosts), count))

@@ -10,11 +10,11 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
-from ae.experiments.grids import MAX_WORKERS, OwnExperiment, own_experiment
-from ae.experiments.own_claims import OwnClaim
+from ae.experiments.grids import MAX_WORKERS, UserExperiment, user_experiment
+from ae.experiments.user_claims import UserClaim
 from launcher.base.cluster import (
     DEFAULT_STALL_TIMEOUT,
-    Cluster,
+    ClusterSpec,
     Host,
     SshClient,
     parse_login,
@@ -50,11 +50,11 @@ _Gpu = (
 
 @dataclass(frozen=True)
 class Config:
-    cluster: Cluster
+    cluster: ClusterSpec
     datasets: tuple[str, ...] | None = None
     data_loc: str | None = None
     workspace_loc: str | None = None
-    experiments: dict[str, OwnExperiment] = field(default_factory=dict)
+    experiments: dict[str, UserExperiment] = field(default_factory=dict)
     device: Device | None = None
     backend: Backend | None = None
 
@@ -100,7 +100,7 @@ class _GlobalKeys(_Keys):
     stall_timeout: Annotated[float, Field(ge=MIN_STALL_TIMEOUT)] = DEFAULT_STALL_TIMEOUT
     env: _Variables = {}
     forward_env: list[_Name] = []
-    experiments: dict[str, OwnExperiment] = {}
+    experiments: dict[str, UserExperiment] = {}
 
 
 def default_config(servers: int | None = None, workers: int | None = None) -> Config:
@@ -140,7 +140,7 @@ def parse_config(values: dict[str, Any], base: Path) -> Config:
     ssh_config = _located(keys.ssh_config, base) or _located(
         os.environ.get(SSH_CONFIG_VARIABLE) or None, Path.cwd()
     )
-    cluster = Cluster(
+    cluster = ClusterSpec(
         kind="sandbox" if is_sandbox else "ssh",
         hosts=tuple(_host(index, keys, is_sandbox, base) for index in range(len(keys.hosts))),
         link=parse_rate(keys.link) if is_sandbox and keys.link else None,
@@ -154,7 +154,7 @@ def parse_config(values: dict[str, Any], base: Path) -> Config:
     return config.overridden(keys.device, keys.backend)
 
 
-def _experiments(entries: dict[str, OwnExperiment], base: Path) -> dict[str, OwnExperiment]:
+def _experiments(entries: dict[str, UserExperiment], base: Path) -> dict[str, UserExperiment]:
     if len({name.lower() for name in entries}) < len(entries):
         raise UserError("Two experiments have names that differ only in case. Rename one.")
     for name, own in entries.items():
@@ -179,11 +179,11 @@ def _experiments(entries: dict[str, OwnExperiment], base: Path) -> dict[str, Own
                 row["command"] = [_beside(w, base) if isinstance(w, str) else w for w in words]
         if "method" in own.grid:
             own.grid["method"] = [_method(each, base) for each in own.grid["method"]]
-        own_experiment(name, own)
+        user_experiment(name, own)
     return entries
 
 
-def _files_as_datasets(own: OwnExperiment) -> None:
+def _files_as_datasets(own: UserExperiment) -> None:
     """Replace `nodes`, `edges` and `features` with a dataset for each of their combinations."""
     values = {key.lstrip("-"): [value] for key, value in own.settings.items()}
     axes = {key.lstrip("-"): each for key, each in own.grid.items()}
@@ -282,7 +282,9 @@ def _explain(problem: dict[str, Any]) -> str:
     """Word one of pydantic's errors. Values are left out, since one under `env` may be secret."""
     first, *rest = problem["loc"]
     where = str(first) + "".join(f"[{part!r}]" for part in rest)
-    own_keys: type[BaseModel] = OwnClaim if len(rest) > 2 and rest[1] == "claims" else OwnExperiment
+    own_keys: type[BaseModel] = (
+        UserClaim if len(rest) > 2 and rest[1] == "claims" else UserExperiment
+    )
     if problem["type"] == "extra_forbidden":
         keys = own_keys if first == "experiments" else _HostKeys if rest else _GlobalKeys
         known = keys.model_fields

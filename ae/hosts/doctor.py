@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ae.console.display import Display
 from ae.hosts import requirements
-from ae.hosts.findings import Finding, Status
+from ae.hosts.findings import CheckStatus, HostFinding
 from ae.hosts.gpu_checks import examine_gpus
 from ae.hosts.site import Site
 from ae.hosts.staging import locate
@@ -29,7 +29,7 @@ _DISTRUSTED = "Run `halograph doctor --install`, or name it in `env_loc` if you 
 
 def examine(
     site: Site, packages: Sequence[str] = TRAINING_PACKAGES, thorough: bool = False
-) -> list[Finding]:
+) -> list[HostFinding]:
     """Log in to every host and run the quick checks. The session stays connected if it can.
 
     `thorough` also tries the GPUs that no worker uses, an exchange between the workers, and this
@@ -38,9 +38,9 @@ def examine(
     session, findings = site.session, []
     for host, outcome in zip(session.cluster.hosts, session.log_in(), strict=True):
         if isinstance(outcome, LaunchError):
-            findings.append(Finding(host.name, "login", "problem", str(outcome)))
+            findings.append(HostFinding(host.name, "login", "problem", str(outcome)))
         else:
-            findings.append(Finding(host.name, "login", "ok", outcome.facts["hostname"]))
+            findings.append(HostFinding(host.name, "login", "ok", outcome.facts["hostname"]))
     versions = in_parallel(lambda server: python_versions(server, packages), session.servers)
     pythons = [
         _check_python(server, packages, found, versions[0])
@@ -54,7 +54,7 @@ def examine(
     gpus = examine_gpus(site, torches, thorough)
     findings += [*pythons, *gpus, *map(_check_disk, session.servers), *routes]
     findings += [
-        Finding(server.host.name, "python", "warning", server.facts["distrust"], _DISTRUSTED)
+        HostFinding(server.host.name, "python", "warning", server.facts["distrust"], _DISTRUSTED)
         for server in session.servers
         if server.facts["distrust"]
     ]
@@ -63,34 +63,36 @@ def examine(
         own = {name: metadata.version(name) for name in requirements.OLDEST_FOR_LAUNCHING}
         findings += filter(None, [_check_versions("this machine", sys.executable, own)])
     if note := session.transport.note:
-        findings.append(Finding("sandbox", "link", "warning", note))
+        findings.append(HostFinding("sandbox", "link", "warning", note))
     return findings
 
 
 def examine_files(
     site: Site, folder: Path, datasets: Sequence[str], dataset_path: str | None
-) -> Iterator[Finding]:
+) -> Iterator[HostFinding]:
     """Report which hosts share `folder`, and where each dataset will come from."""
     for server in site.session.servers if site.is_remote else []:
         try:
             shared = is_shared(site.here(folder), server.agent)
         except LaunchError as error:
-            yield Finding("this machine", "folder", "warning", str(error), "Use a writable folder.")
+            yield HostFinding(
+                "this machine", "folder", "warning", str(error), "Use a writable folder."
+            )
             break
         detail = f"shares {folder}" if shared else "no shared folder: files are sent and fetched"
-        yield Finding(server.host.name, "folder", "ok", detail)
+        yield HostFinding(server.host.name, "folder", "ok", detail)
     for dataset in datasets:
         reader, places = locate(site, dataset, dataset_path)
         if places or is_name(dataset):
             source = "generated" if is_synthetic(dataset) else "will be downloaded"
             detail = f"{dataset}: {', '.join(place.path for place in places) or source}"
-            yield Finding(reader.host.name, "data", "ok", detail)
+            yield HostFinding(reader.host.name, "data", "ok", detail)
         else:
             fix = "Correct its name, `data_loc` or --dataset-path."
-            yield Finding(reader.host.name, "data", "problem", f"{dataset} was not found", fix)
+            yield HostFinding(reader.host.name, "data", "problem", f"{dataset} was not found", fix)
 
 
-def measure_links(site: Site) -> Iterator[Finding]:
+def measure_links(site: Site) -> Iterator[HostFinding]:
     """Measure one TCP stream at a time: inside each server, and from each to the next."""
     servers, routes = site.session.servers, site.session.routes
     for index, server in enumerate(servers):
@@ -103,7 +105,7 @@ def measure_links(site: Site) -> Iterator[Finding]:
             emulated = " (emulated)" if peer != index and not site.is_remote else ""
             rate, milliseconds = format_rate(speed["rate"]), 1000 * speed["round_trip"]
             detail = f"{where}: {rate}, round trip {milliseconds:.2f} ms{emulated}"
-            yield Finding(server.host.name, "speed", "ok", detail)
+            yield HostFinding(server.host.name, "speed", "ok", detail)
 
 
 def require_health(
@@ -128,9 +130,9 @@ def _check_python(
     packages: Sequence[str],
     found: dict[str, str | None] | LaunchError,
     on_first_host: dict[str, str | None] | LaunchError,
-) -> Finding:
-    def problem(detail: str, fix: str = "") -> Finding:
-        return Finding(server.host.name, "python", "problem", detail, fix)
+) -> HostFinding:
+    def problem(detail: str, fix: str = "") -> HostFinding:
+        return HostFinding(server.host.name, "python", "problem", detail, fix)
 
     if isinstance(found, LaunchError):
         return problem(str(found))
@@ -145,41 +147,41 @@ def _check_python(
     if mismatch := _check_versions(server.host.name, server.python, found):
         return mismatch
     if "torch" not in found:
-        return Finding(server.host.name, "python", "ok", server.python)
+        return HostFinding(server.host.name, "python", "ok", server.python)
     first_torch = None if isinstance(on_first_host, LaunchError) else on_first_host["torch"]
     if first_torch and first_torch.split(".")[:2] != str(found["torch"]).split(".")[:2]:
         detail = f"it has torch {found['torch']}, but the first host has {first_torch}"
         return problem(detail, "Install the same version on all hosts.")
     detail = f"{server.python}: Python {found['python']}, torch {found['torch']}"
-    return Finding(server.host.name, "python", "ok", detail)
+    return HostFinding(server.host.name, "python", "ok", detail)
 
 
-def _check_versions(host: str, python: str, found: Mapping[str, str | None]) -> Finding | None:
+def _check_versions(host: str, python: str, found: Mapping[str, str | None]) -> HostFinding | None:
     """Return a problem if Halograph does not work with the version of an installed package."""
     wrong = {name: own for name, own in found.items() if own and not requirements.suits(name, own)}
     if not wrong:
         return None
     details = "; ".join(requirements.describe_mismatch(*pair) for pair in wrong.items())
     pip = shlex.join([python, "-m", "pip", "install", *map(requirements.requirement, wrong)])
-    return Finding(host, "python", "problem", f"{python} has {details}", f"Run `{pip}` there.")
+    return HostFinding(host, "python", "problem", f"{python} has {details}", f"Run `{pip}` there.")
 
 
-def _check_disk(server: Server) -> Finding:
+def _check_disk(server: Server) -> HostFinding:
     free = server.agent.call("free_bytes", path=server.cache)
     detail = f"{free / 1e9:.3g} GB free for {server.cache}"
     if free >= _LOW_DISK_BYTES:
-        return Finding(server.host.name, "disk", "ok", detail)
-    status: Status = "problem" if free < _FULL_DISK_BYTES else "warning"
-    return Finding(server.host.name, "disk", status, detail, "Free some, or set `cache_loc`.")
+        return HostFinding(server.host.name, "disk", "ok", detail)
+    status: CheckStatus = "problem" if free < _FULL_DISK_BYTES else "warning"
+    return HostFinding(server.host.name, "disk", status, detail, "Free some, or set `cache_loc`.")
 
 
-def _check_routes(site: Site) -> list[Finding]:
+def _check_routes(site: Site) -> list[HostFinding]:
     session = site.session
     try:
         session.find_routes()
     except LaunchError as error:
-        return [Finding("cluster", "route", "problem", str(error))]
+        return [HostFinding("cluster", "route", "problem", str(error))]
     return [
-        Finding(host.name, "route", "ok", f"{route.address} on {route.interface}, ports open")
+        HostFinding(host.name, "route", "ok", f"{route.address} on {route.interface}, ports open")
         for host, route in zip(session.cluster.hosts, session.routes, strict=True)
     ]

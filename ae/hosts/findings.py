@@ -6,14 +6,14 @@ from typing import Literal
 
 from tabulate import tabulate
 
-Status = Literal["ok", "warning", "problem"]
+CheckStatus = Literal["ok", "warning", "problem"]
 
 
 @dataclass(frozen=True)
-class Finding:
+class HostFinding:
     host: str
     check: str
-    status: Status
+    status: CheckStatus
     detail: str
     fix: str = ""
 
@@ -22,7 +22,7 @@ class Finding:
         return f"{text.rstrip('.')}. {self.fix}".rstrip()
 
 
-def table(findings: Sequence[Finding]) -> str:
+def table(findings: Sequence[HostFinding]) -> str:
     hosts = list(dict.fromkeys(finding.host for finding in findings))
     rows = [
         [f.host, f.check, f.status, f"{f.detail.rstrip('.')}. {f.fix}" if f.fix else f.detail]

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from ae.hosts.findings import Finding, Status
+from ae.hosts.findings import CheckStatus, HostFinding
 from ae.hosts.site import Site
 from launcher.base.cluster import format_rate
 from launcher.jobs.supervisor import supervise
@@ -20,7 +20,7 @@ Answer = dict[str, Any]
 _VISIBLE, _MOST_GPUS = "CUDA_VISIBLE_DEVICES", 64
 
 
-def examine_gpus(site: Site, torches: Sequence[str | None], thorough: bool) -> list[Finding]:
+def examine_gpus(site: Site, torches: Sequence[str | None], thorough: bool) -> list[HostFinding]:
     """Return a finding per server. `torches` has each one's torch version, None if unusable."""
     servers = site.session.servers
     wanted = needed_device(site.config.device, site.config.backend)
@@ -80,14 +80,16 @@ def _errors(answers: Sequence[Answer]) -> dict[int, Answer]:
     return {own.get("number", 0): own for own in answers if own["error"]}
 
 
-def _check_server(site: Site, server: Server, wanted: str, answers: Sequence[Answer]) -> Finding:
-    def row(status: Status, detail: str, fix: str = "") -> Finding:
-        return Finding(server.host.name, "gpus", status, detail, fix)
+def _check_server(
+    site: Site, server: Server, wanted: str, answers: Sequence[Answer]
+) -> HostFinding:
+    def row(status: CheckStatus, detail: str, fix: str = "") -> HostFinding:
+        return HostFinding(server.host.name, "gpus", status, detail, fix)
 
     gpus, on_cpu = server.gpus, f"{server.workers} workers on the CPU"
     if wanted == "cpu":
         return row("ok", f"{on_cpu}, as chosen")
-    severity: Status = "problem" if wanted == "cuda" or site.is_remote else "warning"
+    severity: CheckStatus = "problem" if wanted == "cuda" or site.is_remote else "warning"
     errors = _errors(answers)
     if server.host.gpus and len(gpus) < len(set(server.host.gpus)):
         detail = f"of the GPUs {list(server.host.gpus)}, {server.host.gpus[len(gpus)]!r} is unknown"
@@ -145,16 +147,18 @@ def _explain_errors(server: Server, errors: dict[int, Answer]) -> tuple[str, str
     return f"torch {first['torch']} cannot use {which}: {first['error']}", fix
 
 
-def _check_exchange(site: Site) -> Finding:
+def _check_exchange(site: Site) -> HostFinding:
     """Exchange values among all workers, on the backend that a run would use."""
     by_host = _run_check(site, "exchange", site.session.workers)
     answers = [own for host in by_host.values() for own in host]
     if errors := [own["error"] for own in answers if own["error"]]:
         fix = "Check `interface` and the firewall, or try --backend gloo."
-        return Finding("cluster", "exchange", "problem", errors[0], fix * ("gloo" not in errors[0]))
+        return HostFinding(
+            "cluster", "exchange", "problem", errors[0], fix * ("gloo" not in errors[0])
+        )
     emulated = "" if site.is_remote else " (emulated)"
     links = zip(answers[0]["rates"], ("inside a server", f"between servers{emulated}"), strict=True)
     rates = [f"{format_rate(rate)} {where}" for rate, where in links if rate]
     backend = {"nccl": "NCCL"}.get(answers[0]["backend"], "gloo")
     detail = f"{backend} carried the right values among {len(answers)} workers: {', '.join(rates)}"
-    return Finding("cluster", "exchange", "ok", detail)
+    return HostFinding("cluster", "exchange", "ok", detail)

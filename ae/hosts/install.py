@@ -13,7 +13,7 @@ from ae.hosts.requirements import OLDEST_PYTHON, is_older, suits
 from ae.hosts.site import Site
 from launcher.agent.facts import ENVIRONMENT_NAME
 from launcher.base.errors import LaunchError
-from launcher.sessions.copying import Place, is_shared
+from launcher.sessions.copying import HostPath, is_shared
 from launcher.sessions.session import Server, in_parallel
 from runners.machine.torch_builds import Gpu, pip_arguments, version_for
 
@@ -100,7 +100,7 @@ def _same_target(server: Server, other: Server) -> bool:
         return False
     if other.host.python is None:  # Otherwise `is_shared` creates it with the umask's mode.
         other.agent.call("make_private", path=folder)
-    return is_shared(Place(other.agent, folder), server.agent)
+    return is_shared(HostPath(other.agent, folder), server.agent)
 
 
 def _base_python(server: Server) -> str:

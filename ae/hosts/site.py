@@ -9,10 +9,10 @@ from typing import Any
 
 from ae.hosts.config import Config
 from launcher.agent.files import hash_files
-from launcher.base.cluster import Cluster
+from launcher.base.cluster import ClusterSpec
 from launcher.jobs.orders import warm_up
 from launcher.jobs.plan import LaunchPlan, ServerPlan
-from launcher.sessions.copying import Place, copy_code
+from launcher.sessions.copying import HostPath, copy_code
 from launcher.sessions.session import Server, Session
 from launcher.transports.base import Transport
 from runners.base.events import JOB_VARIABLE
@@ -45,8 +45,8 @@ class Site:
         self.local_session.connect()
         return self.local_session.servers[0]
 
-    def here(self, path: Path | str) -> Place:
-        return Place(self.local.agent, str(path))
+    def here(self, path: Path | str) -> HostPath:
+        return HostPath(self.local.agent, str(path))
 
     def code(self, host: int) -> str:
         """Return a folder on the host with exactly this code, sending a copy if it has none."""
@@ -100,7 +100,7 @@ class Site:
         digest = hash_files(str(CODE_ROOT), names)
         agent = server.agent
         for candidate in filter(None, (self.config.workspace_loc, str(CODE_ROOT))):
-            there = Place(agent, agent.call("expand", path=candidate))
+            there = HostPath(agent, agent.call("expand", path=candidate))
             is_same = there.hash_files(names) == digest
             if is_same and not agent.call("exposure", path=there.path, inside=CODE_PACKAGES):
                 return there.path
@@ -112,6 +112,6 @@ def open_site(config: Config, transport: Transport | None = None) -> Iterator[Si
     """Yield the site of `config`. No host is contacted until its session connects."""
     cluster = config.cluster
     # The sandbox runs on this machine, so the local agent must use the same Python and cache.
-    local = Cluster.local(None if cluster.is_remote else cluster.hosts[0])
+    local = ClusterSpec.local(None if cluster.is_remote else cluster.hosts[0])
     with Session(cluster, transport) as session, Session(local) as local_session:
         yield Site(config, session, local_session)

@@ -15,7 +15,7 @@ from ae.hosts.site import CODE_ROOT, Site
 from launcher.base.errors import LaunchError
 from launcher.jobs.plan import LaunchPlan, ServerPlan
 from launcher.jobs.supervisor import supervise
-from launcher.sessions.copying import Place, copy_code, copy_folder, is_shared
+from launcher.sessions.copying import HostPath, copy_code, copy_folder, is_shared
 from launcher.sessions.session import Server
 from runners.base.errors import UserError
 from runners.base.events import JOB_VARIABLE
@@ -37,7 +37,7 @@ class Staged(BaseModel):
     """For a command row, where each host has its files."""
 
 
-def locate(site: Site, dataset: str, dataset_path: str | None) -> tuple[Server, list[Place]]:
+def locate(site: Site, dataset: str, dataset_path: str | None) -> tuple[Server, list[HostPath]]:
     """Return the machine that will read the dataset, and its paths there if all exist yet.
 
     That is the first host, unless this machine has the dataset and that host lacks it, or has
@@ -57,14 +57,14 @@ def _paths(dataset: str) -> list[str]:
     return list(files_in(dataset).values()) or [dataset]
 
 
-def _find(server: Server, dataset: str, dataset_path: str | None) -> list[Place]:
+def _find(server: Server, dataset: str, dataset_path: str | None) -> list[HostPath]:
     if is_synthetic(dataset):
         return []
     folder = Path(server.agent.call("expand", path=dataset_path or f"{server.cache}/datasets"))
-    found: list[Place] = []
+    found: list[HostPath] = []
     for name in _paths(dataset):
         own = server.agent.call("expand", path=name) if name.startswith("~") else name
-        places = (Place(server.agent, str(path)) for path in candidate_paths(own, folder))
+        places = (HostPath(server.agent, str(path)) for path in candidate_paths(own, folder))
         found += islice((place for place in places if place.listing() is not None), 1)
     return found if len(found) == len(_paths(dataset)) else []
 
@@ -120,7 +120,7 @@ class Stager:
         site, folder = self._site, os.getcwd()
         if not site.is_remote:
             return Program(folder=folder)
-        here, there = site.here(folder), Place(server.agent, folder)
+        here, there = site.here(folder), HostPath(server.agent, folder)
         with suppress(LaunchError):  # The probe cannot be written in a read-only folder.
             if is_shared(here, server.agent) and there.hash_files(names) == here.hash_files(names):
                 return Program(folder=folder)
@@ -184,8 +184,8 @@ class Stager:
         return PreparedData(**event["data"]), shards
 
 
-def _entry(server: Server, name: str) -> Place:
-    return Place(server.agent, server.cache) / name
+def _entry(server: Server, name: str) -> HostPath:
+    return HostPath(server.agent, server.cache) / name
 
 
 def _lacks(source: Server, target: Server, name: str) -> bool:

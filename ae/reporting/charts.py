@@ -17,11 +17,11 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 
 from ae.comparison.collect import Row
 from ae.experiments import columns
-from ae.experiments.columns import Column
+from ae.experiments.columns import ReportColumn
 from ae.experiments.grids import describe_value
 from ae.reporting import canvas
 from ae.reporting.canvas import WIDTH, Canvas, label_inches, line_style, short
-from ae.results.run import Run
+from ae.results.run import RunSummary
 from ae.tables.cells import value_of
 
 NewCanvas = Callable[[float], Canvas]
@@ -44,7 +44,7 @@ _MOST_LINES = 14
 _PLAIN = FuncFormatter(lambda value, _: f"{value:g}")
 
 
-def _first(row: Row) -> Run:
+def _first(row: Row) -> RunSummary:
     assert row.first is not None
     return row.first
 
@@ -138,7 +138,9 @@ def accuracy(new: NewCanvas, rows: Sequence[Row], unit: str) -> Canvas:
     return page
 
 
-def against(new: NewCanvas, rows: Sequence[Row], axis: str, column: Column, unit: str) -> Canvas:
+def against(
+    new: NewCanvas, rows: Sequence[Row], axis: str, column: ReportColumn, unit: str
+) -> Canvas:
     """Plot `column` along a grid's `axis`, with a line per method and value of the other axes."""
     values = {describe_value(axis, row.point[axis]): row.point[axis] for row in rows}
     is_numeric = all(type(own) in (int, float) and own > 0 for own in values.values())

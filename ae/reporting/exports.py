@@ -16,7 +16,7 @@ from ae.experiments.columns import TIME_TO_ACCURACY, TRAFFIC, VALIDATION
 from ae.results.run import Environment
 from ae.tables import notes
 from ae.tables.best import best_rows
-from ae.tables.cells import Table, Value, one_line, shown_columns, value_of
+from ae.tables.cells import CellValue, ReportTable, one_line, shown_columns, value_of
 from ae.tables.verdicts import HEADINGS, Verdict, claims_table, conditions
 from runners.datasets.named.names import is_synthetic, title
 
@@ -43,13 +43,13 @@ _FITTED = (
 
 
 @dataclass(frozen=True)
-class Format:
+class ExportFormat:
     suffix: str
-    results: Callable[[Sequence[Table]], str]
+    results: Callable[[Sequence[ReportTable]], str]
     claims: Callable[[Sequence[Verdict]], str]
 
 
-def _entries(tables: Sequence[Table]) -> Iterator[dict[str, Any]]:
+def _entries(tables: Sequence[ReportTable]) -> Iterator[dict[str, Any]]:
     """Yield one entry per row and dataset, with its figures at full precision."""
     for group in (group for table in tables for group in table.groups):
         shown, cluster = shown_columns(group), notes.cluster(group)
@@ -97,7 +97,7 @@ def _entries(tables: Sequence[Table]) -> Iterator[dict[str, Any]]:
             } | (_target_details(group, row) if TIME_TO_ACCURACY in shown else {})
 
 
-def _speedup_details(value: Value) -> dict[str, Any]:
+def _speedup_details(value: CellValue) -> dict[str, Any]:
     low, high = value.interval or (None, None)
     return {"low": low, "high": high, "disturbed": value.is_disturbed}
 
@@ -122,7 +122,7 @@ def _csv(rows: Sequence[dict[str, Any]]) -> str:
     return text.getvalue()
 
 
-def _results_csv(tables: Sequence[Table]) -> str:
+def _results_csv(tables: Sequence[ReportTable]) -> str:
     rows = []
     for entry in _entries(tables):
         row = {key: entry.pop(key) for key in ("dataset", "method")}
@@ -141,7 +141,7 @@ def _json(**content: Any) -> str:
     return json.dumps({"format_version": EXPORT_VERSION, **content}, indent=1) + "\n"
 
 
-def _results_json(tables: Sequence[Table]) -> str:
+def _results_json(tables: Sequence[ReportTable]) -> str:
     experiment = tables[0].groups[0].experiment
     return _json(
         experiment=experiment.name,
@@ -159,7 +159,7 @@ def _claims(verdicts: Sequence[Verdict]) -> list[dict[str, Any]]:
     ]
 
 
-def _markdown(table: Table) -> str:
+def _markdown(table: ReportTable) -> str:
     def escape(text: str) -> str:
         return _MARKDOWN.sub(r"\\\g<0>", one_line(text))
 
@@ -169,7 +169,7 @@ def _markdown(table: Table) -> str:
     return f"### {escape(table.title)}\n\n{ruled}\n\n{bullets}"
 
 
-def _latex_tables(tables: Sequence[Table]) -> str:
+def _latex_tables(tables: Sequence[ReportTable]) -> str:
     """Write the tables, with a number after any label that would occur again."""
     seen: Counter[str] = Counter()
     output = []
@@ -180,7 +180,7 @@ def _latex_tables(tables: Sequence[Table]) -> str:
     return "\n".join(output)
 
 
-def _latex(table: Table, label: str) -> str:
+def _latex(table: ReportTable, label: str) -> str:
     def escape(text: str) -> str:
         return re.sub("-(?=-)", "-{}", one_line(text).translate(_LATEX))
 
@@ -207,18 +207,18 @@ def _latex(table: Table, label: str) -> str:
     return "\n".join([*output, *(["{", *small, "}"] if is_claims else []), ""])
 
 
-def _markdown_tables(tables: Sequence[Table]) -> str:
+def _markdown_tables(tables: Sequence[ReportTable]) -> str:
     return "\n".join(map(_markdown, tables))
 
 
-def _document(suffix: str, write: Callable[[Sequence[Table]], str]) -> Format:
+def _document(suffix: str, write: Callable[[Sequence[ReportTable]], str]) -> ExportFormat:
     """Make a format that shows the tables as they are printed."""
-    return Format(suffix, write, lambda verdicts: write([claims_table(verdicts)]))
+    return ExportFormat(suffix, write, lambda verdicts: write([claims_table(verdicts)]))
 
 
 FORMATS = {
-    "csv": Format("csv", _results_csv, lambda verdicts: _csv(_claims(verdicts))),
+    "csv": ExportFormat("csv", _results_csv, lambda verdicts: _csv(_claims(verdicts))),
     "markdown": _document("md", _markdown_tables),
     "latex": _document("tex", _latex_tables),
-    "json": Format("json", _results_json, lambda verdicts: _json(claims=_claims(verdicts))),
+    "json": ExportFormat("json", _results_json, lambda verdicts: _json(claims=_claims(verdicts))),
 }

@@ -13,7 +13,7 @@ from ae.experiments.catalog import EXPERIMENTS
 from ae.reporting.plots import Plot
 from ae.reporting.repeating import command
 from ae.tables import notes
-from ae.tables.cells import Table
+from ae.tables.cells import ReportTable
 from ae.tables.verdicts import Verdict, advice, claims_table, conditions
 from runners.datasets.named.names import title
 
@@ -30,7 +30,7 @@ _ENVIRONMENT = {
 
 
 def render_page(
-    tables: Mapping[str, Sequence[Table]],
+    tables: Mapping[str, Sequence[ReportTable]],
     verdicts: Sequence[Verdict],
     plots: Collection[Plot],
     num_left_out: int,

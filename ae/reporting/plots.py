@@ -10,7 +10,7 @@ from ae.comparison.collect import Group, Row
 from ae.experiments.columns import ACCURACY, EPOCH, SPEEDUP
 from ae.reporting.forks import map_in_forks
 from ae.results.manifest import safe_name
-from ae.results.run import Run
+from ae.results.run import RunSummary
 from ae.tables import notes
 from runners.datasets.named.names import is_synthetic, title
 from runners.settings.metrics import METRICS
@@ -81,7 +81,7 @@ def _draw(plot: Plot) -> tuple[bytes, bytes]:
 def _candidates(group: Group) -> Iterator[Plot]:
     """Yield the group's possible plots, the most informative first. Some may have no rows."""
 
-    def having(test: Callable[[Run], Any]) -> list[Row]:
+    def having(test: Callable[[RunSummary], Any]) -> list[Row]:
         return [row for row in group.rows if row.runs and all(map(test, row.runs.values()))]
 
     yield from _along_axes(group)

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from ae.results.run import Run
+from ae.results.run import RunSummary
 from ae.tables.cells import one_line
 from runners.base.errors import UserError
 from runners.settings.flags import as_flags
@@ -16,7 +16,7 @@ from runners.settings.spec import RunSpec
 from runners.user_code.reading import split_reference
 
 
-def command(run: Run) -> str | None:
+def command(run: RunSummary) -> str | None:
     """Return the `halograph train` command, or None if the run's settings are not recorded.
 
     A comment says what else it needs, or why there is no such command.

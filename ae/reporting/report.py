@@ -10,7 +10,7 @@ from pathlib import Path
 from ae.comparison.collect import Group, collect
 from ae.reporting.exports import FORMATS
 from ae.results.manifest import safe_name
-from ae.tables.cells import Table, as_text, tables_of
+from ae.tables.cells import ReportTable, as_text, tables_of
 from ae.tables.verdicts import Verdict, claims_as_text, claims_table, judge
 from runners.base.files import atomic_writer
 
@@ -29,7 +29,7 @@ class Report:
     """Messages about unreadable files that belong to no single run."""
 
     @cached_property
-    def tables(self) -> dict[str, list[Table]]:
+    def tables(self) -> dict[str, list[ReportTable]]:
         return {name: tables_of(groups) for name, groups in self.groups.items()}
 
     @cached_property

@@ -8,8 +8,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ae.results.manifest import Cell
-from ae.results.run import Run, describe_damage
+from ae.results.manifest import SweepCell
+from ae.results.run import RunSummary, describe_damage
 from runners.datasets.named.names import canonical_name
 
 _FOLDERS = {
@@ -45,12 +45,12 @@ def summaries(logs: Path) -> list[Path]:
     return sorted(paths, key=lambda path: (_TIME.findall(path.name), path.name))
 
 
-def read_summaries(logs: Path, problems: list[str]) -> list[tuple[Cell, Run]]:
+def read_summaries(logs: Path, problems: list[str]) -> list[tuple[SweepCell, RunSummary]]:
     """Return a run, which may be missing, for each row and dataset of the artifact's experiments.
 
     A summary does not record its settings, so several are not averaged: the newest counts.
     """
-    found: dict[tuple[str, str], dict[str, Run]] = defaultdict(dict)
+    found: dict[tuple[str, str], dict[str, RunSummary]] = defaultdict(dict)
     damaged: dict[Path, str] = {}
     for path in summaries(logs):
         experiment, row = _FOLDERS[path.parent.name]
@@ -64,25 +64,25 @@ def read_summaries(logs: Path, problems: list[str]) -> list[tuple[Cell, Run]]:
     cells = []
     for (experiment, dataset), runs in sorted(found.items()):
         for name, row in ((n, row) for n, (own, row) in _FOLDERS.items() if own == experiment):
-            cell = Cell(
+            cell = SweepCell(
                 experiment=experiment, dataset=dataset, row=row, trial=0, folder=name, key=None
             )
             cells.append((cell, runs.get(row) or _absent(logs / name, damaged)))
     return cells
 
 
-def _as_run(path: Path, summary: _Summary) -> Run:
+def _as_run(path: Path, summary: _Summary) -> RunSummary:
     experiment, row = _FOLDERS[path.parent.name]
     if experiment == "AE1":  # It does not evaluate, so its accuracies are placeholders.
         summary.val_accuracy = summary.test_accuracy = summary.val_accs = None
     figures = summary.model_dump(exclude={"dataset", "val_accs"}, exclude_none=True)
     step = _EPOCHS_PER_VALIDATION * summary.epoch_seconds
     curve = [(n * step, accuracy) for n, accuracy in enumerate(summary.val_accs or [], start=1)]
-    return Run(path=path, figures=figures, curve=curve, approximate=row in _SAMPLED)
+    return RunSummary(path=path, figures=figures, curve=curve, approximate=row in _SAMPLED)
 
 
-def _absent(folder: Path, damaged: dict[Path, str]) -> Run:
+def _absent(folder: Path, damaged: dict[Path, str]) -> RunSummary:
     """Explain a missing row. A damaged summary names no dataset, so it may be any row's."""
     if reasons := [reason for path, reason in damaged.items() if path.parent == folder]:
-        return Run(path=folder, status="damaged", problem=" ".join(reasons))
-    return Run(path=folder, status="missing", problem=f"no summary in {folder}")
+        return RunSummary(path=folder, status="damaged", problem=" ".join(reasons))
+    return RunSummary(path=folder, status="missing", problem=f"no summary in {folder}")

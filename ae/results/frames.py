@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from ae.results.manifest import Cell
-from ae.results.run import PER_EPOCH, SCORES, Run
-from ae.results.sources import Source, find_sources
+from ae.results.manifest import SweepCell
+from ae.results.run import PER_EPOCH, SCORES, RunSummary
+from ae.results.sources import LogSource, find_sources
 from runners.settings.spec import RunSpec
 
 _FIGURES = (*PER_EPOCH, "loss", "peak_memory_bytes", "setup_seconds", *SCORES)
@@ -33,7 +33,7 @@ def results_frame(logs: Path) -> pd.DataFrame:
     return frame
 
 
-def _row(source: Source, cell: Cell, run: Run) -> dict[str, Any]:
+def _row(source: LogSource, cell: SweepCell, run: RunSummary) -> dict[str, Any]:
     environment = run.environment
     place = {
         "sweep": source.id or None,

@@ -19,7 +19,7 @@ REUSED = "+reused"
 """The folder, in a bundled sweep, of the runs that it took from earlier ones."""
 
 
-class Cell(BaseModel):
+class SweepCell(BaseModel):
     """One run of a sweep: its place in the tables, and its folder."""
 
     experiment: str
@@ -54,7 +54,7 @@ class Manifest(BaseModel):
     created: float
     conditions: dict[str, Any]
     """Describes the configured cluster. A grid's runs may use others, which their records give."""
-    cells: list[Cell]
+    cells: list[SweepCell]
     titles: dict[str, str] = {}
     """Each experiment's title. They are stored because a report does not read `configs.py`."""
 
@@ -75,7 +75,7 @@ def repeat_folder(first: Path, number: int) -> Path:
     return Path(f"{first}+repeat-{number}")
 
 
-def _with_repeats(sweep: Path, cell: Cell) -> Cell:
+def _with_repeats(sweep: Path, cell: SweepCell) -> SweepCell:
     """Return `cell` with its first quiet attempt as `folder`, or else the last that finished."""
     names = (str(repeat_folder(Path(cell.folder), number)) for number in count(1))
     repeats = list(takewhile(lambda name: os.path.exists(RunFiles(sweep / name).result), names))

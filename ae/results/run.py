@@ -77,7 +77,7 @@ class Data(BaseModel):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run:
+class RunSummary:
     path: Path
     status: Literal["ok", "failed", "stopped", "missing", "damaged"] = "ok"
     problem: str | None = None
@@ -124,7 +124,7 @@ class Run:
         return self.spec.get("method") == "command"
 
     @property
-    def is_own_method(self) -> bool:
+    def is_user_method(self) -> bool:
         """Whether the method is a user's FILE:CLASS."""
         return ":" in str(self.spec.get("method"))
 
@@ -153,16 +153,16 @@ class Run:
         return self.spec.get(name, _SPEC_DEFAULTS[name])
 
 
-def read_run(path: Path) -> Run:
-    """Read a `result.json`. A missing or damaged file gives a `Run` that has a `problem`."""
+def read_run(path: Path) -> RunSummary:
+    """Read a `result.json`. A missing or damaged file gives a `RunSummary` that has a `problem`."""
     try:
         if not path.exists():
-            return Run(path=path, status="missing", problem="not run, or still running")
+            return RunSummary(path=path, status="missing", problem="not run, or still running")
         return _summarise(path, _read(path))
     except UserError as error:
-        return Run(path=path, status="damaged", problem=str(error))
+        return RunSummary(path=path, status="damaged", problem=str(error))
     except (OSError, ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
-        return Run(path=path, status="damaged", problem=describe_damage(path, error))
+        return RunSummary(path=path, status="damaged", problem=describe_damage(path, error))
 
 
 def describe_damage(path: Path, error: Exception) -> str:
@@ -181,9 +181,9 @@ def _read(path: Path) -> RunRecord:
     return read_record(path)
 
 
-def _summarise(path: Path, record: RunRecord) -> Run:
+def _summarise(path: Path, record: RunRecord) -> RunSummary:
     environment = Environment.model_validate(record.environment)
-    run = Run(path=path, spec=record.spec, environment=environment)
+    run = RunSummary(path=path, spec=record.spec, environment=environment)
     if record.status != "ok":
         first_line = (record.error or "").partition("\n")[0]
         return replace(run, status=record.status, problem=f"{record.status}: {first_line}")

@@ -9,8 +9,8 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from ae.results.artifact_logs import read_summaries, summaries
-from ae.results.manifest import MANIFEST_NAME, Cell, find_sweeps
-from ae.results.run import Environment, Run, describe_damage, read_run
+from ae.results.manifest import MANIFEST_NAME, SweepCell, find_sweeps
+from ae.results.run import Environment, RunSummary, describe_damage, read_run
 from runners.base.errors import UserError
 from runners.formats.records import RunFiles
 
@@ -19,20 +19,20 @@ LONE_RUNS = "train"
 
 
 @dataclass(frozen=True)
-class Source:
+class LogSource:
     """A sweep, the artifact's logs, or the runs that belong to no sweep."""
 
     kind: Literal["sweep", "artifact", "runs"]
     id: str
     created: float
-    cells: list[Cell]
-    read: Callable[[Cell], Run]
+    cells: list[SweepCell]
+    read: Callable[[SweepCell], RunSummary]
     conditions: Environment = field(default_factory=Environment)
     titles: dict[str, str] = field(default_factory=dict)
     claims: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
 
 
-def find_sources(logs: Path, problems: list[str]) -> list[Source]:
+def find_sources(logs: Path, problems: list[str]) -> list[LogSource]:
     """List the sources newest first, and lone runs last. Damage is added to `problems`."""
     sources = [*_sweeps(logs, problems), *_artifact(logs, problems)]
     sources = [*sorted(sources, key=lambda source: -source.created), *_lone_runs(logs)]
@@ -42,7 +42,7 @@ def find_sources(logs: Path, problems: list[str]) -> list[Source]:
     return sources
 
 
-def _sweeps(logs: Path, problems: list[str]) -> Iterator[Source]:
+def _sweeps(logs: Path, problems: list[str]) -> Iterator[LogSource]:
     for folder, sweep in find_sweeps(logs, problems):
         try:
             conditions = Environment.model_validate(sweep.conditions)
@@ -51,30 +51,30 @@ def _sweeps(logs: Path, problems: list[str]) -> Iterator[Source]:
             conditions = Environment()
         read = partial(_read_cell, folder)
         details = conditions, sweep.titles, sweep.claims
-        yield Source("sweep", sweep.id, sweep.created, sweep.cells, read, *details)
+        yield LogSource("sweep", sweep.id, sweep.created, sweep.cells, read, *details)
 
 
-def _read_cell(sweep_folder: Path, cell: Cell) -> Run:
+def _read_cell(sweep_folder: Path, cell: SweepCell) -> RunSummary:
     run = read_run(RunFiles(sweep_folder / cell.folder).result)
     return replace(run, num_attempts=1 + len(cell.attempts), reused_from=cell.reused_from)
 
 
-def _artifact(logs: Path, problems: list[str]) -> Iterator[Source]:
+def _artifact(logs: Path, problems: list[str]) -> Iterator[LogSource]:
     if found := read_summaries(logs, problems):
         runs = {(cell.folder, cell.dataset): run for cell, run in found}
         created = max(path.lstat().st_mtime for path in summaries(logs))
         cells = [cell for cell, _ in found]
-        yield Source("artifact", "artifact", created, cells, lambda c: runs[c.folder, c.dataset])
+        yield LogSource("artifact", "artifact", created, cells, lambda c: runs[c.folder, c.dataset])
 
 
-def _lone_runs(logs: Path) -> Iterator[Source]:
+def _lone_runs(logs: Path) -> Iterator[LogSource]:
     if (logs / MANIFEST_NAME).exists():
         return
     name = RunFiles(logs).result.name
     paths = list(logs.glob(name)) or sorted(logs.glob(f"*/{name}"))
     runs = {path.parent.resolve().name: read_run(path) for path in paths}
     cells = [
-        Cell(
+        SweepCell(
             experiment=LONE_RUNS,
             dataset=str(run.spec.get("dataset") or "unknown data"),
             row=f"{folder}: {run.spec['method']}" if "method" in run.spec else folder,
@@ -85,4 +85,4 @@ def _lone_runs(logs: Path) -> Iterator[Source]:
         for folder, run in runs.items()
     ]
     if cells:
-        yield Source("runs", "", 0, cells, lambda cell: runs[cell.folder])
+        yield LogSource("runs", "", 0, cells, lambda cell: runs[cell.folder])

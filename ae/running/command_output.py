@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ae.hosts.site import Site
 from launcher.base.errors import LaunchError
-from launcher.sessions.copying import Place, copy_file, is_shared
+from launcher.sessions.copying import HostPath, copy_file, is_shared
 from runners.formats.run_folder import COMMAND_OUTPUT
 from runners.settings.spec import RunSpec
 
@@ -23,7 +23,7 @@ def output_folders(site: Site, spec: RunSpec, run_folder: Path) -> Iterator[list
         return
     here, servers = site.here(run_folder.absolute()), site.session.servers
     away = {
-        index: Place(server.agent, server.cache) / "out" / secrets.token_hex(8)
+        index: HostPath(server.agent, server.cache) / "out" / secrets.token_hex(8)
         for index, server in enumerate(servers)
         if site.is_remote and not is_shared(here, server.agent)
     }

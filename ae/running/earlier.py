@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import fmean
 
 from ae.experiments.run_specs import PlannedRun
-from ae.results.manifest import Cell, find_sweeps
+from ae.results.manifest import SweepCell, find_sweeps
 from runners.base.errors import UserError
 from runners.formats.fingerprint import Code, changed_parts
 from runners.formats.records import RunFiles, RunRecord, read_record
@@ -33,8 +33,8 @@ class History:
     """The cells of all sweeps in a logs folder, newest first."""
 
     def __init__(self, logs: Path) -> None:
-        self._by_key: dict[str, list[tuple[Path, Cell]]] = defaultdict(list)
-        self._by_row: dict[tuple[str, str, str], list[tuple[Path, Cell]]] = defaultdict(list)
+        self._by_key: dict[str, list[tuple[Path, SweepCell]]] = defaultdict(list)
+        self._by_row: dict[tuple[str, str, str], list[tuple[Path, SweepCell]]] = defaultdict(list)
         for sweep, manifest in find_sweeps(logs, problems=[]):
             for cell in manifest.cells:
                 if cell.key is not None:
@@ -55,7 +55,7 @@ class History:
         return next((own for own in _read(cells, code) if own.record), None)
 
 
-def _read(cells: Sequence[tuple[Path, Cell]], code: Code) -> Iterator[EarlierRun]:
+def _read(cells: Sequence[tuple[Path, SweepCell]], code: Code) -> Iterator[EarlierRun]:
     """Yield each cell's run once, except those whose code is unknown."""
     seen = set()
     for sweep, cell in cells:

@@ -7,7 +7,7 @@ from statistics import fmean, median
 from pydantic import BaseModel, ConfigDict
 
 
-class Workload(BaseModel):
+class RunSize(BaseModel):
     """What is known of a run's cost before it starts. The trials of a row have equal workloads."""
 
     model_config = ConfigDict(frozen=True)
@@ -28,9 +28,9 @@ class Estimate:
     others' on its dataset, or else as all others'.
     """
 
-    def __init__(self, workloads: Sequence[Workload]) -> None:
+    def __init__(self, workloads: Sequence[RunSize]) -> None:
         self._left = deque(workloads)
-        self._seconds: dict[Workload, list[float]] = defaultdict(list)
+        self._seconds: dict[RunSize, list[float]] = defaultdict(list)
         self._epoch_seconds: dict[str, list[float]] = defaultdict(list)
         self._overheads: list[float] = []
 

@@ -20,7 +20,7 @@ from ae.running.start_ranks import rank_plan
 from launcher.base.errors import LaunchError
 from launcher.jobs.plan import LaunchPlan
 from launcher.jobs.supervisor import supervise
-from launcher.sessions.copying import Place, copy_file, is_shared
+from launcher.sessions.copying import HostPath, copy_file, is_shared
 from runners import __version__
 from runners.base.errors import UserError, describe_os_error
 from runners.base.files import atomic_writer, file_crc32, write_text
@@ -154,7 +154,7 @@ def _attempt(site: Site, queued: QueuedRun, display: Display) -> RunRecord:
     raise _AttemptError(str(failure))
 
 
-def _has_record(files: RunFiles, away: Place | None) -> bool:
+def _has_record(files: RunFiles, away: HostPath | None) -> bool:
     """Return whether rank 0 wrote the record, which it does before it scores the baselines."""
     with suppress(LaunchError):  # The first host may be what was lost.
         return files.result.name in away.sizes() if away else files.result.exists()
@@ -176,7 +176,7 @@ def training_plan(
     return rank_plan(site, ["runners"], spec, staged, staged.workers, fields, program_outs)
 
 
-def _folder_on_first_host(site: Site, files: RunFiles, keeps_checkpoints: bool) -> Place | None:
+def _folder_on_first_host(site: Site, files: RunFiles, keeps_checkpoints: bool) -> HostPath | None:
     """Return where rank 0 writes if it cannot see the run's folder. It is the same for every
     attempt, so checkpoints are found again even after the launcher was killed."""
     first = site.session.servers[0]
@@ -185,7 +185,7 @@ def _folder_on_first_host(site: Site, files: RunFiles, keeps_checkpoints: bool) 
     name = files.remote_name.read_text() if files.remote_name.exists() else secrets.token_hex(8)
     if keeps_checkpoints:
         write_text(files.remote_name, name)
-    away = Place(first.agent, first.cache) / "out" / name
+    away = HostPath(first.agent, first.cache) / "out" / name
     away.agent.call("write", b"", path=(away / files.remote_name.name).path, offset=0)
     return away
 
@@ -196,7 +196,7 @@ def fetch_checkpoints(site: Site, files: RunFiles) -> None:
         copy_new_files(away / files.checkpoints.name, site.here(files.checkpoints))
 
 
-def _send_inputs(site: Site, asked: Prediction, files: RunFiles, away: Place | None) -> None:
+def _send_inputs(site: Site, asked: Prediction, files: RunFiles, away: HostPath | None) -> None:
     """Put the trained model, and any pairs to score, where rank 0 will look for them."""
     source = RunFiles(asked.run)
     record, copies = read_record(source.result), {}
@@ -217,7 +217,7 @@ def _send_inputs(site: Site, asked: Prediction, files: RunFiles, away: Place | N
             copy_file(site.here(path), away / path.name, path.stat().st_size)
 
 
-def _fetch_outputs(site: Site, away: Place, files: RunFiles) -> None:
+def _fetch_outputs(site: Site, away: HostPath, files: RunFiles) -> None:
     copy_new_files(away / files.checkpoints.name, site.here(files.checkpoints))
     sizes = away.sizes()
     for file in files.outputs():
@@ -227,7 +227,7 @@ def _fetch_outputs(site: Site, away: Place, files: RunFiles) -> None:
     files.remote_name.unlink(missing_ok=True)
 
 
-def copy_new_files(source: Place, target: Place) -> None:
+def copy_new_files(source: HostPath, target: HostPath) -> None:
     """Copy the files that `target` lacks. Hidden ones are locks or unfinished writes."""
     present = target.sizes()
     for name, size in source.sizes().items():

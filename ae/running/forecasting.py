@@ -8,7 +8,7 @@ from ae.console.display import Display
 from ae.hosts.site import Site
 from ae.hosts.staging import Stager
 from ae.running.start_ranks import ask_ranks
-from launcher.base.cluster import Cluster, format_rate
+from launcher.base.cluster import ClusterSpec, format_rate
 from runners.base.errors import UserError
 from runners.formats.forecasts import Forecast, Plan, format_bytes, format_seconds
 from runners.settings.spec import RunSpec
@@ -27,7 +27,7 @@ class Described:
     link: int
 
 
-def described_by(cluster: Cluster, spec: RunSpec) -> Described | None:
+def described_by(cluster: ClusterSpec, spec: RunSpec) -> Described | None:
     """Return the cluster to plan for without starting it, or None to start `cluster`.
 
     A sandbox is only described if it is too large to start, or if its memory is given.

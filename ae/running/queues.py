@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from ae.console.display import Display
 from ae.hosts.site import Site
 from ae.results.manifest import repeat_folder
-from ae.running.estimate import Estimate, Workload
+from ae.running.estimate import Estimate, RunSize
 from ae.running.execution import QueuedRun, execute
 from runners.base.errors import UserError, describe_os_error
 from runners.formats.records import RunRecord
@@ -20,19 +20,19 @@ _MAX_DISTURBED_IN_A_ROW = 3
 _REPEAT_SHARE, _REPEAT_SECONDS = 0.5, 600
 
 
-class Schedule(BaseModel):
+class QueueOptions(BaseModel):
     """What a sweep adds to its queues. A single run has the defaults."""
 
     max_repeats: int = 0
     """How often a disturbed run may be repeated."""
-    workloads: list[Workload] = []
+    workloads: list[RunSize] = []
     """One for each queued run, in the order of execution."""
 
 
 class Executor:
     """Executes the queues of one command, which share an estimate and the limits on repeats."""
 
-    def __init__(self, schedule: Schedule, display: Display) -> None:
+    def __init__(self, schedule: QueueOptions, display: Display) -> None:
         self._max_repeats, self._display = schedule.max_repeats, display
         self._estimate = Estimate(schedule.workloads)
         self._first_seconds = self._repeat_seconds = 0.0

@@ -13,12 +13,12 @@ from ae.experiments.catalog import Experiment
 from ae.experiments.run_specs import PlannedRun
 from ae.hosts.site import Site, open_site
 from ae.hosts.staging import Stager
-from ae.results.manifest import Cell, Manifest, safe_name
+from ae.results.manifest import Manifest, SweepCell, safe_name
 from ae.running.earlier import History, finished_run, inherit_checkpoints, seconds_per_epoch
-from ae.running.estimate import Workload
+from ae.running.estimate import RunSize
 from ae.running.execution import QueuedRun, record_failure
 from ae.running.redoing import Redo, why_again, why_skipped
-from launcher.base.cluster import Cluster
+from launcher.base.cluster import ClusterSpec
 from launcher.base.errors import LaunchError
 from runners.base.errors import UserError
 from runners.base.files import digest
@@ -30,16 +30,18 @@ from runners.settings.tags import Affects
 
 
 @dataclass(frozen=True)
-class Batch:
+class ClusterQueue:
     """The queued runs of one cluster."""
 
-    cluster: Cluster
+    cluster: ClusterSpec
     queue: list[QueuedRun]
 
 
-def by_cluster(runs: Sequence[PlannedRun], configured: Cluster) -> list[tuple[Cluster, list[int]]]:
+def by_cluster(
+    runs: Sequence[PlannedRun], configured: ClusterSpec
+) -> list[tuple[ClusterSpec, list[int]]]:
     """Return each cluster that the sweep needs, with the positions of its runs in `runs`."""
-    parts: dict[tuple[int, int | None], tuple[Cluster, list[int]]] = {}
+    parts: dict[tuple[int, int | None], tuple[ClusterSpec, list[int]]] = {}
     for position, run in enumerate(runs):
         cluster = run.cluster(configured)
         key = len(cluster.hosts), cluster.link
@@ -57,7 +59,7 @@ def prepare_sweep(
     redo: Redo,
     retries: int,
     display: Display,
-) -> tuple[list[Batch], list[Workload], int]:
+) -> tuple[list[ClusterQueue], list[RunSize], int]:
     """Stage all data and write the manifest. Return the queues, the workload of each queued run,
     and how many runs cannot start.
 
@@ -106,7 +108,7 @@ def prepare_sweep(
                 queue.append(queued)
                 last = history.last_of_row(run, cell.code)
                 workloads.append(_workload(run, seconds_per_epoch(last)))
-        batches.append(Batch(cluster, queue))
+        batches.append(ClusterQueue(cluster, queue))
     folder.mkdir(parents=True, exist_ok=True)
     Manifest(
         id=folder.name,
@@ -114,13 +116,13 @@ def prepare_sweep(
         conditions=site.conditions(),
         cells=cells,
         titles={own.name: own.title for own in experiments},
-        claims={own.name: list(own.own_claims) for own in experiments if own.own_claims},
+        claims={own.name: list(own.user_claims) for own in experiments if own.user_claims},
     ).write(folder)
     return batches, workloads, len(errors)
 
 
-def _cell(run: PlannedRun, folder: str) -> Cell:
-    return Cell(
+def _cell(run: PlannedRun, folder: str) -> SweepCell:
+    return SweepCell(
         experiment=run.experiment,
         dataset=run.spec.dataset,
         row=run.row,
@@ -133,8 +135,8 @@ def _cell(run: PlannedRun, folder: str) -> Cell:
     )
 
 
-def _workload(run: PlannedRun, earlier_epoch_seconds: float | None) -> Workload:
-    return Workload(
+def _workload(run: PlannedRun, earlier_epoch_seconds: float | None) -> RunSize:
+    return RunSize(
         experiment=run.experiment,
         dataset=run.spec.dataset,
         row=run.row,
@@ -144,7 +146,7 @@ def _workload(run: PlannedRun, earlier_epoch_seconds: float | None) -> Workload:
 
 
 @contextmanager
-def site_on(site: Site, cluster: Cluster) -> Iterator[Site]:
+def site_on(site: Site, cluster: ClusterSpec) -> Iterator[Site]:
     """Yield `site` if it already is `cluster`, or else a new site that is closed afterwards."""
     has_link = site.session.transport.link == cluster.link or not cluster.link_is_required
     own = site.config.cluster

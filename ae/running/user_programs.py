@@ -12,7 +12,7 @@ from launcher.base.errors import LaunchError
 from launcher.jobs.failures import Failure
 from launcher.jobs.plan import LaunchPlan, ServerPlan, can_fork
 from launcher.jobs.supervisor import supervise
-from launcher.sessions.copying import Place, copy_code, is_shared
+from launcher.sessions.copying import HostPath, copy_code, is_shared
 from launcher.sessions.session import Server
 from runners.base.errors import UserError
 
@@ -46,10 +46,12 @@ def _folder(site: Site, server: Server, argv: Sequence[str], display: Display) -
     names = _program_files(here, argv)
     agent, compared = server.agent, names[:_MAX_SENT_FILES]
     digest = hash_files(str(here), compared)
-    if Place(agent, str(here)).hash_files(compared) == digest and _is_trusted(site, server, names):
+    if HostPath(agent, str(here)).hash_files(compared) == digest and _is_trusted(
+        site, server, names
+    ):
         return str(here)
     if site.config.workspace_loc:
-        workspace = Place(agent, agent.call("expand", path=site.config.workspace_loc))
+        workspace = HostPath(agent, agent.call("expand", path=site.config.workspace_loc))
         if workspace.hash_files(compared) == digest:
             return workspace.path
     if len(names) > _MAX_SENT_FILES:

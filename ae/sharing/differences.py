@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ae.results.run import Run
+from ae.results.run import RunSummary
 from ae.tables.notes import listed
 from launcher.base.cluster import format_rate
 from runners.settings.named_files import FILE_SETTINGS
@@ -16,7 +16,7 @@ UNKNOWN = "unknown"
 
 Facts = Mapping[str, Any]
 """Values by their names. One that a record lacks is `UNKNOWN`."""
-RowPairs = Mapping[str, Sequence[tuple[Run, Run]]]
+RowPairs = Mapping[str, Sequence[tuple[RunSummary, RunSummary]]]
 """For each row that both sweeps have, by its name, the runs that are compared."""
 
 _NOT_SETTINGS = ("dataset", *FILE_SETTINGS, "dataset_path", "command_files", "method_options")
@@ -42,7 +42,9 @@ def describe_differences(rows: RowPairs, launchers: tuple[Facts, Facts]) -> Iter
         yield "Libraries on the launching machine: same."
 
 
-def _topic(title: str, rows: RowPairs, find: Callable[[Run, Run], Iterator[str]]) -> Iterator[str]:
+def _topic(
+    title: str, rows: RowPairs, find: Callable[[RunSummary, RunSummary], Iterator[str]]
+) -> Iterator[str]:
     found = defaultdict(list)
     for name, pairs in rows.items():
         for text in dict.fromkeys(text for pair in pairs for text in find(*pair)):
@@ -65,7 +67,7 @@ def _shown(value: Any) -> str:
     return "not set" if value is None else str(value)
 
 
-def _code(first: Run, second: Run) -> Iterator[str]:
+def _code(first: RunSummary, second: RunSummary) -> Iterator[str]:
     if lacking := [side for side, run in zip("AB", (first, second), strict=True) if not run.code]:
         yield f"{UNKNOWN}: the records of {' and '.join(lacking)} have no fingerprint"
     else:
@@ -79,14 +81,14 @@ def _code(first: Run, second: Run) -> Iterator[str]:
     yield from _changes(*releases)
 
 
-def _settings(run: Run) -> Facts:
+def _settings(run: RunSummary) -> Facts:
     settings = {flag(name): run.setting(name) for name in _SETTINGS}
     if words := settings.pop(flag("command")):
         settings["command"] = shlex.join(map(str, words))
     return settings | {flag(k): own for k, own in (run.spec.get("method_options") or {}).items()}
 
 
-def _data(first: Run, second: Run) -> Iterator[str]:
+def _data(first: RunSummary, second: RunSummary) -> Iterator[str]:
     facts = [run.data.model_dump(exclude={"key", "content"}) for run in (first, second)]
     yield from _changes(*facts)
     if first.data.content and second.data.content and first.data.content != second.data.content:
@@ -95,7 +97,7 @@ def _data(first: Run, second: Run) -> Iterator[str]:
         yield "the key differs: other files, or another split or preparation of them"
 
 
-def _hosts(run: Run) -> Facts:
+def _hosts(run: RunSummary) -> Facts:
     own, rate = run.environment, run.environment.link_bits_per_second
     return {
         "cluster": own.cluster or UNKNOWN,
@@ -109,5 +111,5 @@ def _hosts(run: Run) -> Facts:
     }
 
 
-def _recorded(run: Run, name: str) -> Any:
+def _recorded(run: RunSummary, name: str) -> Any:
     return getattr(run.environment, name, None) or UNKNOWN

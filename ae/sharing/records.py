@@ -15,7 +15,7 @@ from ae.comparison.collect import collect
 from ae.results.artifact_logs import summaries
 from ae.results.manifest import MANIFEST_NAME, REUSED, Manifest, find_sweeps
 from ae.results.run import describe_damage
-from ae.results.sources import Source
+from ae.results.sources import LogSource
 from ae.sharing.archive import put
 from ae.sharing.started import STARTED_NAME, Started, read_started
 from ae.sharing.withholding import Secrets, withheld
@@ -105,7 +105,7 @@ def shown_logs(logs: Path) -> Logs:
         raise UserError(f"{problems[0]} {_RESTORE}")
     if not any(group.runs() for group in groups):
         raise UserError(f"No run in {logs} has finished, so there is nothing to bundle.")
-    sources: list[Source] = [group.source for group in groups]
+    sources: list[LogSource] = [group.source for group in groups]
     shown = {(source.id, source.created) for source in sources}
     sweeps = [
         Sweep(folder, manifest, read_started(folder))

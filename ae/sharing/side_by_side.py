@@ -7,12 +7,12 @@ from pathlib import Path
 
 from ae.comparison.collect import Row, collect
 from ae.comparison.intervals import FIRST_TRIALS, Paired
-from ae.experiments.columns import ACCURACY, EPOCH, TRAFFIC, Column, for_headline
+from ae.experiments.columns import ACCURACY, EPOCH, TRAFFIC, ReportColumn, for_headline
 from ae.results.manifest import find_sweeps
-from ae.results.run import Run
+from ae.results.run import RunSummary
 from ae.sharing.differences import Facts, describe_differences
 from ae.sharing.started import read_started
-from ae.tables.cells import Table, as_text, one_line
+from ae.tables.cells import ReportTable, as_text, one_line
 from ae.tables.notes import evidence, listed
 from runners.base.errors import UserError
 from runners.datasets.named.names import title
@@ -53,7 +53,7 @@ def compare_sweeps(first: Path, second: Path) -> str:
         score = for_headline(ACCURACY, headline)
         rows = [(label, _cells(*pair, score)) for label, pair in pairs.items()]
         notes = [note for label, pair in pairs.items() for note in _notes(label, *pair)]
-        parts.append(as_text(Table(" for ".join(place), headings, rows, notes)))
+        parts.append(as_text(ReportTable(" for ".join(place), headings, rows, notes)))
         for label, (own, other) in pairs.items():
             if own and other and (runs := _run_pairs(own, other)):
                 compared[" ".join([*place, label])] = runs
@@ -86,14 +86,14 @@ def _read_side(path: Path) -> _Side:
     return _Side(folder, rows, started.versions if started else {})
 
 
-def _run_pairs(a: Row, b: Row) -> list[tuple[Run, Run]]:
+def _run_pairs(a: Row, b: Row) -> list[tuple[RunSummary, RunSummary]]:
     """Pair the runs by trial, or else take the first of each."""
     pairs = [(run, b.runs[trial]) for trial, run in a.runs.items() if trial in b.runs]
     return pairs or ([(a.first, b.first)] if a.first and b.first else [])
 
 
-def _cells(a: Row | None, b: Row | None, score: Column) -> list[str]:
-    def both(column: Column, decimals: int) -> Iterator[str]:
+def _cells(a: Row | None, b: Row | None, score: ReportColumn) -> list[str]:
+    def both(column: ReportColumn, decimals: int) -> Iterator[str]:
         for row in (a, b):
             mean = row.sample(column).mean if row else None
             mark = " !" if row and row.is_disturbed and column.is_timed else ""

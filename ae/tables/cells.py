@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from tabulate import tabulate
 
 from ae.comparison.collect import DISTURBED_SUFFIX, Group, Row
-from ae.comparison.comparing import Sample
+from ae.comparison.comparing import TrialValues
 from ae.experiments.columns import (
     ACCURACY,
     SCORE_COLUMNS,
@@ -15,7 +15,7 @@ from ae.experiments.columns import (
     TIME_TO_ACCURACY,
     TOTAL_TIME,
     TRAFFIC,
-    Column,
+    ReportColumn,
 )
 from ae.tables import notes
 from ae.tables.best import best_rows, conditions_and_setting
@@ -31,10 +31,10 @@ _ACCURACY_UNIT = "Unit: test {}, at the best validation epoch."
 
 
 @dataclass(frozen=True)
-class Value:
+class CellValue:
     """A table's cell."""
 
-    sample: Sample
+    sample: TrialValues
     decimals: int = 0
     is_within_spread: bool = False
     """Whether the difference from the baseline may be chance, by its 95% interval."""
@@ -62,10 +62,10 @@ class Value:
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     title: str
     headings: list[str]
-    rows: Sequence[tuple[str, Sequence[Value | str]]]
+    rows: Sequence[tuple[str, Sequence[CellValue | str]]]
     notes: list[str]
     groups: Sequence[Group] = ()
     """The runs that it shows."""
@@ -78,19 +78,19 @@ class Table:
         return [list(map(escape, row)) for row in (self.headings, *rows)]
 
 
-def tables_of(groups: Sequence[Group]) -> list[Table]:
+def tables_of(groups: Sequence[Group]) -> list[ReportTable]:
     """Build the tables of one experiment from its groups."""
     if groups[0].experiment.layout == "accuracy":
         return [_accuracy(groups)]
     return [table for group in groups for table in (_per_dataset(group), *_best_settings(group))]
 
 
-def shown_columns(group: Group) -> list[Column]:
+def shown_columns(group: Group) -> list[ReportColumn]:
     """Return the experiment's columns. Outside the papers' tables, empty ones are left out, and
     those of the runs' `--metric` are added."""
     has_baseline = any(row.baseline not in (row, None) for row in group.rows)
 
-    def has_figures(column: Column) -> bool:
+    def has_figures(column: ReportColumn) -> bool:
         if column.is_optional:
             return any(column.figure(run, None) is not None for run in group.runs())
         return has_baseline or not column.needs_baseline
@@ -107,7 +107,7 @@ def _metrics(rows: Sequence[Row]) -> list[str]:
     return list(dict.fromkeys(row.first.metric for row in rows if row.first))
 
 
-def value_of(row: Row, column: Column) -> Value:
+def value_of(row: Row, column: ReportColumn) -> CellValue:
     sample, baseline = row.sample(column), row.baseline
     is_within, interval, reasons, is_disturbed = False, None, row.problems, row.is_disturbed
     if baseline and baseline is not row:
@@ -126,7 +126,7 @@ def value_of(row: Row, column: Column) -> Value:
     decimals = column.decimals
     if column.metric and METRICS[column.metric].has_unit and (mean := sample.mean):
         decimals = max(decimals, 3 - math.floor(math.log10(mean)))  # Small errors keep four digits.
-    return Value(
+    return CellValue(
         sample,
         decimals,
         is_within,
@@ -143,7 +143,7 @@ def one_line(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
 
 
-def as_text(table: Table) -> str:
+def as_text(table: ReportTable) -> str:
     if table.groups and table.groups[0].experiment.layout != "columns":
         ruled = _as_in_the_artifact(table)
     else:
@@ -152,12 +152,12 @@ def as_text(table: Table) -> str:
     return "\n".join([one_line(table.title), ruled, *map(one_line, table.notes)]) + "\n"
 
 
-def _as_in_the_artifact(table: Table) -> str:
+def _as_in_the_artifact(table: ReportTable) -> str:
     """Rule a table that scripts parse: the mark of a disturbed row follows its last `|`."""
     rows, margins = [], []
     for marked, values in table.rows:
         label = marked.removesuffix(DISTURBED_SUFFIX)
-        cells = [own for own in values if isinstance(own, Value)]
+        cells = [own for own in values if isinstance(own, CellValue)]
         rows.append([one_line(label), *(own.text(disturbed_mark="") for own in cells)])
         cause = "disturbed" if label != marked else "baseline disturbed"
         is_marked = label != marked or any(own.is_disturbed for own in cells)
@@ -166,7 +166,7 @@ def _as_in_the_artifact(table: Table) -> str:
     return "\n".join(map("".join, zip(lines, ["", "", "", *margins, ""], strict=True)))
 
 
-def _per_dataset(group: Group) -> Table:
+def _per_dataset(group: Group) -> ReportTable:
     experiment, shown = group.experiment, shown_columns(group)
     rows = [(row.marked_label, [value_of(row, own) for own in shown]) for row in group.rows]
     mean = f"from the mean of {notes.epochs(group)}."
@@ -181,7 +181,7 @@ def _per_dataset(group: Group) -> Table:
             f"Unit: seconds per 1,000 epochs, {mean} Comm includes gradient sync.",
             f"Traffic between servers (MB per epoch): {', '.join(sizes)}",
         ]
-    return Table(
+    return ReportTable(
         f"{experiment.title} for {title(group.dataset)}",
         ["Method", *(column.heading for column in shown)],
         rows,
@@ -196,8 +196,8 @@ def _per_dataset(group: Group) -> Table:
     )
 
 
-def _best_settings(group: Group) -> Iterator[Table]:
-    rows: list[tuple[str, list[Value | str]]] = []
+def _best_settings(group: Group) -> Iterator[ReportTable]:
+    rows: list[tuple[str, list[CellValue | str]]] = []
     chosen = best_rows(group)
     shown = [column for metric in _metrics(chosen) for column in SCORE_COLUMNS[metric]]
     for row in chosen:
@@ -208,7 +208,7 @@ def _best_settings(group: Group) -> Iterator[Table]:
     if chosen:
         metrics = " or ".join(METRICS[metric].title for metric in _metrics(chosen))
         is_complete = not any(row.problems for row in group.rows)
-        yield Table(
+        yield ReportTable(
             f"{group.experiment.title} for {title(group.dataset)}: Best Settings",
             ["Method", "Setting", *(column.heading for column in shown)],
             rows,
@@ -220,7 +220,7 @@ def _best_settings(group: Group) -> Iterator[Table]:
         )
 
 
-def _accuracy(groups: Sequence[Group]) -> Table:
+def _accuracy(groups: Sequence[Group]) -> ReportTable:
     values = [{row.label: value_of(row, g.column(ACCURACY)) for row in g.rows} for g in groups]
     units = {name: METRICS[name].title for name in (group.headline for group in groups)}
     if len(units) > 1:
@@ -231,14 +231,14 @@ def _accuracy(groups: Sequence[Group]) -> Table:
     rows = [
         (
             label + DISTURBED_SUFFIX * (label in disturbed),
-            [own.get(label, Value(Sample())) for own in values],
+            [own.get(label, CellValue(TrialValues())) for own in values],
         )
         for label in labels
     ]
     clusters = [notes.cluster(group) for group in groups]
     if len(set(clusters)) > 1:
         clusters = [f"{title(g.dataset)}: {text}" for g, text in zip(groups, clusters, strict=True)]
-    return Table(
+    return ReportTable(
         groups[0].experiment.title,
         ["Method", *(title(group.dataset) for group in groups)],
         rows,
@@ -255,7 +255,7 @@ def _accuracy(groups: Sequence[Group]) -> Table:
     )
 
 
-def _legend(rows: Sequence[tuple[str, list[Value]]]) -> Iterator[str]:
+def _legend(rows: Sequence[tuple[str, list[CellValue]]]) -> Iterator[str]:
     values = [value for _, own in rows for value in own]
     if any(value.sample.spread is not None for value in values):
         yield (

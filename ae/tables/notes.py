@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from ae.comparison.collect import Group, Row
 from ae.comparison.comparing import differ_in_data
 from ae.comparison.intervals import FIRST_TRIALS
-from ae.experiments.columns import TARGET_SHARE, TOTAL_TIME, VALIDATION, Column
+from ae.experiments.columns import TARGET_SHARE, TOTAL_TIME, VALIDATION, ReportColumn
 from ae.experiments.grids import describe_value
 from ae.results.run import SCORES
 from launcher.base.cluster import format_rate
@@ -111,16 +111,16 @@ def approximations(rows: Sequence[Row]) -> Iterator[str]:
     if rounded := [f"{row.label} ({run.gradient_wire})" for row, run in known if run.gradient_wire]:
         yield f"Approximate, because --gradient-wire rounds the gradients: {listed(rounded, '; ')}."
     inexact = [(row, run) for row, run in known if run.approximate and not run.is_rounded]
-    if built_in := [row.series for row, run in inexact if not run.is_own_method]:
+    if built_in := [row.series for row, run in inexact if not run.is_user_method]:
         yield f"Approximate, by sampling or stale history: {listed(built_in, '; ')}."
-    if own := [row.series for row, run in inexact if run.is_own_method]:
+    if own := [row.series for row, run in inexact if run.is_user_method]:
         yield f"Approximate, as their code does not declare them exact: {listed(own, '; ')}."
     if commands := [row.series for row, run in known if run.is_command]:
         names = listed(commands, "; ")
         yield f"Timed and scored by their own command, and not known to be exact: {names}."
 
 
-def meanings(group: Group, columns: Sequence[Column]) -> str:
+def meanings(group: Group, columns: Sequence[ReportColumn]) -> str:
     texts = (about_scores(own.meaning, [group]) if own.metric else own.meaning for own in columns)
     return " ".join(filter(None, texts))
 

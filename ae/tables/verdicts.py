@@ -15,23 +15,23 @@ from ae.comparison.intervals import FIRST_TRIALS, MOST_TRIALS, Paired
 from ae.experiments.claims import GROWTH_TOLERANCE, SCORE_TOLERANCE, Claim
 from ae.experiments.columns import ACCURACY, TIME_TO_ACCURACY, for_headline
 from ae.tables import notes
-from ae.tables.cells import Table, one_line
+from ae.tables.cells import ReportTable, one_line
 from runners.datasets.named.names import title
 from runners.settings.metrics import METRICS
 
-Status = Literal["holds", "does not hold", "inconclusive", "not measured"]
+VerdictStatus = Literal["holds", "does not hold", "inconclusive", "not measured"]
 HEADINGS = ["Experiment", "Dataset", "Claim", "Published", "Measured", "Verdict", "Note"]
 
 _ABOVE_CHANCE = 0.1
 _WIDTHS = {"Dataset": 18, "Claim": 28, "Published": 18, "Measured": 20, "Note": 24}
-_EXIT_CODES: dict[Status, int] = {"does not hold": 3, "inconclusive": 4, "not measured": 4}
+_EXIT_CODES: dict[VerdictStatus, int] = {"does not hold": 3, "inconclusive": 4, "not measured": 4}
 
 
 @dataclass(frozen=True)
 class Verdict:
     group: Group
     claim: Claim
-    status: Status
+    status: VerdictStatus
     measured: str = ""
     reason: str = ""
     trials_needed: int | None = None
@@ -56,7 +56,7 @@ def judge(group: Group) -> Iterator[Verdict]:
     sections = group.sections()
     for claim in group.experiment.claims:
         yield _judge(group, claim, sections[-1])
-    for claim in group.own_claims:
+    for claim in group.user_claims:
         found = [rows for rows in sections if claim.point.items() <= rows[0].point.items()]
         for rows in found or [[]]:
             yield _judge(group, claim, rows)
@@ -122,24 +122,24 @@ def outcome(verdicts: Sequence[Verdict]) -> tuple[int, str]:
     if not counts:
         return _EXIT_CODES["not measured"], "Check: these logs have no experiment with claims."
     code = next((code for status, code in _EXIT_CODES.items() if counts[status]), 0)
-    parts = ", ".join(f"{status}: {counts[status]}" for status in get_args(Status))
+    parts = ", ".join(f"{status}: {counts[status]}" for status in get_args(VerdictStatus))
     summary = f"Check of {counts.total()} claim{'s' * (counts.total() > 1)}. {parts.capitalize()}."
     return code, "\n".join([summary, *advice(verdicts)])
 
 
-def claims_table(verdicts: Sequence[Verdict]) -> Table:
+def claims_table(verdicts: Sequence[Verdict]) -> ReportTable:
     """Build the table, without the column Published if all claims are the user's own."""
     lines = [dict(zip(HEADINGS, verdict.cells(), strict=True)) for verdict in verdicts]
     has_published = any(line["Published"] for line in lines)
     headings = [own for own in HEADINGS if own != "Published" or has_published]
     rows = [(line[headings[0]], [line[own] for own in headings[1:]]) for line in lines]
     legend = ["A claim holds or fails only if its whole [95% interval], paired by trial, says so."]
-    return Table(
+    return ReportTable(
         "Claims", headings, rows, [*advice(verdicts), *legend, *conditions(verdicts)], name="claims"
     )
 
 
-def claims_as_text(table: Table) -> str:
+def claims_as_text(table: ReportTable) -> str:
     headings, *rows = table.lines(one_line)
     widths = [_WIDTHS.get(heading) for heading in headings]
     ruled = tabulate(rows, headings, maxcolwidths=widths, disable_numparse=True)
@@ -198,7 +198,7 @@ def _compare(group: Group, claim: Claim, row: Row, baseline: Row) -> Verdict:
     is_apart = claim.column.is_timed and not row.ran_in_turn_with(baseline)
     caveat = "; timed in different sweeps: --fresh measures them in turn" * is_apart
     if len(satisfied) == 1:
-        status: Status = "holds" if any(satisfied) else "does not hold"
+        status: VerdictStatus = "holds" if any(satisfied) else "does not hold"
         return Verdict(group, claim, status, measured, trials + caveat)
     # Fewer trials show too little of the spread for a forecast.
     needed = FIRST_TRIALS if count < FIRST_TRIALS else paired.trials_to_settle(bound)
@@ -251,7 +251,7 @@ def _is_near_chance(row: Row, accuracy: float) -> bool:
     return accuracy < chance + _ABOVE_CHANCE or row.first.figures.get("test_macro_f1", 1) < chance
 
 
-def _flat(group: Group, claim: Claim) -> tuple[Status, str, str]:
+def _flat(group: Group, claim: Claim) -> tuple[VerdictStatus, str, str]:
     """Compare the deepest model with the shallowest one that has the same cluster and stages."""
     *earlier, last = group.sections()
     deep = _find(last, claim.method, claim)

@@ -11,7 +11,7 @@ from ae.hosts.config import Config
 from ae.hosts.site import Site, open_site
 from ae.tracking.registry import Journal
 from launcher.agent.processes import signal_process
-from launcher.sessions.copying import Place, copy_file
+from launcher.sessions.copying import HostPath, copy_file
 from runners.base.errors import UserError
 from runners.base.locks import building
 from runners.formats.records import RunFiles
@@ -81,8 +81,8 @@ class Handle:
             return
         agent = site.session.servers[0].agent
         if remote.results is not None:
-            _fetch_results(site, Place(agent, remote.results), self.entry.folder, is_running)
-        journal = Place(agent, remote.journal)
+            _fetch_results(site, HostPath(agent, remote.results), self.entry.folder, is_running)
+        journal = HostPath(agent, remote.journal)
         for name, size in journal.sizes().items():
             if not name.startswith("."):
                 copy_file(journal / name, site.here(self.journal.folder / name), size)
@@ -97,7 +97,7 @@ class Handle:
             self._site = None
 
 
-def _fetch_results(site: Site, source: Place, folder: Path, only_finished: bool) -> None:
+def _fetch_results(site: Site, source: HostPath, folder: Path, only_finished: bool) -> None:
     """Copy the runs' files, the records last, so that no reader finds a run half copied."""
     sizes = {Path(name): size for name, size in source.sizes().items()}
     record = RunFiles(Path()).result.name

@@ -12,10 +12,10 @@ from pydantic import BaseModel
 from ae.hosts.config import Config
 from ae.hosts.site import Site
 from ae.running.execution import QueuedRun, copy_new_files
-from ae.running.queues import Schedule
-from ae.tracking.registry import Journal, Remote
+from ae.running.queues import QueueOptions
+from ae.tracking.registry import Journal, RemoteFiles
 from launcher.jobs.daemons import open_doors, start_daemon
-from launcher.sessions.copying import Place, is_shared, private_folder
+from launcher.sessions.copying import HostPath, is_shared, private_folder
 from launcher.transports.doors import Doors
 from runners.formats.records import RunFiles
 from runners.formats.run_folder import claim_folder
@@ -29,13 +29,13 @@ class Order(BaseModel):
     code_folders: dict[int, str]
     commit: str | None
     queue: list[QueuedRun]
-    schedule: Schedule
+    schedule: QueueOptions
     num_failed: int
     journal: Path
 
 
 def detach(
-    site: Site, queue: list[QueuedRun], schedule: Schedule, num_failed: int, journal: Journal
+    site: Site, queue: list[QueuedRun], schedule: QueueOptions, num_failed: int, journal: Journal
 ) -> None:
     session, entry = site.session, journal.entry()
     session.connect()
@@ -47,7 +47,7 @@ def detach(
             queue = [_relocated(site, queued, entry.folder, Path(results)) for queued in queue]
         first_only = replace(config.cluster, hosts=(replace(first.host, env={}),))
         set_aside = [queued.set_aside for queued in queue if queued.set_aside]
-        remote = Remote(
+        remote = RemoteFiles(
             cluster=first_only, journal=f"{home}/journal", results=results, set_aside=set_aside
         )
         # The coordinator must find the same interpreters and caches without a login of its own.
@@ -83,6 +83,6 @@ def _relocated(site: Site, queued: QueuedRun, folder: Path, results: Path) -> Qu
     """Return `queued` with its output under `results` on the first host; send its checkpoints."""
     out = results / queued.out.relative_to(folder)
     with claim_folder(RunFiles(queued.out), queued.resume) as finished:  # Moves old files aside.
-        there = Place(site.session.servers[0].agent, str(RunFiles(out).checkpoints))
+        there = HostPath(site.session.servers[0].agent, str(RunFiles(out).checkpoints))
         copy_new_files(site.here(RunFiles(queued.out).checkpoints), there)
     return queued.model_copy(update={"out": out, "set_aside": finished})

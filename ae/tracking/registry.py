@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from launcher.agent.privacy import make_private, private_path
 from launcher.agent.processes import inspect
-from launcher.base.cluster import Cluster
+from launcher.base.cluster import ClusterSpec
 from runners.base.errors import UserError
 from runners.base.files import write_json, write_text
 from runners.base.places import cache_folder
@@ -22,10 +22,10 @@ from runners.formats.records import read_versioned
 ENTRY_VERSION = 1
 
 
-class Remote(BaseModel):
+class RemoteFiles(BaseModel):
     """Where on the first host a detached run's coordinator keeps its files."""
 
-    cluster: Cluster
+    cluster: ClusterSpec
     """The run's cluster, cut down to its first host and without environment variables."""
     journal: str
     results: str | None
@@ -42,7 +42,7 @@ class Entry(BaseModel):
     machine: str
     pid: int
     started: int
-    remote: Remote | None = None
+    remote: RemoteFiles | None = None
     """None for a local run, and once a remote run has ended and its files have been fetched."""
 
 

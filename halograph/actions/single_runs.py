@@ -13,11 +13,11 @@ from ae.hosts.site import open_site
 from ae.hosts.staging import Stager
 from ae.running.execution import Prediction, QueuedRun, fetch_checkpoints
 from ae.running.forecasting import described_by, make_plan
-from ae.running.sweep import Batch
+from ae.running.sweep import ClusterQueue
 from ae.tracking.registry import new_id
 from halograph.actions.chosen_settings import chosen_spec
-from halograph.actions.starting import Started, describe_site, start
-from launcher.base.cluster import Cluster, format_rate
+from halograph.actions.starting import ActiveRun, describe_site, start
+from launcher.base.cluster import ClusterSpec, format_rate
 from runners.base.errors import UserError, suggest
 from runners.datasets.named.names import title
 from runners.formats.checkpoint_file import check_resumable, inherited_from, run_identity
@@ -38,7 +38,7 @@ _MOST_NEIGHBOURS = 10_000
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RunOutcome:
     folder: Path
     error: str | None
 
@@ -51,7 +51,7 @@ def train(
     resume: bool = False,
     retries: int = 0,
     detach: bool = False,
-) -> Outcome:
+) -> RunOutcome:
     if all(counts := [host.workers or 0 for host in config.cluster.hosts]):
         spec.fitted(counts)  # If the workers are known, refuse bad settings before any login.
     if resume and out is None:
@@ -79,7 +79,7 @@ def predict(
     embeddings: bool,
     pairs: Path | None = None,
     top_k: int | None = None,
-) -> Outcome:
+) -> RunOutcome:
     """Apply the model in `run`. `settings` may choose another graph, its columns and hardware.
 
     A model of links scores the file of `pairs`, or finds each vertex's `top_k` new neighbours.
@@ -152,7 +152,7 @@ def _check_request(task: str, pairs: Path | None, top_k: int | None) -> None:
 @contextmanager
 def _start_run(
     command: str, config: Config, spec: RunSpec, out: Path | None, resume: bool
-) -> Iterator[tuple[Started, RunFiles]]:
+) -> Iterator[tuple[ActiveRun, RunFiles]]:
     run_id = new_id()
     files = RunFiles((out or Path("Logs", f"{command}-{run_id}")).absolute())
     if not resume:
@@ -162,16 +162,16 @@ def _start_run(
         yield started, files
 
 
-def _carry_out(started: Started, queued: QueuedRun, detach: bool) -> Outcome:
-    errors = started.carry_out([Batch(started.site.config.cluster, [queued])], detach)
-    return Outcome(queued.out, errors[0] if errors else None)
+def _carry_out(started: ActiveRun, queued: QueuedRun, detach: bool) -> RunOutcome:
+    errors = started.carry_out([ClusterQueue(started.site.config.cluster, [queued])], detach)
+    return RunOutcome(queued.out, errors[0] if errors else None)
 
 
 def plan(config: Config, spec: RunSpec) -> tuple[Plan, bool]:
     """Return the plan, and whether its cluster was only described rather than started."""
     display, config = Display(), config.overridden(spec.device, spec.backend)
     if described := described_by(config.cluster, spec):
-        config = replace(config, cluster=Cluster.local(config.cluster.hosts[0]))
+        config = replace(config, cluster=ClusterSpec.local(config.cluster.hosts[0]))
     with open_site(config) as site:
         require_health(site, display)
         if described:

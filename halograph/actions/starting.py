@@ -9,15 +9,15 @@ from ae.console.display import Display
 from ae.hosts.config import Config
 from ae.hosts.doctor import TRAINING_PACKAGES, require_health
 from ae.hosts.site import Site, open_site
-from ae.running.queues import Executor, Schedule
-from ae.running.sweep import Batch, site_on
+from ae.running.queues import Executor, QueueOptions
+from ae.running.sweep import ClusterQueue, site_on
 from ae.tracking.detach import detach
 from ae.tracking.registry import Journal, register
 from launcher.base.cluster import format_rate
 
 
 @dataclass(frozen=True)
-class Started:
+class ActiveRun:
     """A registered run whose hosts have been reached."""
 
     site: Site
@@ -26,17 +26,17 @@ class Started:
 
     def carry_out(
         self,
-        batches: Sequence[Batch],
+        batches: Sequence[ClusterQueue],
         detached: bool,
         num_failed: int = 0,
-        schedule: Schedule | None = None,
+        schedule: QueueOptions | None = None,
     ) -> list[str]:
         """Run the batches, and return the errors of the runs that failed.
 
         If `detached`, hand the only batch to a coordinator instead, and return at once.
         `num_failed` counts the runs that failed before they were queued.
         """
-        schedule = schedule or Schedule()
+        schedule = schedule or QueueOptions()
         if detached:
             (batch,) = batches
             with site_on(self.site, batch.cluster) as site:
@@ -62,14 +62,14 @@ def start(
     config: Config,
     folder: Path,
     packages: Sequence[str] = TRAINING_PACKAGES,
-) -> Iterator[Started]:
+) -> Iterator[ActiveRun]:
     """Register the run, reach every host, and pass the quick checks."""
     journal = register(run_id, command, folder)
     display = Display(journal.append)
     with journal.recording_errors(), open_site(config) as site:
         require_health(site, display, packages)
         display.say(f"Run {run_id} on {describe_site(site)}")
-        yield Started(site, display, journal)
+        yield ActiveRun(site, display, journal)
 
 
 def describe_site(site: Site) -> str:

@@ -19,7 +19,12 @@ from ae.hosts.config import (
     default_config_path,
     load_config,
 )
-from launcher.base.cluster import DEFAULT_STALL_TIMEOUT, MAX_SANDBOX_SERVERS, Cluster, parse_rate
+from launcher.base.cluster import (
+    DEFAULT_STALL_TIMEOUT,
+    MAX_SANDBOX_SERVERS,
+    ClusterSpec,
+    parse_rate,
+)
 from runners.base.errors import UserError
 from runners.datasets.named.names import anchored
 from runners.settings.flags import setting_flag
@@ -124,7 +129,7 @@ def _choose(path: Path | None, servers: int | None, workers: int | None, finds: 
             raise UserError("--config names the cluster, so leave out --servers and --workers.")
         return load_config(path)
     if not finds:
-        return Config(Cluster.sandbox(servers or 1, workers or 1))
+        return Config(ClusterSpec.sandbox(servers or 1, workers or 1))
     if servers or workers:
         return default_config(servers, workers)
     path = default_config_path()

@@ -10,13 +10,13 @@ from typing import Any
 import click
 
 from ae.experiments.catalog import DEFAULT_EXPERIMENTS, ClusterShape, choose_experiments
-from ae.experiments.grids import SHIPPED, own_experiment
+from ae.experiments.grids import SHIPPED, user_experiment
 from ae.experiments.run_specs import PlannedRun, plan_runs
 from ae.hosts.config import Config
 from ae.hosts.doctor import examine_files
 from ae.reporting.repeating import sandbox_flags
 from ae.reporting.report import make_report
-from ae.running.queues import Schedule
+from ae.running.queues import QueueOptions
 from ae.running.redoing import Redo
 from ae.running.sweep import by_cluster, prepare_sweep
 from ae.sharing.started import remember_start
@@ -103,7 +103,7 @@ def run(
         if datasets is not None:
             raise UserError("Give either --datasets, or --nodes and --edges.")
         names = [anchored(files, Path.cwd())]
-    others = [*SHIPPED.values(), *starmap(own_experiment, config.experiments.items())]
+    others = [*SHIPPED.values(), *starmap(user_experiment, config.experiments.items())]
     chosen = choose_experiments(options.split_list(experiments, "--experiments"), others)
     if datasets is not None or files:
         chosen = [replace(experiment, datasets=()) for experiment in chosen]
@@ -152,13 +152,13 @@ def run(
         batches, workloads, num_failed = prepare_sweep(
             site, runs, chosen, folder, redo, retries, display
         )
-        schedule = Schedule(max_repeats=repeat_disturbed, workloads=workloads)
+        schedule = QueueOptions(max_repeats=repeat_disturbed, workloads=workloads)
         remember_start(folder, config, runs)
         num_failed += len(started.carry_out(batches, detach, num_failed, schedule))
     if not detach:
         made = make_report(folder)
-        own_claims = [made.claims_text] if any(own.own_claims for own in chosen) else []
-        click.echo("\n" + "\n".join([*made.texts.values(), *own_claims]))
+        user_claims = [made.claims_text] if any(own.user_claims for own in chosen) else []
+        click.echo("\n" + "\n".join([*made.texts.values(), *user_claims]))
         click.echo(f"Records: {folder}")
     if num_failed:
         raise UserError(f"{num_failed} of {len(runs)} runs failed; see the messages above.")

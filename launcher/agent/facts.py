@@ -64,7 +64,7 @@ def describe_host(pythons: list[str], cache: str | None, env: dict[str, str]) ->
 def _installed_python(cache: str) -> tuple[str, str | None]:
     """Return the installed Python ("" if none), and why one was skipped as unsafe, if one was."""
     distrust = None
-    for base in (cache, os.path.expanduser(privacy.OWN_FOLDER)):
+    for base in (cache, os.path.expanduser(privacy.PRIVATE_FOLDER)):
         folder = os.path.join(base, ENVIRONMENT_NAME)
         if os.path.exists(f"{folder}/bin/python"):
             if (reason := privacy.exposure(folder)) is None:

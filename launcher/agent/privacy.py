@@ -9,13 +9,13 @@ import stat
 from contextlib import suppress
 from typing import Iterator
 
-OWN_FOLDER = "~/.halograph"
+PRIVATE_FOLDER = "~/.halograph"
 """This folder is used in place of a cache that other users can write."""
 
 
 def private_path(cache: str, name: str) -> str:
-    """Return the path of `name` in the cache, or in `OWN_FOLDER` if others can write the cache."""
-    for base in (cache, os.path.expanduser(OWN_FOLDER)):
+    """Return the path of `name` in the cache, or in `PRIVATE_FOLDER` if that is exposed."""
+    for base in (cache, os.path.expanduser(PRIVATE_FOLDER)):
         path = os.path.join(base, name)
         if (reason := exposure(path)) is None:
             return os.path.realpath(path)

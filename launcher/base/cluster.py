@@ -79,7 +79,7 @@ class Host:
 
 
 @dataclass(frozen=True)
-class Cluster:
+class ClusterSpec:
     kind: Literal["local", "sandbox", "ssh"]
     hosts: tuple[Host, ...]
     link: int | None = None
@@ -94,13 +94,13 @@ class Cluster:
         return self.kind not in ("local", "sandbox")
 
     @classmethod
-    def local(cls, like: Host | None = None) -> "Cluster":
+    def local(cls, like: Host | None = None) -> "ClusterSpec":
         """Return a one-worker cluster on this machine, with `like`'s Python, env and cache."""
         like = like or Host("")
         host = Host("this machine", 1, like.python, env=like.env, cache=like.cache)
         return cls("local", (host,))
 
     @classmethod
-    def sandbox(cls, servers: int, workers: int, link: int | None = None) -> "Cluster":
+    def sandbox(cls, servers: int, workers: int, link: int | None = None) -> "ClusterSpec":
         hosts = tuple(Host(f"sandbox-{server}", workers) for server in range(servers))
         return cls("sandbox", hosts, link, link_is_required=link is not None)

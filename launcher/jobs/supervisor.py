@@ -12,7 +12,7 @@ from launcher.jobs.failures import Certainty, Failure, describe_exit
 from launcher.jobs.orders import send_orders
 from launcher.jobs.plan import LaunchPlan
 from launcher.jobs.rank_logs import LineHandler, RankLogs
-from launcher.sessions.connection import Event
+from launcher.sessions.connection import AgentEvent
 from launcher.sessions.session import Session
 
 # After a failure that may follow from another, wait this long for the real cause to be reported.
@@ -82,14 +82,14 @@ class _Supervisor:
         others = [warning for warning in self._warnings if warning != cause.what]
         return replace(cause, what=" ".join([cause.what, *others]))
 
-    def _handle(self, event: Event) -> None:
+    def _handle(self, event: AgentEvent) -> None:
         try:
             self._dispatch(event)
         except OSError as error:
             where = f"the log {error.filename}" if error.filename else "the output"
             self.failures.append(Failure(f"Cannot write {where}: {error.strerror}."))
 
-    def _dispatch(self, event: Event) -> None:
+    def _dispatch(self, event: AgentEvent) -> None:
         message, hosts = event.message, self._session.cluster.hosts
         # In the sandbox, one server's agent may run the ranks of other servers too.
         host = self._plan.host_of(message["rank"]) if "rank" in message else event.host

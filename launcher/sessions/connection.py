@@ -15,7 +15,7 @@ from launcher.transports.base import Pipe
 _STARTUP_SECONDS = 60
 
 
-class Event(NamedTuple):
+class AgentEvent(NamedTuple):
     host: int
     message: wire.Message
     data: bytes = b""
@@ -25,7 +25,7 @@ class Connection:
     """Calls one agent. Its other messages go to `events`, as does a "lost" event if it ends."""
 
     def __init__(
-        self, index: int, name: str, pipe: Pipe, events: "queue.Queue[Event]", timeout: float
+        self, index: int, name: str, pipe: Pipe, events: "queue.Queue[AgentEvent]", timeout: float
     ) -> None:
         self._index, self.name, self.pipe = index, name, pipe
         self._events, self._timeout = events, timeout
@@ -76,7 +76,7 @@ class Connection:
                 elif message["type"] == "ending":
                     self._mark_lost(message["reason"])
                 elif message["type"] != "heartbeat":
-                    self._events.put(Event(self._index, message, data))
+                    self._events.put(AgentEvent(self._index, message, data))
         self._mark_lost("the connection to it was dropped")
         self._ended.set()
 
@@ -111,7 +111,7 @@ class Connection:
             if self.loss is not None:
                 return
             self.loss, waiting, self._calls = reason, self._calls, {}
-        self._events.put(Event(self._index, {"type": "lost", "reason": reason}))
+        self._events.put(AgentEvent(self._index, {"type": "lost", "reason": reason}))
         for future in waiting.values():
             future.set_exception(self._lost_error())
 

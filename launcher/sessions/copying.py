@@ -18,14 +18,14 @@ _CHUNKS_IN_FLIGHT = 4
 
 
 @dataclass(frozen=True)
-class Place:
+class HostPath:
     """A path on a host."""
 
     agent: Connection
     path: str
 
-    def __truediv__(self, name: str) -> "Place":
-        return Place(self.agent, posixpath.normpath(posixpath.join(self.path, name)))
+    def __truediv__(self, name: str) -> "HostPath":
+        return HostPath(self.agent, posixpath.normpath(posixpath.join(self.path, name)))
 
     def listing(self) -> dict[str, list[int]] | None:
         return cast(dict[str, list[int]] | None, self.agent.call("listing", path=self.path))
@@ -41,23 +41,23 @@ class Place:
         self.agent.call("remove", path=self.path)
 
 
-def is_shared(folder: Place, other: Connection, path: str | None = None) -> bool:
+def is_shared(folder: HostPath, other: Connection, path: str | None = None) -> bool:
     """Return whether a file written in `folder` appears on `other`, at `path` or the same path."""
     name = f".probe-{secrets.token_hex(8)}"
     folder.agent.call("write", b"", path=(folder / name).path, offset=0)
     try:
-        return (Place(other, path or folder.path) / name).listing() is not None
+        return (HostPath(other, path or folder.path) / name).listing() is not None
     finally:
         (folder / name).remove()
 
 
-def private_folder(agent: Connection, cache: str, name: str) -> Place:
+def private_folder(agent: Connection, cache: str, name: str) -> HostPath:
     """Create a folder that no other user of the host can change, in the cache if that is safe."""
     path = agent.call("private_path", cache=cache, name=name)
-    return Place(agent, agent.call("make_private", path=path))
+    return HostPath(agent, agent.call("make_private", path=path))
 
 
-def copy_folder(source: Place, target: Place) -> int:
+def copy_folder(source: HostPath, target: HostPath) -> int:
     """Copy an immutable folder unless `target` has it, and return the bytes sent.
 
     The folder appears whole or not at all, also when several launchers send it at once.
@@ -72,7 +72,9 @@ def copy_folder(source: Place, target: Place) -> int:
     return sum(sizes.values())
 
 
-def copy_code(source: Place, names: Sequence[str], agent: Connection, cache: str, kind: str) -> str:
+def copy_code(
+    source: HostPath, names: Sequence[str], agent: Connection, cache: str, kind: str
+) -> str:
     """Copy the files `names` to a private folder on the host if needed, and return its path."""
     digest = source.hash_files(names)
     target = private_folder(agent, cache, f"{kind}/{digest}")
@@ -84,13 +86,13 @@ def copy_code(source: Place, names: Sequence[str], agent: Connection, cache: str
     return target.path
 
 
-def copy_file(source: Place, target: Place, size: int) -> None:
+def copy_file(source: HostPath, target: HostPath, size: int) -> None:
     with _published(target) as partial:
         _stream(source, partial, size)
 
 
 @contextmanager
-def _published(target: Place, staging: Place | None = None) -> Iterator[Place]:
+def _published(target: HostPath, staging: HostPath | None = None) -> Iterator[HostPath]:
     """Yield a temporary place in `staging` or beside `target`, and then rename it to `target`."""
     name = f".{posixpath.basename(target.path)}.{secrets.token_hex(4)}.partial"
     partial = (staging or target / "..") / name
@@ -103,7 +105,7 @@ def _published(target: Place, staging: Place | None = None) -> Iterator[Place]:
         raise
 
 
-def _stream(source: Place, target: Place, size: int, mode: int = 0o666) -> None:
+def _stream(source: HostPath, target: HostPath, size: int, mode: int = 0o666) -> None:
     read, write = source.agent.submit, target.agent.submit
     offsets = range(0, max(size, 1), _CHUNK_BYTES)
     chunks = _pipelined(

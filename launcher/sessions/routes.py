@@ -19,14 +19,14 @@ _ADVICE = (
 
 
 @dataclass(frozen=True)
-class Route:
+class HostRoute:
     address: str
     interface: str
     port: int
     """The port on which the host's agent listens for the other agents."""
 
 
-def find_routes(hosts: Sequence[Reached]) -> list[Route]:
+def find_routes(hosts: Sequence[Reached]) -> list[HostRoute]:
     """Pick addresses, check that every pair of hosts can connect, and watch those links."""
     chosen = [_configured_address(host, facts) for host, _, facts in hosts]
     if len({facts["network"] for _, _, facts in hosts}) == 1:
@@ -38,7 +38,7 @@ def find_routes(hosts: Sequence[Reached]) -> list[Route]:
         for index, (_, agent, _) in enumerate(hosts)
     ]
     routes = [
-        Route(address, host.interface or _interface_of(address, host, facts), port.result())
+        HostRoute(address, host.interface or _interface_of(address, host, facts), port.result())
         for (host, _, facts), address, port in zip(hosts, addresses, listening, strict=True)
     ]
     links = [

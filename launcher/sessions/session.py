@@ -11,10 +11,10 @@ from threading import Thread
 from typing import Any, Self, TypeVar
 
 from launcher.agent.facts import INSTALLED
-from launcher.base.cluster import Cluster, Host
+from launcher.base.cluster import ClusterSpec, Host
 from launcher.base.errors import LaunchError
-from launcher.sessions.connection import Connection, Event
-from launcher.sessions.routes import Route, find_routes
+from launcher.sessions.connection import AgentEvent, Connection
+from launcher.sessions.routes import HostRoute, find_routes
 from launcher.transports.base import Transport
 from launcher.transports.choose import make_transport
 
@@ -22,8 +22,8 @@ WORKERS_WITHOUT_GPU = 2
 _CLOSE_SECONDS = 8
 _REMOTE_PYTHONS = [INSTALLED, sys.executable, "python3"]
 
-Item = TypeVar("Item")
-Value = TypeVar("Value")
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -54,12 +54,12 @@ class Server:
 
 
 class Session:
-    def __init__(self, cluster: Cluster, transport: Transport | None = None) -> None:
+    def __init__(self, cluster: ClusterSpec, transport: Transport | None = None) -> None:
         self.cluster = cluster
         self.transport = transport or make_transport(cluster)
-        self.events: queue.Queue[Event] = queue.Queue()
+        self.events: queue.Queue[AgentEvent] = queue.Queue()
         self.servers: list[Server] = []
-        self.routes: list[Route] = []
+        self.routes: list[HostRoute] = []
         self.is_damaged = False
         """Whether a host or a link was lost, so that `connect` must log in again."""
         self.workers: tuple[int, ...] = ()
@@ -120,14 +120,14 @@ class Session:
 
 
 def in_parallel(
-    function: Callable[[Item], Value], items: Iterable[Item]
-) -> list[Value | LaunchError]:
+    function: Callable[[_Item], _Result], items: Iterable[_Item]
+) -> list[_Result | LaunchError]:
     """Call `function` on every item at once, and return each result or `LaunchError`.
 
     Unlike a thread pool's, these threads are daemons, so Ctrl-C does not wait for a time-out.
     """
 
-    def work(item: Item, future: Future[Value | LaunchError]) -> None:
+    def work(item: _Item, future: Future[_Result | LaunchError]) -> None:
         try:
             future.set_result(function(item))
         except LaunchError as error:
@@ -135,7 +135,7 @@ def in_parallel(
         except BaseException as error:
             future.set_exception(error)
 
-    futures: list[Future[Value | LaunchError]] = []
+    futures: list[Future[_Result | LaunchError]] = []
     for item in items:
         futures.append(Future())
         Thread(target=work, args=(item, futures[-1]), daemon=True).start()

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from launcher.base.cluster import MAX_SANDBOX_SERVERS, Cluster
+from launcher.base.cluster import MAX_SANDBOX_SERVERS, ClusterSpec
 from launcher.base.errors import LaunchError
 from launcher.transports.base import Pipe, ProcessPipe, Transport
 from launcher.transports.local import LOCAL_PYTHON, LocalTransport
@@ -151,7 +151,7 @@ class SandboxTransport(Transport):
         self.network.close()
 
 
-def sandbox_or_loopback(cluster: Cluster) -> Transport:
+def sandbox_or_loopback(cluster: ClusterSpec) -> Transport:
     if len(cluster.hosts) > MAX_SANDBOX_SERVERS:
         raise LaunchError(f"The sandbox holds at most {MAX_SANDBOX_SERVERS} servers.")
     try:

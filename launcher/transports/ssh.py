@@ -6,7 +6,7 @@ import threading
 import time
 
 from launcher.agent.wire import LOADER
-from launcher.base.cluster import Cluster, parse_login
+from launcher.base.cluster import ClusterSpec, parse_login
 from launcher.base.errors import LaunchError
 from launcher.transports.base import Pipe, ProcessPipe, Transport
 from launcher.transports.ssh_fabric import BusyServerError, FabricLogins, LoginRefusedError
@@ -29,7 +29,7 @@ _FIND_PYTHON = (
 
 
 class SshTransport(Transport):
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterSpec) -> None:
         self._cluster = cluster
         self._fabric = FabricLogins()
         self._settings: dict[int, SshSettings] = {}

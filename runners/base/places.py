@@ -7,7 +7,7 @@ from pathlib import Path
 from runners.base.errors import UserError
 
 CACHE_VARIABLE = "HALOGRAPH_CACHE"
-OWN_FOLDER = "~/.halograph"
+PRIVATE_FOLDER = "~/.halograph"
 """Holds code instead of the cache, if other users can write to the cache."""
 
 

@@ -28,7 +28,7 @@ from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 from runners.base.files import atomic_writer, digest
-from runners.base.places import CACHE_VARIABLE, OWN_FOLDER
+from runners.base.places import CACHE_VARIABLE, PRIVATE_FOLDER
 
 _FORMAT_VERSION = 1
 _CHECKSUM_BYTES = 32
@@ -41,7 +41,7 @@ def kernel_folders() -> list[Path]:
     """
     chosen, data = os.environ.get("NUMBA_CACHE_DIR"), os.environ.get(CACHE_VARIABLE)
     base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    places = [chosen or f"{base}/halograph", *([data] if data else []), OWN_FOLDER]
+    places = [chosen or f"{base}/halograph", *([data] if data else []), PRIVATE_FOLDER]
     return [Path(os.path.expanduser(place), "kernels").absolute() for place in places]
 
 

@@ -12,7 +12,7 @@ from runners.methods.pipegcn.training import PipeGcnTraining
 from runners.methods.pipeline.method import Pipeline
 from runners.methods.plain import PlainTraining
 from runners.methods.vertex_cut.method import VertexCut
-from runners.user_code.method_file import is_own_method
+from runners.user_code.method_file import is_user_method
 
 _METHODS: dict[str, type[Method]] = {
     "full-batch": FullBatch,
@@ -32,4 +32,4 @@ def method_class(name: str, for_plain_model: bool = False) -> type[Method]:
     """Return the class that trains with `--method name`, which may be a user's FILE:CLASS."""
     if for_plain_model:
         return PlainTraining
-    return HaloTraining if is_own_method(name) else _METHODS[name]
+    return HaloTraining if is_user_method(name) else _METHODS[name]

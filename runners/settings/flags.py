@@ -13,7 +13,7 @@ from runners.settings.own_method import own_options, read_method
 from runners.settings.rules.base import Settings, flag
 from runners.settings.spec import COMMON_SETTINGS, MODEL_SETTINGS, RunSpec
 from runners.settings.tasks import TASKS, task_dependent_settings
-from runners.user_code.method_file import is_own_method
+from runners.user_code.method_file import is_user_method
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -66,7 +66,7 @@ class TrainingCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         named = [after for word, after in pairwise(args) if word == "--method"]
         named += [word.removeprefix("--method=") for word in args if word.startswith("--method=")]
-        if named and is_own_method(method := named[-1]):
+        if named and is_user_method(method := named[-1]):
             options = own_options(method, read_method(method), COMMON_SETTINGS)
             self.params = [own for own in self.params if own.name not in options]
             for name, default in options.items():

@@ -23,7 +23,7 @@ from runners.settings.tasks import (
     task_dependent_settings,
     with_task_defaults,
 )
-from runners.user_code.method_file import is_own_method
+from runners.user_code.method_file import is_user_method
 from runners.user_code.reading import Sources, read_reference, with_imported_files
 
 _MODELS = ("graphsage", "gcn", "deepgcn", "gcnii", "gat")
@@ -456,7 +456,7 @@ def make_spec(**settings: Any) -> RunSpec:
     settings = with_task_defaults({k: value for k, value in settings.items() if k not in unset})
     if settings.get("command") is not None:
         settings = with_command(settings)
-    if is_own_method(settings.get("method")):
+    if is_user_method(settings.get("method")):
         settings = with_own_method(settings, COMMON_SETTINGS)
     try:
         spec = RunSpec(**settings)

@@ -8,7 +8,7 @@ from runners.base.errors import UserError
 from runners.user_code.reading import Sources, split_reference
 
 
-def is_own_method(method: object) -> bool:
+def is_user_method(method: object) -> bool:
     """Whether `--method` names a file."""
     return isinstance(method, str) and (":" in method or method.endswith(".py"))
 

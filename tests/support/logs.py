@@ -2,7 +2,7 @@
 
 import json
 
-from ae.results.manifest import Cell, Manifest
+from ae.results.manifest import Manifest, SweepCell
 from runners.formats.records import RunRecord
 from runners.settings.spec import make_spec
 
@@ -56,7 +56,7 @@ def write_sweep(logs, rows, experiment="AE1", dataset="g", created=1, places=Non
             own.mkdir(parents=True)
             (own / "result.json").write_text(json.dumps(record.model_dump()))
             place = {"experiment": experiment, "dataset": dataset, **(places or {}).get(row, {})}
-            cells.append(Cell(**place, row=row, trial=trial, folder=own.name, key=None))
+            cells.append(SweepCell(**place, row=row, trial=trial, folder=own.name, key=None))
     titles = {experiment: title} if title else {}
     Manifest(
         id=folder.name, created=created, conditions=CONDITIONS, cells=cells, titles=titles

@@ -12,7 +12,7 @@ from runners.settings.rules import (
 )
 from runners.settings.rules.base import MethodRules, Settings, flag
 from runners.settings.rules.command import COMMAND, CommandRules
-from runners.user_code.method_file import is_own_method
+from runners.user_code.method_file import is_user_method
 
 DEFAULT_METHOD = "auto"
 METHOD_RULES: dict[str, type[MethodRules]] = {
@@ -32,7 +32,7 @@ METHOD_RULES: dict[str, type[MethodRules]] = {
 
 def rules_for(settings: Settings) -> MethodRules:
     method = settings["method"]
-    if is_own_method(method):
+    if is_user_method(method):
         return halo.OwnRules(settings)
     if method == COMMAND:
         return CommandRules(settings)

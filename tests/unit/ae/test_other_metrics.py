@@ -6,7 +6,7 @@ import pytest
 from support.logs import made_up, write_sweep
 
 from ae.comparison.collect import collect
-from ae.experiments.own_claims import OwnClaim
+from ae.experiments.user_claims import UserClaim
 from ae.reporting.plots import draw_plots
 from ae.tables.cells import as_text, tables_of
 from ae.tables.verdicts import judge
@@ -62,8 +62,8 @@ def test_a_table_shows_the_error_and_times_the_way_down_to_it(group):
     ],
 )
 def test_a_claim_follows_its_metrics_direction_and_unit(group, claim, status, words):
-    own = OwnClaim(**claim).among(["A", "B", "C"]).as_claim()
-    (verdict,) = judge(replace(group, own_claims=[own]))
+    own = UserClaim(**claim).among(["A", "B", "C"]).as_claim()
+    (verdict,) = judge(replace(group, user_claims=[own]))
     assert verdict.status == status and words in verdict.claim.text
 
 

@@ -6,14 +6,14 @@ from launcher.agent import privacy
 from launcher.agent.facts import describe_host
 from launcher.jobs import orders
 from runners.base.events import JOB_VARIABLE
-from runners.base.places import OWN_FOLDER, cache_folder
+from runners.base.places import PRIVATE_FOLDER, cache_folder
 from runners.training import measurement
 
 
 def test_the_names_of_variables():
     assert orders.LINK_VARIABLE == measurement.LINK_VARIABLE
     assert JOB_VARIABLE.startswith(orders.JOB_PREFIX)
-    assert privacy.OWN_FOLDER == OWN_FOLDER
+    assert privacy.PRIVATE_FOLDER == PRIVATE_FOLDER
 
 
 @pytest.mark.parametrize("chosen", [None, "~/chosen"])

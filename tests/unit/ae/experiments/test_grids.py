@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ae.experiments.catalog import EXPERIMENTS, ClusterShape, choose_experiments
-from ae.experiments.grids import SHIPPED, own_experiment
+from ae.experiments.grids import SHIPPED, user_experiment
 from ae.experiments.run_specs import plan_runs
 from ae.hosts.config import parse_config
 from ae.running.sweep import by_cluster
@@ -17,7 +17,7 @@ REAL = ("a", "b", "c")
 
 def plan(own, hosts=("sandbox",) * 2, trials=1, name="mine", **overrides):
     config = parse_config({"hosts": hosts, "experiments": {name: own}}, Path("/"))
-    experiment = own_experiment(name, config.experiments[name])
+    experiment = user_experiment(name, config.experiments[name])
     shape = ClusterShape((2,) * len(hosts), hosts[0] == "sandbox")
     return config.cluster, plan_runs([experiment], ["cora"], shape, trials, overrides)
 

@@ -6,7 +6,7 @@ import pytest
 from support.logs import made_up
 
 import halograph
-from ae.results.manifest import Cell
+from ae.results.manifest import SweepCell
 from ae.results.run import SCORES, read_run
 from ae.running.earlier import _read
 from ae.running.queues import _summary
@@ -38,7 +38,7 @@ def test_a_run_with_the_first_releases_fault_counts_as_damaged(
 
 
 def test_a_run_without_a_fingerprint_is_not_reused(tmp_path):
-    cell = Cell(experiment="AE1", dataset="g", row="EAS", trial=0, folder=".", key="key")
+    cell = SweepCell(experiment="AE1", dataset="g", row="EAS", trial=0, folder=".", key="key")
     for code in ({}, {"core": "a"}):
         write(tmp_path, made_up().model_copy(update={"code": code}))
         assert len(list(_read([(tmp_path, cell)], {"core": "a"}))) == len(code)

@@ -1,10 +1,10 @@
 """The time that a sweep has left."""
 
-from ae.running.estimate import Estimate, Workload
+from ae.running.estimate import Estimate, RunSize
 
 
 def workload(row, dataset="g", earlier=None):
-    return Workload(
+    return RunSize(
         experiment="own", dataset=dataset, row=row, num_epochs=10, earlier_epoch_seconds=earlier
     )
 

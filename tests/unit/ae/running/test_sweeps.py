@@ -13,7 +13,7 @@ from ae.hosts.config import default_config
 from ae.hosts.staging import Staged
 from ae.results.manifest import find_sweeps
 from ae.running import queues, sweep
-from ae.running.queues import Executor, Schedule
+from ae.running.queues import Executor, QueueOptions
 from ae.running.redoing import Redo
 from runners.base.errors import UserError
 from runners.formats import fingerprint
@@ -59,7 +59,7 @@ class Sweeps:
         (batch,), workloads, _ = sweep.prepare_sweep(
             site, runs, [], folder, Redo(labels=redo), 0, display
         )
-        executor = Executor(Schedule(max_repeats=max_repeats, workloads=workloads), display)
+        executor = Executor(QueueOptions(max_repeats=max_repeats, workloads=workloads), display)
         self.errors, self.output = executor.execute_all(site, batch.queue), "\n".join(lines)
         return [queued.out.name.replace("-0", "") for queued in self.queued]
 

@@ -16,7 +16,7 @@ from support.logs import failure, made_up, write_sweep
 from support.shell import ROOT
 
 from ae.experiments.catalog import ClusterShape
-from ae.experiments.grids import own_experiment
+from ae.experiments.grids import user_experiment
 from ae.experiments.run_specs import plan_runs
 from ae.hosts.config import load_config
 from ae.reporting.report import make_report
@@ -60,7 +60,7 @@ def unpacked(logs="Logs"):
 
 
 def planned(config):
-    experiment = own_experiment("mine", config.experiments["mine"])
+    experiment = user_experiment("mine", config.experiments["mine"])
     return plan_runs([experiment], [], ClusterShape((2, 2), False), 1, {})
 
 

@@ -8,7 +8,7 @@ import pytest
 from support.logs import made_up, write_sweep
 
 from ae.experiments.catalog import ClusterShape
-from ae.experiments.grids import SHIPPED, own_experiment
+from ae.experiments.grids import SHIPPED, user_experiment
 from ae.experiments.run_specs import plan_runs
 from ae.hosts.config import parse_config
 from ae.reporting.repeating import command
@@ -24,7 +24,7 @@ FASTER = {"row": "mine", "figure": "speedup", "at_least": 1.5}
 
 def experiment(**own):
     config = parse_config({"hosts": ["sandbox"], "experiments": {"own": own}}, Path("/"))
-    return own_experiment("own", config.experiments["own"])
+    return user_experiment("own", config.experiments["own"])
 
 
 def report_of(logs, own, record_of, num_trials=1):
@@ -34,7 +34,7 @@ def report_of(logs, own, record_of, num_trials=1):
         rows.setdefault(run.row, []).append(record_of(run))
         places[run.row] = {"point": run.point, "series": run.series}
     path = write_sweep(logs, rows, own.name, places=places) / "sweep.json"
-    claims = {"claims": {own.name: list(own.own_claims)}}
+    claims = {"claims": {own.name: list(own.user_claims)}}
     path.write_text(json.dumps(json.loads(path.read_text()) | claims))
     return make_report(logs)
 

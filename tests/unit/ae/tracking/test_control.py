@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from ae.hosts.config import Config
 from ae.hosts.site import open_site
 from ae.tracking import control
-from ae.tracking.registry import Entry, Journal, Remote
-from launcher.base.cluster import Cluster
+from ae.tracking.registry import Entry, Journal, RemoteFiles
+from launcher.base.cluster import ClusterSpec
 from launcher.sessions.copying import copy_file
 
 
@@ -15,8 +15,8 @@ def test_a_follower_does_not_remove_the_files_that_another_is_fetching(tmp_path,
     for path in (there / "journal/outcome", there / "results/rank0.log"):
         path.parent.mkdir(parents=True)
         path.write_text("stopped")
-    cluster = Cluster.local(Cluster.sandbox(1, 1).hosts[0])
-    remote = Remote(cluster=cluster, journal=f"{there}/journal", results=f"{there}/results")
+    cluster = ClusterSpec.local(ClusterSpec.sandbox(1, 1).hosts[0])
+    remote = RemoteFiles(cluster=cluster, journal=f"{there}/journal", results=f"{there}/results")
     ended = {"pid": 2**22 + 1, "started": 0}
     journal.save(Entry(id="id", command="train", folder=out, machine="", remote=remote, **ended))
     overtaking = []

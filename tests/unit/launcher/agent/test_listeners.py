@@ -10,7 +10,7 @@ import pytest
 from support.shell import TAG, tagged_processes, wait_until
 
 from launcher.agent.authentication import prove
-from launcher.base.cluster import Cluster
+from launcher.base.cluster import ClusterSpec
 from launcher.jobs.daemons import open_doors
 from launcher.sessions.connection import Connection
 from launcher.sessions.session import Session
@@ -22,7 +22,7 @@ NUM_STRANGERS = 300
 @pytest.fixture
 def session(shell, monkeypatch):
     monkeypatch.setenv(TAG, shell.tag)
-    with Session(Cluster.local()) as session:
+    with Session(ClusterSpec.local()) as session:
         session.connect()
         yield session
 
@@ -64,7 +64,7 @@ def test_a_wrong_answer_is_hung_up_on(session):
 
 
 def test_agents_that_must_find_their_addresses_listen_at_those_alone(namespaces):
-    with Session(Cluster.sandbox(2, 1)) as session:
+    with Session(ClusterSpec.sandbox(2, 1)) as session:
         network = session.transport.network
         decoy = ["link add name a type veth peer name b", "address add 10.78.0.1/24 dev a"]
         network.configure(0, "ip", decoy)

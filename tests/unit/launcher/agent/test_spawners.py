@@ -9,7 +9,7 @@ import psutil
 import pytest
 from support.shell import wait_until
 
-from launcher.base.cluster import Cluster
+from launcher.base.cluster import ClusterSpec
 from launcher.jobs.orders import warm_up
 from launcher.jobs.plan import LaunchPlan, ServerPlan
 from launcher.jobs.supervisor import supervise
@@ -41,7 +41,7 @@ def session(tmp_path, monkeypatch):
     (tmp_path / "library.py").write_text(LIBRARY)
     (tmp_path / "program.py").write_text(PROGRAM)
     monkeypatch.chdir(tmp_path)
-    with Session(replace(Cluster.sandbox(2, 2), stall_timeout=3)) as session:
+    with Session(replace(ClusterSpec.sandbox(2, 2), stall_timeout=3)) as session:
         yield session
 
 

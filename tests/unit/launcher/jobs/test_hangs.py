@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from launcher.agent import activity, processes
-from launcher.base.cluster import Cluster
+from launcher.base.cluster import ClusterSpec
 from launcher.jobs.plan import LaunchPlan, ServerPlan
 from launcher.jobs.supervisor import supervise
 from launcher.sessions.session import Session
@@ -16,7 +16,7 @@ from launcher.sessions.session import Session
 def test_a_time_limit_ends_a_job_that_looks_busy():
     argv = ("sh", "-c", "while echo busy; do sleep 0.2; done")
     plan = LaunchPlan(argv, (ServerPlan(0, 2, os.getcwd()),), may_hang=True, time_limit=0.1)
-    with Session(replace(Cluster.local(None), stall_timeout=20)) as session:
+    with Session(replace(ClusterSpec.local(None), stall_timeout=20)) as session:
         failure = str(supervise(session, plan, None, lambda _, line: line))
     assert "passed its `timeout` of 0.1 s" in failure and "Rank 1 on " in failure
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from launcher.agent import facts
-from launcher.base.cluster import Cluster, Host
+from launcher.base.cluster import ClusterSpec, Host
 from launcher.jobs.orders import nccl_network
 from runners.machine import transport
 
@@ -40,7 +40,7 @@ def test_an_interface_leads_to_its_rdma_port(tmp_path, monkeypatch):
 )
 def test_nccl_keeps_to_the_network_that_a_host_names(keys, route, second_ports, expected):
     session = SimpleNamespace(
-        cluster=Cluster("ssh", (Host("a", **keys), Host("b"))),
+        cluster=ClusterSpec("ssh", (Host("a", **keys), Host("b"))),
         servers=[SimpleNamespace(facts={"rdma_ports": ports}) for ports in (PORTS, second_ports)],
         routes=[SimpleNamespace(interface=route)] * 2,
     )

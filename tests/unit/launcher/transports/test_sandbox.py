@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from launcher.base.cluster import Cluster
+from launcher.base.cluster import ClusterSpec
 from launcher.base.errors import LaunchError
 from launcher.transports import sandbox
 from launcher.transports.choose import make_transport
@@ -26,8 +26,8 @@ def test_namespaces_that_start_without_rights_are_blamed_on_apparmor(
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     (setting := tmp_path / "apparmor_restrict_unprivileged_userns").write_text("1\n")
     monkeypatch.setattr(sandbox, "_APPARMOR_SETTING", setting, raising=False)
-    note = make_transport(Cluster.sandbox(2, 1)).note
+    note = make_transport(ClusterSpec.sandbox(2, 1)).note
     assert "Operation not permitted; AppArmor" in note
     assert "plain loopback" in note
     with pytest.raises(LaunchError, match=rf"sysctl kernel\.{setting.name}=0"):
-        make_transport(Cluster.sandbox(2, 1, 10**8))
+        make_transport(ClusterSpec.sandbox(2, 1, 10**8))

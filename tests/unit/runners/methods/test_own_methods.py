@@ -10,7 +10,7 @@ from support.alone import make_trainer
 from support.shell import ROOT
 
 from ae.experiments.catalog import ClusterShape
-from ae.experiments.grids import own_experiment
+from ae.experiments.grids import user_experiment
 from ae.experiments.run_specs import plan_runs
 from ae.hosts.config import load_config
 from runners.base.errors import UserError
@@ -74,7 +74,7 @@ def test_a_config_finds_the_file_beside_it_and_varies_its_options(method, tmp_pa
     experiment = {"methods": ["mine.py:Mine"], "grid": {"every": [1, 3]}}
     keys = {"hosts": ["sandbox"], "experiments": {"e": experiment}}
     (tmp_path / "configs.py").write_text(f"global_configs = {keys}")
-    own = own_experiment("e", load_config(tmp_path / "configs.py").experiments["e"])
+    own = user_experiment("e", load_config(tmp_path / "configs.py").experiments["e"])
     runs = plan_runs([own], ["d"], ClusterShape((1,), True), 1, {})
     assert [run.spec.method_options["every"] for run in runs] == [1, 3]
     assert runs[0].row == "every=1, mine.py:Mine"

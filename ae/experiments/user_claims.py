@@ -38,7 +38,7 @@ _FIGURES = {
 NEEDS_EVALUATION = (*METRICS, "time_to_accuracy")
 
 
-class OwnClaim(BaseModel):
+class UserClaim(BaseModel):
     """An entry of an experiment's `claims`."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, strict=True)
@@ -52,7 +52,7 @@ class OwnClaim(BaseModel):
     at: dict[str, JsonValue] = {}
     """Values on a grid's axes. The claim is judged at every point that has them."""
 
-    def among(self, labels: Sequence[str]) -> "OwnClaim":
+    def among(self, labels: Sequence[str]) -> "UserClaim":
         """Check the claim against the methods' labels, and fill in the baseline."""
         against = labels[0] if self.against is None else self.against
         for label in (self.row, against):
