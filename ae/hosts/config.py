@@ -24,8 +24,9 @@ from launcher.base.errors import LaunchError
 from runners.base.errors import UserError, suggest
 from runners.base.places import expanded
 from runners.datasets.named.names import anchored
+from runners.settings.groups import Backend, Device
 from runners.settings.named_files import FILE_SETTINGS, named_dataset, with_paths
-from runners.settings.spec import Backend, Device, needed_device
+from runners.settings.spec import needed_device
 from runners.user_code.importing import run_source, user_errors
 from runners.user_code.reading import read_source, split_reference
 

@@ -11,8 +11,8 @@ from ae.results.run import RunSummary
 from ae.tables.cells import one_line
 from runners.base.errors import UserError
 from runners.settings.flags import as_flags
-from runners.settings.own_method import read_method
 from runners.settings.spec import RunSpec
+from runners.settings.user_method import read_method
 from runners.user_code.reading import split_reference
 
 

@@ -27,75 +27,96 @@ from launcher.base.cluster import (
 )
 from runners.base.errors import UserError
 from runners.datasets.named.names import anchored
-from runners.settings.flags import setting_flag
+from runners.settings.flags import GroupedOption, setting_flag
+from runners.settings.groups import HardwareSettings, OutputSettings
 from runners.settings.named_files import FILE_SETTINGS
-from runners.settings.spec import RunSpec, settings_that_affect
+from runners.settings.spec import settings_that_affect
 from runners.settings.tags import Affects
 
-Command = Callable[..., Any]
+_Callback = Callable[..., Any]
 
-detach_flag = click.option(
+output_flag = functools.partial(click.option, cls=GroupedOption, heading=OutputSettings.heading)
+_cluster_flag = functools.partial(click.option, cls=GroupedOption, heading=HardwareSettings.heading)
+
+detach_flag = output_flag(
     "--detach", is_flag=True, help="Prepare the data, then go on in the background."
 )
-retries_flag = click.option(
+retries_flag = output_flag(
     "--retries",
     type=click.IntRange(0),
     default=0,
-    help="Times to resume a run after a lost rank, host or link.",
+    metavar="N",
+    help="Resume up to N times if a worker, a host or the network fails.",
 )
 
 
-def ignoring_train_flags(command: Command) -> Command:
-    """Accept and ignore `train`'s own flags, so that its command lines work here too."""
+def ignoring_train_flags(command: _Callback) -> _Callback:
+    """Accept and ignore the flags of `train` alone, so that its command lines work here too."""
     for name in ("--out", "--retries", "--resume", "--detach"):
         is_flag = name in ("--resume", "--detach")
         command = click.option(name, is_flag=is_flag, hidden=True, expose_value=False)(command)
     return command
 
 
-def file_flags(command: Command) -> Command:
+def file_flags(command: _Callback) -> _Callback:
     """Add --nodes, --edges and --features."""
     for name in reversed(FILE_SETTINGS):
-        command = setting_flag(name, metavar="FILE")(command)
+        command = setting_flag(name)(command)
     return command
 
 
-def column_flags(default: str) -> Callable[[Command], Command]:
+def column_flags(default: str) -> Callable[[_Callback], _Callback]:
     """Add the flags that say how tables are read. `default` says what holds without each."""
 
-    def decorate(command: Command) -> Command:
+    def decorate(command: _Callback) -> _Callback:
         for name in reversed(settings_that_affect(Affects.COLUMNS)):
-            meaning = str(RunSpec.model_fields[name].description).partition(" [default")[0]
-            command = setting_flag(name, help=f"{meaning} [default: {default}].")(command)
+            command = setting_flag(name, shown_default=default)(command)
         return command
 
     return decorate
 
 
-def cluster_flags(finds_config: bool) -> Callable[[Command], Command]:
+def cluster_flags(finds_config: bool) -> Callable[[_Callback], _Callback]:
     """Replace the flags that choose a cluster with one `config` argument.
 
     With none of them, a command that `finds_config` reads ./configs.py, or else uses the default
     sandbox; any other runs one worker.
     """
-    default = "./configs.py, or else a 2 x 2 sandbox" if finds_config else "a 1 x 1 sandbox"
+    default = "./configs.py, or else a 2 x 2 sandbox" if finds_config else "one worker here"
     flags = [
-        click.option(
-            "--config", type=Path, metavar="FILE", help=f"The cluster [default: {default}]."
+        _cluster_flag(
+            "--config",
+            type=Path,
+            metavar="FILE",
+            help=f"A configs.py that describes the cluster.  [default: {default}]",
         ),
-        click.option(
-            "--servers", type=click.IntRange(1, MAX_SANDBOX_SERVERS), help="Sandbox servers."
+        _cluster_flag(
+            "--servers",
+            type=click.IntRange(1, MAX_SANDBOX_SERVERS),
+            metavar="N",
+            help="Simulate N servers on this machine, as a sandbox.",
         ),
-        click.option("--workers", type=click.IntRange(1, MAX_WORKERS), help="Workers in each."),
-        click.option("--link", metavar="RATE", help="Rate of each one's link, such as 100mbit."),
-        click.option(
+        _cluster_flag(
+            "--workers",
+            type=click.IntRange(1, MAX_WORKERS),
+            metavar="N",
+            help="Workers on each of the sandbox's servers.",
+        ),
+        _cluster_flag(
+            "--link",
+            metavar="RATE",
+            help="Limit the network of each of the sandbox's servers, such as to 100mbit.",
+        ),
+        _cluster_flag(
             "--stall-timeout",
             type=click.FloatRange(MIN_STALL_TIMEOUT, 10**6),
-            help=f"Seconds until a frozen rank or cut link ends a run [{DEFAULT_STALL_TIMEOUT:g}].",
+            metavar="SECONDS",
+            help="End the run if a worker or the network is silent for this long.  "
+            f"[default: {DEFAULT_STALL_TIMEOUT:g}]",
         ),
     ]
 
-    def decorate(command: Command) -> Command:
+    def decorate(command: _Callback) -> _Callback:
         @functools.wraps(command)
         def with_config(
             config: Path | None,
@@ -108,12 +129,14 @@ def cluster_flags(finds_config: bool) -> Callable[[Command], Command]:
             chosen = _choose(config, servers, workers, finds_config)
             return command(config=_adjust(chosen, link, stall_timeout), **others)
 
-        return functools.reduce(lambda inner, flag: flag(inner), reversed(flags), with_config)
+        for add_flag in reversed(flags):
+            with_config = add_flag(with_config)
+        return with_config
 
     return decorate
 
 
-def device_flags(command: Command) -> Command:
+def device_flags(command: _Callback) -> _Callback:
     """Add --device and --backend, which override the keys of `config`."""
 
     @functools.wraps(command)

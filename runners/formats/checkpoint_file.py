@@ -22,7 +22,7 @@ from runners.formats.encoding import Encoding, encoding_of
 from runners.formats.job import PreparedData
 from runners.formats.records import RunFiles, RunRecord, settings_of_format_1
 from runners.settings.rules.base import flag
-from runners.settings.spec import RunSpec
+from runners.settings.spec import DEFAULTS, RunSpec
 from runners.settings.tags import Affects
 
 CHECKPOINT_VERSION = 2
@@ -99,11 +99,9 @@ def read_checkpoint(path: Path, identity: Identity) -> bytes | None:
     if (content := _read(path)) is None:
         return None
     stored, body = content
-    # A setting that is newer than the checkpoint had its default then.
-    defaults = {
-        name: field.default for name, field in RunSpec.model_fields.items() if name in identity
-    }
-    stored = defaults | stored
+    # An identity leaves out settings that are at their defaults, or newer than the checkpoint.
+    names = list(identity | stored)
+    stored, identity = DEFAULTS | stored, DEFAULTS | identity
     if identity["method"] == "auto" and stored["method"] == "full-batch":
         stored["method"] = "auto"  # The earlier default, which computes the same and has no state.
     ignored = ["fits_any_cluster"]
@@ -111,7 +109,7 @@ def read_checkpoint(path: Path, identity: Identity) -> bytes | None:
         ignored.append("workers")
     if stored.get("earlier_key"):  # Its model is built as it was then, whichever flags are given.
         ignored.append("model_settings")
-    for name in {**identity, **stored}:
+    for name in names:
         if name not in ignored and stored.get(name) != identity.get(name):
             raise UserError(_explain(path, name, stored.get(name), identity.get(name)))
     return body

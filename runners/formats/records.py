@@ -14,7 +14,7 @@ from runners.base.errors import UserError, describe_os_error
 from runners.base.files import file_crc32, write_json
 from runners.formats.encoding import encoding_of
 from runners.settings.metrics import record_key
-from runners.settings.tasks import CLASSIFICATION
+from runners.settings.spec import DEFAULTS
 
 RECORD_VERSION = 2
 WARM_UP_EPOCHS = 5
@@ -192,9 +192,10 @@ class RunRecord(BaseModel):
 
     @field_validator("spec")
     @classmethod
-    def _name_the_task(cls, spec: dict[str, Any]) -> dict[str, Any]:
-        """Format 1 stores classification as no task."""
-        return spec | {"task": spec.get("task") or CLASSIFICATION}
+    def _fill_defaults(cls, spec: dict[str, Any]) -> dict[str, Any]:
+        """Earlier records hold None for some defaults, and may lack the task."""
+        spec = spec | {"task": spec.get("task")}
+        return spec | {name: DEFAULTS.get(name) for name in spec if spec[name] is None}
 
     def steady(self, values: Sequence[float]) -> float | None:
         """Return the steady mean of a figure per epoch, over the epochs that ran on the hardware

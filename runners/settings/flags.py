@@ -1,4 +1,4 @@
-"""The spec's fields as command-line flags."""
+"""The settings as command-line flags, and the sections of `--help`."""
 
 import shlex
 from collections.abc import Callable
@@ -9,13 +9,64 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 import click
 from pydantic import ByteSize
 
-from runners.settings.own_method import own_options, read_method
+from runners.settings.declaring import SettingsGroup, as_flag_text
+from runners.settings.groups import MODEL_SETTINGS
 from runners.settings.rules.base import Settings, flag
-from runners.settings.spec import COMMON_SETTINGS, MODEL_SETTINGS, RunSpec
+from runners.settings.spec import COMMON_SETTINGS, DEFAULTS, RunSpec, has_open_default
 from runners.settings.tasks import TASKS, task_dependent_settings
+from runners.settings.user_method import declared_options, read_method
 from runners.user_code.method_file import is_user_method
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+_Decorated = TypeVar("_Decorated", bound=Callable[..., Any])
+
+_GROUPS = [base for base in reversed(RunSpec.__bases__) if issubclass(base, SettingsGroup)]
+_FIRST_FLAGS = (
+    *("dataset", "nodes", "edges", "task", "model", "n_epochs"),
+    *("servers", "workers", "config", "out"),
+)
+"""What a newcomer needs. `--help` shows these before all groups."""
+_METAVARS = {int: "N", float: "X", ByteSize: "SIZE"}
+
+
+class GroupedOption(click.Option):
+    """An option that the `--help` of a `TrainingCommand` lists under `heading`."""
+
+    def __init__(self, *arguments: Any, heading: str, **details: Any) -> None:
+        super().__init__(*arguments, **details)
+        self.heading = heading
+
+
+class TrainingCommand(click.Command):
+    """A command with `spec_flags`, which also takes the options of a `--method FILE:CLASS`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        methods = [after for word, after in pairwise(args) if word == "--method"]
+        methods += [word.removeprefix("--method=") for word in args if word.startswith("--method=")]
+        if methods and is_user_method(methods[-1]):
+            self._add_options_of(methods[-1])
+        return super().parse_args(ctx, args)
+
+    def _add_options_of(self, method: str) -> None:
+        options = declared_options(method, read_method(method), COMMON_SETTINGS)
+        self.params = [param for param in self.params if param.name not in options]
+        for name, default in options.items():
+            details: dict[str, Any] = {"heading": "Your method", "help": f"[default: {default}]"}
+            if isinstance(default, bool):  # Both `--name` and `--name false` work.
+                details |= {"is_flag": False, "flag_value": "True"}
+            self.params.append(GroupedOption([flag(name), name], **details))
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        params = {param.name: param for param in self.get_params(ctx)}
+        sections = {"Start with these": [params.pop(n) for n in _FIRST_FLAGS if n in params]}
+        sections |= {group.heading: [] for group in _GROUPS}
+        for param in params.values():
+            heading = param.heading if isinstance(param, GroupedOption) else "Other options"
+            sections.setdefault(heading, []).append(param)
+        for heading, members in sections.items():
+            rows = [row for param in members if (row := param.get_help_record(ctx))]
+            if rows:
+                with formatter.section(heading):
+                    formatter.write_dl(rows, col_max=26)
 
 
 class _TaskChoice(click.Choice[str]):
@@ -29,60 +80,63 @@ class _TaskChoice(click.Choice[str]):
         return tuple(TASKS)
 
 
-def setting_flag(name: str, **changes: Any) -> Callable[[Command], Command]:
-    """Return the click option for a field of `RunSpec`. The spec checks the value's range."""
-    field = RunSpec.model_fields[name]
-    kind = _TaskChoice() if name == "task" else _click_type(field.annotation)
-    details: dict[str, Any] = {"help": field.description}
-    if kind is bool:
-        details |= {"is_flag": True, "default": field.default}
-    elif (
-        name in task_dependent_settings() or name in MODEL_SETTINGS
-    ) and field.default is not None:
-        # Without a default of click's, `make_spec` can tell whether the flag was given.
-        others = (
-            f"; {task.name}: {task.defaults[name]}"
-            for task in TASKS.values()
-            if name in task.defaults
-        )
-        defaults = f"[default: {field.default}{''.join(others)}]"
-        details = {"type": kind, "help": f"{field.description}  {defaults}"}
-    elif not field.is_required():
-        details |= {"type": kind, "default": field.default, "show_default": True}
-    return click.option(flag(name), name, **details | changes)
-
-
-def spec_flags(command: Command) -> Command:
-    """Give a click command an option for each field of `RunSpec` that has a help text."""
-    for name, field in reversed(RunSpec.model_fields.items()):
-        if field.description is not None:
+def spec_flags(command: _Decorated) -> _Decorated:
+    """Give a click command an option for each setting that has a help text."""
+    for name in reversed(RunSpec.model_fields):
+        if _has_flag(name):
             command = setting_flag(name)(command)
     return command
 
 
-class TrainingCommand(click.Command):
-    """A command with `spec_flags`, which also takes the options of a `--method FILE:CLASS`."""
+def setting_flag(
+    name: str, shown_default: str | None = None, **changes: Any
+) -> Callable[[_Decorated], _Decorated]:
+    """Return the click option for a setting. The spec checks the value's range.
 
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        named = [after for word, after in pairwise(args) if word == "--method"]
-        named += [word.removeprefix("--method=") for word in args if word.startswith("--method=")]
-        if named and is_user_method(method := named[-1]):
-            options = own_options(method, read_method(method), COMMON_SETTINGS)
-            self.params = [own for own in self.params if own.name not in options]
-            for name, default in options.items():
-                switch: dict[str, Any] = {"is_flag": False, "flag_value": "True"}
-                details = switch if isinstance(default, bool) else {}
-                help_text = f"Of your method [default: {default}]."
-                self.params.append(click.Option([flag(name), name], help=help_text, **details))
-        return super().parse_args(ctx, args)
+    `shown_default` is for a command in which something else than the declared default holds.
+    """
+    declaration = RunSpec.declaration(name)
+    kind = _value_type(RunSpec.model_fields[name].annotation)
+    details: dict[str, Any] = {"help": declaration.help}
+    if kind is bool:
+        details |= {"is_flag": True, "default": DEFAULTS[name]}
+    else:
+        details["type"] = _click_type(name, kind)
+        details["metavar"] = declaration.metavar or _METAVARS.get(kind)
+        # None tells `make_spec` that the flag was not given.
+        details["default"] = lambda: None if has_open_default(name) else DEFAULTS.get(name)
+        if shown := shown_default or _default_text(name):
+            details["help"] += f"  [default: {shown}]"
+    heading = next(group.heading for group in _GROUPS if name in group.model_fields)
+    return click.option(flag(name), name, cls=GroupedOption, heading=heading, **details | changes)
 
 
-def _click_type(annotation: Any) -> Any:
-    if get_origin(annotation) in (Union, UnionType):
-        return _click_type(get_args(annotation)[0])
-    if get_origin(annotation) is Literal:
-        return click.Choice(get_args(annotation))
-    return str if get_origin(annotation) is Annotated or annotation is ByteSize else annotation
+def _has_flag(name: str) -> bool:
+    return RunSpec.declaration(name).help is not None
+
+
+def _value_type(annotation: Any) -> Any:
+    """Return the first type of a union, such as `int` of `int | None`."""
+    return get_args(annotation)[0] if get_origin(annotation) in (Union, UnionType) else annotation
+
+
+def _click_type(name: str, kind: Any) -> Any:
+    if name == "task":
+        return _TaskChoice()
+    if get_origin(kind) is Literal:
+        return click.Choice(get_args(kind))
+    return str if get_origin(kind) is Annotated or kind is ByteSize else kind
+
+
+def _default_text(name: str) -> str:
+    """Return a setting's default and its exceptions, as in `4; 3 for regression`."""
+    usual = DEFAULTS.get(name)
+    if usual is None:
+        usual = RunSpec.declaration(name).fallback
+    cases = dict(usual) if isinstance(usual, dict) else {"": usual}
+    cases |= {task.name: task.defaults.get(name) for task in TASKS.values()}
+    texts = {case: as_flag_text(value) for case, value in cases.items() if value is not None}
+    return "; ".join(f"{text} for {case}" if case else text for case, text in texts.items())
 
 
 def flag_words(settings: Settings) -> list[str]:
@@ -90,11 +144,13 @@ def flag_words(settings: Settings) -> list[str]:
     words = []
     for name, value in settings.items():
         if name == "method_options" and value:
-            given = {own: text for own, text in value.items() if text is not None}
-            words += [word for own, text in given.items() for word in (flag(own), str(text))]
-        elif value is not False and RunSpec.model_fields[name].description is not None:
-            text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-            words += [flag(name)] if value is True else [flag(name), text]
+            for option, given in value.items():
+                if given is not None:
+                    words += [flag(option), str(given)]
+        elif value is True and _has_flag(name):
+            words.append(flag(name))
+        elif value is not False and _has_flag(name):
+            words += [flag(name), str(as_flag_text(value))]
     return words
 
 

@@ -27,8 +27,9 @@ def files_in(dataset: str) -> dict[str, str]:
 
 def with_paths(dataset: str, change: Callable[[str], str]) -> str:
     """Return `dataset` with `change` applied to each of its files, or else to itself."""
-    files = files_in(dataset)
-    return _as_text({name: change(own) for name, own in files.items()}) or change(dataset)
+    if files := files_in(dataset):
+        return _as_text({name: change(path) for name, path in files.items()})
+    return change(dataset)
 
 
 def named_dataset(settings: Mapping[str, Any]) -> Any:

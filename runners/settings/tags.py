@@ -4,7 +4,7 @@ from enum import Flag, auto
 
 
 class Affects(Flag):
-    """A field of `RunSpec` has one or more of these, joined with `|`."""
+    """Each setting has one or more of these, joined with `|`."""
 
     # Each of these changes the result, so the setting is part of the key by which a finished run
     # is recognised, and must match for a checkpoint to be resumed.

@@ -6,8 +6,10 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Final, Literal
 
 from runners.base.errors import UserError
+from runners.settings.declaring import FlagText, SettingsGroup, setting
 from runners.settings.metrics import HITS
 from runners.settings.rules.base import MethodRules, Settings, flag
+from runners.settings.tags import Affects
 
 LabelKind = Literal["classes", "numbers", "edges"]
 """What the data readers give a task: each vertex's classes, its numbers, or held-out edges."""
@@ -25,6 +27,44 @@ _LABEL_SETTINGS = {
 }
 """The settings by which each kind of labels is read and split."""
 _SHALLOW_MODELS = ("graphsage", "gcn", "gat")
+
+
+class LinkSettings(SettingsGroup):
+    heading = "Link prediction, and graphs with two sides"
+
+    edge_split_column: FlagText = setting(
+        Affects.COLUMNS,
+        "The edges' column that says train, val or test; or none.",
+        if_unset="found by its name",
+        metavar="COLUMN",
+        min_length=1,
+    )
+    time_column: FlagText = setting(
+        Affects.COLUMNS,
+        "The edges' times, by which the latest edges are held out; or none, to hold out random "
+        "ones.",
+        if_unset="found by its name",
+        metavar="COLUMN",
+        min_length=1,
+    )
+    edge_shares: FlagText = setting(
+        Affects.DATA | Affects.MODEL,
+        "The percentages of training, validation and test edges.",
+        if_unset=USUAL_SHARES,
+        metavar="A,B,C",
+    )
+    sides: int | None = setting(
+        Affects.DATA | Affects.MODEL,
+        "2 if the edges' sources and targets are different kinds of thing, such as users and "
+        "items; 1 if they are the same kind.",
+        if_unset="for links, 2 if no id is on both sides",
+        metavar="[1|2]",
+        ge=1,
+        le=2,
+    )
+    decoder: Literal["dot", "mlp"] | None = setting(
+        Affects.MODEL, "How a pair of vertices is scored from their two outputs."
+    )
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ METHOD_RULES: dict[str, type[MethodRules]] = {
 def rules_for(settings: Settings) -> MethodRules:
     method = settings["method"]
     if is_user_method(method):
-        return halo.OwnRules(settings)
+        return halo.UserMethodRules(settings)
     if method == COMMAND:
         return CommandRules(settings)
     if method not in METHOD_RULES:
@@ -46,10 +46,14 @@ def settle_options(settings: Settings, option_names: list[str]) -> Settings:
     defaults = rules_for(settings).defaults()
     for name in option_names:
         if settings[name] is not None and name not in defaults:
-            variant = defaults.get("sampler") or settings["policy"] or defaults.get("policy")
-            kind = "sampler" if "sampler" in defaults else "policy"
-            detail = f" with the {variant} {kind}" if kind in defaults else ""
-            raise UserError(
-                f"{flag(name)} has no effect on {settings['method']}{detail}: leave it out."
-            )
+            method = _describe_method(settings["method"], defaults)
+            raise UserError(f"{flag(name)} has no effect on {method}: leave it out.")
     return {name: value for name, value in defaults.items() if settings[name] is None}
+
+
+def _describe_method(method: str, defaults: Settings) -> str:
+    """Name the sampler or policy too, since it decides which options the method takes."""
+    for kind in ("sampler", "policy"):
+        if kind in defaults:
+            return f"{method} with the {defaults[kind]} {kind}"
+    return method

@@ -13,22 +13,31 @@ class AutoRules(PreloadingRules):
         preloading or `min-cover` does the same work on fewer. So is a pipeline with one chunk,
         whose stages take turns.
         """
-        last, hop, wire = self.num_convs, self.settings["flexible_hop"], self.settings["wire"]
-        spread = {round(step * last / _MOST_DEPTHS) for step in range(_MOST_DEPTHS + 1)}
-        depths = sorted({depth for depth in (*spread, 1, 2, 3) if depth <= last})
-        if hop is not None or num_servers == 1:  # One server has nothing to preload.
-            depths = [last if hop is None else hop]
+        methods = ("flx", "min-cover") if num_servers > 1 else ("flx",)
+        memory_options: list[Settings] = [{"recompute": True}]
+        if not self.settings["recompute"]:
+            memory_options.insert(0, {})
         return [
-            {"method": method, "flexible_hop": depth}
-            | ({"recompute": True} if recompute else {})
-            | ({"wire": wire} if wire else {})
-            for recompute in ([True] if self.settings["recompute"] else [False, True])
-            for method in (("flx", "min-cover") if num_servers > 1 else ("flx",))
-            for depth in depths
+            {"method": method, "flexible_hop": depth} | memory | self._given("wire")
+            for memory in memory_options
+            for method in methods
+            for depth in self._depths(num_servers)
         ]
 
     def priced(self, fetch_cost: int) -> list[Settings]:
         if self.settings["flexible_hop"] is not None or self.num_convs == 1:
             return []
-        kept = {name: self.settings[name] for name in ("recompute", "wire") if self.settings[name]}
-        return [{"method": "min-cover", "flexible_hop": 1, "fetch_cost": fetch_cost} | kept]
+        priced = {"method": "min-cover", "flexible_hop": 1, "fetch_cost": fetch_cost}
+        return [priced | self._given("recompute", "wire")]
+
+    def _depths(self, num_servers: int) -> list[int]:
+        """Return the numbers of hops to try: the first few, and an even spread of the rest."""
+        if self.settings["flexible_hop"] is not None:
+            return [self.settings["flexible_hop"]]
+        if num_servers == 1:  # It has nothing to preload.
+            return [self.num_convs]
+        spread = {round(step * self.num_convs / _MOST_DEPTHS) for step in range(_MOST_DEPTHS + 1)}
+        return sorted(depth for depth in spread | {1, 2, 3} if depth <= self.num_convs)
+
+    def _given(self, *names: str) -> Settings:
+        return {name: self.settings[name] for name in names if self.settings[name]}

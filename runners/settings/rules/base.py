@@ -1,11 +1,17 @@
-"""The base classes of the methods' rules, and helpers for their messages."""
+"""The base classes of the methods' rules, and the options that several methods take."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from runners.base.errors import UserError
+from runners.settings.declaring import SettingsGroup, WireType, option
+from runners.settings.tags import Affects
 
 Settings = dict[str, Any]
+"""Values by the settings' flat names, as in `{"n_layers": 3}`."""
+
+DEFAULT_PARTITION = "min-cut"
+MIN_COVER_HOPS = 1  # The input features then never travel.
 
 
 def flag(name: str) -> str:
@@ -31,11 +37,30 @@ def rounded_gradient_type(settings: Settings) -> str | None:
     return None if wire == "float32" and settings.get("dtype") != "float64" else wire
 
 
+class SharedOptions(SettingsGroup):
+    heading = "Options of several methods"
+
+    wire: WireType | None = option(
+        Affects.RESULT,
+        "Round the activations to this type between servers. The result is approximate.",
+    )
+    recompute: bool | None = option(
+        Affects.RESULT, "Save memory by computing most activations again in the backward pass."
+    )
+    flexible_hop: int | None = option(
+        Affects.WORK,
+        "Each server preloads its N-hop neighbourhood, so that the first N convolutions send "
+        "nothing between servers.",
+        default={"flx": "as many as fit", "min-cover": MIN_COVER_HOPS},
+        ge=0,
+    )
+
+
 class MethodRules:
     """The rules of an exact, whole-graph method on a min-cut partition. Others override them."""
 
     gathers_rows = True
-    """Whether a worker has the rows of all of its vertices' neighbours, and not only their sum."""
+    """Whether a worker has the row of each of its vertices' neighbours, and not only their sum."""
     low_memory_options: Sequence[Settings] = ()
     """What to advise when no exact method fits, the most accurate first."""
 
@@ -69,7 +94,7 @@ class MethodRules:
 
     def placement(self, workers: Sequence[int]) -> list[Any]:
         """Return the recipe by which `runners.graph.placement` splits the vertices into parts."""
-        return [self.settings["partition"] or "min-cut", *workers]
+        return [self.settings["partition"] or DEFAULT_PARTITION, *workers]
 
     def input_parts(self, ranks: range, num_workers: int) -> list[int]:
         """Return the parts of the placement whose input features `ranks` read."""
@@ -84,7 +109,7 @@ class MethodRules:
         return 0
 
     def gradient_rounding(self) -> str | None:
-        """Return the type that gradients are rounded to between servers, if it is not their own."""
+        """Return the type that gradients are rounded to between servers, if any."""
         return rounded_gradient_type(self.settings)
 
     def is_exact(self) -> bool:
@@ -138,12 +163,6 @@ class MethodRules:
                 f"{self.settings['method']} {reason}, so it has no statistics over all rows for "
                 "--norm batch. Use --norm layer, or --method flx."
             )
-
-    def check_fanouts(self, num_allowed: int) -> None:
-        fanout = self.settings["fanout"]
-        if isinstance(fanout, tuple) and len(fanout) != num_allowed:
-            each = f", or one for each of the {num_allowed} convolutions" if num_allowed > 1 else ""
-            raise UserError(f"--fanout has {len(fanout)} numbers. Give one{each}.")
 
 
 class PreloadingRules(MethodRules):

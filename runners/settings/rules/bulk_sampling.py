@@ -4,14 +4,57 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
-from runners.base.errors import UserError
-from runners.settings.rules.base import MethodRules, Settings, divisors, flag, listed
+from pydantic import ByteSize
 
-_SAGE_FANOUTS = (15, 10, 5)
-_LADIES_SIZE = 1024
+from runners.base.errors import UserError
+from runners.settings.declaring import SettingsGroup, option
+from runners.settings.rules.base import (
+    DEFAULT_PARTITION,
+    MethodRules,
+    Settings,
+    divisors,
+    flag,
+    listed,
+)
+from runners.settings.rules.sampling import (
+    DEFAULT_BATCH_SIZES,
+    DEFAULT_FANOUTS,
+    DEFAULT_SAMPLER,
+    check_fanouts,
+)
+from runners.settings.tags import Affects
 
 EVEN_PLACEMENTS = ("cyclic", "random")
 """Those that deal vertices to the blocks with no regard to the edges."""
+
+
+class BulkSamplingOptions(SettingsGroup):
+    heading = "With --method bulk-sampling"
+
+    bulk: int | None = option(
+        Affects.RESULT, "Minibatches that a worker samples at once.", default=4, ge=1
+    )
+    replication: int | None = option(
+        Affects.PARTITION | Affects.WORK,
+        "Split the graph and the features into blocks, and keep each block on N workers.",
+        default="every worker holds everything",
+        ge=1,
+    )
+    replicate_graph: bool | None = option(
+        Affects.RESULT, "With --replication: split only the features, and not the graph."
+    )
+    row_cache: ByteSize | None = option(
+        Affects.RESULT,
+        "With --replication: memory in which each worker keeps the features that it fetches most "
+        "often from other servers, such as 2GB or 0.",
+        default="a quarter of a block",
+        ge=0,
+    )
+    local_targets: bool | None = option(
+        Affects.PARTITION | Affects.WORK,
+        "With --replication: each worker trains on those of a step's vertices that are in its "
+        "block. This changes the samples.",
+    )
 
 
 class BulkSamplingRules(MethodRules):
@@ -23,16 +66,18 @@ class BulkSamplingRules(MethodRules):
                     "whole graph: leave it out, or give --replication."
                 )
         self.refuse_batch_norm("computes only the rows that a minibatch needs")
-        self.check_fanouts(self.num_convs)
-        sampler = self.settings["sampler"] or "sage"
+        check_fanouts(self.settings, self.num_convs)
+        sampler = self.settings["sampler"] or DEFAULT_SAMPLER
         if sampler not in ("sage", "ladies"):
             raise UserError(f"--sampler {sampler} needs --method cob. Choose from: sage, ladies.")
-        fanouts = (_SAGE_FANOUTS + _SAGE_FANOUTS[-1:] * self.num_convs)[: self.num_convs]
-        return {
+        outer = DEFAULT_FANOUTS["bulk-sampling"][: self.num_convs]
+        fanouts = outer + outer[-1:] * (
+            self.num_convs - len(outer)
+        )  # Deeper layers repeat the last.
+        return BulkSamplingOptions.fallbacks("bulk") | {
             "sampler": sampler,
-            "fanout": fanouts if sampler == "sage" else _LADIES_SIZE,
-            "batch_size": 1024,
-            "bulk": 4,
+            "fanout": fanouts if sampler == "sage" else DEFAULT_FANOUTS["ladies"],
+            "batch_size": DEFAULT_BATCH_SIZES["bulk-sampling"],
             "replication": None,
             "replicate_graph": self.settings["replication"] is None,
             "row_cache": None,
@@ -65,14 +110,18 @@ class BulkSamplingRules(MethodRules):
 
     def placement(self, workers: Sequence[int]) -> list[Any]:
         """Cut the graph where targets can follow their blocks. Else deal it out evenly."""
-        num_blocks, kind = sum(workers) // self.settings["replication"], self.settings["partition"]
+        num_blocks = sum(workers) // self.settings["replication"]
         if num_blocks == 1:
             return ["cyclic", 1]
-        ends = pairwise([0, *accumulate(workers)])
-        column = [min(end, num_blocks) - start for start, end in ends if start < num_blocks]
-        can_follow = len(column) > 1 and self.settings["sampler"] == "sage"
+        # The first `num_blocks` ranks hold one copy. Count how many of them each server has.
+        rank_ranges = pairwise([0, *accumulate(workers)])
+        per_server = [
+            min(end, num_blocks) - start for start, end in rank_ranges if start < num_blocks
+        ]
+        can_follow = len(per_server) > 1 and self.settings["sampler"] == "sage"
+        kind = self.settings["partition"]
         if kind or can_follow or self.settings["local_targets"]:
-            return [kind or "min-cut", *column]
+            return [kind or DEFAULT_PARTITION, *per_server]
         return ["cyclic", num_blocks]
 
     def num_replicas(self) -> int:

@@ -1,10 +1,20 @@
-"""Rules of a row that runs the user's own program in place of a method."""
+"""Rules of a row that runs the user's program in place of a method."""
 
 from runners.base.errors import UserError
+from runners.settings.declaring import SettingsGroup, option
 from runners.settings.rules.base import MethodRules, Settings, flag
+from runners.settings.tags import Affects
 
 COMMAND = "command"
 """The `method` of a spec that has a `command`."""
+
+
+class CommandOptions(SettingsGroup):
+    heading = "Command rows"
+
+    command: tuple[str, ...] | None = option(Affects.RESULT, None)
+    command_files: dict[str, str] | None = option(Affects.RESULT, None)
+    """A hash of each file that `command` names or imports, by its path."""
 
 
 class CommandRules(MethodRules):

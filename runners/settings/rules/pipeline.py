@@ -4,10 +4,48 @@ from collections.abc import Sequence
 from typing import Any
 
 from runners.base.errors import UserError
+from runners.settings.declaring import SettingsGroup, option
 from runners.settings.rules.base import MethodRules, Settings, divisors, listed
+from runners.settings.tags import Affects
 
 _CHUNKS_PER_STAGE = 4  # Each has a piece per graph part, so that makes four pieces per worker.
-_EPOCHS_PER_SNAPSHOT = 23
+# An edge between chunks is fresh in half of all orders, and only then carries a gradient.
+_SHUFFLED_FACTOR = 2.0
+
+
+class PipelineOptions(SettingsGroup):
+    heading = "With --method pipeline"
+
+    stages: int | None = option(
+        Affects.PARTITION | Affects.WORK,
+        "Stages, each of which computes some of the layers.",
+        default="as many as fit",
+        ge=1,
+    )
+    chunks: int | None = option(
+        Affects.PARTITION | Affects.WORK,
+        "Chunks of vertices that flow through the stages.",
+        default=f"{_CHUNKS_PER_STAGE} per stage",
+        ge=1,
+        le=4096,
+    )
+    no_shuffle: bool | None = option(
+        Affects.RESULT, "Take the chunks in the same order in every epoch.", default=False
+    )
+    history_every: int | None = option(
+        Affects.RESULT, "Refresh the stale activations every N epochs.", default=23, ge=1
+    )
+    historical_gradients: bool | None = option(
+        Affects.RESULT,
+        "Where an edge reads a stale activation, use the previous epoch's gradient.",
+        default=False,
+    )
+    gradient_factor: float | None = option(
+        Affects.RESULT,
+        "Multiply the gradients that flow to earlier chunks by this.",
+        default={"": _SHUFFLED_FACTOR, "--no-shuffle or --historical-gradients": 1.0},
+        ge=0,
+    )
 
 
 class PipelineRules(MethodRules):
@@ -18,16 +56,13 @@ class PipelineRules(MethodRules):
             raise UserError("pipeline gives each stage some layers, so it needs a built-in model.")
         self.refuse_partition()
         self.refuse_batch_norm("computes one chunk at a time")
-        # An edge between chunks is fresh in half of all orders, and only then carries a gradient.
         loses_half = not self.settings["no_shuffle"] and not self.settings["historical_gradients"]
         return {
             "wire": None,
             "stages": None,
             "chunks": None,
-            "no_shuffle": False,
-            "history_every": _EPOCHS_PER_SNAPSHOT,
-            "historical_gradients": False,
-            "gradient_factor": 2.0 if loses_half else 1.0,
+            "gradient_factor": _SHUFFLED_FACTOR if loses_half else 1.0,
+            **PipelineOptions.fallbacks("no_shuffle", "history_every", "historical_gradients"),
         }
 
     def fit(self, num_workers: int) -> Settings:

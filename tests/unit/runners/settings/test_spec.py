@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runners.base.errors import UserError
+from runners.base.files import digest
 from runners.formats.checkpoint_file import read_checkpoint, write_checkpoint
 from runners.formats.records import RunRecord, read_record
 from runners.settings.rules import METHOD_RULES
@@ -99,3 +100,23 @@ def test_a_checkpoint_of_the_former_default_method_continues_under_auto(tmp_path
     assert read_checkpoint(tmp_path / "saved", identity()) == b"weights"
     with pytest.raises(UserError, match="--method full-batch, not flx"):
         read_checkpoint(tmp_path / "saved", identity(method="flx"))
+
+
+def test_the_keys_by_which_stored_sweeps_know_their_runs_stay():
+    assert digest(make_spec(dataset="d").computation()) == "958d8a2821c18dc03ab3"
+    other = make_spec(dataset="d", method="pipeline", task="link")
+    assert digest(other.computation()) == "dba28f2a2f3730baa3b0"
+
+
+def test_a_switch_that_was_stored_as_none_is_off():
+    stored = make_spec(dataset="d").model_dump() | {"ignore_features": None, "tensorboard": None}
+    assert make_spec(**stored) == make_spec(dataset="d")
+    assert RunRecord(status="ok", spec=stored).spec == make_spec(dataset="d").model_dump()
+
+
+def test_a_checkpoint_that_spells_out_a_default_resumes(tmp_path):
+    identity = make_spec(dataset="d").computation()
+    write_checkpoint(tmp_path / "saved", identity | {"ignore_features": False}, b"weights")
+    assert read_checkpoint(tmp_path / "saved", identity) == b"weights"
+    with pytest.raises(UserError, match="--ignore-features False, not True"):
+        read_checkpoint(tmp_path / "saved", identity | {"ignore_features": True})

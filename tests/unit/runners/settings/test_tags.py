@@ -12,9 +12,7 @@ from runners.settings.tags import NOT_THE_RESULT, Affects
 
 @pytest.mark.parametrize("name", RunSpec.model_fields)
 def test_every_setting_has_tags_that_agree(name):
-    declared = RunSpec.model_fields[name].json_schema_extra
-    assert declared, f"Declare {name} with _setting(), and say what it affects."
-    tags = Affects(declared["affects"])
+    tags = RunSpec.declaration(name).affects
     assert bool(tags & NOT_THE_RESULT) != bool(tags & ~NOT_THE_RESULT)
 
 

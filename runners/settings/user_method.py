@@ -28,7 +28,7 @@ def read_method(reference: str) -> Sources:
     return with_imported_files(path, source, "method")
 
 
-def own_options(reference: str, sources: Sources, taken: Collection[str]) -> dict[str, Any]:
+def declared_options(reference: str, sources: Sources, taken: Collection[str]) -> dict[str, Any]:
     """Return the declared options with their defaults. None may have a name that is `taken`."""
     options = declared(reference, sources)[0]
     if clashes := options.keys() & {*taken, *_RESERVED}:
@@ -36,7 +36,7 @@ def own_options(reference: str, sources: Sources, taken: Collection[str]) -> dic
     return options
 
 
-def with_own_method(settings: Settings, taken: Collection[str]) -> Settings:
+def with_user_method(settings: Settings, taken: Collection[str]) -> Settings:
     """Add the method's source to `settings`, and move its options into `method_options`."""
     reference = settings["method"]
     sources = settings.get("method_source") or read_method(reference)
@@ -45,10 +45,10 @@ def with_own_method(settings: Settings, taken: Collection[str]) -> Settings:
             f"The code of {reference} has over {_MAX_BYTES:,} bytes. Put the method in a file of "
             "its own, and install what it needs as a package on every host."
         )
-    defaults, earlier = own_options(reference, sources, taken), settings.get("method_options") or {}
+    stored = settings.get("method_options") or {}
     options = {}
-    for name, default in defaults.items():
-        value = earlier.get(name, default) if settings.get(name) is None else settings[name]
+    for name, default in declared_options(reference, sources, taken).items():
+        value = stored.get(name, default) if settings.get(name) is None else settings[name]
         options[name] = _converted(name, value, default)
     others = {name: value for name, value in settings.items() if name not in options}
     return others | {"method_source": sources, "method_options": options}
