@@ -73,7 +73,8 @@ class PeerData:
     def of(cls, data: Dataset) -> "PeerData":
         graph = data.train.graph
         vertices = as_ids(np.arange(graph.num_vertices))
-        indptr, indices = graph.neighbours(vertices)
+        edges = graph.neighbours(vertices)
+        indptr, indices = edges.indptr, edges.sources
         matrix = sparse.csr_array((np.ones(len(indices), bool), indices, indptr))
         matrix.sort_indices()
         training = np.flatnonzero(data.split == TRAIN)

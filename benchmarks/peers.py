@@ -90,7 +90,8 @@ def _aggregation(view: View, device: str) -> list[str]:
     from a cache, so bytes are counted both ways: once per edge, and once per row.
     """
     order = arranged(view, as_ids(np.arange(view.graph.num_vertices)))
-    indptr, sources = view.graph.neighbours(order)
+    edges = view.graph.neighbours(order)
+    indptr, sources = edges.indptr, edges.sources
     adjacency = Adjacency(
         indptr, as_ids(np.argsort(order))[sources], len(order), torch.device(device)
     )

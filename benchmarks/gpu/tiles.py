@@ -35,8 +35,8 @@ def _matrix(graph: str, device: torch.device) -> Adjacency:
     """Return the adjacency, with its rows in the order that training gives them."""
     view = load(graph).train
     order = arranged(view, as_ids(np.arange(view.graph.num_vertices)))
-    indptr, sources = view.graph.neighbours(order)
-    return Adjacency(indptr, as_ids(np.argsort(order))[sources], len(order), device)
+    edges = view.graph.neighbours(order)
+    return Adjacency(edges.indptr, as_ids(np.argsort(order))[edges.sources], len(order), device)
 
 
 def _work(kernel: str, matrix: Adjacency, width: int, device: torch.device) -> Callable[[], object]:

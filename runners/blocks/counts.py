@@ -7,8 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from runners.blocks.layout import Neighbours
-from runners.graph.csr import Ids, where
+from runners.graph.csr import Ids, Neighbours, where
 
 Counts = NDArray[np.int64]
 """[workers, the columns below], or a stack of those."""
@@ -68,7 +67,7 @@ def halo_layer(
     computers = holders[outputs]
     for rank in np.flatnonzero(np.bincount(computers)).tolist():
         own = outputs[computers == rank]
-        sources = neighbours(own)[1]
+        sources = neighbours(own).sources
         is_read = np.zeros_like(is_input)
         is_read[sources] = True
         counts[rank, [ROWS_OUT, EDGES]] = len(own), len(sources)

@@ -6,7 +6,7 @@ layer's rows are a prefix of the layer below, and a row that no target needs is 
 nor sent. This is one-hop graph masking.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,12 +17,9 @@ from runners.comm.exchange import ExchangePlan
 from runners.comm.topology import Topology
 from runners.compiling.jit import IDS, OUTPUT_IDS, compiled
 from runners.datasets.loaded import View
-from runners.graph.csr import Ids, Offsets
+from runners.graph.csr import Ids, Neighbours
 from runners.graph.ordering import clustered
 from runners.kernels.adjacency import Adjacency
-
-Neighbours = Callable[[Ids], tuple[Offsets, Ids]]
-"""Returns the given vertices' CSR rows. They must be new arrays: the builder overwrites them."""
 
 _ABSENT = -1
 _MIN_CLUSTERED = 4096  # Fewer rows fit in a processor's cache in any order.
@@ -66,7 +63,7 @@ class LayoutBuilder:
         """The blocks exchange rows over `topology`. A background thread that builds them passes its
         own topology as `messenger`, over which the ranks agree on those rows."""
         self._view, self._topology, self._messenger = view, topology, messenger or topology
-        self._positions = np.full(view.graph.num_vertices, _ABSENT, dtype=np.int32)
+        self._column_of = np.full(view.graph.num_vertices, _ABSENT, dtype=np.int32)
 
     def holders(self, vertices: Ids, within_server: bool) -> Ids:
         """Return the rank that holds each vertex's row."""
@@ -100,30 +97,30 @@ class LayoutBuilder:
     def _block(
         self, output_ids: Ids, outputs: Rows, rule: LayerRule, ranks: range
     ) -> tuple[Ids, Block]:
-        topology, positions = self._topology, self._positions
-        indptr, sources = rule.neighbours(output_ids)
-        weights = self._view.graph.weights_of(output_ids, indptr, sources)
-        positions[output_ids] = 0
-        wanted = np.sort(_claim_new(sources, positions))
+        topology, graph, column_of = self._topology, self._view.graph, self._column_of
+        edges = rule.neighbours(output_ids)
+        weights = graph.weights_at(edges.positions())
+        column_of[output_ids] = 0
+        wanted = np.sort(_claim_new(edges.sources, column_of))
         holders = self.holders(wanted, rule.within_server)
         borrowed = {peer: wanted[holders == peer] for peer in ranks}
-        own = borrowed.pop(topology.rank)
+        local = borrowed.pop(topology.rank)
         lent = self._messenger.swap_ids(borrowed, ranks)
-        only_lent = [_claim_new(ids, positions) for ids in lent.values()]
-        added = np.concatenate([own, *only_lent])
-        # A sample is soon replaced, and its edges are not the graph's.
-        is_whole = rule.neighbours == self._view.graph.neighbours
-        added = arranged(self._view, added) if is_whole else np.sort(added)
+        only_lent = [_claim_new(ids, column_of) for ids in lent.values()]
+        added = np.concatenate([local, *only_lent])
+        if rule.neighbours == graph.neighbours:
+            added = arranged(self._view, added)
+            release_pages(graph.indices)
+        else:  # A sample is soon replaced, and its edges are not the graph's.
+            added = np.sort(added)
         input_ids = np.concatenate([output_ids, added])
-        if is_whole:
-            release_pages(self._view.graph.indices)
 
         columns = np.concatenate([input_ids, *borrowed.values()])
-        positions[columns] = np.arange(len(columns), dtype=np.int32)
-        _renumber(sources, positions)
-        adjacency = Adjacency(indptr, sources, len(columns), topology.device, weights)
-        lent_rows = {peer: positions[ids] for peer, ids in lent.items()}
-        positions[columns] = _ABSENT
+        column_of[columns] = np.arange(len(columns), dtype=np.int32)
+        _renumber(edges.sources, column_of)
+        adjacency = Adjacency(edges.indptr, edges.sources, len(columns), topology.device, weights)
+        lent_rows = {peer: column_of[ids] for peer, ids in lent.items()}
+        column_of[columns] = _ABSENT
 
         halo_counts = {peer: len(ids) for peer, ids in borrowed.items()}
         return input_ids, HaloBlock(
@@ -131,27 +128,27 @@ class LayoutBuilder:
             outputs=outputs,
             adjacency=adjacency,
             exchange=ExchangePlan(topology, len(input_ids), lent_rows, halo_counts),
-            degrees=self._view.graph.strengths(input_ids),
+            degrees=graph.weighted_degrees(input_ids),
             num_kept=adjacency.row_sums(),
             sends_raw_rows=rule.sends_raw_rows,
         )
 
 
 @compiled((IDS, OUTPUT_IDS))
-def _claim_new(vertices: Ids, positions: Ids) -> Ids:
-    """Return the distinct vertices that have no position yet, and give them a provisional one."""
-    new = np.empty(min(len(vertices), len(positions)), np.int32)
+def _claim_new(vertices: Ids, column_of: Ids) -> Ids:
+    """Return the distinct vertices that have no column yet, and give them a provisional one."""
+    new = np.empty(min(len(vertices), len(column_of)), np.int32)
     count = 0
     for vertex in vertices:
-        if positions[vertex] == _ABSENT:
-            positions[vertex] = 0
+        if column_of[vertex] == _ABSENT:
+            column_of[vertex] = 0
             new[count] = vertex
             count += 1
     return new[:count]
 
 
 @compiled((OUTPUT_IDS, IDS))
-def _renumber(vertices: Ids, positions: Ids) -> None:
-    """Replace each vertex by its position. numpy would copy the edges twice, once as int64."""
+def _renumber(vertices: Ids, column_of: Ids) -> None:
+    """Replace each vertex by its column. numpy would copy the edges twice, once as int64."""
     for index in range(len(vertices)):
-        vertices[index] = positions[vertices[index]]
+        vertices[index] = column_of[vertices[index]]

@@ -158,7 +158,7 @@ def lay_out_piece(
             counts.insert(0, len(held))
 
     def others(num_readers: int, num_computed: int) -> Ids:
-        is_read = graph.mask(graph.neighbours(held[:num_readers])[1])
+        is_read = graph.mask(graph.neighbours(held[:num_readers]).sources)
         is_read[held[:num_computed]] = False
         return where(is_read)
 

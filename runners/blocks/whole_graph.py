@@ -22,13 +22,12 @@ class WholeGraph(WholeRowBlock):
     def of(cls, graph: Graph, ids: Ids) -> "WholeGraph":
         """`ids` ascend, and all edges lie among them."""
         host = torch.device("cpu")
-        indptr, sources = graph.neighbours(ids)
-        weights = graph.weights_of(ids, indptr, sources)
-        adjacency = Adjacency(
-            indptr, as_ids(np.searchsorted(ids, sources)), len(ids), host, weights
-        )
-        values = np.ones(len(sources)) if weights is None else weights.astype(np.float64)
-        degrees = np.add.reduceat(values, indptr[:-1])
+        edges = graph.neighbours(ids)
+        weights = graph.weights_at(edges.positions())
+        columns = as_ids(np.searchsorted(ids, edges.sources))
+        adjacency = Adjacency(edges.indptr, columns, len(ids), host, weights)
+        values = np.ones(len(columns)) if weights is None else weights.astype(np.float64)
+        degrees = np.add.reduceat(values, edges.indptr[:-1])
         rows = Rows.of(ids, len(ids), Topology(0, [1], host))
         matrix = torch.sparse_coo_tensor(
             adjacency.edge_index.flip(0),

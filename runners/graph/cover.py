@@ -66,10 +66,10 @@ def _cut_edges(graph: Graph, is_foreign: Mask, targets: Ids) -> tuple[Ids, Ids]:
     destinations, sources = [], []
     num_blocks = 1 + int(graph.degrees(targets).sum()) // _EDGES_PER_BLOCK
     for block in np.array_split(targets, num_blocks):
-        indptr, neighbours = graph.neighbours(block)
-        is_cut = is_foreign[neighbours]
-        destinations.append(np.repeat(block, np.diff(indptr))[is_cut])
-        sources.append(neighbours[is_cut])
+        edges = graph.neighbours(block)
+        is_cut = is_foreign[edges.sources]
+        destinations.append(np.repeat(block, np.diff(edges.indptr))[is_cut])
+        sources.append(edges.sources[is_cut])
     return np.concatenate(destinations), np.concatenate(sources)
 
 

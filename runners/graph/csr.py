@@ -1,5 +1,6 @@
 """The graph in compressed sparse rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
@@ -9,15 +10,33 @@ from numba import types
 from numpy.typing import NDArray
 from scipy import sparse
 
-from runners.compiling.jit import IDS, INDPTR, INT, MASK, array, compiled
+from runners.compiling.jit import BOOL, IDS, INDPTR, INT, MASK, array, compiled
 
 Ids = NDArray[np.int32]
 Offsets = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Weights = NDArray[np.float32]
+Positions = NDArray[np.int64]
+"""Edges by their indices in a graph's per-edge arrays. A self-loop has the position `SELF_LOOP`."""
 
 MAX_VERTICES = 2**31 - 1
+SELF_LOOP = -1
 SELF_LOOP_WEIGHT = 1.0
+
+
+@dataclass(frozen=True)
+class InEdges:
+    """Edges into some vertices, as CSR rows of global ids. Each row starts with its self-loop."""
+
+    indptr: Offsets
+    sources: Ids
+    positions: Callable[[], Positions | None]
+    """Returns each entry's position in the graph, or None unless the graph `has_edge_data`.
+    Positions take twice the memory of `sources`, so they are made only for those who ask."""
+
+
+Neighbours = Callable[[Ids], InEdges]
+"""Returns all edges into the given vertices, or a sample. The caller may overwrite `sources`."""
 
 
 @dataclass(frozen=True)
@@ -64,8 +83,8 @@ class Graph:
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         """Return the arrays by name, so that `Graph(**arrays)` rebuilds the graph."""
-        own = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {name: values for name, values in own.items() if values is not None}
+        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: values for name, values in arrays.items() if values is not None}
 
     @property
     def num_vertices(self) -> int:
@@ -75,59 +94,73 @@ class Graph:
     def num_edges(self) -> int:
         return len(self.indices)
 
+    @property
+    def has_edge_data(self) -> bool:
+        """Whether there is anything to look up by an edge's position."""
+        return self.weights is not None
+
     def degrees(self, vertices: Ids) -> Offsets:
         """Return the in-degrees of `vertices`, the self-loop included."""
         return self.indptr[vertices + 1] - self.indptr[vertices] + 1
 
-    def strengths(self, vertices: Ids) -> NDArray[Any]:
-        """Return the weighted in-degrees of `vertices`, the self-loop included."""
-        return self.degrees(vertices) if self.weights is None else self._strengths[vertices]
+    def weighted_degrees(self, vertices: Ids) -> NDArray[Any]:
+        """Return the total weight of the edges into each of `vertices`, the self-loop included."""
+        if self.weights is None:
+            return self.degrees(vertices)
+        return self._weighted_degrees[vertices]
 
     @cached_property
-    def _strengths(self) -> NDArray[np.float64]:
+    def _weighted_degrees(self) -> NDArray[np.float64]:
         assert self.weights is not None
-        totals, has_edges = np.full(self.num_vertices, SELF_LOOP_WEIGHT), np.diff(self.indptr) > 0
+        totals = np.full(self.num_vertices, SELF_LOOP_WEIGHT)
+        has_edges = np.diff(self.indptr) > 0
         if has_edges.any():
             starts = self.indptr[:-1][has_edges]
             totals[has_edges] += np.add.reduceat(self.weights, starts, dtype=np.float64)
         return totals
 
-    def weights_between(self, targets: Ids, sources: Ids) -> Weights | None:
-        """Return the weight of each edge from `sources` to `targets`, as `weights_of` does."""
+    def neighbours(self, vertices: Ids) -> InEdges:
+        """Return all edges into `vertices`."""
+
+        def positions() -> Positions | None:
+            return _row_positions(self.indptr, vertices, True) if self.has_edge_data else None
+
+        indptr, sources = _rows(self.indptr, self.indices, vertices)
+        return InEdges(indptr, sources, positions)
+
+    def row_positions(self, rows: Ids) -> Positions:
+        """Return the positions of the entries of `select(rows)`."""
+        return _row_positions(self.indptr, rows, False)
+
+    def weights_at(self, positions: Positions | None) -> Weights | None:
+        """Return the weights of the edges at `positions`, or None if the graph has no weights."""
         if self.weights is None:
             return None
-        return self.weights_of(targets, np.arange(len(targets) + 1), sources)
-
-    def neighbours(self, vertices: Ids) -> tuple[Offsets, Ids]:
-        """Return the CSR rows of `vertices`, each starting with the vertex itself."""
-        return _rows(self.indptr, self.indices, vertices)
-
-    def weights_of(self, rows: Ids, indptr: Offsets, sources: Ids) -> Weights | None:
-        """Return the weight of each entry of CSR rows in global ids, as `neighbours` gives them. A
-        self-loop weighs `SELF_LOOP_WEIGHT`, and a missing edge 0. None if the graph has no
-        weights."""
-        if self.weights is None:
-            return None
-        own = (self.indptr, self.indices, self.weights)
-        return _weights_of(*own, as_ids(rows), indptr.astype(np.int64), as_ids(sources))
+        assert positions is not None
+        return _weights_at(self.weights, positions)
 
     def select(self, rows: Ids) -> "Graph":
         """Return a matrix of only these rows. Its entries are still global ids."""
-        indptr, entries = self.neighbours(rows)
-        weights = self.weights_of(rows, indptr, entries)
-        return Graph(
-            indptr - np.arange(len(indptr)),
-            np.delete(entries, indptr[:-1]),
-            None if weights is None else np.delete(weights, indptr[:-1]),
-        )
+        edges = self.neighbours(rows)
+        indptr = edges.indptr - np.arange(len(edges.indptr))
+        indices = np.delete(edges.sources, edges.indptr[:-1])
+        if self.weights is None:
+            return Graph(indptr, indices)
+        return Graph(indptr, indices, self.weights[self.row_positions(rows)])
+
+    def without_edge_data(self) -> "Graph":
+        return Graph(self.indptr, self.indices)
 
     def induced(self, members: Mask) -> "Graph":
         """Keep the edges between members. Ids stay as they are; other vertices become isolated."""
         indptr, indices = _induced(self.indptr, self.indices, members)
         if self.weights is None:
             return Graph(indptr, indices)
-        kept = np.repeat(members, np.diff(self.indptr)) & members[self.indices]
-        return Graph(indptr, indices, self.weights[kept])
+        return Graph(indptr, indices, self.weights[self.is_between(members)])
+
+    def is_between(self, members: Mask) -> Mask:
+        """Return for each edge whether both of its ends are members."""
+        return np.repeat(members, np.diff(self.indptr)) & members[self.indices]
 
     def mask(self, vertices: Ids) -> Mask:
         members = np.zeros(self.num_vertices, dtype=bool)
@@ -208,31 +241,26 @@ def _rows(indptr: Offsets, indices: Ids, vertices: Ids) -> tuple[Offsets, Ids]:
     return starts, found
 
 
-@compiled((INDPTR, IDS, array(types.float32), IDS, INDPTR, IDS))
-def _weights_of(
-    indptr: Offsets, indices: Ids, weights: Weights, rows: Ids, starts: Offsets, sources: Ids
-) -> Weights:
-    found = np.zeros(len(sources), np.float32)
-    for row, vertex in enumerate(rows):
-        first, last = indptr[vertex], indptr[vertex + 1]
-        edge = first
-        for entry in range(starts[row], starts[row + 1]):
-            source = sources[entry]
-            if source == vertex:
-                found[entry] = SELF_LOOP_WEIGHT
-                continue
-            # Entries mostly come in the graph's own order, so the next edge is tried first.
-            if edge == last or indices[edge] != source:
-                edge, high = first, last
-                while edge < high:
-                    middle = (edge + high) // 2
-                    if indices[middle] < source:
-                        edge = middle + 1
-                    else:
-                        high = middle
-            if edge < last and indices[edge] == source:
-                found[entry] = weights[edge]
-                edge += 1
+@compiled((INDPTR, IDS, BOOL))
+def _row_positions(indptr: Offsets, rows: Ids, with_self_loops: bool) -> Positions:
+    size = 0
+    for row in rows:
+        size += indptr[row + 1] - indptr[row] + with_self_loops
+    positions = np.full(size, SELF_LOOP, np.int64)
+    entry = 0
+    for row in rows:
+        entry += with_self_loops
+        for position in range(indptr[row], indptr[row + 1]):
+            positions[entry] = position
+            entry += 1
+    return positions
+
+
+@compiled((array(types.float32), INDPTR))
+def _weights_at(weights: Weights, positions: Positions) -> Weights:
+    found = np.empty(len(positions), np.float32)
+    for entry, position in enumerate(positions):
+        found[entry] = SELF_LOOP_WEIGHT if position == SELF_LOOP else weights[position]
     return found
 
 

@@ -43,7 +43,8 @@ def _chunks(graph: Graph, vertices: Ids, training: Mask, num_chunks: int, num_pa
     for chunk in range(num_chunks):
         own = where(chunks == chunk)
         pieces = min_cut(graph, own, training, [1] * num_parts)
-        indptr, neighbours = graph.neighbours(own)
+        edges = graph.neighbours(own)
+        indptr, neighbours = edges.indptr, edges.sources
         placed = owners[neighbours] != NO_OWNER
         pairs = np.repeat(pieces, np.diff(indptr))[placed] * num_parts + owners[neighbours[placed]]
         links = np.bincount(pairs, minlength=num_parts**2).reshape(num_parts, num_parts)

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runners.blocks.counts import Counts, Grid, halo_layer, server_layers
-from runners.blocks.layout import Neighbours, dealt
+from runners.blocks.layout import dealt
 from runners.blocks.needs import Needs
 from runners.datasets.base.raw import TRAIN
-from runners.graph.csr import Ids, where
+from runners.graph.csr import Ids, Neighbours, where
 from runners.methods.context import Context
 from runners.models.base import Model
 from runners.settings.spec import RunSpec

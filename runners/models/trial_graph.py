@@ -50,7 +50,7 @@ def sample_of(graph: Graph, vertices: Ids, width: int) -> Ids:
     """Return a few of `vertices`: the one with most edges, its neighbours, and others."""
     half = max(min(_MOST_SAMPLED, _MOST_SAMPLED_VALUES // width) // 2, 1)
     hub = vertices[np.argsort(graph.degrees(vertices))[-1:]]
-    near = np.intersect1d(graph.neighbours(hub)[1], vertices)[:half]
+    near = np.intersect1d(graph.neighbours(hub).sources, vertices)[:half]
     return as_ids(np.unique(np.r_[hub, near, vertices[:: len(vertices) // half + 1]]))
 
 

@@ -17,7 +17,7 @@ from torch import Tensor
 from runners.blocks.blank_block import BlankBlock
 from runners.blocks.layout import arranged
 from runners.comm.topology import Topology
-from runners.graph.csr import Ids
+from runners.graph.csr import Ids, InEdges
 from runners.kernels.adjacency import Adjacency
 from runners.kernels.base.backward import backward_from
 from runners.kernels.sparse_rows import Inputs
@@ -96,7 +96,7 @@ class Probe:
         own, summed = (
             vertices[: max(np.searchsorted(ends, times * _MOST_EDGES), 1)] for times in (1, larger)
         )
-        adjacency, num_edges = self._real_edges(summed, *view.graph.neighbours(summed))
+        adjacency, num_edges = self._real_edges(summed, view.graph.neighbours(summed))
 
         @cache
         def edge_seconds(width: int) -> float:
@@ -112,7 +112,7 @@ class Probe:
             return table * (_SLOWER_IN_TRAINING if self._alone.device.type == "cpu" else 1)
 
         def sample() -> Adjacency:
-            return self._real_edges(own, *sample_neighbours(view.graph, own, -1, 0))[0].transposed
+            return self._real_edges(own, sample_neighbours(view.graph, own, -1, 0))[0].transposed
 
         rows = self._context.features(vertices[: 16 * FEW_ROWS if larger == 1 else n])
         order = torch.arange(len(rows), device=rows.device)
@@ -173,14 +173,15 @@ class Probe:
             table[:, 3] = extra / (n * (DEGREE - 1) * count)
         return table
 
-    def _real_edges(self, own: Ids, indptr: Any, sources: Ids) -> tuple[Adjacency, int]:
+    def _real_edges(self, own: Ids, edges: InEdges) -> tuple[Adjacency, int]:
         graph = self._context.dataset.train.graph
-        is_other = graph.mask(sources)
+        is_other = graph.mask(edges.sources)
         is_other[own] = False
         columns = np.concatenate([own, np.flatnonzero(is_other)])
         places = np.empty(graph.num_vertices, dtype=np.int32)
         places[columns] = np.arange(len(columns))
-        return Adjacency(indptr, places[sources], len(columns), self._alone.device), len(sources)
+        adjacency = Adjacency(edges.indptr, places[edges.sources], len(columns), self._alone.device)
+        return adjacency, len(edges.sources)
 
     def _blocks(self, sizes: list[int], degree: int) -> list[BlankBlock]:
         return [BlankBlock.of(*pair, self._alone.device, degree) for pair in pairwise(sizes)]

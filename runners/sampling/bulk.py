@@ -6,9 +6,10 @@ Draws are keyed by minibatch, layer and vertex, so they depend neither on what i
 nor on where the rows of A came from.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +17,7 @@ from scipy import sparse
 
 from runners.base.keys import keyed_hash, make_key
 from runners.compiling.jit import IDS, OUTPUT_IDS, compiled
-from runners.graph.csr import Graph, Ids, Offsets, as_ids, where
+from runners.graph.csr import Graph, Ids, InEdges, Offsets, Positions, as_ids, where
 from runners.sampling.neighbours import sample_rows
 
 RowSource = Callable[[Ids], tuple[Graph, Ids]]
@@ -32,32 +33,44 @@ class SampledLayer:
     ids: Ids
     indptr: Offsets
     columns: Ids
-    weights: NDArray[np.float64] | None = None
+    positions: Positions | None
+    """Each entry's position in the graph, if that `has_edge_data`."""
+    inverse_chances: NDArray[np.float64] | None = None
     """Per column: the inverse of its chance of having been drawn."""
 
     @property
     def row_ids(self) -> Ids:
         return self.ids[: len(self.indptr) - 1]
 
+    def values(self, graph: Graph) -> NDArray[Any] | None:
+        """Return each entry's weight over its column's chance, or None if those are all 1."""
+        weights = graph.weights_at(self.positions)
+        if self.inverse_chances is None:
+            return weights
+        factors = self.inverse_chances[self.columns]
+        return factors if weights is None else factors * weights
+
 
 class BulkSampler:
     def __init__(self, rows_of: RowSource, graph: Graph, kind: str, fanouts: Sequence[int]) -> None:
-        """Only the degrees of `graph` are read. `fanouts` go from the output layer inward."""
+        """Only the row offsets of `graph` are read. `fanouts` go from the output layer inward."""
         self._rows_of, self._graph, self._fanouts = rows_of, graph, fanouts
         self._draw = self._ladies if kind == "ladies" else self._sage
-        self._positions = np.full(graph.num_vertices, _ABSENT, dtype=np.int32)
+        self._column_of = np.full(graph.num_vertices, _ABSENT, dtype=np.int32)
 
     def sample(self, batches: Sequence[Ids], keys: Sequence[int]) -> list[list[SampledLayer]]:
         """Return each minibatch's layers, from the input to the output."""
-        frontiers, layers = list(batches), []
+        frontiers = list(batches)
+        samples: list[list[SampledLayer]] = [[] for _ in batches]
         for depth, fanout in enumerate(self._fanouts):
             stacked = np.concatenate(frontiers)
             bounds = np.cumsum([0, *map(len, frontiers)])
-            matrix, rows = self._rows_of(stacked)
             layer_keys = np.array([make_key(key, depth) for key in keys])
-            layers.append(self._draw(matrix, rows, stacked, bounds, fanout, layer_keys))
-            frontiers = [layer.ids for layer in layers[-1]]
-        return [list(own) for own in zip(*reversed(layers), strict=True)]
+            layers = self._draw(stacked, bounds, fanout, layer_keys)
+            for sample, layer in zip(samples, layers, strict=True):
+                sample.insert(0, layer)
+            frontiers = [layer.ids for layer in layers]
+        return samples
 
     def join(self, samples: Sequence[list[SampledLayer]]) -> list[SampledLayer]:
         """Return layers that compute the targets of all of GraphSAGE's `samples`, in their order.
@@ -68,73 +81,117 @@ class BulkSampler:
         if len(samples) == 1:
             return samples[0]
         # Each joined row's index among the samples' rows, laid end to end.
-        order = as_ids(np.arange(sum(len(own[-1].row_ids) for own in samples)))
+        num_targets = sum(len(sample[-1].row_ids) for sample in samples)
+        order = as_ids(np.arange(num_targets))
         joined = []
         for depth in reversed(range(len(samples[0]))):
-            layers = [own[depth] for own in samples]
-            starts = np.cumsum([0, *(len(own.ids) for own in layers[:-1])], dtype=np.int32)
-            lengths = np.concatenate([[0], *(np.diff(own.indptr) for own in layers)])
-            columns = [own.columns + start for own, start in zip(layers, starts, strict=True)]
-            block = Graph(np.cumsum(lengths), np.concatenate(columns)).select(order)
-            ids = np.concatenate([own.ids for own in layers])
-            is_row = np.concatenate([np.arange(len(own.ids)) < len(own.row_ids) for own in layers])
+            layers = [sample[depth] for sample in samples]
+            block, positions = _block_diagonal(layers, order)
+            ids = np.concatenate([layer.ids for layer in layers])
+            is_row = np.concatenate([np.arange(len(x.ids)) < len(x.row_ids) for x in layers])
             rows = where(is_row)[order]
             if depth == 0:
-                layer = self._extract(ids[rows], block.indptr, ids[block.indices])
-                layer.columns[block.indptr[:-1]] = np.arange(len(rows))  # Not the vertex's twin.
+                input_ids, columns = _renumber(ids[rows], ids[block.indices], self._column_of)
+                # A vertex may have several rows, and each one's self-loop must read that one.
+                columns[block.indptr[:-1]] = np.arange(len(rows))
             else:
-                order, places = np.concatenate([rows, where(~is_row)]), np.empty_like(ids)
-                places[order] = np.arange(len(order))
-                layer = SampledLayer(ids[order], block.indptr, places[block.indices])
-            joined.append(layer)
+                order = np.concatenate([rows, where(~is_row)])
+                new_columns = np.empty_like(ids)
+                new_columns[order] = np.arange(len(order))
+                input_ids, columns = ids[order], new_columns[block.indices]
+            joined.append(SampledLayer(input_ids, block.indptr, columns, positions))
         return joined[::-1]
 
+    def _sample_rows(self, vertices: Ids, fanout: int, keys: Offsets) -> InEdges:
+        matrix, rows = self._rows_of(vertices)
+        return sample_rows(self._graph, vertices, matrix, rows, fanout, keys)
+
     def _sage(
-        self, matrix: Graph, rows: Ids, stacked: Ids, bounds: Offsets, fanout: int, keys: Offsets
+        self, stacked: Ids, bounds: Offsets, fanout: int, keys: Offsets
     ) -> list[SampledLayer]:
         """Sample as GraphSAGE does. Q has a row per frontier vertex, so Q·A is a gather."""
-        indptr, picks = sample_rows(matrix, rows, stacked, fanout, np.repeat(keys, np.diff(bounds)))
-        return [
-            self._extract(stacked[a:b], indptr[a : b + 1] - indptr[a], picks[indptr[a] : indptr[b]])
-            for a, b in pairwise(bounds)
-        ]
+        edges = self._sample_rows(stacked, fanout, np.repeat(keys, np.diff(bounds)))
+        layers = []
+        for rows, indptr, sources, positions in _minibatches(edges, bounds):
+            ids, columns = _renumber(stacked[rows], sources, self._column_of)
+            layers.append(SampledLayer(ids, indptr, columns, positions))
+        return layers
 
     def _ladies(
-        self, matrix: Graph, rows: Ids, stacked: Ids, bounds: Offsets, size: int, keys: Offsets
+        self, stacked: Ids, bounds: Offsets, size: int, keys: Offsets
     ) -> list[SampledLayer]:
         """Sample by LADIES (Zou et al., 2019): Q has a row per minibatch, p(u) ∝ Σ Â(v, u)²."""
-        indptr, neighbours = sample_rows(matrix, rows, stacked, -1, np.zeros(len(rows), np.int64))
-        shape = (len(stacked), self._graph.num_vertices)
-        squares = sparse.csr_array((1 / self._graph.degrees(neighbours), neighbours, indptr), shape)
+        edges = self._sample_rows(stacked, -1, np.zeros(len(stacked), np.int64))
+        # Â(v, u)² is 1 / (degree of v · degree of u). Q holds the first factor.
         q = sparse.csr_array(
-            (1 / np.diff(indptr), np.arange(len(stacked)), bounds), (len(keys), shape[0])
+            (1 / np.diff(edges.indptr), np.arange(len(stacked)), bounds),
+            shape=(len(keys), len(stacked)),
         )
-        p, layers = q @ squares, []
-        for row, (a, b) in enumerate(pairwise(bounds)):
-            entries = slice(p.indptr[row], p.indptr[row + 1])
-            drawn, chances = _draw_weighted(
-                as_ids(p.indices[entries]), p.data[entries], size, keys[row]
-            )
-            layers.append(self._restrict(stacked[a:b], squares[a:b], drawn, chances))
+        squares = sparse.csr_array(
+            (1 / self._graph.degrees(edges.sources), edges.sources, edges.indptr),
+            shape=(len(stacked), self._graph.num_vertices),
+        )
+        p = q @ squares
+        layers = []
+        for index, (rows, indptr, sources, positions) in enumerate(_minibatches(edges, bounds)):
+            entries = slice(p.indptr[index], p.indptr[index + 1])
+            candidates = as_ids(p.indices[entries])
+            drawn, chances = _draw_weighted(candidates, p.data[entries], size, keys[index])
+            layers.append(self._restrict(stacked[rows], indptr, sources, positions, drawn, chances))
         return layers
 
     def _restrict(
-        self, frontier: Ids, rows: sparse.csr_array, drawn: Ids, chances: NDArray[np.float64]
+        self,
+        frontier: Ids,
+        indptr: Offsets,
+        sources: Ids,
+        positions: Positions | None,
+        drawn: Ids,
+        chances: NDArray[np.float64],
     ) -> SampledLayer:
-        """Return the block of the columns that were drawn and the frontier, which always stays."""
+        """Keep the edges from the vertices that were drawn, and from the frontier."""
         is_new = ~np.isin(drawn, frontier)
         ids = np.concatenate([frontier, drawn[is_new]])
-        self._positions[ids] = np.arange(len(ids))
-        columns = self._positions[rows.indices]
-        self._positions[ids] = _ABSENT
+        self._column_of[ids] = np.arange(len(ids))
+        columns = self._column_of[sources]
+        self._column_of[ids] = _ABSENT
         is_kept = columns != _ABSENT
-        indptr = np.concatenate([[0], np.cumsum(is_kept)])[rows.indptr]
-        weights = np.concatenate([np.ones(len(frontier)), 1 / chances[is_new]])
-        return SampledLayer(ids, indptr, columns[is_kept], weights)
+        num_kept_before = np.concatenate([[0], np.cumsum(is_kept)])
+        return SampledLayer(
+            ids,
+            indptr=num_kept_before[indptr],
+            columns=columns[is_kept],
+            positions=None if positions is None else positions[is_kept],
+            inverse_chances=np.concatenate([np.ones(len(frontier)), 1 / chances[is_new]]),
+        )
 
-    def _extract(self, frontier: Ids, indptr: Offsets, picks: Ids) -> SampledLayer:
-        ids, columns = _renumber(frontier, picks, self._positions)
-        return SampledLayer(ids, indptr, columns)
+
+def _minibatches(
+    edges: InEdges, bounds: Offsets
+) -> Iterator[tuple[slice, Offsets, Ids, Positions | None]]:
+    """Yield each minibatch's rows among the stacked ones, and their part of `edges`."""
+    all_positions = edges.positions()
+    for start, stop in pairwise(bounds):
+        indptr = edges.indptr[start : stop + 1]
+        entries = slice(indptr[0], indptr[-1])
+        positions = None if all_positions is None else all_positions[entries]
+        yield slice(start, stop), indptr - indptr[0], edges.sources[entries], positions
+
+
+def _block_diagonal(layers: Sequence[SampledLayer], rows: Ids) -> tuple[Graph, Positions | None]:
+    """Return `rows` of the matrix that has `layers` on its diagonal, and their edges' positions."""
+    lengths, columns, positions = [np.zeros(1, np.int64)], [], []
+    num_columns = 0
+    for layer in layers:
+        lengths.append(np.diff(layer.indptr))
+        columns.append(layer.columns + num_columns)
+        num_columns += len(layer.ids)
+        if layer.positions is not None:
+            positions.append(layer.positions)
+    matrix = Graph(np.cumsum(np.concatenate(lengths)), np.concatenate(columns))
+    if not positions:
+        return matrix.select(rows), None
+    return matrix.select(rows), np.concatenate(positions)[matrix.row_positions(rows)]
 
 
 def _draw_weighted(
@@ -154,22 +211,22 @@ def _draw_weighted(
 
 
 @compiled((IDS, IDS, OUTPUT_IDS))
-def _renumber(frontier: Ids, picks: Ids, positions: Ids) -> tuple[Ids, Ids]:
+def _renumber(frontier: Ids, picks: Ids, column_of: Ids) -> tuple[Ids, Ids]:
     """Return the frontier followed by the other picked vertices, and each pick's index in that."""
     ids = np.empty(len(frontier) + len(picks) + 1, np.int32)
     count = len(frontier)
     for index in range(count):
         ids[index] = frontier[index]
-        positions[frontier[index]] = index
+        column_of[frontier[index]] = index
     columns = np.empty(len(picks), np.int32)
     for index, vertex in enumerate(picks):
         # Without a branch: whether a vertex is new cannot be predicted.
-        known = positions[vertex]
+        known = column_of[vertex]
         is_new = known == _ABSENT
         place = count if is_new else known
-        positions[vertex] = columns[index] = place
+        column_of[vertex] = columns[index] = place
         ids[count] = vertex
         count += is_new
     for index in range(count):
-        positions[ids[index]] = _ABSENT
+        column_of[ids[index]] = _ABSENT
     return ids[:count].copy(), columns

@@ -3,26 +3,41 @@
 import numpy as np
 
 from runners.compiling.jit import IDS, INDPTR, INT, compiled, compiled_hash
-from runners.graph.csr import Graph, Ids, Offsets
+from runners.graph.csr import SELF_LOOP, Graph, Ids, InEdges, Offsets, Positions
 
 
-def sample_neighbours(graph: Graph, vertices: Ids, fanout: int, key: int) -> tuple[Offsets, Ids]:
-    """Return CSR rows of `vertices`: the self-loop, and at most `fanout` (-1: all) neighbours."""
-    return sample_rows(graph, vertices, vertices, fanout, np.full(len(vertices), key))
+def sample_neighbours(graph: Graph, vertices: Ids, fanout: int, key: int) -> InEdges:
+    """Return each vertex's self-loop, and at most `fanout` (-1: all) of its other edges."""
+    return sample_rows(graph, vertices, graph, vertices, fanout, np.full(len(vertices), key))
 
 
 def sample_rows(
-    matrix: Graph, rows: Ids, vertices: Ids, fanout: int, keys: Offsets
-) -> tuple[Offsets, Ids]:
-    """Sample as `sample_neighbours` does. Vertex i has its edges in row `rows[i]` of `matrix`."""
+    graph: Graph, vertices: Ids, matrix: Graph, rows: Ids, fanout: int, keys: Offsets
+) -> InEdges:
+    """Sample as `sample_neighbours` does, with a key per vertex, from copies of the graph's rows.
+
+    Row `rows[i]` of `matrix` is the row of `vertices[i]`. Positions are still those in `graph`,
+    whose edges are not read.
+    """
     limit = fanout if fanout >= 0 else 2**31
-    return _sample(matrix.indptr, matrix.indices, rows, vertices, limit, keys)
+    indptr, sources, entries = _sample(matrix.indptr, matrix.indices, rows, vertices, limit, keys)
+    if not graph.has_edge_data:
+        return InEdges(indptr, sources, lambda: None)
+
+    def positions() -> Positions:
+        shifts = graph.indptr[vertices] - matrix.indptr[rows]
+        in_graph: Positions = entries + np.repeat(shifts, np.diff(indptr))
+        in_graph[indptr[:-1]] = SELF_LOOP
+        return in_graph
+
+    return InEdges(indptr, sources, positions)
 
 
 @compiled((INDPTR, IDS, IDS, IDS, INT, INDPTR))
 def _sample(
     indptr: Offsets, indices: Ids, rows: Ids, vertices: Ids, fanout: int, keys: Offsets
-) -> tuple[Offsets, Ids]:
+) -> tuple[Offsets, Ids, Offsets]:
+    """Return the sampled CSR rows, and each entry's index in `indices` (0 for a self-loop)."""
     starts = np.zeros(len(rows) + 1, np.int64)
     firsts, degrees = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
     max_degree = 0
@@ -53,4 +68,4 @@ def _sample(
             picks[slot] = indices[edges[slot]]
     for index in range(len(rows)):
         picks[starts[index]] = vertices[index]
-    return starts, picks
+    return starts, picks, edges

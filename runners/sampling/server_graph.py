@@ -9,6 +9,7 @@ from torch import Tensor
 from runners.graph.csr import SELF_LOOP_WEIGHT, Graph, Ids, as_ids
 from runners.kernels.base.host import upload
 from runners.kernels.device_sparse import DeviceMatrix
+from runners.sampling.subgraphs import InducedSubgraph
 
 
 class ServerGraph:
@@ -33,10 +34,10 @@ class ServerGraph:
         """Each global id's number here, on the host."""
         self.numbers[vertices] = np.arange(len(vertices))
 
-        indptr, sources = graph.induced(graph.mask(vertices)).neighbours(vertices)
-        weights = graph.weights_of(vertices, indptr, sources)
-        indptr = np.append(indptr, indptr[-1] + 1)
-        indices = np.append(self.numbers[sources], np.int32(self.spare))
+        edges = InducedSubgraph(graph, graph.mask(vertices)).neighbours(vertices)
+        weights = graph.weights_at(edges.positions())
+        indptr = np.append(edges.indptr, edges.indptr[-1] + 1)
+        indices = np.append(self.numbers[edges.sources], np.int32(self.spare))
         self.matrix = DeviceMatrix.of(indptr, indices, None, self.spare + 1, device)
         self.weights = None
         if weights is not None:
@@ -47,7 +48,7 @@ class ServerGraph:
         self.ids = self.per_vertex(vertices.astype(np.int64))
         self.holders = self.per_vertex(holders.astype(np.int64))
         self.whole_lengths = self.per_vertex(graph.degrees(vertices))
-        self.weighted_degrees = self.per_vertex(graph.strengths(vertices).astype(np.float64))
+        self.weighted_degrees = self.per_vertex(graph.weighted_degrees(vertices).astype(np.float64))
 
     def __len__(self) -> int:
         return self.spare + 1

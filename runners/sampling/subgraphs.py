@@ -1,10 +1,36 @@
 """Samplers that choose vertices, on whose induced subgraph every layer then runs."""
 
+from functools import cached_property
+
 import numpy as np
 
 from runners.base.keys import keyed_hash, make_key
 from runners.compiling.jit import IDS, INDPTR, INT, MASK, compiled, compiled_hash
-from runners.graph.csr import Graph, Ids, Mask, Offsets, where
+from runners.graph.csr import SELF_LOOP, Graph, Ids, InEdges, Mask, Offsets, Positions, where
+
+
+class InducedSubgraph:
+    """The edges between `members`. Ids and positions stay those of the whole graph."""
+
+    def __init__(self, graph: Graph, members: Mask) -> None:
+        self._graph, self._members = graph, members
+        self._subgraph = graph.without_edge_data().induced(members)
+
+    def neighbours(self, vertices: Ids) -> InEdges:
+        edges = self._subgraph.neighbours(vertices)
+
+        def positions() -> Positions | None:
+            if not self._graph.has_edge_data:
+                return None
+            in_graph = self._positions[self._subgraph.row_positions(vertices)]
+            row_starts = edges.indptr[:-1] - np.arange(len(vertices))
+            return np.insert(in_graph, row_starts, SELF_LOOP)
+
+        return InEdges(edges.indptr, edges.sources, positions)
+
+    @cached_property
+    def _positions(self) -> Positions:
+        return np.flatnonzero(self._graph.is_between(self._members))
 
 
 def random_walks(graph: Graph, roots: Ids, length: int, key: int) -> Mask:
@@ -16,7 +42,7 @@ def expand(graph: Graph, inside: Mask, hops: int, fanout: int, key: int) -> Mask
     """Return `inside` and the vertices that expansion-aware sampling (Song et al., 2024) adds.
 
     In each hop, every vertex of the frontier admits at most `fanout` (-1: all) neighbours that
-    were not yet chosen. It prefers those with the most links to vertices not yet chosen.
+    were not yet chosen. It prefers those with the most edges to vertices not yet chosen.
     """
     chosen, frontier = inside.copy(), where(inside)
     limit = graph.num_vertices if fanout < 0 else fanout
@@ -61,10 +87,10 @@ def _admit(
         if count > limit:
             for other in picked:
                 if priorities[other] < 0:
-                    links = 0
+                    num_open = 0
                     for edge in range(indptr[other], indptr[other + 1]):
-                        links += not chosen[indices[edge]]
-                    priorities[other] = (links << 32) | tie_breaks[other]
+                        num_open += not chosen[indices[edge]]
+                    priorities[other] = (num_open << 32) | tie_breaks[other]
             picked = picked[np.argsort(priorities[picked])[count - limit :]]
         for other in picked:
             admitted[other] = True

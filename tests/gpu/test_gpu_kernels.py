@@ -161,11 +161,11 @@ def test_subsets_are_the_hosts(version, count):
     degrees = np.array([0, 1, 5, 6, 7, 34, 40, 1000, 0])
     indptr, vertices = np.cumsum([0, *degrees]), as_ids(np.arange(len(degrees)))
     graph = Graph(indptr, as_ids(np.concatenate([np.arange(degree) for degree in degrees])))
-    starts, picks = sample_neighbours(graph, vertices, count, 2**32 - 3)
+    edges = sample_neighbours(graph, vertices, count, 2**32 - 3)
     streams = keyed_hash(torch.arange(len(degrees)), 2**32 - 3)
     drawn = best(draw_subsets)(torch.tensor(degrees).to(GPU), streams.to(GPU), count).tolist()
-    for row, (start, stop) in enumerate(pairwise(starts)):
-        assert drawn[row][: degrees[row]] == picks[start + 1 : stop].tolist()
+    for row, (start, stop) in enumerate(pairwise(edges.indptr)):
+        assert drawn[row][: degrees[row]] == edges.sources[start + 1 : stop].tolist()
 
 
 def choose(monkeypatch, wanted, width=8, **replaced):

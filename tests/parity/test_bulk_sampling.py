@@ -83,7 +83,7 @@ def test_ladies_divides_columns_by_their_probability():
             [as_ids(np.array([0]))] * 40, range(40)
         )
     ]
-    found = {int(layer.ids[-1]): layer.weights[-1] for layer in layers}
+    found = {int(layer.ids[-1]): layer.inverse_chances[-1] for layer in layers}
     assert found == pytest.approx({0: 1, 1: 1 / p[1], 2: 1 / p[2], 3: 1 / p[3]})
 
 

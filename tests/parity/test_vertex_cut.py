@@ -6,7 +6,7 @@ from parity.cases import GRAPHS
 
 from runners.base.errors import UserError
 from runners.graph.csr import Graph
-from runners.methods.vertex_cut.edge_policies import cartesian_grid, make_policy, own_edges
+from runners.methods.vertex_cut.edge_policies import cartesian_grid, local_edges, make_policy
 from runners.settings.spec import make_spec
 
 TOY = GRAPHS["dense"]
@@ -63,7 +63,7 @@ def test_each_edge_lives_once_where_its_policy_says_whatever_the_block_size(
     found = [
         (s, d, rank)
         for rank in range(6)
-        for s, d in zip(*own_edges(GRAPH, MASTERS, function, rank, 6), strict=True)
+        for s, d in zip(*local_edges(GRAPH, MASTERS, function, rank, 6)[:2], strict=True)
     ]
     edges = {(s, d) for d, s in zip(TOY.sources, TOY.targets, strict=True) if s != d}
     assert sorted(found) == sorted((s, d, owner(s, d)) for s, d in edges)
@@ -81,7 +81,7 @@ def test_a_wrong_policy_is_named(tmp_path, body, message):
     (tmp_path / "p.py").write_text(f"def f(s, d, masters, num_workers): return {body}")
     spec = make_spec(dataset="g", method="vertex-cut", policy=f"{tmp_path}/p.py:f")
     with pytest.raises(UserError, match=message):
-        own_edges(GRAPH, MASTERS, make_policy(spec, GRAPH), 0, 6)
+        local_edges(GRAPH, MASTERS, make_policy(spec, GRAPH), 0, 6)
     (tmp_path / "p.py").write_text("def f(s, d, masters, num_workers): return masters[s]")
     assert (
         make_spec(dataset="g", method="vertex-cut", policy=spec.policy).computation()

@@ -18,7 +18,8 @@ class NonEdges:
     def __init__(self, pairs: Ids, num_vertices: int, may_be_second: Mask | None = None) -> None:
         graph = Graph.from_edges(pairs[0], pairs[1], num_vertices)
         self._columns = vertices = as_ids(np.arange(num_vertices))
-        self._starts, taken = graph.neighbours(vertices)
+        edges = graph.neighbours(vertices)
+        self._starts, taken = edges.indptr, edges.sources
         if may_be_second is not None:
             self._columns, is_kept = where(may_be_second), may_be_second[taken]
             self._starts = np.r_[0, np.cumsum(is_kept)][self._starts]

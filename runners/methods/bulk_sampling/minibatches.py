@@ -93,15 +93,10 @@ class HostMinibatches:
         topology, graph = self._context.topology, self._context.dataset.train.graph
         inputs = Rows.of(layer.ids, num_targets, topology)
         outputs = Rows(inputs.ids[: len(layer.indptr) - 1], num_targets, topology)
-        weights: np.ndarray | None = None
-        if graph.weights is not None:
-            sources = layer.ids[layer.columns]
-            weights = graph.weights_of(layer.ids[: len(outputs)], layer.indptr, sources)
-        if layer.weights is not None:
-            weights = layer.weights[layer.columns] * (1 if weights is None else weights)
+        weights = layer.values(graph)
         adjacency = Adjacency(layer.indptr, layer.columns, len(layer.ids), topology.device, weights)
         return WholeRowBlock(
-            inputs, outputs, graph.strengths(layer.ids), adjacency.row_sums(), adjacency
+            inputs, outputs, graph.weighted_degrees(layer.ids), adjacency.row_sums(), adjacency
         )
 
 
@@ -113,7 +108,7 @@ class DeviceMinibatches:
         assert spec.sampler
         self._topology, vertices = context.topology, as_ids(np.arange(graph.num_vertices))
         self.sampler = DeviceSampler(graph, spec.sampler, spec.fanouts(), device)
-        self._strengths = upload(graph.strengths(vertices).astype(np.float64), device)
+        self._degrees = upload(graph.weighted_degrees(vertices).astype(np.float64), device)
         # With --inductive, a host may have been sent only the training vertices' features.
         is_held = context.dataset.train.owners >= 0
         self._features = context.dense_inputs(vertices[is_held])
@@ -141,4 +136,4 @@ class DeviceMinibatches:
             Rows(ids, num_targets, self._topology)
             for ids in (layer.ids, layer.ids[: matrix.num_rows])
         )
-        return WholeRowBlock(inputs, outputs, self._strengths[layer.ids], matrix.row_sums(), matrix)
+        return WholeRowBlock(inputs, outputs, self._degrees[layer.ids], matrix.row_sums(), matrix)

@@ -14,8 +14,8 @@ class RowBlocks:
 
     def __init__(self, graph: Graph, topology: Topology, seat: Seat) -> None:
         self._topology, self._seat, self._held = topology, seat, seat.held()
-        self.adjacency = graph.select(self._held)
-        """A copy of this rank's rows. The rest of the graph is never read."""
+        self.adjacency = graph.without_edge_data().select(self._held)
+        """A copy of this rank's rows. Other rows' edges are fetched, never read from `graph`."""
         self.end_bulk()
 
     def end_bulk(self) -> None:

@@ -10,9 +10,8 @@ from torch import Tensor
 from runners.base.errors import UserError
 from runners.base.keys import make_key, shuffled
 from runners.blocks.counts import Counts
-from runners.blocks.layout import Neighbours
 from runners.datasets.base.raw import TRAIN
-from runners.graph.csr import Ids, where
+from runners.graph.csr import Ids, Neighbours, where
 from runners.methods.base import Batch, Method
 from runners.methods.granndis.batches import Batches, Place, ServerShare
 from runners.methods.granndis.device_batches import DeviceBatches, bytes_on_device

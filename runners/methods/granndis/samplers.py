@@ -3,10 +3,9 @@
 from functools import partial
 
 from runners.base.keys import make_key
-from runners.blocks.layout import Neighbours
-from runners.graph.csr import Graph, Ids, Mask
+from runners.graph.csr import Graph, Ids, Mask, Neighbours
 from runners.sampling.neighbours import sample_neighbours
-from runners.sampling.subgraphs import expand, random_walks
+from runners.sampling.subgraphs import InducedSubgraph, expand, random_walks
 from runners.settings.spec import RunSpec
 
 
@@ -33,4 +32,4 @@ def make_samplers(
             partial(sample_neighbours, graph, fanout=fanout, key=make_key(key, layer))
             for layer, fanout in enumerate(reversed(spec.fanouts()))
         ]
-    return [graph.induced(members).neighbours] * spec.num_convs
+    return [InducedSubgraph(graph, members).neighbours] * spec.num_convs

@@ -32,24 +32,25 @@ class Chunk:
     """The reversed edges, from all slots to this chunk's slots, for backward."""
 
     @property
-    def own_slots(self) -> slice:
+    def local_slots(self) -> slice:
         return slice(self.slots.start, self.slots.start + len(self.ids))
 
 
 def build_chunks(
     graph: Graph,
-    own_ids: Sequence[Ids],
+    local_ids: Sequence[Ids],
     holders: Ids,
     chunk_of: Ids,
     topology: Topology,
     peers: range,
 ) -> list[Chunk]:
-    """Lay out this worker's `own_ids` of each chunk. Collective over `peers`, the stage."""
-    neighbours = [graph.neighbours(ids) for ids in own_ids]
-    is_read = graph.mask(np.concatenate([sources for _, sources in neighbours]))
+    """Lay out this worker's `local_ids` of each chunk. Collective over `peers`, the stage."""
+    row_ids = as_ids(np.concatenate(local_ids))
+    edges = graph.neighbours(row_ids)
+    is_read = graph.mask(edges.sources)
     halo = where(is_read & (holders != topology.rank))
     exchanges, slot_ids = [], []
-    for index, ids in enumerate(own_ids):
+    for index, ids in enumerate(local_ids):
         wanted = halo[chunk_of[halo] == index]
         exchange, wanted = plan_exchange(topology, ids, wanted, holders[wanted], peers)
         exchanges.append(exchange)
@@ -60,24 +61,17 @@ def build_chunks(
 
     # One square matrix over the slots, in which the halo's rows are empty.
     counts = np.zeros(bounds[-1], dtype=np.int64)
-    counts[slots[np.concatenate(own_ids)]] = np.concatenate([np.diff(p) for p, _ in neighbours])
-    columns = as_ids(slots[np.concatenate([sources for _, sources in neighbours])])
-    weights = None
-    if graph.weights is not None:
-        pieces = (graph.weights_of(ids, *own) for ids, own in zip(own_ids, neighbours, strict=True))
-        weights = np.concatenate([piece for piece in pieces if piece is not None])
+    counts[slots[row_ids]] = np.diff(edges.indptr)
+    weights = graph.weights_at(edges.positions())
     indptr = np.concatenate([[0], np.cumsum(counts)])
-    matrix = Adjacency(indptr, columns, bounds[-1], topology.device, weights)
-    return [
-        Chunk(
-            ids,
-            slice(start, stop),
-            exchange,
-            matrix.rows(start, start + len(ids)),
-            matrix.transposed.rows(start, stop),
-        )
-        for ids, exchange, (start, stop) in zip(own_ids, exchanges, pairwise(bounds), strict=True)
-    ]
+    matrix = Adjacency(indptr, slots[edges.sources], bounds[-1], topology.device, weights)
+    chunks = []
+    for index, (start, stop) in enumerate(pairwise(bounds)):
+        ids = local_ids[index]
+        reads = matrix.rows(start, start + len(ids))
+        is_read_by = matrix.transposed.rows(start, stop)
+        chunks.append(Chunk(ids, slice(start, stop), exchanges[index], reads, is_read_by))
+    return chunks
 
 
 class LayerHistory:
@@ -113,19 +107,19 @@ class LayerHistory:
     def forward(self, chunk: Chunk, x: Tensor) -> Tensor:
         if self._live is None:
             self._live = x.new_zeros(self._num_slots, x.shape[1])
-        self._live[chunk.own_slots] = x
+        self._live[chunk.local_slots] = x
         if not chunk.exchange.is_empty:
-            self._live[chunk.own_slots.stop : chunk.slots.stop] = chunk.exchange.gather(x)
+            self._live[chunk.local_slots.stop : chunk.slots.stop] = chunk.exchange.gather(x)
         return chunk.reads.multiply(self._live)
 
     def backward(self, chunk: Chunk, gradient: Tensor) -> Tensor:
         done = self.state["gradients"] if self._keeps_gradients else self._live
         assert done is not None
-        done[chunk.own_slots] = gradient
-        own, halo = chunk.is_read_by.multiply(done).tensor_split([len(chunk.ids)])
+        done[chunk.local_slots] = gradient
+        local, halo = chunk.is_read_by.multiply(done).tensor_split([len(chunk.ids)])
         if self._factor != 1:
-            done[chunk.own_slots] *= self._factor
-        return own if chunk.exchange.is_empty else own + chunk.exchange.sum_to_owner(halo)
+            done[chunk.local_slots] *= self._factor
+        return local if chunk.exchange.is_empty else local + chunk.exchange.sum_to_owner(halo)
 
 
 @dataclass(frozen=True)
@@ -145,5 +139,6 @@ class ChunkBlock(Block):
 def chunk_blocks(
     chunk: Chunk, histories: Sequence[LayerHistory], graph: Graph, topology: Topology
 ) -> list[ChunkBlock]:
-    rows, degrees = Rows.of(chunk.ids, len(chunk.ids), topology), graph.strengths(chunk.ids)
+    rows = Rows.of(chunk.ids, len(chunk.ids), topology)
+    degrees = graph.weighted_degrees(chunk.ids)
     return [ChunkBlock(rows, rows, degrees, degrees, chunk, history) for history in histories]

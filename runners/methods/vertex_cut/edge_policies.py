@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from runners.base.errors import UserError
-from runners.graph.csr import Graph, Ids, as_ids
+from runners.graph.csr import Graph, Ids, Positions, as_ids
 from runners.settings.spec import RunSpec
 from runners.user_code.importing import import_reference, user_errors
 from runners.user_code.reading import split_reference
@@ -39,7 +39,7 @@ def make_policy(spec: RunSpec, graph: Graph) -> Policy:
         "hvc": hybrid,
         "cvc": cartesian,
     }
-    return built_in.get(spec.policy) or _users_policy(str(spec.policy), str(spec.policy_source))
+    return built_in.get(spec.policy) or _user_policy(str(spec.policy), str(spec.policy_source))
 
 
 def edge_blocks(graph: Graph) -> Iterator[tuple[Ids, Ids]]:
@@ -50,19 +50,26 @@ def edge_blocks(graph: Graph) -> Iterator[tuple[Ids, Ids]]:
         yield as_ids(s), d
 
 
-def own_edges(
+def local_edges(
     graph: Graph, masters: Ids, policy: Policy, rank: int, num_workers: int
-) -> tuple[Ids, Ids]:
-    """Return the s and d of this worker's edges, holding only one block of the others at a time."""
-    kept = [np.empty((2, 0), dtype=np.int32)]
+) -> tuple[Ids, Ids, Positions | None]:
+    """Return the s and d of this worker's edges, and their positions if the graph `has_edge_data`.
+
+    Only one block of the other workers' edges is held at a time.
+    """
+    ends, positions = [np.empty((2, 0), np.int32)], [np.empty(0, np.int64)]
+    start = 0
     for s, d in edge_blocks(graph):
-        is_own = policy(s, d, masters, num_workers) == rank
-        kept.append(np.stack([s[is_own], d[is_own]]))
-    s, d = np.concatenate(kept, axis=1)
-    return s, d
+        is_local = policy(s, d, masters, num_workers) == rank
+        ends.append(np.stack([s[is_local], d[is_local]]))
+        if graph.has_edge_data:
+            positions.append(start + np.flatnonzero(is_local))
+        start += len(s)
+    s, d = np.concatenate(ends, axis=1)
+    return s, d, np.concatenate(positions) if graph.has_edge_data else None
 
 
-def _users_policy(name: str, source: str) -> Policy:
+def _user_policy(name: str, source: str) -> Policy:
     """Load the policy FILE:FUNCTION, and wrap it in a check of what it returns."""
     file, _ = split_reference(name)
     with user_errors(f"--policy {name}", quote_line=True):

@@ -11,10 +11,10 @@ from runners.blocks.block import Block, Rows
 from runners.blocks.counts import Counts
 from runners.blocks.layout import Layout
 from runners.comm.exchange import ExchangePlan, plan_exchange
-from runners.graph.csr import Ids, as_ids
+from runners.graph.csr import SELF_LOOP, Ids, as_ids
 from runners.kernels.adjacency import Adjacency, from_entries
 from runners.methods.base import Method
-from runners.methods.vertex_cut.edge_policies import edge_blocks, make_policy, own_edges
+from runners.methods.vertex_cut.edge_policies import edge_blocks, local_edges, make_policy
 from runners.methods.workload import Workload
 from runners.settings.spec import RunSpec
 
@@ -47,7 +47,7 @@ class VertexCut(Method):
         view, topology = context.dataset.train, context.topology
         masters, in_loss = self.targets(every_row=True)
         policy = make_policy(context.spec, view.graph)
-        writers, readers = own_edges(
+        writers, readers, positions = local_edges(
             view.graph, view.owners, policy, topology.rank, len(topology.ranks)
         )
         self.details["num_edges"] = len(writers)
@@ -56,12 +56,15 @@ class VertexCut(Method):
 
         # A self-loop lives with its master, under every policy.
         writers, readers = np.concatenate([masters, writers]), np.concatenate([masters, readers])
+        if positions is not None:
+            positions = np.concatenate([np.full(len(masters), SELF_LOOP), positions])
         reduce, rows = self._mirrors(masters, writers, "reduce")
         broadcast, columns = self._mirrors(masters, readers, "broadcast")
         shape = len(masters) + reduce.num_halo_rows, len(masters) + broadcast.num_halo_rows
-        weights = view.graph.weights_between(writers, readers)
+        weights = view.graph.weights_at(positions)
         adjacency = from_entries(rows, columns, shape, topology.device, weights)
-        own, degrees = Rows.of(masters, len(masters), topology), view.graph.strengths(masters)
+        own = Rows.of(masters, len(masters), topology)
+        degrees = view.graph.weighted_degrees(masters)
         block = MirrorBlock(own, own, degrees, degrees, adjacency, broadcast, reduce)
         self.details["num_partners"] = len(broadcast.partners | reduce.partners)
         self.batch = self.whole_batch(Layout([block] * self.model.num_layers, masters), in_loss)

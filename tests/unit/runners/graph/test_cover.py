@@ -22,7 +22,8 @@ def test_the_crossings_serve_every_cut_edge_and_equal_a_maximum_matching(graph, 
     servers = server_of[owners]
     targets = where((servers == 0) & (random.random(len(owners)) < 0.8))
     crossings = crossings_into(graph, owners, server_of, targets)
-    indptr, sources = graph.neighbours(targets)
+    rows = graph.neighbours(targets)
+    indptr, sources = rows.indptr, rows.sources
     edges = np.c_[np.repeat(targets, np.diff(indptr)), sources][servers[sources] != 0]
 
     assert len(crossings) == matching_size(np.c_[edges[:, 0], servers[edges[:, 1]]], edges[:, 1:])

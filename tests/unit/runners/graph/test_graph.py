@@ -16,7 +16,7 @@ def test_edges_are_symmetrised_deduplicated_and_sorted(edges):
     graph = Graph.from_edges(*np.array(edges, dtype=int).reshape(-1, 2).T, 20)
     for vertex in range(20):
         expected = {b for a, b in edges if a == vertex} | {a for a, b in edges if b == vertex}
-        row = graph.neighbours(as_ids(np.array([vertex])))[1]
+        row = graph.neighbours(as_ids(np.array([vertex]))).sources
         assert row.tolist() == [vertex, *sorted(expected - {vertex})]
 
 
@@ -74,9 +74,10 @@ def test_weights_of_repeats_add_up_and_the_heavier_direction_counts(edges, direc
     assert graph.num_edges == np.count_nonzero(expected) - 10
 
     def looked_up(graph):
-        return graph.weights_of(ids, np.arange(11) * 10, np.tile(ids[::-1], 10)).reshape(10, 10)[
-            :, ::-1
-        ]
+        rows, matrix = graph.neighbours(ids), np.zeros((10, 10))
+        targets = np.repeat(ids, np.diff(rows.indptr))
+        matrix[targets, rows.sources] = graph.weights_at(rows.positions())
+        return matrix
 
     assert (looked_up(graph) == expected).all()
     members = ids % 3 > 0
@@ -93,8 +94,8 @@ def test_edges_past_32_bits_are_found(tmp_path):
     graph = Graph(np.array([0, size - 2, size - 2, size]), np.asarray(indices), np.asarray(weights))
     last = as_ids(np.array([2]))
     assert graph.degrees(as_ids(np.arange(3))).tolist() == [2**31 + 1, 1, 3]
-    assert graph.neighbours(last)[1].tolist() == [2, 0, 1]
-    assert graph.weights_of(last, *graph.neighbours(last)).tolist() == [1, 5, 7]
+    assert graph.neighbours(last).sources.tolist() == [2, 0, 1]
+    assert graph.weights_at(graph.neighbours(last).positions()).tolist() == [1, 5, 7]
     assert graph.closure(last, 1).tolist() == [0, 1, 2]
 
 

@@ -37,8 +37,7 @@ def test_the_device_draws_what_the_host_does(device, kind, graph, fanouts):
     for frontier, (found, expected) in zip(batches, pairs, strict=True):
         for own, other in zip(reversed(found), reversed(expected), strict=True):
             assert own.ids[: len(own.indptr) - 1].tolist() == frontier.tolist()
-            values = None if other.weights is None else other.weights[other.columns]
-            assert edges(own, own.values) == pytest.approx(edges(other, values))
+            assert edges(own, own.values) == pytest.approx(edges(other, other.values(graph)))
             frontier = own.ids
 
 

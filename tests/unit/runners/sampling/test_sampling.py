@@ -13,8 +13,8 @@ KEYS = st.integers(0, 2**32 - 1)
 
 
 def rows(graph, vertices, fanout, key):
-    indptr, indices = sample_neighbours(graph, as_ids(np.array(vertices)), fanout, key)
-    return [row.tolist() for row in np.split(indices, indptr[1:-1])]
+    edges = sample_neighbours(graph, as_ids(np.array(vertices)), fanout, key)
+    return [row.tolist() for row in np.split(edges.sources, edges.indptr[1:-1])]
 
 
 @given(graphs(), st.integers(0, 6), KEYS)
