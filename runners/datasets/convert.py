@@ -56,7 +56,7 @@ def convert(
     nothing else depends on the edges that are held out.
     """
     table = digest(source.fingerprint)
-    key = [_READER_VERSION, table, source.published_name, chosen.task, chosen.is_stored_run]
+    key = [_READER_VERSION, table, source.published_name, chosen.label_kind, chosen.is_stored_run]
     trained = chosen.encoding if source.has_columns else None
     if trained and trained.table != table:
         key.append(trained.stored())  # The run's own table keeps its key, and so its split.
@@ -65,7 +65,7 @@ def convert(
     @once
     def read_whole() -> RawGraph:
         events.note(f"Converting {source.origin}")
-        raw = checked(source.read(), source.origin, chosen.task)
+        raw = checked(source.read(), source.origin, chosen.label_kind)
         if chosen.weight is None and not chosen.is_stored_run:
             _check_zero_weights(raw, source.origin)
         return raw

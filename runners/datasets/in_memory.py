@@ -35,7 +35,7 @@ from runners.datasets.readers.arrays import (
     NamedArrays,
     edge_ends,
 )
-from runners.settings.tasks import REGRESSION
+from runners.settings.tasks import NUMBERS
 
 _ORIGIN = "The graph"
 _TIMES = ("time", "timestamp", "t")
@@ -73,7 +73,7 @@ def save_graph(
         if weights is None:
             weights = NamedArrays(of_edges, of_edges.get, _ORIGIN).first(WEIGHTS)
         raw = named.graph(*edges, named.first(FEATURES), _as_array(weights), size)
-        targets = checked(raw, _ORIGIN, REGRESSION)
+        targets = checked(raw, _ORIGIN, NUMBERS)
         more = _possible_weights(of_edges) if weights is None else {}
         more |= _link_arrays(values, of_edges, len(raw.sources), len(raw.labels))
         try:

@@ -14,7 +14,7 @@ from runners.datasets.base.parsed import is_literal
 from runners.datasets.base.raw import FOR_NUMBERS, TRAIN, VAL, is_labelled, target_names
 from runners.datasets.base.texts import Texts
 from runners.settings.spec import RunSpec
-from runners.settings.tasks import REGRESSION
+from runners.settings.tasks import NUMBERS
 
 _WORDS_FOR_UNKNOWN = {"na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "nil", "none", "\\n"}
 _WORDS_FOR_UNKNOWN |= {"unknown", "unk", "unlabelled", "unlabeled", "missing", "undefined", "tbd"}
@@ -26,7 +26,7 @@ _FEW_TRAINING, _FEW_ALONE, _FEW_VALUES = 5, 8, 20
 
 def check_split(labelling: Arrays, roles: NDArray[np.uint8], spec: RunSpec, origin: str) -> None:
     """Refuse a graph that has no labelled vertex to train on."""
-    label = "target" if spec.task == REGRESSION else "label"
+    label = "target" if spec.task_rules.labels == NUMBERS else "label"
     if (roles == TRAIN).any():
         return
     if is_labelled(labelling["labels"]).any():

@@ -40,7 +40,7 @@ from runners.graph.placement import place
 from runners.settings.rules.base import flag
 from runners.settings.spec import RunSpec
 from runners.settings.tags import Affects
-from runners.settings.tasks import LINK, REGRESSION, edge_shares
+from runners.settings.tasks import EDGES, NUMBERS, edge_shares
 
 _MIN_INDUCTIVE_SHARE = 0.1
 
@@ -84,7 +84,7 @@ def prepare(
             warnings += _warn(_check_meaning(converted, spec, cache, source.origin))
             if inductive:
                 warnings += _warn(_check_inductive(cache.open(train_graph), roles, source.origin))
-        if spec.task == LINK and not spec.no_eval:
+        if spec.task_rules.labels == EDGES and not spec.no_eval:
             Links(cache.open(split)).check_metric(spec.metric, source.origin)
         is_given = "split" in cache.open(labels)
         warnings += _warn(check_validation(cache.open(split), is_given, spec, source.origin))
@@ -167,7 +167,9 @@ def _converted(
     """Also return whether these are the files and flags of an earlier release's run."""
     folder = dataset_folder(spec.dataset_path, cache.root)
     flags = spec.affecting(Affects.COLUMNS)
-    chosen = Chosen(*flags.values(), sides=spec.sides, task=spec.task, encoding=encoding)
+    chosen = Chosen(
+        *flags.values(), sides=spec.sides, label_kind=spec.task_rules.labels, encoding=encoding
+    )
     source = find_source(spec.dataset, folder, chosen, cache)
     if is_stored := is_stored_run(spec, source):
         chosen = replace(chosen, is_stored_run=True)
@@ -188,7 +190,7 @@ def _converted(
     if chosen.weight and not is_none(chosen.weight) and not source.has_weights:
         raise UserError(f"{source.origin} has no weights to choose. Give --weight-column none.")
     links = None
-    if spec.task == LINK:
+    if spec.task_rules.labels == EDGES:
         holds_out = for_training or is_stored or digest(source.fingerprint) == trained_on
         shares = edge_shares(spec.edge_shares or "") if holds_out else None
         links = Recipe(spec.seed, shares, spec.sides)
@@ -279,9 +281,9 @@ def _check_meaning(converted: Converted, spec: RunSpec, cache: Cache, origin: st
     refuse("refusals")
     check_split(labelling, roles, spec, origin)
     warnings = []
-    if spec.task == REGRESSION:
+    if spec.task_rules.labels == NUMBERS:
         check_targets(labelling, roles, spec, origin)
-    elif spec.task != LINK:
+    elif spec.task_rules.labels != EDGES:
         warnings = check_classes(labelling, roles, spec, origin)
     if not spec.ignore_features:
         refuse("feature_refusals")

@@ -26,7 +26,7 @@ from runners.datasets.tables.files import (
     part_files,
 )
 from runners.settings.named_files import files_in
-from runners.settings.tasks import LINK
+from runners.settings.tasks import EDGES
 
 
 @dataclass(frozen=True)
@@ -179,7 +179,7 @@ def _source_of(
     contents = [None if file in missing else _content_hash(file, cache) for file in files]
     lost = tuple(_LOST_FEATURES.format(file.name) for file in missing if not known)
     if format_.has_edge_arrays:
-        read = partial(read, for_links=chosen.task == LINK and not chosen.is_stored_run)
+        read = partial(read, for_links=chosen.label_kind == EDGES and not chosen.is_stored_run)
     weight = chosen.weight
     flags = Chosen(weight="none" if is_none(weight) else weight)
     return Source(

@@ -15,7 +15,7 @@ from runners.datasets.base.raw import (
 from runners.datasets.base.texts import Texts
 from runners.graph.csr import Graph
 from runners.settings.spec import RunSpec
-from runners.settings.tasks import LINK, REGRESSION
+from runners.settings.tasks import EDGES, NUMBERS
 
 _MAX_EDGES_TO_SORT_TWICE = 10_000_000
 _ROWS_LOOKED_AT, _UNEVEN_RATIO = 10_000, 100
@@ -78,16 +78,20 @@ def describe(
 ) -> str:
     """`train_graph` is None for a prediction."""
     directed, for_training = spec.directed, train_graph is not None
-    edges = _edges(graph, directed) + " that are not held out" * (spec.task == LINK)
+    edges = _edges(graph, directed) + " that are not held out" * (spec.task_rules.labels == EDGES)
     features = f"{num_features:,} features"
     if spec.ignore_features:
         features, notes = "features ignored", [note for note in notes if note != NO_FEATURES]
     elif NO_FEATURES in notes and for_training and not (spec.learned_embeddings or spec.inductive):
         notes = [*notes, "--learned-embeddings 64 --ignore-features often does better than those."]
     lines = [f"Dataset {name}: {graph.num_vertices:,} vertices, {edges}, {features}"]
-    if spec.task != LINK:  # The edges' split is among the notes.
+    if spec.task_rules.labels != EDGES:  # The edges' split is among the notes.
         is_train = (split == TRAIN) & for_training
-        lines += _targets(labelling) if spec.task == REGRESSION else _classes(labelling, is_train)
+        lines += (
+            _targets(labelling)
+            if spec.task_rules.labels == NUMBERS
+            else _classes(labelling, is_train)
+        )
         if for_training or ("split" in labelling and split.any()):
             lines.append(_split(labelling, split))
     if train_graph is not None and spec.inductive:

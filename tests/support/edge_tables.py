@@ -5,6 +5,7 @@ import random
 from runners.datasets.base.columns import Chosen
 from runners.datasets.base.raw import checked
 from runners.datasets.sources import find_source
+from runners.settings.tasks import TASKS
 
 
 def random_pairs(num_vertices=40, num_edges=120, seed=0):
@@ -22,8 +23,9 @@ def as_text(rows, header=None, delimiter=","):
 
 
 def read_files(folder, dataset, task="link", **flags):
-    source = find_source(str(dataset), folder, Chosen(task=task, **flags))
-    return checked(source.read(), source.origin, task)
+    kind = TASKS[task or "classification"].labels
+    source = find_source(str(dataset), folder, Chosen(label_kind=kind, **flags))
+    return checked(source.read(), source.origin, kind)
 
 
 def reader(folder):

@@ -12,6 +12,7 @@ from typing import Any
 from runners.base.errors import UserError, suggest
 from runners.datasets.base.typed_names import typed_name
 from runners.formats.encoding import Encoding
+from runners.settings.tasks import CLASSES, LabelKind
 
 # For each role the usual names, in groups: a later group counts only if no earlier one matches.
 Usual = tuple[tuple[str, ...], ...]
@@ -70,13 +71,13 @@ class Chosen:
     is_stored_run: bool = field(default=False, kw_only=True)
     """Whether these are the files of a run that an earlier release stored. Its model needs the
     vertices and the held-out edges that it was trained with, so doubts about them come too late."""
-    task: str | None = field(default=None, kw_only=True)
+    label_kind: LabelKind = field(default=CLASSES, kw_only=True)
     encoding: Encoding | None = field(default=None, kw_only=True)
     """For a prediction, that of the run. It says which columns are features, and of what kind."""
 
     def key(self) -> dict[str, str | int]:
         """Return the column flags that were given, for a fingerprint."""
-        flags = vars(self) | dict.fromkeys(("encoding", "task", "is_stored_run"))
+        flags = vars(self) | dict.fromkeys(("encoding", "label_kind", "is_stored_run"))
         return {name: value for name, value in flags.items() if value is not None}
 
 

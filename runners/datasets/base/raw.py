@@ -13,7 +13,7 @@ from runners.base.errors import UserError
 from runners.datasets.base.limits import MAX_CLASSES, MAX_FEATURES, require_vertices
 from runners.datasets.base.parsed import Parsed
 from runners.datasets.base.texts import Texts
-from runners.settings.tasks import LINK, REGRESSION
+from runners.settings.tasks import CLASSES, EDGES, NUMBERS, LabelKind
 
 UNLABELLED = -1
 UNUSED, TRAIN, VAL, TEST = range(4)
@@ -125,8 +125,8 @@ def target_names(targets: NDArray[np.float64], names: Texts | None) -> list[str]
     return names.strings() if names and len(names) == count else list(map(str, range(count)))
 
 
-def checked(raw: RawGraph, origin: str, task: str | None = None) -> RawGraph:
-    """Check that the parts of `raw` fit together, and return it with the labels of the `task`.
+def checked(raw: RawGraph, origin: str, label_kind: LabelKind = CLASSES) -> RawGraph:
+    """Check that the parts of `raw` fit together, and return it with labels of `label_kind`.
 
     Classes are integers, and targets a row of float64 per vertex. For links, every vertex is a
     training vertex of class 0, as every step needs its output.
@@ -150,11 +150,11 @@ def checked(raw: RawGraph, origin: str, task: str | None = None) -> RawGraph:
         check_ids(ends, num_vertices, f"{origin}: an edge")
     if raw.weights is not None:
         _check_weights(raw.weights, len(raw.sources), origin)
-    if task == LINK:
+    if label_kind == EDGES:
         notes = tuple(note for note in raw.notes if not note.startswith(NO_LABELS))
         labels = np.zeros(num_vertices, np.int32)
         return replace(raw, labels=labels, split=None, class_names=None, notes=notes)
-    if task == REGRESSION:
+    if label_kind == NUMBERS:
         return replace(raw, labels=_targets(labels, origin))
     if labels.ndim == 1 and raw.class_names is None and _are_signs(labels):
         classes = np.select([labels == -1, labels == 1], [0, 1], UNLABELLED).astype(np.int32)

@@ -23,14 +23,14 @@ from runners.datasets.tables.labels import (
     read_flags,
     read_split,
 )
-from runners.settings.tasks import LINK, REGRESSION
+from runners.settings.tasks import EDGES, NUMBERS
 
 
 def read_nodes(
     table: Table, columns: NodeColumns, matrix: Matrix | None, chosen: Chosen
 ) -> tuple[pa.Array, RawGraph]:
     """Return the ids, and a graph of these vertices that has no edges yet."""
-    if chosen.task == LINK:  # They are not read, and are no features either.
+    if chosen.label_kind == EDGES:  # They are not read, and are no features either.
         columns = replace(columns, labels=[], split=None, masks=[])
     numbers, size, placeholders = Numbers(), 0, Placeholders(chosen.unlabelled)
     ids: list[pa.Array] = []
@@ -42,7 +42,7 @@ def read_nodes(
         if (row := first_true(compute.equal(ids[-1], ""))) is not None:
             name = rows.name(columns.id)
             raise rows.error(row, f"the id in {name} is empty. Fill it in, or delete the row.")
-        if columns.labels and chosen.task == REGRESSION:
+        if columns.labels and chosen.label_kind == NUMBERS:
             fix = ", or list it in --unlabelled if it means that the target is not known"
             labels.append(numbers.read_with_gaps(rows, columns.labels, fix, np.float64))
         elif len(columns.labels) == 1 and chosen.label_bin:
@@ -65,7 +65,7 @@ def read_nodes(
     class_names = [table.names[column] for column in columns.labels]
     if not columns.labels:
         classes = np.full(len(all_ids), np.nan)
-    elif chosen.task == REGRESSION:
+    elif chosen.label_kind == NUMBERS:
         classes = np.concatenate(labels)
     elif chosen.label_bin:
         classes, class_names = bin_values(np.concatenate(labels), chosen.label_bin, table.path)

@@ -16,7 +16,7 @@ from runners.datasets.tables.cells.rows import Table, first_true, joined
 from runners.datasets.tables.edges.dangling import without_gaps
 from runners.datasets.tables.edges.opening import ends_of, open_edges
 from runners.graph.csr import Ids
-from runners.settings.tasks import LINK
+from runners.settings.tasks import EDGES
 
 _NEITHER_SIDE = 2
 _NO_IDS = pa.array([], pa.large_string())
@@ -147,7 +147,7 @@ def check_one_side(
         sign = "says that it is bipartite"
     elif table.has_header and not _are_alike(*names):
         sign = f"has the unlike columns {listing(names)}"
-    elif chosen.task == LINK and _are_numbered_apart(ends, ids, is_member):
+    elif chosen.label_kind == EDGES and _are_numbered_apart(ends, ids, is_member):
         sign = "seems to number its sources and its targets separately"
     else:
         return

@@ -21,7 +21,7 @@ from runners.datasets.tables.cells.numbers import Numbers
 from runners.datasets.tables.cells.rows import Rows, first_true
 from runners.datasets.tables.edges.times import Times, look_like_times
 from runners.datasets.tables.labels import read_flags, read_roles
-from runners.settings.tasks import LINK
+from runners.settings.tasks import EDGES
 
 _TIME: Usual = (("timestamp", "datetime", "date", "unixtime", "createdat", "creationdate"),)
 _TIME_OR_OTHER: Usual = (("time", "ts", "year", "created"),)  # A `time` may be a duration.
@@ -38,9 +38,9 @@ class EdgeSplit:
         """The column of each role's mask."""
         self._split = self._chosen(chosen.edge_split, "--edge-split-column")
         self._time = self._chosen(chosen.time, "--time-column")
-        if chosen.task == LINK and not self.columns and chosen.edge_split is None:
+        if chosen.label_kind == EDGES and not self.columns and chosen.edge_split is None:
             self._find_split(chosen.is_stored_run)
-        if chosen.task == LINK and not (self.columns or chosen.time or chosen.is_stored_run):
+        if chosen.label_kind == EDGES and not (self.columns or chosen.time or chosen.is_stored_run):
             self._find_time(first)
         self._times = None if self._time is None else Times(self._time, first, chosen.is_stored_run)
 

@@ -22,7 +22,7 @@ from runners.datasets.base.columns import (
 from runners.datasets.base.typed_names import typed_name
 from runners.datasets.tables.cells.rows import Rows
 from runners.datasets.tables.edges.times import look_like_times
-from runners.settings.tasks import LINK
+from runners.settings.tasks import EDGES
 
 _MAX_VALUES = 12
 _NO = {"0", "0.0", "-1", "-1.0", "false", "no", "neg", "negative"}
@@ -36,7 +36,7 @@ class UnusedColumns:
 
     def __init__(self, first: Rows, used: list[int], is_split: bool, chosen: Chosen) -> None:
         self._first, self._chosen = first, chosen
-        self._is_random = chosen.task == LINK and not is_split
+        self._is_random = chosen.label_kind == EDGES and not is_split
         self._columns = columns = [
             column
             for column, cells in enumerate(first.columns)
@@ -107,7 +107,7 @@ class UnusedColumns:
         chosen, is_label = self._chosen, plain(self._name(column)) in _LABEL_NAMES
         if not values & _NO or not values <= _NO | _YES or is_none(chosen.weight):
             return
-        if is_label or (chosen.task == LINK and values & _YES and chosen.weight is None):
+        if is_label or (chosen.label_kind == EDGES and values & _YES and chosen.weight is None):
             no = min(values & _NO)
             is_weight = values & _NO <= {"0", "0.0", "false"}
             fix = f"give --weight-column {self._as_flag(column)}" if is_weight else "delete them"

@@ -12,7 +12,7 @@ from runners.datasets.base.columns import WEIGHT, Chosen, is_none, select, shown
 from runners.datasets.tables.cells.numbers import NUMBER, Numbers
 from runners.datasets.tables.cells.rows import Rows, Table, first_true
 from runners.datasets.tables.edges.times import FIRST_UNIX_TIME, kind_of_numbers
-from runners.settings.tasks import LINK
+from runners.settings.tasks import EDGES
 
 _THIRD = 2
 _SETTLE = "Give --weight-column none to leave it out, or --weight-column 3 if it holds weights."
@@ -28,7 +28,9 @@ class Weights:
         self.key: str | None = None
         """The weight's name, if the column holds dicts of attributes, as networkx writes them."""
         self._has_key = False
-        self._fix = _SETTLE + " If it holds times, give --time-column 3." * (chosen.task == LINK)
+        self._fix = _SETTLE + " If it holds times, give --time-column 3." * (
+            chosen.label_kind == EDGES
+        )
         # Without a header, the third column is a guess only where it follows the two ends.
         is_third_free = max(taken[:2]) < _THIRD < len(table.names) and _THIRD not in taken
         guesses = chosen.weight is None and not table.has_header and is_third_free
