@@ -153,6 +153,10 @@ class Group:
     def runs(self) -> list[RunSummary]:
         return [run for row in self.rows for run in row.runs.values()]
 
+    def trials(self) -> list[RunSummary]:
+        """Return all runs, also those without a usable result."""
+        return [run for row in self.rows for run in row.trials.values()]
+
     def sections(self) -> list[list[Row]]:
         sections = defaultdict(list)
         for row in self.rows:

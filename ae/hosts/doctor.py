@@ -10,6 +10,7 @@ from ae.console.display import Display
 from ae.hosts import requirements
 from ae.hosts.findings import CheckStatus, HostFinding
 from ae.hosts.gpu_checks import examine_gpus
+from ae.hosts.requirements import LAUNCHING_PACKAGES, REQUIREMENTS, TRAINING_PACKAGES
 from ae.hosts.site import Site
 from ae.hosts.staging import locate
 from launcher.base.cluster import format_rate
@@ -18,8 +19,6 @@ from launcher.sessions.copying import is_shared
 from launcher.sessions.session import Server, in_parallel
 from runners.base.errors import UserError
 from runners.datasets.named.names import is_name, is_synthetic
-
-TRAINING_PACKAGES = tuple(requirements.OLDEST_FOR_TRAINING)
 
 _LOW_DISK_BYTES, _FULL_DISK_BYTES = 10**9, 10**6
 _MEASURE_SECONDS = 0.5
@@ -59,9 +58,9 @@ def examine(
         if server.facts["distrust"]
     ]
     if thorough:
-        # Only this machine needs the packages that the launching side alone imports.
-        own = {name: metadata.version(name) for name in requirements.OLDEST_FOR_LAUNCHING}
-        findings += filter(None, [_check_versions("this machine", sys.executable, own)])
+        installed = {name: metadata.version(name) for name in LAUNCHING_PACKAGES}
+        if mismatch := _check_versions("this machine", sys.executable, installed):
+            findings.append(mismatch)
     if note := session.transport.note:
         findings.append(HostFinding("sandbox", "link", "warning", note))
     return findings
@@ -158,11 +157,15 @@ def _check_python(
 
 def _check_versions(host: str, python: str, found: Mapping[str, str | None]) -> HostFinding | None:
     """Return a problem if Halograph does not work with the version of an installed package."""
-    wrong = {name: own for name, own in found.items() if own and not requirements.suits(name, own)}
+    wrong = {
+        name: version
+        for name, version in found.items()
+        if version and not requirements.suits(name, version)
+    }
     if not wrong:
         return None
     details = "; ".join(requirements.describe_mismatch(*pair) for pair in wrong.items())
-    pip = shlex.join([python, "-m", "pip", "install", *map(requirements.requirement, wrong)])
+    pip = shlex.join([python, "-m", "pip", "install", *(str(REQUIREMENTS[name]) for name in wrong)])
     return HostFinding(host, "python", "problem", f"{python} has {details}", f"Run `{pip}` there.")
 
 

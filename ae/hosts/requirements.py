@@ -1,40 +1,34 @@
-"""The versions of Python and of the packages that Halograph works with, as in setup.cfg."""
+"""The versions of Python and of the packages that Halograph works with. setup.cfg states them."""
 
-import re
+from configparser import ConfigParser
+from importlib import metadata
 
-OLDEST_PYTHON = "3.11"
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from ae.hosts.site import CODE_ROOT
+
+
+def _declared() -> tuple[str, list[str]]:
+    """Return the bound on Python, and the requirements. A checkout need not be installed."""
+    setup = ConfigParser(interpolation=None)
+    setup.read(CODE_ROOT / "setup.cfg", encoding="utf-8")
+    if setup.get("metadata", "name", fallback=None) == "halograph":
+        return setup["options"]["python_requires"], setup["options"]["install_requires"].split()
+    installed = metadata.distribution("halograph")
+    return installed.metadata["Requires-Python"], installed.requires or []
+
+
+_python, _lines = _declared()
+REQUIREMENTS = {entry.name: entry for entry in map(Requirement, _lines) if entry.marker is None}
+OLDEST_PYTHON = _python.removeprefix(">=")
 OLDEST_PYTHON_FOR_SCRIPTS = "3.7"
 """`halograph launch` accepts this, since only the agent's spawner runs in the user's Python."""
 
-OLDEST_FOR_TRAINING = {
-    "torch": "2.10",
-    "numpy": "2.0",
-    "scipy": "1.13.1",
-    "numba": "0.61",
-    "pymetis": "2025.2",
-    "pydantic": "2.10",
-    "click": "8.2",
-    "filelock": "3.13",
-    "psutil": "5.9",
-    "requests": "2.33",
-    "chardet": "7.8",
-    "pandas": "2.2.2",
-    "pyarrow": "17",
-    "scikit-learn": "1.5",
-    "rich": "13.7",
-    "tabulate": "0.10",
-}
-OLDEST_FOR_LAUNCHING = {
-    "fabric": "3.2",
-    "paramiko": "5.0",
-    "jinja2": "3.1",
-    "matplotlib": "3.8.4",
-    "tensorboard": "2.18",
-}
-TOO_NEW = {"numba": "0.69"}
-"""The kernel cache uses names of numba's that any release may change."""
+LAUNCHING_PACKAGES = ("fabric", "paramiko", "jinja2", "matplotlib", "tensorboard", "packaging")
+"""Only the launching machine needs these."""
+TRAINING_PACKAGES = ("torch", *sorted(REQUIREMENTS.keys() - {"torch", *LAUNCHING_PACKAGES}))
 
-_OLDEST = OLDEST_FOR_TRAINING | OLDEST_FOR_LAUNCHING
 _REASONS = {
     "torch": " (before 2.10, a crafted model or checkpoint can run code as it is loaded)",
     "requests": " (older ones warn about chardet 7 whenever they are imported)",
@@ -43,25 +37,19 @@ _REASONS = {
 
 
 def is_older(version: str, bound: str) -> bool:
-    """Compare release numbers only, so `2.10.0a0+git` is not older than `2.10`."""
-    return _numbers(version) < _numbers(bound)
+    return _release(version) < Version(bound)
 
 
 def suits(package: str, version: str | None) -> bool:
-    if version is None or is_older(version, _OLDEST.get(package, "")):
-        return False
-    return package not in TOO_NEW or is_older(version, TOO_NEW[package])
-
-
-def requirement(package: str) -> str:
-    """Return the package and its bounds as pip takes them, such as `numba>=0.61,<0.69`."""
-    limit = f",<{TOO_NEW[package]}" if package in TOO_NEW else ""
-    return f"{package}>={_OLDEST[package]}{limit}"
+    if version is None or package not in REQUIREMENTS:
+        return version is not None
+    return _release(version) in REQUIREMENTS[package].specifier
 
 
 def describe_mismatch(package: str, version: str) -> str:
-    return f"{package} {version}, but needs {requirement(package)}{_REASONS.get(package, '')}"
+    return f"{package} {version}, but needs {REQUIREMENTS[package]}{_REASONS.get(package, '')}"
 
 
-def _numbers(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", re.split(r"[^\d.]", version)[0])]
+def _release(version: str) -> Version:
+    """Keep only the release's numbers, so that `2.10.0a0+git` counts as 2.10."""
+    return Version(Version(version.partition("+")[0]).base_version)

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from ae.results.run import RunSummary
 from ae.tables.cells import one_line
+from launcher.base.cluster import rate_text
 from runners.base.errors import UserError
 from runners.settings.flags import as_flags
 from runners.settings.spec import RunSpec
@@ -28,12 +29,13 @@ def command(run: RunSummary) -> str | None:
     if run.is_command:
         words = one_line(shlex.join(map(str, run.spec.get("command") or ())))
         return f"# Only `halograph run` repeats this row, since it starts on every worker: {words}"
-    own, remarks = run.environment, _method_remarks(spec)
-    if own.cluster in ("sandbox", "loopback") and len(set(own.workers)) == 1:
-        cluster = sandbox_flags(own.workers, own.link_bits_per_second)
+    environment = run.environment
+    remarks = _method_remarks(spec)
+    if environment.is_sandbox and len(set(environment.workers)) == 1:
+        cluster = sandbox_flags(environment.workers, environment.link_bits_per_second)
     else:
-        cluster = f"--config configs.py{_link_flag(own.link_bits_per_second)}"
-        hosts = zip(own.hosts, own.workers, strict=False)
+        cluster = f"--config configs.py{_link_flag(environment.link_bits_per_second)}"
+        hosts = zip(environment.hosts, environment.workers, strict=False)
         remarks.insert(0, ", ".join(f"{host} with {count} workers" for host, count in hosts))
     comment = f"  # {one_line('; '.join(remarks))}" if remarks else ""
     return f"halograph train {as_flags(spec)} {cluster}{comment}"
@@ -58,9 +60,4 @@ def sandbox_flags(workers: Sequence[int], link: int | None) -> str:
 
 
 def _link_flag(rate: int | None) -> str:
-    if rate is None:
-        return ""
-    for unit, size in (("gbit", 10**9), ("mbit", 10**6)):
-        if rate % size == 0:
-            return f" --link {rate // size}{unit}"
-    return f" --link {rate / 1000:.3f}kbit"
+    return "" if rate is None else f" --link {rate_text(rate)}"

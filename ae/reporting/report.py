@@ -45,12 +45,19 @@ class Report:
     def claims_text(self) -> str:
         return claims_as_text(claims_table(self.verdicts)) if self.verdicts else ""
 
+    @property
+    def log_files(self) -> dict[str, str]:
+        """The printed tables and claims, by the name of their file."""
+        texts = {f"{safe_name(name)}_results.log": text for name, text in self.texts.items()}
+        if self.verdicts:
+            texts["claims.log"] = self.claims_text
+        return texts
+
     def write(
         self, folder: Path, formats: Sequence[str] = (), max_plots: int = MAX_PLOTS
     ) -> list[Path]:
         """Write all files and return their paths. Tables go first, in case a plot fails."""
-        texts = {f"{safe_name(name)}_results.log": text for name, text in self.texts.items()}
-        texts |= {"claims.log": self.claims_text} if self.verdicts else {}
+        texts = self.log_files
         for export in (FORMATS[name] for name in formats):
             for name, tables in self.tables.items():
                 texts[f"{safe_name(name)}_results.{export.suffix}"] = export.results(tables)

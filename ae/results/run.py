@@ -54,6 +54,10 @@ class Environment(BaseModel):
     link_bits_per_second: Annotated[int, Field(gt=0, lt=2**63)] | None = None
     commit: str | None = None
 
+    @property
+    def is_sandbox(self) -> bool:
+        return self.cluster in ("sandbox", "loopback")
+
     def device_names(self, separator: str) -> str:
         """Join the distinct device names. The result is empty if none was recorded."""
         return separator.join(sorted(set(self.devices)))

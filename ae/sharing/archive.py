@@ -3,9 +3,7 @@
 import tarfile
 from pathlib import Path
 
-from runners.base.files import file_sha256
-
-CHECKSUMS_NAME = "SHA256SUMS"
+from runners.base.files import atomic_writer, file_sha256
 
 
 def put(path: Path, content: str | bytes) -> None:
@@ -17,31 +15,25 @@ def put(path: Path, content: str | bytes) -> None:
 
 
 def write_archive(folder: Path, out: Path) -> None:
-    """Add checksums to `folder`, and pack its files under its name. `out` must not exist."""
-    put(folder / CHECKSUMS_NAME, "".join(_checksum_line(folder, own) for own in _files(folder)))
+    """Add checksums to `folder`, and pack its files under its name."""
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    checksums = folder / "SHA256SUMS"
+    put(checksums, "".join(_checksum_line(folder, path) for path in files))
     out.parent.mkdir(parents=True, exist_ok=True)
-    with out.open("xb") as file:
-        try:
-            with tarfile.open(fileobj=file, mode="w:gz") as archive:
-                for path in _files(folder):
-                    archive.add(path, path.relative_to(folder.parent), filter=_anonymous)
-            file.flush()
-        except BaseException:
-            out.unlink()
-            raise
-
-
-def _files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.rglob("*") if path.is_file())
+    with atomic_writer(out) as file, tarfile.open(out.name, "w:gz", file) as archive:
+        for path in (*files, checksums):
+            archive.add(path, path.relative_to(folder.parent), filter=_anonymous)
 
 
 def _checksum_line(folder: Path, path: Path) -> str:
     """Return a line for `sha256sum -c`, which starts with a backslash if the name is escaped."""
     name = path.relative_to(folder).as_posix()
     escaped = name.replace("\\", "\\\\").replace("\n", "\\n")
-    return "\\" * (escaped != name) + f"{file_sha256(path)}  {escaped}\n"
+    prefix = "" if escaped == name else "\\"
+    return f"{prefix}{file_sha256(path)}  {escaped}\n"
 
 
 def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
+    member.uid = member.gid = 0
+    member.uname = member.gname = ""
     return member

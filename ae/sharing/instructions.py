@@ -1,9 +1,13 @@
 """A bundle's README and its two scripts."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
+from ae.results.run import Environment
+from ae.sharing.archive import put
 from ae.sharing.records import Logs
 from ae.sharing.rerun import DATA, data_places
+from ae.sharing.source_code import versions_used
 from ae.tables.cells import one_line
 from ae.tables.notes import listed
 from runners.datasets.named.names import is_synthetic
@@ -11,7 +15,7 @@ from runners.settings.named_files import files_in
 
 _COUNTS = {"num_vertices": "vertices", "num_edges": "directed edges", "num_features": "features"}
 
-ENVIRONMENT_SCRIPT = """\
+_ENVIRONMENT_SCRIPT = """\
 # Sourced by the two scripts, which set $root. Builds .venv once, unless HALOGRAPH_PYTHON names a
 # Python that has the libraries already. That one is not changed.
 python=${HALOGRAPH_PYTHON:-$root/.venv/bin/python}
@@ -38,7 +42,7 @@ set -eu
 root=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd)
 """
 
-PARSE_SCRIPT = f"""\
+_PARSE_SCRIPT = f"""\
 #!/bin/sh
 # Rebuilds the tables from the bundled records. Arguments go to `halograph report`.
 {_START}. "$root/environment.sh"
@@ -103,49 +107,55 @@ No dataset is included.
 """
 
 
-def run_script(lines: Sequence[str]) -> str:
-    end = ['halograph report "$logs" --out "$logs/tables"', 'exit "$status"']
-    return _RUN_SCRIPT + "\n".join([*lines, *end]) + "\n"
+def write_instructions(
+    root: Path, logs: Logs, commands: Sequence[str], notes: Sequence[str]
+) -> None:
+    put(root / "environment.sh", _ENVIRONMENT_SCRIPT)
+    put(root / "parse_ae.sh", _PARSE_SCRIPT)
+    ending = ['halograph report "$logs" --out "$logs/tables"', 'exit "$status"', ""]
+    put(root / "run_ae.sh", _RUN_SCRIPT + "\n".join([*commands, *ending]))
 
-
-def readme(
-    logs: Logs, lines: Sequence[str], notes: Sequence[str], versions: dict[str, list[str]]
-) -> str:
     contents = [f"sweep {sweep.manifest.id}" for sweep in logs.sweeps]
-    contents += ["single runs"] * bool(logs.lone_runs)
-    contents += ["the GraNNDis artifact"] * bool(logs.artifact_files)
-    named = (name for name in ("python", "torch") if name in versions)
-    used = (f"{name} {' or '.join(versions[name])}" for name in named)
+    if logs.lone_runs:
+        contents.append("single runs")
+    if logs.artifact_files:
+        contents.append("the GraNNDis artifact")
+    versions = versions_used(logs)
+    used = [
+        f"{name} {' or '.join(versions[name])}" for name in ("python", "torch") if name in versions
+    ]
     cluster = "It runs in the sandbox, an emulated cluster on one machine."
     if _real_hosts(logs):
         cluster = (
             "**First put your own hosts in each config in `rerun/`**, which names the authors'. "
             "`halograph doctor --install` prepares them."
         )
-    if names := _variables(logs):
-        cluster += f" The authors' config also set these in `env`: {_code(listed(names))}."
-    return _README.format(
+    if logs.variables:
+        cluster += f" The authors' config also set these in `env`: {_code(listed(logs.variables))}."
+    readme = _README.format(
         contents=_code(", ".join(contents)),
         notes=f"\n## Read this first\n\n{_block(notes)}\n" if notes else "",
         versions=_code(" and ".join(used) or "versions that were not recorded"),
-        commands=_block(lines),
+        commands=_block(commands),
         cluster=cluster,
         data=_block(list(needed_data(logs))),
         disclosure=_block(disclosure(logs)),
     )
+    put(root / "README.md", readme)
 
 
 def needed_data(logs: Logs) -> Iterator[str]:
     """Say for each dataset where a rerun gets it, and by what it is recognised."""
-    places, described = data_places(logs), {}
-    for record in logs.records():
-        if record.dataset:
-            described[str(record.spec.get("dataset"))] = record.dataset
+    places = data_places(logs)
+    described = {
+        spec.dataset: record.dataset for record, spec in logs.runs if spec and record.dataset
+    }
     for name, facts in described.items():
         origin = "It is generated." if is_synthetic(name) else "It is downloaded if it is missing."
         if name in places:
             paths = list(files_in(places[name]).values()) or [places[name]]
-            name, wanted = " + ".join(paths), " and ".join(f"{DATA}/{path}" for path in paths)
+            name = " + ".join(paths)
+            wanted = " and ".join(f"{DATA}/{path}" for path in paths)
             origin = f"Get it from the authors, and put it at {wanted}."
         size = ", ".join(f"{facts[key]:,} {what}" for key, what in _COUNTS.items() if key in facts)
         yield f"{name}: {size}; key {facts.get('content') or facts.get('key')}. {origin}"
@@ -154,11 +164,11 @@ def needed_data(logs: Logs) -> Iterator[str]:
 def disclosure(logs: Logs) -> list[str]:
     """Say what a bundle reveals, and what it keeps back."""
     hosts = listed(_real_hosts(logs)) or "none, only the sandbox's"
-    variables = f" ({listed(names)})" if (names := _variables(logs)) else ""
+    variables = f" ({listed(logs.variables)})" if logs.variables else ""
     return [
         f"Included: host names and logins ({hosts}), names of devices, classes and features, the "
-        "paths of data and own files, those files' text, commands, error messages, and Halograph's "
-        "source.",
+        "paths of data and users' files, those files' text, commands, error messages, and "
+        "Halograph's source.",
         f"Left out: the config's own text, the values of `env`{variables}, ranks' logs, weights, "
         "logits, predictions, checkpoints and datasets. Each configs.py in rerun/ is regenerated "
         "from a sweep's settings.",
@@ -167,13 +177,9 @@ def disclosure(logs: Logs) -> list[str]:
 
 def _real_hosts(logs: Logs) -> list[str]:
     found = [sweep.manifest.conditions for sweep in logs.sweeps]
-    found += [record.environment for record in logs.records()]
-    real = (own for own in found if own.get("cluster") not in ("sandbox", "loopback"))
-    return [str(host) for own in real for host in own.get("hosts", ())]
-
-
-def _variables(logs: Logs) -> list[str]:
-    return [name for sweep in logs.sweeps if sweep.started for name in sweep.started.variables]
+    found += [run.record.environment for run in logs.runs]
+    clusters = map(Environment.model_validate, found)
+    return [host for cluster in clusters if not cluster.is_sandbox for host in cluster.hosts]
 
 
 def _block(lines: Sequence[str]) -> str:

@@ -3,123 +3,92 @@
 import json
 import os
 import shutil
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from ae.comparison.collect import collect
 from ae.results.artifact_logs import summaries
 from ae.results.manifest import MANIFEST_NAME, REUSED, Manifest, find_sweeps
 from ae.results.run import describe_damage
-from ae.results.sources import LogSource
 from ae.sharing.archive import put
-from ae.sharing.started import STARTED_NAME, Started, read_started
+from ae.sharing.started import STARTED_NAME, SweepStart, read_start
 from ae.sharing.withholding import Secrets, withheld
 from runners.base.errors import UserError
 from runners.formats.records import RunFiles, RunRecord, read_record
-from runners.user_code.reading import Sources
+from runners.settings.spec import RunSpec
 
 _RESTORE = "Restore that file, or move it away and run again."
 
 
-class _Files(BaseModel):
-    """The settings of a record that a bundle reads, and a report does not check."""
-
-    dataset: str = ""
-    model: str = ""
-    method: str = ""
-    policy: str | None = None
-    model_source: Sources | None = None
-    method_source: Sources | None = None
-    policy_source: str | None = None
-    command_files: dict[str, str] | None = None
-
-
-class _Config(BaseModel):
-    """What a bundle rewrites in a sweep's stored config."""
-
-    hosts: list[dict[str, Any]]
-    experiments: dict[str, dict[str, Any]] = {}
-
-
-def _checked_record(path: Path) -> RunRecord:
-    record = read_record(path)
-    try:
-        _Files.model_validate(record.spec)
-    except ValidationError as error:
-        raise UserError(f"{describe_damage(path, error)} {_RESTORE}") from None
-    return record
+class StoredRun(NamedTuple):
+    record: RunRecord
+    spec: RunSpec | None
+    """None for a failed run whose record lacks its settings."""
 
 
 @dataclass(frozen=True)
 class Sweep:
     folder: Path
     manifest: Manifest
-    started: Started | None
-
-    def __post_init__(self) -> None:
-        if self.started:
-            try:
-                hosts = _Config.model_validate(self.started.config).hosts
-            except ValidationError as error:
-                damage = describe_damage(self.folder / STARTED_NAME, error)
-                raise UserError(f"{damage} {_RESTORE}") from None
-            if len(hosts) != len(self.manifest.conditions.get("workers", ())):
-                raise UserError(
-                    f"{self.folder / STARTED_NAME} is damaged: its hosts are not those of "
-                    f"{MANIFEST_NAME}. {_RESTORE}"
-                )
-
-    @cached_property
-    def records(self) -> list[RunRecord | None]:
-        """Each cell's record, or None if it has none."""
-        paths = (RunFiles(self.folder / cell.folder).result for cell in self.manifest.cells)
-        return [_checked_record(path) if path.exists() else None for path in paths]
+    start: SweepStart | None
+    runs: dict[str, StoredRun]
+    """The runs that have a record, by their cell's folder."""
 
 
 @dataclass(frozen=True)
 class Logs:
-    """What the report of a logs folder shows."""
+    """What the report of a logs folder shows. Sweeps are oldest first."""
 
-    sweeps: Sequence[Sweep]
-    """Oldest first."""
-    lone_runs: Sequence[Path]
-    artifact_files: Sequence[Path]
+    sweeps: list[Sweep]
+    lone_runs: dict[Path, StoredRun]
+    artifact_files: list[Path]
 
-    def records(self) -> list[RunRecord]:
-        lone = [_checked_record(RunFiles(folder).result) for folder in self.lone_runs]
-        return [own for sweep in self.sweeps for own in sweep.records if own] + lone
+    @property
+    def runs(self) -> list[StoredRun]:
+        in_sweeps = [run for sweep in self.sweeps for run in sweep.runs.values()]
+        return [*in_sweeps, *self.lone_runs.values()]
+
+    @property
+    def starts(self) -> list[SweepStart]:
+        return [sweep.start for sweep in self.sweeps if sweep.start]
+
+    @property
+    def variables(self) -> list[str]:
+        return [name for start in self.starts for name in start.variables]
 
 
 def shown_logs(logs: Path) -> Logs:
     """Find what the report of `logs` shows. Damage, or the lack of any result, is refused."""
     problems: list[str] = []
     groups = collect(logs, problems)
-    runs = [run for group in groups for row in group.rows for run in row.trials.values()]
-    problems += [str(run.problem) for run in runs if run.status == "damaged"]
+    trials = [(group, run) for group in groups for run in group.trials()]
+    problems += [str(run.problem) for _, run in trials if run.status == "damaged"]
     if problems:
         raise UserError(f"{problems[0]} {_RESTORE}")
     if not any(group.runs() for group in groups):
         raise UserError(f"No run in {logs} has finished, so there is nothing to bundle.")
-    sources: list[LogSource] = [group.source for group in groups]
-    shown = {(source.id, source.created) for source in sources}
-    sweeps = [
-        Sweep(folder, manifest, read_started(folder))
-        for folder, manifest in reversed(find_sweeps(logs, problems))
-        if (manifest.id, manifest.created) in shown
-    ]
-    lone = [
-        run.path.parent
-        for group in groups
-        if group.source.kind == "runs"
-        for row in group.rows
-        for run in row.trials.values()
-    ]
-    return Logs(sweeps, lone, summaries(logs))
+    shown = {(group.source.id, group.source.created) for group in groups}
+    sweeps = []
+    for folder, manifest in reversed(find_sweeps(logs, problems)):
+        if (manifest.id, manifest.created) in shown:
+            paths = {cell.folder: RunFiles(folder / cell.folder).result for cell in manifest.cells}
+            runs = {name: _read_run(path) for name, path in paths.items() if path.exists()}
+            sweeps.append(Sweep(folder, manifest, read_start(folder), runs))
+    lone = [run.path for group, run in trials if group.source.kind == "runs"]
+    return Logs(sweeps, {path.parent: _read_run(path) for path in lone}, summaries(logs))
+
+
+def _read_run(path: Path) -> StoredRun:
+    record = read_record(path)
+    try:
+        return StoredRun(record, RunSpec.model_validate(record.spec))
+    except ValidationError as error:
+        if record.status == "ok":
+            raise UserError(f"{describe_damage(path, error)} {_RESTORE}") from None
+        return StoredRun(record, None)
 
 
 def copy_logs(logs: Logs, target: Path, secrets: Secrets) -> None:
@@ -135,30 +104,32 @@ def copy_logs(logs: Logs, target: Path, secrets: Secrets) -> None:
 
 def _copy_sweep(sweep: Sweep, target: Path, secrets: Secrets) -> None:
     def copy(folder: str) -> str:
+        """Copy a run, and return its new folder. One of an earlier sweep goes under `REUSED`."""
         parts = Path(os.path.relpath(sweep.folder / folder, sweep.folder)).parts
         inside = [withheld(part, secrets) for part in parts if part != os.pardir]
-        name = Path(*inside) if len(inside) == len(parts) else Path(REUSED, *inside)
+        name = Path(REUSED, *inside) if os.pardir in parts else Path(*inside)
         _copy_run(sweep.folder / folder, target / name, secrets)
         return name.as_posix()
 
     manifest = sweep.manifest.model_copy(deep=True)
     for cell in manifest.cells:
-        cell.folder, cell.attempts = copy(cell.folder), list(map(copy, cell.attempts))
+        cell.folder = copy(cell.folder)
+        cell.attempts = [copy(attempt) for attempt in cell.attempts]
     put(target / MANIFEST_NAME, _as_json(manifest.model_dump(), secrets))
-    if sweep.started:
-        started = sweep.started.model_dump(exclude={"place"})
-        started["command_texts"] |= _reused_command_texts(sweep)
-        put(target / STARTED_NAME, _as_json(started, secrets))
+    if sweep.start:
+        start = sweep.start.model_dump(exclude={"place"})
+        start["command_texts"] |= _reused_command_texts(sweep)
+        put(target / STARTED_NAME, _as_json(start, secrets))
 
 
 def _reused_command_texts(sweep: Sweep) -> dict[str, str]:
     """Return the commands' files of reused runs, which `--redo` keeps even after an edit."""
     texts: dict[str, str] = {}
-    for cell, record in zip(sweep.manifest.cells, sweep.records, strict=True):
-        hashes = record and (record.spec.get("command_files") or {}).values()
-        earlier = Path(*Path(cell.folder).parts[:2])
-        if hashes and os.pardir in earlier.parts and (own := read_started(sweep.folder / earlier)):
-            texts |= {key: text for key, text in own.command_texts.items() if key in hashes}
+    for folder, (_, spec) in sweep.runs.items():
+        if spec and spec.command_files and folder.startswith(os.pardir):
+            earlier = read_start(sweep.folder.joinpath(*Path(folder).parts[:2]))
+            stored = earlier.command_texts if earlier else {}
+            texts |= {key: stored[key] for key in spec.command_files.values() if key in stored}
     return texts
 
 
@@ -175,7 +146,7 @@ def _copy_json(path: Path, target: Path, secrets: Secrets) -> None:
     try:
         value = json.loads(content)
     except ValueError as error:
-        raise UserError(f"{path} is damaged: {error}. Restore it, or move it away.") from None
+        raise UserError(f"{path} is damaged: {error}. {_RESTORE}") from None
     is_clean = not secrets or withheld(value, secrets) == value
     put(target, content if is_clean else _as_json(value, secrets))
 

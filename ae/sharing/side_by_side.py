@@ -11,7 +11,7 @@ from ae.experiments.columns import ACCURACY, EPOCH, TRAFFIC, ReportColumn, for_h
 from ae.results.manifest import find_sweeps
 from ae.results.run import RunSummary
 from ae.sharing.differences import Facts, describe_differences
-from ae.sharing.started import read_started
+from ae.sharing.started import read_start
 from ae.tables.cells import ReportTable, as_text, one_line
 from ae.tables.notes import evidence, listed
 from runners.base.errors import UserError
@@ -82,8 +82,8 @@ def _read_side(path: Path) -> _Side:
         place = group.experiment.name, title(group.dataset)
         place = place if counts[place] == 1 else (group.experiment.name, group.dataset)
         rows[place] = {row.label: row for row in group.rows}
-    started = read_started(folder)
-    return _Side(folder, rows, started.versions if started else {})
+    start = read_start(folder)
+    return _Side(folder, rows, start.versions if start else {})
 
 
 def _run_pairs(a: Row, b: Row) -> list[tuple[RunSummary, RunSummary]]:

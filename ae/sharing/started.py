@@ -11,14 +11,14 @@ from typing import Any
 
 import click
 from click.core import ParameterSource
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ae.experiments.run_specs import PlannedRun
 from ae.hosts.config import SANDBOX, Config, default_config_path
-from ae.hosts.requirements import OLDEST_FOR_LAUNCHING, OLDEST_FOR_TRAINING
+from ae.hosts.requirements import REQUIREMENTS
 from ae.results.run import describe_damage
 from ae.sharing.withholding import map_texts, secrets_of, withheld
-from launcher.base.cluster import Host
+from launcher.base.cluster import rate_text
 from runners.base.errors import UserError
 from runners.base.files import write_json
 from runners.formats.records import read_versioned
@@ -27,11 +27,11 @@ from runners.user_code.program_files import file_hash
 STARTED_VERSION = 1
 STARTED_NAME = "started.json"
 
-_LIBRARIES = (*OLDEST_FOR_TRAINING, *OLDEST_FOR_LAUNCHING, "torch_geometric", "dgl")
+_LIBRARIES = (*REQUIREMENTS, "torch_geometric", "dgl")
 _MAX_COMMAND_FILE_BYTES = 10**6
 
 
-class Place(BaseModel):
+class Origin(BaseModel):
     """Where a sweep was started. It is left out of a bundle."""
 
     sweep: str
@@ -40,19 +40,31 @@ class Place(BaseModel):
     config: str | None = None
 
 
-class Started(BaseModel):
+class PortableConfig(BaseModel):
+    """The keys of `global_configs` that shape a sweep.
+
+    The file's text is not kept, since a secret may stand anywhere in it. `env`, and the keys that
+    only say where things lie on the hosts or how to reach them, are left out too.
+    """
+
+    model_config = ConfigDict(extra="allow")
+
+    hosts: list[dict[str, Any]] = Field(min_length=1)
+    experiments: dict[str, dict[str, Any]] = {}
+
+
+class SweepStart(BaseModel):
     format_version: int = STARTED_VERSION
     flags: dict[str, list[str]]
     """The words of each flag that `halograph run` was given, by the parameter's name."""
-    config: dict[str, Any]
-    """The result of `portable_config`."""
+    config: PortableConfig
     variables: list[str] = []
     """The names of the variables that the config gave the hosts. Their values are not stored."""
     versions: dict[str, str] = {}
     """The versions of Python and of the libraries on the launching machine."""
     command_texts: dict[str, str] = {}
     """The text of the commands' files, by the hash that their records give."""
-    place: Place | None = None
+    place: Origin | None = None
 
 
 def remember_start(folder: Path, config: Config, runs: Sequence[PlannedRun]) -> None:
@@ -65,74 +77,58 @@ def remember_start(folder: Path, config: Config, runs: Sequence[PlannedRun]) -> 
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
     secrets = secrets_of(config)
-    started = Started(
+    start = SweepStart(
         flags=withheld(_given_flags(context), secrets),
-        config=portable_config(config, {run.experiment for run in runs}),
+        config=_portable(config, {run.experiment for run in runs}),
         variables=sorted({name for host in config.cluster.hosts for name in host.env}),
         versions=versions,
         command_texts=withheld(_command_texts(runs, file), secrets),
-        place=Place(
+        place=Origin(
             sweep=str(folder.resolve()),
             directory=os.getcwd(),
             config=os.path.abspath(file) if has_file else None,
         ),
     )
-    write_json(folder / STARTED_NAME, started.model_dump())
+    write_json(folder / STARTED_NAME, start.model_dump())
 
 
-def read_started(folder: Path) -> Started | None:
+def read_start(folder: Path) -> SweepStart | None:
     """Return None for a sweep of a release that did not write the file."""
     path = folder / STARTED_NAME
     try:
-        return Started(**read_versioned(path, STARTED_VERSION)) if path.exists() else None
+        return SweepStart(**read_versioned(path, STARTED_VERSION)) if path.exists() else None
     except ValidationError as error:
         raise UserError(describe_damage(path, error)) from None
 
 
-def portable_config(config: Config, experiments: Collection[str]) -> dict[str, Any]:
-    """Return the keys of `global_configs` that shape a sweep of `experiments`.
-
-    The file's text is not kept, since a secret may stand anywhere in it. `env`, and the keys that
-    only say where things lie on the hosts or how to reach them, are left out too.
-    """
+def _portable(config: Config, names: Collection[str]) -> PortableConfig:
     cluster = config.cluster
-    own = {
+    experiments = {
         name: experiment.model_dump(mode="json", exclude_defaults=True)
         for name, experiment in config.experiments.items()
-        if name in experiments
+        if name in names
     }
-    own = map_texts(own, lambda text: "python" if text == sys.executable else text)
-    values: dict[str, Any] = {
-        "hosts": [_host(host, cluster.is_remote) for host in cluster.hosts],
+    experiments = map_texts(experiments, lambda text: "python" if text == sys.executable else text)
+    hosts = [{"host": host.name if cluster.is_remote else SANDBOX} for host in cluster.hosts]
+    keys: dict[str, Any] = {
+        "hosts": hosts,
         "device": config.device,
         "backend": config.backend,
         "datasets": config.datasets and list(config.datasets),
         "stall_timeout": cluster.stall_timeout,
-        "experiments": withheld(own, secrets_of(config)),
+        "experiments": withheld(experiments, secrets_of(config)),
     }
-    values = {key: value for key, value in values.items() if value}
+    for entry, host in zip(keys["hosts"], cluster.hosts, strict=True):
+        if host.gpus:
+            entry["gpus"] = list(host.gpus)
+    keys = {key: value for key, value in keys.items() if value}
     if not cluster.is_remote and (cluster.link_is_required or cluster.link is None):
-        values["link"] = rate_text(cluster.link)
-    return values
-
-
-def rate_text(rate: int | None) -> str | None:
-    """Spell a link's bits per second as a config does, without rounding."""
-    return None if rate is None else f"{rate / 1e6:.13g}mbit"
-
-
-def _host(host: Host, is_remote: bool) -> dict[str, Any]:
-    keys = {
-        "host": host.name if is_remote else SANDBOX,
-        "workers": host.workers,
-        "gpus": host.gpus and list(host.gpus),
-    }
-    return {key: value for key, value in keys.items() if value}
+        keys["link"] = cluster.link and rate_text(cluster.link)
+    return PortableConfig(**keys)
 
 
 def _command_texts(runs: Sequence[PlannedRun], config_file: Path) -> dict[str, str]:
-    """Read the commands' files. Large and binary ones are taken for data, and hidden ones and the
-    config may hold secrets, so these are left out."""
+    """Read the commands' files, except those that may be data or hold secrets."""
     texts = {}
     for path in {Path(name) for run in runs for name in run.spec.command_files or ()}:
         is_private = path.name.startswith(".") or path.resolve() == config_file.resolve()
@@ -155,4 +151,4 @@ def _words(option: click.Parameter, value: Any) -> list[str]:
     if isinstance(value, bool):
         return option.opts[:1] if value else option.secondary_opts[:1]
     values: Sequence[Any] = value if option.multiple else [value]
-    return [word for own in values for word in (option.opts[0], str(own))]
+    return [word for item in values for word in (option.opts[0], str(item))]

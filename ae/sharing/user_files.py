@@ -1,83 +1,45 @@
-"""Users' models, methods, policies and commands, restored as they were when they ran."""
+"""Users' models, methods, policies and commands, as they were when they ran."""
 
 import os
 from collections.abc import Iterator, Mapping
-from pathlib import Path, PurePath
-from typing import Any
+from pathlib import PurePath
 
-from ae.sharing.archive import put
-from runners.base.files import digest
+from runners.settings.spec import RunSpec
 from runners.user_code.program_files import named_path
 from runners.user_code.reading import split_reference
 
 REFERENCES = ("model", "method", "policy")
 
-Texts = dict[str, str]
 
-
-def files_of(spec: Mapping[str, Any], command_texts: Texts) -> Iterator[Texts]:
-    """Yield groups of files that must stay together, each with its texts by their paths.
-
-    `command_texts` has the text of commands' files by their hash, as records have only the hash.
-    """
+def files_of(spec: RunSpec, command_texts: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Yield the path and the text of each file. `command_texts` has a command's by their hash."""
     for setting in REFERENCES:
-        if sources := spec.get(f"{setting}_source"):
-            file = os.path.normpath(split_reference(spec[setting])[0])
-            (_, text), *imported = [("", sources)] if setting == "policy" else sources.items()
-            folder = os.path.dirname(file)
-            yield {file: text} | {os.path.join(folder, f"{own}.py"): code for own, code in imported}
-    hashes = spec.get("command_files") or {}
-    known = {path: command_texts[own] for path, own in hashes.items() if own in command_texts}
-    for kind in {_kind(path) for path in known}:
-        yield {path: text for path, text in known.items() if _kind(path) == kind}
+        if not (sources := getattr(spec, f"{setting}_source")):
+            continue
+        file = os.path.normpath(split_reference(getattr(spec, setting))[0])
+        (first, text), *imported = [("", sources)] if setting == "policy" else sources.items()
+        yield file, text
+        # Modules are named from the folder that holds the first one's outermost package.
+        top = os.path.join(os.path.dirname(file), *[os.pardir] * first.count("."))
+        for module, text in imported:
+            yield os.path.normpath(os.path.join(top, *module.split("."))) + ".py", text
+    for path, key in (spec.command_files or {}).items():
+        if key in command_texts:
+            yield path, command_texts[key]
 
 
-def _kind(path: str) -> str:
-    """Return how a path leads out of the working directory, or "" if it does not."""
-    if os.pardir in PurePath(path).parts:
-        return os.pardir
-    return path[0] if path.startswith(("/", "~")) else ""
-
-
-class UserFiles:
-    """Writes users' files into the folder from which a rerun starts."""
-
-    def __init__(self, folder: Path, reserved: tuple[str, ...], command_texts: Texts) -> None:
-        self._folder, self._reserved, self._command_texts = folder, reserved, command_texts
-        self.written: Texts = {}
-
-    def restore(self, spec: Mapping[str, Any]) -> dict[str, str]:
-        """Write the files of `spec`, and return the new path of each.
-
-        A file keeps its path, unless that leads out of the folder or holds another version.
-        """
-        paths: dict[str, str] = {}
-        for texts in files_of(spec, self._command_texts):
-            new = {path: path for path in texts}
-            if not all(map(self._fits, texts, texts.values())):
-                new = _under(PurePath("files", digest(list(texts.values()))[:8]), texts)
-            for path, text in texts.items():
-                self.written[new[path]] = text
-                put(self._folder / new[path], text)
-            paths |= new
-        return paths
-
-    def _fits(self, path: str, text: str) -> bool:
-        is_free = path not in self._reserved and self.written.get(path, text) == text
-        return is_free and not _kind(path)
-
-
-def _under(folder: PurePath, texts: Texts) -> dict[str, str]:
-    """Return paths in `folder` that keep the files' places relative to each other."""
-    parts = {path: [own for own in path.split("/") if own not in ("", "..")] for path in texts}
-    folders = ["/".join(own[:-1]) for own in parts.values()]
-    shared = len(PurePath(os.path.commonpath(folders)).parts)
-    return {path: str(folder.joinpath(*own[shared:])) for path, own in parts.items()}
+def bundled_path(path: str, reserved: tuple[str, ...]) -> str:
+    """Return `path`, or one under `files/` if it is reserved or leads out of the folder."""
+    parts = PurePath(path).parts
+    if path in reserved or path.startswith(("/", "~")) or os.pardir in parts:
+        return os.path.join("files", *(part for part in parts if part.strip("/") not in ("", "..")))
+    return path
 
 
 def moved(text: str, paths: Mapping[str, str]) -> str:
     """Put the new path in FILE, FILE:NAME or --flag=FILE. Any other text stays as it is."""
     for file in (named_path(text), split_reference(text)[0]):
-        if (old := os.path.normpath(file)) != paths.get(old, old):
+        old = os.path.normpath(file)
+        if paths.get(old, old) != old:
             return text.replace(file, paths[old], 1)
     return text

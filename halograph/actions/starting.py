@@ -7,7 +7,8 @@ from pathlib import Path
 
 from ae.console.display import Display
 from ae.hosts.config import Config
-from ae.hosts.doctor import TRAINING_PACKAGES, require_health
+from ae.hosts.doctor import require_health
+from ae.hosts.requirements import TRAINING_PACKAGES
 from ae.hosts.site import Site, open_site
 from ae.running.queues import Executor, QueueOptions
 from ae.running.sweep import ClusterQueue, site_on

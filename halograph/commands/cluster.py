@@ -10,6 +10,7 @@ from ae.hosts.config import Config
 from ae.hosts.findings import table
 from ae.hosts.install import install as install_packages
 from ae.hosts.install import pinned
+from ae.hosts.requirements import TRAINING_PACKAGES
 from ae.hosts.site import open_site
 from ae.running.user_programs import run_script
 from ae.tracking.registry import new_id
@@ -29,7 +30,7 @@ def doctor(config: Config, datasets: str | None, dataset_path: str | None, insta
     """Check the cluster, try its GPUs, and measure its links."""
     with open_site(config) as site:
         if install:
-            install_packages(site, pinned(checks.TRAINING_PACKAGES), Display())
+            install_packages(site, pinned(TRAINING_PACKAGES), Display())
         findings = checks.examine(site, thorough=True)
         if site.session.routes:
             names = options.chosen_datasets(config, datasets)

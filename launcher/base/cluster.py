@@ -51,6 +51,13 @@ def parse_rate(text: str) -> int:
     return rate
 
 
+def rate_text(rate: int) -> str:
+    """Spell a rate as `parse_rate` takes it, without rounding."""
+    if rate % 10**9 == 0:
+        return f"{rate // 10**9}gbit"
+    return f"{rate / 1e6:.13g}mbit"
+
+
 def format_rate(rate: float) -> str:
     return f"{rate / 1e9:.3g} Gbit/s" if rate >= 0.9995e9 else f"{rate / 1e6:.3g} Mbit/s"
 

@@ -1,4 +1,3 @@
-import configparser
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +10,6 @@ from ae.experiments.catalog import EXPERIMENTS, ClusterShape
 from ae.experiments.run_specs import plan_runs
 from ae.hosts import requirements
 from ae.hosts.config import default_config, load_config, parse_config
-from ae.hosts.doctor import TRAINING_PACKAGES
 from launcher.agent.facts import describe_host
 from launcher.base.errors import LaunchError
 from runners.base.errors import UserError
@@ -137,14 +135,12 @@ def test_the_experiments_have_the_artifact_settings():
     )
 
 
-def test_doctor_checks_the_requirements_of_the_package():
-    setup = configparser.ConfigParser()
-    setup.read(ROOT / "setup.cfg")
-    checked = map(
-        requirements.requirement, [*TRAINING_PACKAGES, *requirements.OLDEST_FOR_LAUNCHING]
-    )
-    assert sorted(checked) == setup["options"]["install_requires"].split()
-    assert setup["options"]["python_requires"] == f">={requirements.OLDEST_PYTHON}"
+def test_an_installed_package_gives_the_requirements_from_its_metadata(monkeypatch, tmp_path):
+    python, in_checkout = requirements._declared()
+    monkeypatch.setattr(requirements, "CODE_ROOT", tmp_path)
+    installed_python, installed = requirements._declared()
+    assert python == installed_python == f">={requirements.OLDEST_PYTHON}"
+    assert str(requirements.REQUIREMENTS["torch"]) in set(in_checkout) & set(installed)
 
 
 @given(st.lists(st.integers(1, 8), min_size=1, max_size=5), st.booleans())

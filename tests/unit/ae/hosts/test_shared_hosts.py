@@ -195,7 +195,7 @@ def test_an_environment_is_made_only_from_a_python_that_is_new_enough(
     [
         ({"torch": "2.9.1+cu126"}, "needs torch>=2.10 (before 2.10, a crafted model"),
         ({"numpy": "1.26.4"}, "pip install 'numpy>=2.0'"),
-        ({"numba": "0.69.0rc1"}, "has numba 0.69.0rc1, but needs numba>=0.61,<0.69"),
+        ({"numba": "0.69.0rc1"}, "has numba 0.69.0rc1, but needs numba<0.69,>=0.61"),
         ({"torch": "2.10.0a0+git1", "pyarrow": "17.0.0"}, "ok: "),
     ],
 )

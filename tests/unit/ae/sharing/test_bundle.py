@@ -5,13 +5,12 @@ import shlex
 import shutil
 import subprocess
 import tarfile
-import tomllib
 from contextlib import chdir
-from importlib import metadata
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from setuptools.config.setupcfg import read_configuration
 from support.logs import failure, made_up, write_sweep
 from support.shell import ROOT
 
@@ -19,9 +18,10 @@ from ae.experiments.catalog import ClusterShape
 from ae.experiments.grids import user_experiment
 from ae.experiments.run_specs import plan_runs
 from ae.hosts.config import load_config
+from ae.hosts.requirements import REQUIREMENTS
 from ae.reporting.report import make_report
 from ae.sharing import bundle as bundling
-from ae.sharing.own_code import copy_code
+from ae.sharing.source_code import copy_code
 from ae.sharing.started import remember_start
 from halograph.commands import sweeps
 from runners.base.errors import UserError
@@ -46,7 +46,7 @@ global_configs = {{
 
 
 @pytest.fixture(autouse=True)
-def _in_own_folder(tmp_path, monkeypatch):
+def _in_authors_folder(tmp_path, monkeypatch):
     (tmp_path / "author").mkdir()
     monkeypatch.chdir(tmp_path / "author")
     monkeypatch.setattr(bundling, "copy_code", lambda target: None)  # It has its own tests.
@@ -65,7 +65,7 @@ def planned(config):
 
 
 @pytest.fixture
-def own_sweep(tmp_path):
+def user_sweep(tmp_path):
     """A sweep with a method from another folder, a policy, a command, own data and a secret."""
     method, data = shutil.copy(ROOT / "examples/own_method.py", tmp_path), tmp_path / "g.npz"
     Path("tools").mkdir()
@@ -119,9 +119,9 @@ def test_the_tables_need_nothing_but_the_bundle(tmp_path):
             assert (member.uid, member.gid, member.uname, member.gname) == (0, 0, "", "")
 
 
-def test_secrets_stay_at_home(own_sweep):
+def test_secrets_stay_at_home(user_sweep):
     root, output = unpacked()
-    files = [own_sweep / "started.json", *(path for path in root.rglob("*") if path.is_file())]
+    files = [user_sweep / "started.json", *(path for path in root.rglob("*") if path.is_file())]
     for text in (output, *(path.read_text() for path in files)):
         assert "ter2-value" not in text and "swordfish" not in text
     assert "host names and logins (a, b)" in output and "The value of API_TOKEN" in output
@@ -132,16 +132,14 @@ def test_secrets_stay_at_home(own_sweep):
     assert "\ntorch==2.11.0\n" in (root / "constraints.txt").read_text()
 
 
-def test_the_rerun_has_the_files_and_flags_of_then(own_sweep, tmp_path):
+def test_the_rerun_has_the_files_and_flags_of_then(user_sweep, tmp_path):
     before = {run.row: run.spec for run in planned(load_config(Path("configs.py")))}
     (tmp_path / "own_method.py").write_text((tmp_path / "own_method.py").read_text() + "EDIT = 1\n")
     Path("tools/helper.py").unlink()
     Path("configs.py").write_text(Path("configs.py").read_text().replace('every": 3', 'every": 4'))
-    root, output = unpacked()
+    root, _ = unpacked()
     shutil.rmtree(tmp_path / "author/tools")
-    for text in (output, (root / "README.md").read_text()):
-        assert "own_method.py was changed" in text and "tools/helper.py was changed" in text
-        assert "`experiments` changed" in text and "policy.py was changed" not in text
+    assert (root / "rerun/sweep1/tools/helper.py").read_text() == "SIZE = 1\n"
     command = 'halograph run --config configs.py --experiments mine --n-epochs 7 --logs "$logs"'
     assert f"\n{command}\n" in (root / "run_ae.sh").read_text()
     with chdir(root / "rerun/sweep1"):
@@ -156,17 +154,42 @@ def test_the_rerun_has_the_files_and_flags_of_then(own_sweep, tmp_path):
     assert files[1] == {name: key for name, key in files[0].items() if name != ".env"}
 
 
-def test_records_of_other_code_are_pointed_out(own_sweep):
-    record = json.loads((own_sweep / "0-0/result.json").read_text())
+def test_records_of_other_code_are_pointed_out(user_sweep):
+    record = json.loads((user_sweep / "0-0/result.json").read_text())
     record["code"]["core"] = "earlier"
-    (own_sweep / "0-0/result.json").write_text(json.dumps(record))
+    (user_sweep / "0-0/result.json").write_text(json.dumps(record))
     assert "1 of 3 records were produced by other code of Halograph (in: core)" in unpacked()[1]
 
 
-def test_a_config_is_not_run_for_a_folder_from_elsewhere(own_sweep):
+def test_a_config_is_not_run_for_a_folder_from_elsewhere(user_sweep):
     Path("Logs").rename("Moved")
     Path("configs.py").write_text("open('ran', 'w')")
-    assert "is not compared with today's" in unpacked("Moved")[1] and not Path("ran").exists()
+    unpacked("Moved")
+    assert not Path("ran").exists()
+
+
+def test_a_config_that_no_longer_loads_is_pointed_out(user_sweep):
+    Path("configs.py").write_text("raise ValueError('swordfish')")
+    output = unpacked()[1]
+    assert "configs.py does not load" in output and "swordfish" not in output
+
+
+def test_each_lone_run_is_rerun_with_its_version_of_a_package():
+    Path("nets").mkdir()
+    Path("nets/__init__.py").touch()
+    Path("nets/net.py").write_text("from .sizes import WIDTH\nclass Net: ...\n")
+    specs = {}
+    for width in (1, 2):
+        Path("nets/sizes.py").write_text(f"WIDTH = {width}\n")
+        Path(f"Logs/run{width}").mkdir(parents=True)
+        record = made_up(model="nets/net.py:Net")
+        record.write(Path(f"Logs/run{width}/result.json"))
+        specs[f"run{width}"] = record.spec
+    root, _ = unpacked()
+    assert len(list(root.glob("rerun/cluster-*.py"))) == 1
+    for name, spec in specs.items():
+        with chdir(root / "rerun" / name):
+            assert made_up(model="nets/net.py:Net").spec["model_source"] == spec["model_source"]
 
 
 def test_a_sweep_of_an_older_release_is_rerun_from_its_records():
@@ -217,14 +240,14 @@ def test_a_sweep_of_a_lone_table_of_edges_is_rerun_on_that_table(tmp_path):
         ("started.json", "config", {"hosts": []}),
     ],
 )
-def test_damage_that_only_a_bundle_reads_is_named_by_its_file(own_sweep, name, part, damage):
-    content = json.loads((own_sweep / name).read_text())
-    (own_sweep / name).write_text(json.dumps(content | {part: content[part] | damage}))
+def test_damage_that_only_a_bundle_reads_is_named_by_its_file(user_sweep, name, part, damage):
+    content = json.loads((user_sweep / name).read_text())
+    (user_sweep / name).write_text(json.dumps(content | {part: content[part] | damage}))
     with pytest.raises(UserError, match=f"{name} is damaged"):
         unpacked()
 
 
-def test_an_error_of_ours_is_not_called_damage(own_sweep, monkeypatch):
+def test_an_error_of_ours_is_not_called_damage(user_sweep, monkeypatch):
     monkeypatch.setattr(bundling, "copy_code", lambda target: target.no_such_attribute)
     with pytest.raises(AttributeError):
         unpacked()
@@ -236,6 +259,7 @@ def test_code_from_a_wheel_is_installable_too(tmp_path):
         (tmp_path / "site" / name).touch()
     copy_code(Path("code"), tmp_path / "site")
     names = sorted(path.name for path in Path("code").rglob("*.*"))
-    assert names == ["a.py", "page.html", "pyproject.toml"]
-    needs = tomllib.loads(Path("code/pyproject.toml").read_text())["project"]["dependencies"]
-    assert "torch>=2.10" in needs and set(needs) < set(metadata.requires("halograph"))
+    assert names == ["a.py", "page.html", "pyproject.toml", "setup.cfg"]
+    setup = read_configuration("code/setup.cfg")["options"]
+    assert setup["install_requires"] == list(map(str, REQUIREMENTS.values()))
+    assert setup["entry_points"] == {"console_scripts": ["halograph = halograph.__main__:main"]}
