@@ -16,11 +16,12 @@ from launcher.transports.doors import DoorTransport
 def main() -> None:
     interrupt_on_signals()
     order = Order.model_validate_json(sys.stdin.buffer.read())
-    journal, display = Journal(order.journal), Display()
+    journal = Journal(order.journal)
+    display = Display()
     with suppress(KeyboardInterrupt, LaunchError), journal.recording_errors():
         with open_site(order.config, DoorTransport(order.doors) if order.doors else None) as site:
             site.code_folders, site.commit = order.code_folders, order.commit
-            errors = Executor(order.schedule, display).execute_all(site, order.queue)
+            errors = Executor(order.options, display).execute_all(site, order.queue)
         num_failed = order.num_failed + len(errors)
         display.say(f"Ended with {num_failed} failed runs." if num_failed else "All runs finished.")
         journal.end("failed" if num_failed else "ok")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from packaging.version import Version
 
 from ae.hosts.config import Config, load_config, parse_config
 from halograph.actions import single_runs
@@ -21,7 +22,7 @@ from runners.base.places import cache_folder
 from runners.formats.records import RunFiles, read_record
 from runners.methods.halo.interface import HaloMethod
 from runners.settings.spec import RunSpec
-from runners.settings.tasks import CLASSIFICATION, LINK, REGRESSION
+from runners.settings.tasks import CLASSES, EDGES, NUMBERS, TASKS, LabelKind
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -75,7 +76,7 @@ class Graph:
                 weights=weights,
             )
         self.path: Path = paths[0]
-        self._path_for = {REGRESSION: paths[1]}
+        self._path_with_numbers: Path = paths[1]
 
 
 class Cluster:
@@ -131,21 +132,24 @@ class Run:
         import pandas as pd
 
         path = self._undamaged(self._files.predictions)
-        names, labels = ["id", "split", "source", "target"], []
-        if self._files.result.exists() and self.result["spec"]["task"] != CLASSIFICATION:
-            labels = [name for name in pd.read_csv(path, nrows=0) if name.startswith("label")]
+        texts = ["id", "split", "source", "target"]
+        numbers = []
+        if self._labels == CLASSES:
+            texts += ["label", "prediction"]
         else:
-            names += ["label", "prediction"]
+            numbers = [name for name in pd.read_csv(path, nrows=0) if name.startswith("label")]
+        # From 3.1 on, pandas reads every number exactly, and warns about this argument.
+        is_exact = Version(pd.__version__).release >= (3, 1)
         return pd.read_csv(
             path,
-            dtype=dict.fromkeys(names, str),
+            dtype=dict.fromkeys(texts, str),
             keep_default_na=False,
-            na_values={name: [""] for name in labels},
-            float_precision="round_trip",
+            na_values={name: [""] for name in numbers},
+            **({} if is_exact else {"float_precision": "round_trip"}),
         )
 
     def logits(self) -> NDArray[np.floating[Any]]:
-        if self._files.result.exists() and self.result["spec"].get("task") == LINK:
+        if self._labels == EDGES:
             raise HalographError("A model of links has no logits per vertex. Call embeddings().")
         return np.load(self._undamaged(self._files.logits))  # type: ignore[no-any-return]
 
@@ -156,6 +160,10 @@ class Run:
     @property
     def _files(self) -> RunFiles:
         return RunFiles(Path(self.folder))
+
+    @property
+    def _labels(self) -> LabelKind:
+        return _label_kind(self.result["spec"]["task"] if self._files.result.exists() else None)
 
     def _undamaged(self, path: Path) -> Path:
         if not path.exists():
@@ -182,17 +190,17 @@ def plan(
         made, _ = single_runs.plan(config, _spec(config, graph, settings))
     frame = pd.DataFrame(
         {
-            "method": own.settings["method"],
-            "settings": own.settings,
-            "exact": own.is_exact,
-            "inter_server_bytes": own.inter_server_bytes,
-            "replication": own.replication,
-            "memory_bytes": max(own.memory_bytes),
-            "fits": own.fits,
-            "epoch_seconds": own.epoch_seconds,
-            "chosen": own == made.chosen,
+            "method": forecast.settings["method"],
+            "settings": forecast.settings,
+            "exact": forecast.is_exact,
+            "inter_server_bytes": forecast.inter_server_bytes,
+            "replication": forecast.replication,
+            "memory_bytes": max(forecast.memory_bytes),
+            "fits": forecast.fits,
+            "epoch_seconds": forecast.epoch_seconds,
+            "chosen": forecast == made.chosen,
         }
-        for own in made.forecasts
+        for forecast in made.forecasts
     )
     frame.attrs["reason"] = made.reason
     return frame
@@ -238,9 +246,12 @@ def predict(
             raise UserError("`pairs` takes a file. Save them as CSV, under `source` and `target`.")
         result = RunFiles(folder.parent if folder.is_file() else folder).result
         task = read_record(result).spec.get("task") if result.exists() else None
-        config, settings = (cluster or Cluster())._config, _plain(settings) | _dataset(graph, task)
-        asked = embeddings, _path(pairs), top_k
-        return _finished(single_runs.predict(config, folder, settings, _path(out), *asked))
+        config = (cluster or Cluster())._config
+        settings = _plain(settings) | _dataset(graph, task)
+        outcome = single_runs.predict(
+            config, folder, settings, _path(out), embeddings, _path(pairs), top_k
+        )
+        return _finished(outcome)
 
 
 def load_results(logs: Run | PathLike = "Logs") -> "DataFrame":
@@ -277,12 +288,17 @@ def _dataset(graph: Any, task: Any) -> dict[str, str]:
     """Return the setting that names the graph, saving it to the cache first if it is in memory."""
     if graph is None:
         return {}
-    graph = graph if isinstance(graph, str | os.PathLike | Graph) else Graph(graph)
-    return {
-        "dataset": os.fspath(
-            graph._path_for.get(str(task), graph.path) if isinstance(graph, Graph) else graph
-        )
-    }
+    if isinstance(graph, str | os.PathLike):
+        return {"dataset": os.fspath(graph)}
+    if not isinstance(graph, Graph):
+        graph = Graph(graph)
+    path = graph._path_with_numbers if _label_kind(task) == NUMBERS else graph.path
+    return {"dataset": str(path)}
+
+
+def _label_kind(task: Any) -> LabelKind:
+    """`task` may be unset, or a mistake that the settings will report."""
+    return TASKS[task].labels if str(task) in TASKS else CLASSES
 
 
 def _path(path: PathLike | None) -> Path | None:

@@ -27,10 +27,19 @@ _INTERRUPTED = 130
 
 @click.group(
     commands=[
-        *(sweeps.run, report.report, compare.compare, bundle.bundle, train.train),
-        *(plan.plan, predict.predict, verify.verify),
-        *(cluster.doctor, cluster.launch),
-        *(runs.status, runs.logs, runs.stop),
+        sweeps.run,
+        report.report,
+        compare.compare,
+        bundle.bundle,
+        train.train,
+        plan.plan,
+        predict.predict,
+        verify.verify,
+        cluster.doctor,
+        cluster.launch,
+        runs.status,
+        runs.logs,
+        runs.stop,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

@@ -73,7 +73,7 @@ class Row:
 
     @property
     def marked_label(self) -> str:
-        return self.label + self.approximate_mark + DISTURBED_SUFFIX * self.is_disturbed
+        return self.label + self.approximate_mark + (DISTURBED_SUFFIX if self.is_disturbed else "")
 
     @cached_property
     def obstacle(self) -> str | None:
@@ -93,7 +93,9 @@ class Row:
     def ran_in_turn_with(self, other: "Row") -> bool:
         """Whether, in each trial that both finished, the two runs come from one sweep."""
         trials = self.runs.keys() & other.runs.keys()
-        return all(self.runs[own].reused_from == other.runs[own].reused_from for own in trials)
+        return all(
+            self.runs[trial].reused_from == other.runs[trial].reused_from for trial in trials
+        )
 
     def sample(self, column: ReportColumn) -> TrialValues:
         """Return each trial's figure, or none if one lacks it: the others' mean would mislead."""
@@ -113,19 +115,20 @@ class Row:
         """
         found = []
         for trial in sorted(self.runs.keys() & other.runs.keys()):
-            own, theirs = (column.figure(row.runs[trial], None) for row in (self, other))
-            if own is None or theirs is None:
+            ours = column.figure(self.runs[trial], None)
+            theirs = column.figure(other.runs[trial], None)
+            if ours is None or theirs is None:
                 return []
-            found.append((own, theirs))
+            found.append((ours, theirs))
         return found
 
     def paired(self, other: "Row", column: ReportColumn) -> Paired | None:
         """Compare by trial: the other's figure over this row's, or this score minus the other's."""
         pairs = self.pairs(other, column)
         if pairs and column.metric:
-            return Paired([own - theirs for own, theirs in pairs], is_ratio=False)
-        if pairs and all(map(all, pairs)):
-            return Paired([theirs / own for own, theirs in pairs], is_ratio=True)
+            return Paired([ours - theirs for ours, theirs in pairs], is_ratio=False)
+        if pairs and all(ours and theirs for ours, theirs in pairs):
+            return Paired([theirs / ours for ours, theirs in pairs], is_ratio=True)
         return None
 
 
@@ -190,10 +193,11 @@ def collect(logs: Path, problems: list[str]) -> list[Group]:
 
 def _user_claims(source: LogSource, name: str, problems: list[str]) -> list[Claim]:
     try:
-        return [UserClaim.model_validate(own).as_claim() for own in source.claims.get(name, [])]
+        return [UserClaim.model_validate(claim).as_claim() for claim in source.claims.get(name, [])]
     except (ValidationError, UserError):
         problem = f"The claims about {name} in sweep {source.id} are damaged. Run it again."
-        problems += [problem] * (problem not in problems)
+        if problem not in problems:
+            problems.append(problem)
         return []
 
 
@@ -205,10 +209,13 @@ def _time_to_target(rows: list[Row]) -> tuple[float, str] | None:
             break
     else:
         return None
-    metric = METRICS[headline := runs[0].headline]
-    pick, sign = (max, 1) if metric.higher_is_better else (min, -1)
+    headline = runs[0].headline
+    metric = METRICS[headline]
+    pick = max if metric.higher_is_better else min
     best = fmean(pick(score for _, score in run.curve) for run in runs)
-    target = float(metric.text(best * (TARGET_SHARE if sign * best > 0 else 2 - TARGET_SHARE)))
+    is_lower_worse = metric.is_better(best, 0)  # Shrinking a score towards 0 makes it worse.
+    factor = TARGET_SHARE if is_lower_worse else 2 - TARGET_SHARE
+    target = float(metric.text(best * factor))
     for row in rows:
         for trial, run in row.trials.items():
             reached = [time for time, score in run.curve if not metric.is_better(target, score)]
@@ -227,7 +234,8 @@ def _rows(experiment: Experiment, source: LogSource, cells: list[SweepCell]) -> 
         if cell.row not in rows:
             section, series = "", cell.row
             if cell.series is not None:
-                section, series = cell.row.removesuffix(cell.series).rstrip(", "), cell.series
+                section = cell.row.removesuffix(cell.series).rstrip(", ")
+                series = cell.series
             elif experiment.has_sections:
                 section, _, series = cell.row.partition(", ")
             row = rows[cell.row] = Row(experiment, cell.row, series, section, cell.point)
@@ -262,11 +270,10 @@ def _lone_groups(source: LogSource) -> Iterator[Group]:
     rows: dict[Any, list[Row]] = defaultdict(list)
     for cell in source.cells:
         run = source.read(cell)
-        own = run.environment
-        key = cell.dataset, own.cluster, own.hosts, own.workers, own.link_bits_per_second
-        rows[*key, run.setting("task")].append(
-            Row(experiment, cell.row, cell.row, "", {}, {0: run})
-        )
-    for (dataset, *_), own_rows in rows.items():
-        conditions = own_rows[0].trials[0].environment
-        yield Group(experiment, dataset, replace(source, conditions=conditions), own_rows)
+        where = run.environment
+        cluster = (where.cluster, where.hosts, where.workers, where.link_bits_per_second)
+        row = Row(experiment, cell.row, series=cell.row, section="", point={}, trials={0: run})
+        rows[cell.dataset, cluster, run.setting("task")].append(row)
+    for (dataset, *_), alike in rows.items():
+        conditions = alike[0].trials[0].environment
+        yield Group(experiment, dataset, replace(source, conditions=conditions), alike)

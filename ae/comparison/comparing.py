@@ -33,15 +33,19 @@ def mismatch(run: RunSummary, other: RunSummary, may_differ: Collection[str]) ->
         return "transport"
     if differ_in_data(run, other):
         return "data"
-    settings = (name for name in _SETTINGS if name not in may_differ)
-    return next((flag(name) for name in settings if run.setting(name) != other.setting(name)), None)
+    for name in _SETTINGS:
+        if name not in may_differ and run.setting(name) != other.setting(name):
+            return flag(name)
+    return None
 
 
 def differ_in_data(run: RunSummary, other: RunSummary) -> bool:
     """Whether the records show different data. Two seeds' splits of one graph do not count."""
     names = ["num_vertices", "num_edges", "num_features"]
-    names += ["key"] if run.spec.get("seed") == other.spec.get("seed") else []
-    names += ["content"] if run.data.content and other.data.content else []
+    if run.spec.get("seed") == other.spec.get("seed"):
+        names.append("key")
+    if run.data.content and other.data.content:
+        names.append("content")
     return any(getattr(run.data, name) != getattr(other.data, name) for name in names)
 
 

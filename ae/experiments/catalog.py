@@ -74,13 +74,12 @@ def _parallelism_rows(shape: ClusterShape) -> RowSettings:
     for depth in (8, 16, 32):
         *fewer, most = (count for count in divisors(sum(shape.workers)) if count < depth)
         kinds: dict[str, dict[str, Any]] = {"graph": _FULL_BATCH}
-        if between := fewer[1:]:
+        if between := fewer[1:]:  # More than one stage, and fewer than the pipeline's.
             stages = min(between, key=lambda count: abs(count - len(shape.workers)))
             kinds["hybrid"] = {"method": "pipeline", "stages": stages}
         kinds["pipeline"] = {"method": "pipeline", "stages": most}
-        rows |= {
-            f"{depth} layers, {kind}": own | {"n_layers": depth} for kind, own in kinds.items()
-        }
+        for kind, settings in kinds.items():
+            rows[f"{depth} layers, {kind}"] = settings | {"n_layers": depth}
     return rows
 
 
@@ -97,7 +96,8 @@ def _policy_rows(shape: ClusterShape) -> RowSettings:
 
 def _bulk_sampling_rows(shape: ClusterShape) -> RowSettings:
     """AE5's rows. Batches are smaller in the sandbox, like its graphs. CoB's are per server."""
-    size, num_workers = 256 if shape.in_sandbox else 1024, sum(shape.workers)
+    size = 256 if shape.in_sandbox else 1024
+    num_workers = sum(shape.workers)
     bulk = {"method": "bulk-sampling", "batch_size": size, "bulk": 16}
     rows: dict[str, dict[str, Any]] = {
         "CoB": {"method": "cob", "fanout": (15, 10, 5), "batch_size": size * max(shape.workers)}
@@ -105,7 +105,8 @@ def _bulk_sampling_rows(shape: ClusterShape) -> RowSettings:
     rows |= {f"SAGE, k={k}": bulk | {"bulk": k} for k in (1, 4, 16)}
     replications = [c for c in divisors(num_workers) if c * c <= num_workers]
     rows |= {f"SAGE, k=16, c={c}": bulk | {"replication": c} for c in replications}
-    ladies, most = bulk | {"sampler": "ladies"}, replications[-1]
+    ladies = bulk | {"sampler": "ladies"}
+    most = replications[-1]
     rows["LADIES, k=16"] = ladies
     rows[f"LADIES, k=16, c={most}"] = ladies | {"replication": most}
     return rows
@@ -175,10 +176,12 @@ DEFAULT_EXPERIMENTS = ("AE1", "AE2")
 
 def choose_experiments(names: Sequence[str], others: Iterable[Experiment]) -> list[Experiment]:
     """Look up `names`, in any letter case. `all` stands for AE1 to AE5, without the `others`."""
-    known = {own.name.lower(): [own] for own in (*EXPERIMENTS.values(), *others)}
-    choices = [own.name for (own,) in known.values()]
+    experiments = [*EXPERIMENTS.values(), *others]
+    known = {experiment.name.lower(): [experiment] for experiment in experiments}
+    choices = [experiment.name for experiment in experiments]
     known["all"] = list(EXPERIMENTS.values())
     for name in names:
         if name.lower() not in known:
             raise UserError(f"There is no experiment {name!r}. {suggest(name, [*choices, 'all'])}")
-    return list({own.name: own for name in names for own in known[name.lower()]}.values())
+    chosen = [experiment for name in names for experiment in known[name.lower()]]
+    return list({experiment.name: experiment for experiment in chosen}.values())

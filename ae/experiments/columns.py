@@ -64,9 +64,9 @@ def _validation(metric: str) -> ReportColumn:
 
 
 def _speedup(run: RunSummary, baseline: RunSummary | None) -> float | None:
-    own = run.figures.get("epoch_seconds")
-    other = baseline.figures.get("epoch_seconds") if baseline else None
-    return other / own if own and other else None
+    seconds = run.figures.get("epoch_seconds")
+    baseline_seconds = baseline.figures.get("epoch_seconds") if baseline else None
+    return baseline_seconds / seconds if seconds and baseline_seconds else None
 
 
 def _compute(run: RunSummary, _: RunSummary | None) -> float | None:
@@ -79,7 +79,8 @@ def epoch_parts(run: RunSummary) -> dict[str, float]:
     figures = run.figures
     if "comm_seconds" not in figures:
         return {"whole": 1000 * figures["epoch_seconds"]}
-    comm, sync = figures["comm_seconds"], figures.get("gradient_sync_seconds", 0)
+    comm = figures["comm_seconds"]
+    sync = figures.get("gradient_sync_seconds", 0)
     parts = {"comm": comm}  # The artifact does not split it by link, and excludes the sync.
     if figures.keys() >= {"intra_server_comm_seconds", "inter_server_comm_seconds"}:
         parts = {}
@@ -128,7 +129,10 @@ VALIDATION, ACCURACY = SCORE_COLUMNS["accuracy"]
 
 def for_headline(column: ReportColumn, headline: str) -> ReportColumn:
     """Return `column`, or if it is one of accuracy, its counterpart for the metric `headline`."""
-    return SCORE_COLUMNS[headline][column is ACCURACY] if column.metric == "accuracy" else column
+    if column.metric != "accuracy":
+        return column
+    validation, test = SCORE_COLUMNS[headline]
+    return test if column is ACCURACY else validation
 
 
 # A vertex-cut policy skips a phase that it does not need, and so records no time for it.

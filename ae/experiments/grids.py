@@ -19,23 +19,25 @@ from launcher.base.cluster import MAX_SANDBOX_SERVERS, format_rate, parse_rate
 from launcher.base.errors import LaunchError
 from runners.base.errors import UserError, suggest
 from runners.settings.named_files import FILE_SETTINGS
+from runners.settings.rules.base import Settings
 from runners.settings.spec import RunSpec
 from runners.user_code.method_file import is_user_method
 
 MAX_WORKERS = 256
 COLUMNS = (
     *(replace(column, decimals=1) for column in (columns.EPOCH, columns.COMM)),
-    *(columns.TRAFFIC, columns.LINK_TOTAL),
+    columns.TRAFFIC,
+    columns.LINK_TOTAL,
     replace(columns.SPEEDUP, meaning="Speedup is over the first method at the same point."),
-    *(columns.VALIDATION, columns.ACCURACY, columns.TIME_TO_ACCURACY),
+    columns.VALIDATION,
+    columns.ACCURACY,
+    columns.TIME_TO_ACCURACY,
 )
 CLUSTER_AXES = ("servers", "workers", "link")
 
 _MAX_ROWS = 10_000
 _RIVALS = ("full-batch", "flx", "min-cover", "vertex-cut", "pipeline", "eas", "bns", "pipegcn")
 _NAME = re.compile(r"[A-Za-z0-9][\w-]{0,39}", re.ASCII)
-
-Settings = dict[str, Any]
 
 
 class UserExperiment(BaseModel):
@@ -58,13 +60,18 @@ class UserExperiment(BaseModel):
     @classmethod
     def _label_names(cls, value: Any) -> Any:
         """A method without options may be given by its name alone."""
-        if isinstance(value, list) and all(isinstance(own, str | dict) for own in value):
-            entries, value = value, {}
-            for own in entries:
-                if value.setdefault(label := _label(own), own) != own:
+        if isinstance(value, list) and all(isinstance(entry, str | dict) for entry in value):
+            labelled: dict[str, Any] = {}
+            for entry in value:
+                label = _label(entry)
+                if labelled.setdefault(label, entry) != entry:
                     raise ValueError(f"two rows would be called {label!r}, so label them in a dict")
+            value = labelled
         if isinstance(value, dict):
-            return {k: {"method": own} if isinstance(own, str) else own for k, own in value.items()}
+            return {
+                label: {"method": entry} if isinstance(entry, str) else entry
+                for label, entry in value.items()
+            }
         return value
 
 
@@ -77,7 +84,7 @@ def _label(entry: str | Settings) -> str:
     return str(entry.get("method", "command" if "command" in entry else "auto"))
 
 
-def user_experiment(name: str, own: UserExperiment) -> Experiment:
+def user_experiment(name: str, entry: UserExperiment) -> Experiment:
     taken = [*EXPERIMENTS, *SHIPPED, "all", LONE_RUNS]
     if not _NAME.fullmatch(name) or name.lower() in map(str.lower, taken):
         raise UserError(
@@ -85,7 +92,7 @@ def user_experiment(name: str, own: UserExperiment) -> Experiment:
             f"and none of: {', '.join(taken)}. Its `title` may be any text."
         )
     try:
-        return _build(name, own)
+        return _build(name, entry)
     except (UserError, LaunchError) as error:
         raise UserError(f"Experiment {name}: {error}") from None
 
@@ -94,18 +101,19 @@ def describe_value(axis: str, value: Any) -> str:
     if axis == "link" and isinstance(value, int | None):
         return format_rate(value) if value else "unshaped"
     if axis in ("servers", "workers"):
-        return f"{value} {axis[:-1] if value == 1 else axis}" + (" each" * (axis == "workers"))
+        counted = f"{value} {axis.removesuffix('s') if value == 1 else axis}"
+        return f"{counted} each" if axis == "workers" else counted
     return f"{axis}={','.join(map(str, value)) if isinstance(value, list) else value}"
 
 
-def _build(name: str, own: UserExperiment) -> Experiment:
-    is_open = _has_own_method(own)
-    shared = _as_settings(own.settings, is_open)
+def _build(name: str, entry: UserExperiment) -> Experiment:
+    is_open = _has_user_method(entry)
+    shared = _as_settings(entry.settings, is_open)
     settings = {key: _parse(key, value) for key, value in shared.items()}
-    grid = _as_settings(own.grid, is_open)
+    grid = _as_settings(entry.grid, is_open)
     axes = {key: [_parse(key, value) for value in values] for key, values in grid.items()}
-    methods = {label: _as_settings(options, is_open) for label, options in own.methods.items()}
-    methods = _inherited_methods(own) | methods
+    methods = {label: _as_settings(options, is_open) for label, options in entry.methods.items()}
+    methods = _inherited_methods(entry) | methods
     per_method = {key for options in methods.values() for key in options}
     if twice := axes.keys() & {*settings, *per_method}:
         raise UserError(f"{min(twice)} is an axis of the grid, so set it nowhere else.")
@@ -124,30 +132,30 @@ def _build(name: str, own: UserExperiment) -> Experiment:
         raise UserError(f"The grid has {size:,} rows. Keep it to {_MAX_ROWS:,}.")
     rows = partial(_rows, axes=axes, methods=methods, settings=settings)
     claims = []
-    for number, claim in enumerate(own.claims, start=1):
+    for number, claim in enumerate(entry.claims, start=1):
         try:
             claims.append(_stored_claim(claim.among(list(methods)), axes, methods, settings))
         except (UserError, LaunchError) as error:
             raise UserError(f"Claim {number}: {error}") from None
     return replace(
-        SHIPPED[own.extends] if own.extends else Experiment(name, name, columns=COLUMNS),
+        SHIPPED[entry.extends] if entry.extends else Experiment(name, name, columns=COLUMNS),
         name=name,
-        title=own.title or name,
+        title=entry.title or name,
         rows=rows,
         datasets=tuple(map(str, datasets)),
         user_claims=claims,
     )
 
 
-def _inherited_methods(own: UserExperiment) -> dict[str, Settings]:
-    if not own.extends:
-        if own.without:
+def _inherited_methods(entry: UserExperiment) -> dict[str, Settings]:
+    if not entry.extends:
+        if entry.without:
             raise UserError('`without` leaves out rivals, so it needs "extends": "rivals".')
         return {}
-    for name in own.without:
+    for name in entry.without:
         if name not in _RIVALS:
             raise UserError(f"There is no rival {name!r}. {suggest(name, _RIVALS)}")
-    return {name: {"method": name} for name in _RIVALS if name not in own.without}
+    return {name: {"method": name} for name in _RIVALS if name not in entry.without}
 
 
 def _stored_claim(
@@ -164,9 +172,9 @@ def _stored_claim(
     return claim.model_dump(exclude_none=True) | {"at": point}
 
 
-def _has_own_method(own: UserExperiment) -> bool:
-    named = [row.get("method") for row in (own.settings, *own.methods.values())]
-    return any(map(is_user_method, [*named, *own.grid.get("method", [])]))
+def _has_user_method(entry: UserExperiment) -> bool:
+    named = [row.get("method") for row in (entry.settings, *entry.methods.values())]
+    return any(map(is_user_method, [*named, *entry.grid.get("method", [])]))
 
 
 def _as_settings(values: Mapping[str, Any], is_open: bool) -> Settings:
@@ -219,7 +227,8 @@ def _workers(shape: ClusterShape, num_servers: int, each: int | None) -> tuple[i
             f"It asks for {num_servers} servers, but `hosts` has {len(shape.workers)}. "
             "Add hosts, or lower `servers`."
         )
-    counts = (*shape.workers, *shape.workers[-1:] * num_servers)[:num_servers]
+    padded = shape.workers + shape.workers[-1:] * num_servers
+    counts = padded[:num_servers]
     return tuple(each or count for count in counts)
 
 

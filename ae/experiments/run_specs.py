@@ -12,7 +12,7 @@ from runners.base.errors import UserError
 from runners.datasets.named.names import canonical_name, is_synthetic, published_name, title
 from runners.settings.rules.base import flag
 from runners.settings.spec import RunSpec, make_spec
-from runners.settings.tasks import LINK, with_task_defaults
+from runners.settings.tasks import TASKS, with_task_defaults
 
 _ARTIFACT_SETTINGS = {
     "model": "graphsage",
@@ -43,7 +43,8 @@ class PlannedRun:
 
     def cluster(self, configured: ClusterSpec) -> ClusterSpec:
         """Return the configured cluster with this run's number of servers and link rate."""
-        hosts, count = configured.hosts, len(self.workers)
+        hosts = configured.hosts
+        count = len(self.workers)
         more = (replace(hosts[-1], name=f"sandbox-{index}") for index in range(len(hosts), count))
         cluster = replace(configured, hosts=(*hosts[:count], *more))
         if self.link == "configured":
@@ -69,10 +70,10 @@ def plan_runs(
     """
     runs = []
     for experiment in experiments:
-        own_datasets = dict.fromkeys(experiment.datasets or datasets)
+        names = dict.fromkeys(experiment.datasets or datasets)
         try:
             rows = experiment.rows(shape)
-            for dataset, trial, row in product(own_datasets, range(num_trials), rows):
+            for dataset, trial, row in product(names, range(num_trials), rows):
                 given = {**experiment.settings, **rows[row], **overrides}
                 shared = _shared_settings(experiment, dataset, shape, given)
                 settings = {"workers": shape.workers, **(defaults or {}), **shared, **rows[row]}
@@ -95,7 +96,9 @@ def _shared_settings(
     settings = _ARTIFACT_SETTINGS | {"dataset": dataset}
     if canonical_name(title(dataset).partition(":")[0]) in ("ogbn-products", "synthetic-products"):
         settings |= {"lr": 0.003, "dropout": 0.3}
-    needs_all_vertices = given.get("task") == LINK or given.get("learned_embeddings")
+    task = TASKS.get(str(given.get("task")))
+    refuses_inductive = task is not None and "inductive" not in task.special_settings
+    needs_all_vertices = refuses_inductive or given.get("learned_embeddings")
     if needs_all_vertices or published_name(PurePath(dataset)) in _TRANSDUCTIVE:
         settings["inductive"] = False
     of_task = with_task_defaults({name: given.get(name) for name in ("task", "learned_embeddings")})

@@ -16,7 +16,9 @@ _SHARE = Claim("", None, "", "share", needs_servers=False)
 def _of_score(name: str) -> tuple[Claim, str]:
     """The bound is on how much better the row is, so an error is subtracted the other way round."""
     metric = METRICS[name]
-    first, second = ("{row}", "{against}")[:: 1 if metric.higher_is_better else -1]
+    first, second = "{row}", "{against}"
+    if not metric.higher_is_better:
+        first, second = second, first
     words = f"The {metric.title} of {first} minus that of {second} is {{bound}}"
     claim = replace(_SHARE, test="keeps", column=columns.SCORE_COLUMNS[name][1])
     return claim, words if metric.has_unit else f"{words} points"
@@ -67,17 +69,20 @@ class UserClaim(BaseModel):
     def as_claim(self) -> Claim:
         if self.figure not in _FIGURES:
             raise UserError(f"There is no figure {self.figure!r}. {suggest(self.figure, _FIGURES)}")
-        bounds = [own for own in (self.at_least, self.at_most, self.within) if own is not None]
+        bounds = [
+            bound for bound in (self.at_least, self.at_most, self.within) if bound is not None
+        ]
         if len(bounds) != 1:
             raise UserError("Give exactly one of `at_least`, `at_most` and `within`.")
-        (bound,), (claim, words) = bounds, _FIGURES[self.figure]
+        (bound,) = bounds
+        claim, words = _FIGURES[self.figure]
         is_score, at_most = claim.test == "keeps", self.at_most is not None
         if self.within is not None:
             if not is_score or bound < 0:
                 raise UserError(
                     "`within` takes 0 or more points, and only for `accuracy` or another score."
                 )
-            bound = 0 - bound
+            bound = 0 - bound  # Unlike `-bound`, this never gives -0.
         if not is_score and bound <= 0:
             raise UserError(f"{self.figure} is a ratio of two rows, so give a bound above 0.")
         limit = f"at {'most' if at_most else 'least'} {bound:g}"

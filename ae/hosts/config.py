@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
@@ -135,12 +136,13 @@ def parse_config(values: dict[str, Any], base: Path) -> Config:
     in_sandbox = {entry.host.strip().lower() == SANDBOX for entry in keys.hosts}
     if len(in_sandbox) > 1:
         raise UserError(f"hosts mixes {SANDBOX!r} with real hosts. Use one kind or the other.")
-    is_sandbox, link_is_set = in_sandbox.pop(), "link" in keys.model_fields_set and bool(keys.link)
+    is_sandbox = in_sandbox.pop()
+    link_is_set = "link" in keys.model_fields_set and bool(keys.link)
     if link_is_set and not is_sandbox:
         raise UserError("link shapes the sandbox's links only. Remove it to use real hosts.")
-    ssh_config = _located(keys.ssh_config, base) or _located(
-        os.environ.get(SSH_CONFIG_VARIABLE) or None, Path.cwd()
-    )
+    ssh_config = _located(keys.ssh_config, base)
+    if ssh_config is None:
+        ssh_config = _located(os.environ.get(SSH_CONFIG_VARIABLE) or None, Path.cwd())
     cluster = ClusterSpec(
         kind="sandbox" if is_sandbox else "ssh",
         hosts=tuple(_host(index, keys, is_sandbox, base) for index in range(len(keys.hosts))),
@@ -150,44 +152,57 @@ def parse_config(values: dict[str, Any], base: Path) -> Config:
         stall_timeout=keys.stall_timeout,
     )
     datasets = tuple(_dataset(name, base) for name in keys.datasets) if keys.datasets else None
-    folders = _located(keys.data_loc, base), _located(keys.workspace_loc, base)
-    config = Config(cluster, datasets, *folders, _experiments(keys.experiments, base))
+    config = Config(
+        cluster=cluster,
+        datasets=datasets,
+        data_loc=_located(keys.data_loc, base),
+        workspace_loc=_located(keys.workspace_loc, base),
+        experiments=_experiments(keys.experiments, base),
+    )
     return config.overridden(keys.device, keys.backend)
 
 
 def _experiments(entries: dict[str, UserExperiment], base: Path) -> dict[str, UserExperiment]:
     if len({name.lower() for name in entries}) < len(entries):
         raise UserError("Two experiments have names that differ only in case. Rename one.")
-    for name, own in entries.items():
+    for name, experiment in entries.items():
         try:
-            _files_as_datasets(own)
+            _files_as_datasets(experiment)
         except UserError as error:
             raise UserError(f"Experiment {name}: {error}") from None
-        if "dataset" in own.settings:
-            own.settings["dataset"] = _dataset(str(own.settings["dataset"]), base)
-        if "dataset" in own.grid:
-            own.grid["dataset"] = [_dataset(str(each), base) for each in own.grid["dataset"]]
-        if own.settings.get("dataset_path"):
-            own.settings["dataset_path"] = _located(str(own.settings["dataset_path"]), base)
-        if "model" in own.settings:
-            own.settings["model"] = _with_variables(str(own.settings["model"]))
-        if "model" in own.grid:
-            own.grid["model"] = [_with_variables(str(each)) for each in own.grid["model"]]
-        for row in (own.settings, *own.methods.values()):
-            if "method" in row:
-                row["method"] = _method(row["method"], base)
-            if isinstance(words := row.get("command"), list):
-                row["command"] = [_beside(w, base) if isinstance(w, str) else w for w in words]
-        if "method" in own.grid:
-            own.grid["method"] = [_method(each, base) for each in own.grid["method"]]
-        user_experiment(name, own)
+        _resolve_paths(experiment, base)
+        user_experiment(name, experiment)  # Refuses a faulty one now, whether or not it is run.
     return entries
 
 
-def _files_as_datasets(own: UserExperiment) -> None:
+def _resolve_paths(experiment: UserExperiment, base: Path) -> None:
+    settings, grid = experiment.settings, experiment.grid
+    resolvers: dict[str, Callable[[Any], Any]] = {
+        "dataset": lambda name: _dataset(str(name), base),
+        "model": lambda name: _with_variables(str(name)),
+        "method": lambda name: _method(name, base),
+    }
+    for key, resolve in resolvers.items():
+        if key in settings:
+            settings[key] = resolve(settings[key])
+        if key in grid:
+            grid[key] = [resolve(value) for value in grid[key]]
+    if settings.get("dataset_path"):
+        settings["dataset_path"] = _located(str(settings["dataset_path"]), base)
+    for row in experiment.methods.values():
+        if "method" in row:
+            row["method"] = _method(row["method"], base)
+    for row in (settings, *experiment.methods.values()):
+        if isinstance(words := row.get("command"), list):
+            row["command"] = [
+                _beside(word, base) if isinstance(word, str) else word for word in words
+            ]
+
+
+def _files_as_datasets(experiment: UserExperiment) -> None:
     """Replace `nodes`, `edges` and `features` with a dataset for each of their combinations."""
-    values = {key.lstrip("-"): [value] for key, value in own.settings.items()}
-    axes = {key.lstrip("-"): each for key, each in own.grid.items()}
+    values = {key.lstrip("-"): [value] for key, value in experiment.settings.items()}
+    axes = {key.lstrip("-"): each for key, each in experiment.grid.items()}
     keys = [key for key in ("dataset", *FILE_SETTINGS) if key in values | axes]
     if set(keys) <= {"dataset"}:
         return
@@ -195,14 +210,16 @@ def _files_as_datasets(own: UserExperiment) -> None:
         raise UserError(f"{min(twice)} is an axis of the grid, so set it nowhere else.")
     points = product(*((values | axes)[key] for key in keys))
     datasets = [named_dataset(dict(zip(keys, point, strict=True))) for point in points]
-    own.settings = {k: value for k, value in own.settings.items() if k.lstrip("-") not in keys}
-    own.grid = {k: each for k, each in own.grid.items() if k.lstrip("-") not in keys}
-    own.grid["dataset"] = datasets
+    experiment.settings = {
+        k: value for k, value in experiment.settings.items() if k.lstrip("-") not in keys
+    }
+    experiment.grid = {k: each for k, each in experiment.grid.items() if k.lstrip("-") not in keys}
+    experiment.grid["dataset"] = datasets
 
 
 def _method(name: Any, base: Path) -> Any:
-    file, own_class = split_reference(str(name))
-    return f"{_beside(_with_variables(file), base)}:{own_class}" if file else name
+    file, class_name = split_reference(str(name))
+    return f"{_beside(_with_variables(file), base)}:{class_name}" if file else name
 
 
 def _beside(name: str, base: Path) -> str:
@@ -283,26 +300,27 @@ def _explain(problem: dict[str, Any]) -> str:
     """Word one of pydantic's errors. Values are left out, since one under `env` may be secret."""
     first, *rest = problem["loc"]
     where = str(first) + "".join(f"[{part!r}]" for part in rest)
-    own_keys: type[BaseModel] = (
-        UserClaim if len(rest) > 2 and rest[1] == "claims" else UserExperiment
-    )
+    keys: type[BaseModel] = _HostKeys if rest else _GlobalKeys
+    if first == "experiments":
+        is_in_claim = len(rest) > 2 and rest[1] == "claims"
+        keys = UserClaim if is_in_claim else UserExperiment
+    known = keys.model_fields
     if problem["type"] == "extra_forbidden":
-        keys = own_keys if first == "experiments" else _HostKeys if rest else _GlobalKeys
-        known = keys.model_fields
         return f"There is no key {where}. {suggest(str(problem['loc'][-1]), known)}"
     if rest[1:2] == ["gpus"] and len(rest) > 3:  # A number and a name each fail; report one.
         return f"{where.rpartition('[')[0]} must be a GPU's number, or its GPU-... or MIG-... name."
     if problem["type"] == "missing":
         return f"The key {where} is missing."
     if problem["type"] == "model_type" and first == "experiments":
-        return f"{where} must be a dict, with keys among {', '.join(own_keys.model_fields)}."
+        return f"{where} must be a dict, with keys among {', '.join(known)}."
     if problem["type"] == "model_type":
         return f"{where} must be a host's name, or a dict with the key 'host'."
     return f"{where} is not valid: {problem['msg'][0].lower()}{problem['msg'][1:]}."
 
 
 def _execute(path: Path) -> dict[str, Any]:
-    source, module = read_source(path, "config"), ModuleType("configs")
+    source = read_source(path, "config")
+    module = ModuleType("configs")
     with user_errors(str(path)):
         run_source(source, str(path.absolute()), module)
     values = vars(module).get("global_configs")

@@ -102,7 +102,8 @@ def measure_links(site: Site) -> Iterator[HostFinding]:
             )
             where = "inside" if peer == index else f"to {servers[peer].host.name}"
             emulated = " (emulated)" if peer != index and not site.is_remote else ""
-            rate, milliseconds = format_rate(speed["rate"]), 1000 * speed["round_trip"]
+            rate = format_rate(speed["rate"])
+            milliseconds = 1000 * speed["round_trip"]
             detail = f"{where}: {rate}, round trip {milliseconds:.2f} ms{emulated}"
             yield HostFinding(server.host.name, "speed", "ok", detail)
 

@@ -24,10 +24,10 @@ class HostFinding:
 
 def table(findings: Sequence[HostFinding]) -> str:
     hosts = list(dict.fromkeys(finding.host for finding in findings))
-    rows = [
-        [f.host, f.check, f.status, f"{f.detail.rstrip('.')}. {f.fix}" if f.fix else f.detail]
-        for f in sorted(findings, key=lambda finding: hosts.index(finding.host))
-    ]
+    rows = []
+    for finding in sorted(findings, key=lambda finding: hosts.index(finding.host)):
+        text = f"{finding.detail.rstrip('.')}. {finding.fix}" if finding.fix else finding.detail
+        rows.append([finding.host, finding.check, finding.status, text])
     headers = ["Host", "Check", "Result", "Details and fix"]
     widths = [None, None, None, 70]
     breaks = {"break_long_words": False, "break_on_hyphens": False}  # Keeps commands whole.

@@ -4,6 +4,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 from ae.hosts.findings import CheckStatus, HostFinding
@@ -31,8 +32,12 @@ def examine_gpus(site: Site, torches: Sequence[str | None], thorough: bool) -> l
     trials: dict[int, list[Answer]] = {}
     if any(counts):
         trials = _run_check(site, "operation", counts)
-        site.has_usable_gpus = any(not own["error"] for host in trials.values() for own in host)
-    findings = [_check_server(site, s, wanted, trials.get(i, [])) for i, s in enumerate(servers)]
+        answers = chain.from_iterable(trials.values())
+        site.has_usable_gpus = any(not answer["error"] for answer in answers)
+    findings = [
+        _check_server(site, server, wanted, trials.get(index, []))
+        for index, server in enumerate(servers)
+    ]
     all_work = len(trials) == len(servers) and not any(map(_errors, trials.values()))
     if thorough and trials and all_work and sum(site.session.workers) > 1:
         findings.append(_check_exchange(site))
@@ -77,7 +82,7 @@ def _run_check(site: Site, question: str, counts: Sequence[int]) -> dict[int, li
 
 
 def _errors(answers: Sequence[Answer]) -> dict[int, Answer]:
-    return {own.get("number", 0): own for own in answers if own["error"]}
+    return {answer.get("number", 0): answer for answer in answers if answer["error"]}
 
 
 def _check_server(
@@ -86,7 +91,8 @@ def _check_server(
     def row(status: CheckStatus, detail: str, fix: str = "") -> HostFinding:
         return HostFinding(server.host.name, "gpus", status, detail, fix)
 
-    gpus, on_cpu = server.gpus, f"{server.workers} workers on the CPU"
+    gpus = server.gpus
+    on_cpu = f"{server.workers} workers on the CPU"
     if wanted == "cpu":
         return row("ok", f"{on_cpu}, as chosen")
     severity: CheckStatus = "problem" if wanted == "cuda" or site.is_remote else "warning"
@@ -139,7 +145,8 @@ def _gpu_list(server: Server) -> str:
 
 def _explain_errors(server: Server, errors: dict[int, Answer]) -> tuple[str, str]:
     """Return why torch could not use the GPUs, and the fix."""
-    first, gpus = next(iter(errors.values())), [server.gpus[n] for n in errors if server.gpus]
+    first = next(iter(errors.values()))
+    gpus = [server.gpus[n] for n in errors if server.gpus]
     which = ", ".join(f"GPU {gpu['index']} ({gpu['name']})" for gpu in gpus) or "a GPU"
     if "torch" not in first:
         return f"torch crashed on {which}: {first['error']}", "Reinstall it, or give --device cpu."
@@ -150,15 +157,15 @@ def _explain_errors(server: Server, errors: dict[int, Answer]) -> tuple[str, str
 def _check_exchange(site: Site) -> HostFinding:
     """Exchange values among all workers, on the backend that a run would use."""
     by_host = _run_check(site, "exchange", site.session.workers)
-    answers = [own for host in by_host.values() for own in host]
-    if errors := [own["error"] for own in answers if own["error"]]:
+    answers = list(chain.from_iterable(by_host.values()))
+    if errors := [answer["error"] for answer in answers if answer["error"]]:
         fix = "Check `interface` and the firewall, or try --backend gloo."
-        return HostFinding(
-            "cluster", "exchange", "problem", errors[0], fix * ("gloo" not in errors[0])
-        )
+        if "gloo" in errors[0]:
+            fix = ""
+        return HostFinding("cluster", "exchange", "problem", errors[0], fix)
     emulated = "" if site.is_remote else " (emulated)"
     links = zip(answers[0]["rates"], ("inside a server", f"between servers{emulated}"), strict=True)
     rates = [f"{format_rate(rate)} {where}" for rate, where in links if rate]
-    backend = {"nccl": "NCCL"}.get(answers[0]["backend"], "gloo")
+    backend = "NCCL" if answers[0]["backend"] == "nccl" else "gloo"
     detail = f"{backend} carried the right values among {len(answers)} workers: {', '.join(rates)}"
     return HostFinding("cluster", "exchange", "ok", detail)

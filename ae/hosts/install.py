@@ -23,10 +23,11 @@ _BASE_PYTHONS = [f"python3.{minor}" for minor in (sys.version_info.minor, *range
 
 def pinned(packages: Sequence[str]) -> dict[str, str]:
     """Return this machine's version of each package. Only torch keeps a suffix like `+cu126`."""
-    versions = {name: metadata.version(name) for name in packages}
-    return {
-        name: own if name == "torch" else own.partition("+")[0] for name, own in versions.items()
-    }
+    versions = {}
+    for name in packages:
+        version = metadata.version(name)
+        versions[name] = version if name == "torch" else version.partition("+")[0]
+    return versions
 
 
 def install(site: Site, versions: dict[str, str], display: Display) -> None:
@@ -42,7 +43,7 @@ def install(site: Site, versions: dict[str, str], display: Display) -> None:
     for server in site.session.servers:
         if not _missing(server, versions):
             continue
-        if group := next((own for own in groups if _same_target(server, own[0])), None):
+        if group := next((others for others in groups if _same_target(server, others[0])), None):
             group.append(server)
         else:
             display.say(f"Installing into {_target(server)} on {server.host.name}")
@@ -50,8 +51,8 @@ def install(site: Site, versions: dict[str, str], display: Display) -> None:
 
     def build(group: list[Server]) -> None:
         """One environment must suit the GPUs of all hosts that share it."""
-        gpus = [gpu for own in group for gpu in listed_gpus(own) if site.config.device != "cpu"]
-        _build(group[0], versions, gpus)
+        gpus = [gpu for server in group for gpu in listed_gpus(server)]
+        _build(group[0], versions, [] if site.config.device == "cpu" else gpus)
 
     with display.activity("Installing"):
         outcomes = in_parallel(build, groups)
@@ -73,12 +74,13 @@ def _missing(server: Server, versions: dict[str, str]) -> list[str]:
     """Return the packages to install. In an environment that the user named, none is replaced."""
     if server.facts["python"] is None:
         return list(versions)
-    found, is_named = python_versions(server, list(versions)), server.host.python is not None
+    found = python_versions(server, list(versions))
+    is_named = server.host.python is not None
     if _is_too_old(found):
         return [] if is_named else list(versions)
-    return [
-        name for name in versions if not (found[name] if is_named else suits(name, found[name]))
-    ]
+    if is_named:
+        return [name for name in versions if not found[name]]
+    return [name for name in versions if not suits(name, found[name])]
 
 
 def _is_too_old(found: dict[str, str | None]) -> bool:
@@ -117,7 +119,9 @@ def _base_python(server: Server) -> str:
 
 
 def _build(server: Server, versions: dict[str, str], gpus: Sequence[Gpu]) -> None:
-    agent, env, python = server.agent, server.host.env, _target(server)
+    agent = server.agent
+    env = server.host.env
+    python = _target(server)
     wanted = list(versions)
     if python == server.facts["python"] and not _is_too_old(python_versions(server, [])):
         wanted = _missing(server, versions)

@@ -4,7 +4,6 @@ import json
 import os
 import time
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -63,9 +62,12 @@ def _find(server: Server, dataset: str, dataset_path: str | None) -> list[HostPa
     folder = Path(server.agent.call("expand", path=dataset_path or f"{server.cache}/datasets"))
     found: list[HostPath] = []
     for name in _paths(dataset):
-        own = server.agent.call("expand", path=name) if name.startswith("~") else name
-        places = (HostPath(server.agent, str(path)) for path in candidate_paths(own, folder))
-        found += islice((place for place in places if place.listing() is not None), 1)
+        expanded = server.agent.call("expand", path=name) if name.startswith("~") else name
+        for path in candidate_paths(expanded, folder):
+            place = HostPath(server.agent, str(path))
+            if place.listing() is not None:
+                found.append(place)
+                break
     return found if len(found) == len(_paths(dataset)) else []
 
 
@@ -111,16 +113,19 @@ class Stager:
         if spec.command_files is None:
             return outcome
         if (key := digest(spec.command_files)) not in self._programs:
-            names, servers = list(spec.command_files), self._site.session.servers
-            self._programs[key] = tuple(self._send_program(names, own) for own in servers)
+            names = list(spec.command_files)
+            servers = self._site.session.servers
+            self._programs[key] = tuple(self._send_program(names, server) for server in servers)
         return outcome.model_copy(update={"programs": self._programs[key]})
 
     def _send_program(self, names: list[str], server: Server) -> Program:
         """Copy a command's files to a host, unless it shares the current folder and them."""
-        site, folder = self._site, os.getcwd()
+        site = self._site
+        folder = os.getcwd()
         if not site.is_remote:
             return Program(folder=folder)
-        here, there = site.here(folder), HostPath(server.agent, folder)
+        here = site.here(folder)
+        there = HostPath(server.agent, folder)
         with suppress(LaunchError):  # The probe cannot be written in a read-only folder.
             if is_shared(here, server.agent) and there.hash_files(names) == here.hash_files(names):
                 return Program(folder=folder)
@@ -131,7 +136,9 @@ class Stager:
         return Program(folder=folder, root=root)
 
     def _stage(self, job: Job, encoding: object) -> Staged:
-        started, session, spec = time.monotonic(), self._site.session, job.spec
+        started = time.monotonic()
+        session = self._site.session
+        spec = job.spec
         session.connect()
         self._site.warm_up()
         reader = locate(self._site, spec.dataset, spec.dataset_path)[0]
@@ -149,14 +156,14 @@ class Stager:
         shards = self._prepare(reader, job, lacking)[1] if lacking else {}
         data = []
         for index, server in enumerate(session.servers):
-            own = whole.model_copy(update={"features": shards.get(index, whole.features)})
+            on_host = whole.model_copy(update={"features": shards.get(index, whole.features)})
             sent = sum(
                 copy_folder(_entry(reader, name), _entry(server, name))
-                for name in (*own.structure(), *own.features)
+                for name in (*on_host.structure(), *on_host.features)
             )
             if sent:
                 self._display.say(f"Sent {sent / 1e6:.2f} MB of data to {server.host.name}")
-            data.append(own)
+            data.append(on_host)
         return Staged(data=tuple(data), workers=job.workers, seconds=time.monotonic() - started)
 
     def _prepare(
@@ -164,14 +171,17 @@ class Stager:
     ) -> tuple[PreparedData, dict[int, tuple[str, ...]]]:
         site = self._site
         is_here = reader.agent is site.local.agent
-        argv, text = ("runners.datasets", *map(str, shards_for)), job.model_dump_json()
+        argv = ("runners.datasets", *map(str, shards_for))
+        text = job.model_dump_json()
         # The first host starts faster, with its imports done, but a sandbox's cannot download.
         may_download = is_name(job.spec.dataset) and not is_synthetic(job.spec.dataset)
         if is_here and (site.is_remote or may_download):
             server = ServerPlan(0, 1, str(CODE_ROOT), {JOB_VARIABLE: text})
-            session, plan = site.local_session, LaunchPlan(("python", "-m", *argv), (server,))
+            session = site.local_session
+            plan = LaunchPlan(("python", "-m", *argv), (server,))
         else:
-            session, plan = site.session, site.plan(argv, [text], [1])
+            session = site.session
+            plan = site.plan(argv, [text], [1])
         listener = Listener(self._display)
         if failure := supervise(session, plan, None, listener):
             where = "" if is_here else f"On {reader.host.name}: "

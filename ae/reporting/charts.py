@@ -70,16 +70,20 @@ def _label_bar_axes(axes: Axes, labels: Sequence[str], most: float, unit: str) -
 
 
 def epoch_time(new: NewCanvas, rows: Sequence[Row]) -> Canvas:
-    labels, height = [row.marked_label for row in rows], 0.1 + 0.32 * len(rows)
-    page, left = new(height + 0.8), label_inches(labels)
+    labels = [row.marked_label for row in rows]
+    height = 0.1 + 0.32 * len(rows)
+    page = new(height + 0.8)
+    left = label_inches(labels)
     axes = page.axes(left, 0.5, WIDTH - left - 0.25, height)
     trials = [list(map(columns.epoch_parts, row.runs.values())) for row in rows]
-    starts, handles = np.zeros(len(rows)), {}
+    starts = np.zeros(len(rows))
+    handles = {}
     for part, (name, colour) in _PARTS.items():
-        if any(part in parts for own in trials for parts in own):
-            ends = starts + [fmean(parts.get(part, 0) for parts in own) for own in trials]
+        if any(part in parts for of_row in trials for parts in of_row):
+            ends = starts + [fmean(parts.get(part, 0) for parts in of_row) for of_row in trials]
             bars = list(zip(range(len(rows)), starts, ends, strict=True))
-            handles[name], starts = _bars(axes, bars, 0.66, colour), ends
+            handles[name] = _bars(axes, bars, 0.66, colour)
+            starts = ends
     totals = [row.sample(columns.EPOCH) for row in rows]
     reaches = [(total.mean or 0) + (total.spread or 0) for total in totals]
     for y, (total, reach) in enumerate(zip(totals, reaches, strict=True)):
@@ -89,7 +93,8 @@ def epoch_time(new: NewCanvas, rows: Sequence[Row]) -> Canvas:
     _label_bar_axes(axes, labels, 1.2 * max(reaches), "Time per epoch (ms)")
     axes.set_ylim(len(rows) - 0.5, -0.5)
     page.figure.legend(
-        *(list(handles.values()), list(handles)),
+        list(handles.values()),
+        list(handles),
         loc="lower left",
         bbox_to_anchor=page.at(0.05, height + 0.5),
         ncols=5,
@@ -118,7 +123,8 @@ def _legend(axes: Axes, handles: Sequence[Any], labels: Sequence[str]) -> None:
 
 def accuracy(new: NewCanvas, rows: Sequence[Row], unit: str) -> Canvas:
     """Plot the validation score against time. A method has one colour in all sections."""
-    labels, handles = [row.marked_label for row in rows], []
+    labels = [row.marked_label for row in rows]
+    handles = []
     page, axes = _line_canvas(new, labels)
     series = list(dict.fromkeys(row.series for row in rows))
     sections = list(dict.fromkeys(row.section for row in rows))
@@ -143,7 +149,7 @@ def against(
 ) -> Canvas:
     """Plot `column` along a grid's `axis`, with a line per method and value of the other axes."""
     values = {describe_value(axis, row.point[axis]): row.point[axis] for row in rows}
-    is_numeric = all(type(own) in (int, float) and own > 0 for own in values.values())
+    is_numeric = all(type(value) in (int, float) and value > 0 for value in values.values())
     places = values if is_numeric else {name: index for index, name in enumerate(values)}
     lines, disturbed = defaultdict(list), defaultdict(list)
     for row in rows:
@@ -154,7 +160,8 @@ def against(
         lines[name].append((place, sample.mean or np.nan, sample.spread or 0))
         if sample.values and (row.is_disturbed or value_of(row, column).is_disturbed):
             disturbed[name].append((place, sample.mean))
-    names, handles = list(lines)[:_MOST_LINES], []
+    names = list(lines)[:_MOST_LINES]
+    handles = []
     page, axes = _line_canvas(new, names)
     for index, name in enumerate(names):
         x, y, spread = zip(*sorted(lines[name]), strict=True)
@@ -175,8 +182,10 @@ def against(
         axes.set_xscale("log")
         axes.xaxis.set_minor_locator(NullLocator())
     ticks = sorted(places, key=places.__getitem__)[:: ceil(len(places) / 7)]
-    words = [own.partition("=")[2] or (own if axis == "link" else own.split()[0]) for own in ticks]
-    axes.set_xticks([places[own] for own in ticks], list(map(short, words)))
+    words = [
+        tick.partition("=")[2] or (tick if axis == "link" else tick.split()[0]) for tick in ticks
+    ]
+    axes.set_xticks([places[tick] for tick in ticks], list(map(short, words)))
     axes.set(xlabel=_AXIS_TITLES.get(axis, axis), ylabel=short(unit))
     axes.set_ylim(*_from_zero(axes))
     _legend(axes, handles, labels)
@@ -192,7 +201,9 @@ def traffic(new: NewCanvas, rows: Sequence[Row]) -> Canvas:
     norm = LogNorm(max(sent.min(), sent.max() / 1000) / 1.5, sent.max() * 1.5, clip=True)
     in_section = sum(row.section == rows[0].section for row in rows)
     per_line = in_section if 3 <= in_section <= 5 else min(len(rows), 4)
-    side, across, down = 1.0, 6.4 / max(per_line, 3), 1.6
+    side = 1.0
+    across = 6.4 / max(per_line, 3)
+    down = 1.6
     height = down * ceil(len(rows) / per_line)
     page = new(height + 0.25)
     axes = page.axes(0.3, 0.25, 6.4, height)
@@ -208,7 +219,9 @@ def traffic(new: NewCanvas, rows: Sequence[Row]) -> Canvas:
             short(row.marked_label), int(across * 15), max_lines=2, placeholder="…"
         )
         axes.text(x + side / 2, y - 0.06, name, ha="center", size=8, linespacing=1)
-        firsts = [own for own in accumulate(_first(row).environment.workers) if own < len(matrix)]
+        firsts = [
+            rank for rank in accumulate(_first(row).environment.workers) if rank < len(matrix)
+        ]
         axes.vlines(x + edges[firsts], y, y + side, color="white", lw=2)
         axes.hlines(y + edges[firsts], x, x + side, color="white", lw=2)
         for rank in sorted({0, len(matrix) - 1}):
@@ -227,22 +240,24 @@ def traffic(new: NewCanvas, rows: Sequence[Row]) -> Canvas:
 
 
 def workers(new: NewCanvas, rows: Sequence[Row]) -> Canvas:
-    labels, height = [row.marked_label for row in rows], 0.1 + 0.36 * len(rows)
-    page, left = new(height + 0.75), label_inches(labels)
+    labels = [row.marked_label for row in rows]
+    height = 0.1 + 0.36 * len(rows)
+    page = new(height + 0.75)
+    left = label_inches(labels)
     width = (WIDTH - left - 0.55) / 2
     runs = list(map(_first, rows))
     memory = [[size / 1e6 for size in run.memory_bytes] for run in runs]
-    loads = [[own / fmean(run.loads) for own in run.loads if any(run.loads)] for run in runs]
+    loads = [[load / fmean(run.loads) for load in run.loads if any(run.loads)] for run in runs]
     units = " or ".join(dict.fromkeys(run.load_unit for run in runs if run.load_unit))
     panels = {"Peak memory (MB)": memory, f"Balance: {units or 'load'} held (× the mean)": loads}
     for index, (unit, values) in enumerate(panels.items()):
         axes = page.axes(left + index * (width + 0.3), 0.5, width, height)
         bars, heights, colours = [], [], []
-        for y, (run, own) in enumerate(zip(runs, values, strict=True)):
+        for y, (run, per_worker) in enumerate(zip(runs, values, strict=True)):
             bounds = list(accumulate(run.environment.workers))
-            for rank, value in enumerate(own):
-                bars.append((y - 0.4 + 0.8 * (rank + 0.5) / len(own), 0, value))
-                heights.append(0.68 / len(own))
+            for rank, value in enumerate(per_worker):
+                bars.append((y - 0.4 + 0.8 * (rank + 0.5) / len(per_worker), 0, value))
+                heights.append(0.68 / len(per_worker))
                 server = sum(rank >= bound for bound in bounds)
                 colours.append(canvas.ORANGE if server % 2 else canvas.BLUE)
         if bars:

@@ -34,7 +34,7 @@ _LATEX = str.maketrans(
 _CLAIM_COLUMNS = {"Claim": "p{11em}", "Published": "p{8em}", "Measured": "p{8em}", "Note": "p{9em}"}
 _CLAIMS_PER_PAGE, _ROWS_PER_PAGE = 12, 30
 # Plain rules, for a document that does not load booktabs.
-_RULES = "".join(rf"\providecommand{{\{own}rule}}{{\hline}}" for own in ("top", "mid", "bottom"))
+_RULES = "".join(rf"\providecommand{{\{rule}rule}}{{\hline}}" for rule in ("top", "mid", "bottom"))
 # Shrinks box 0 to the line, in a document that loads graphicx.
 _FITTED = (
     r"\ifdefined\resizebox\ifdim\wd0>\linewidth"
@@ -52,9 +52,12 @@ class ExportFormat:
 def _entries(tables: Sequence[ReportTable]) -> Iterator[dict[str, Any]]:
     """Yield one entry per row and dataset, with its figures at full precision."""
     for group in (group for table in tables for group in table.groups):
-        shown, cluster = shown_columns(group), notes.cluster(group)
-        shown += [TRAFFIC] if group.experiment.layout == "throughput" else []
-        shown += [group.column(VALIDATION)] if group.experiment.layout == "accuracy" else []
+        shown = shown_columns(group)
+        cluster = notes.cluster(group)
+        if group.experiment.layout == "throughput":
+            shown.append(TRAFFIC)
+        elif group.experiment.layout == "accuracy":
+            shown.append(group.column(VALIDATION))
         best = best_rows(group)
         for row in group.rows:
             disturbed = [run for run in row.runs.values() if run.disturbed]
@@ -69,16 +72,7 @@ def _entries(tables: Sequence[ReportTable]) -> Iterator[dict[str, Any]]:
                 "dataset": title(group.dataset),
                 "method": row.exported_label,
                 "point": row.point,
-                "figures": {
-                    heading: {
-                        "mean": value.sample.mean,
-                        "sd": value.sample.spread,
-                        "within_spread": value.is_within_spread,
-                        "values": value.sample.values,
-                    }
-                    | (_speedup_details(value) if value.sample.is_ratio else {})
-                    for heading, value in values.items()
-                },
+                "figures": {heading: _figure(value) for heading, value in values.items()},
                 "trials": len(row.runs),
                 "approximate": row.first.approximate if row.first else None,
                 "wire": row.first.wire if row.first else None,
@@ -97,9 +91,17 @@ def _entries(tables: Sequence[ReportTable]) -> Iterator[dict[str, Any]]:
             } | (_target_details(group, row) if TIME_TO_ACCURACY in shown else {})
 
 
-def _speedup_details(value: CellValue) -> dict[str, Any]:
-    low, high = value.interval or (None, None)
-    return {"low": low, "high": high, "disturbed": value.is_disturbed}
+def _figure(value: CellValue) -> dict[str, Any]:
+    figure = {
+        "mean": value.sample.mean,
+        "sd": value.sample.spread,
+        "within_spread": value.is_within_spread,
+        "values": value.sample.values,
+    }
+    if value.sample.is_ratio:
+        low, high = value.interval or (None, None)
+        figure |= {"low": low, "high": high, "disturbed": value.is_disturbed}
+    return figure
 
 
 def _target_details(group: Group, row: Row) -> dict[str, Any]:
@@ -115,7 +117,8 @@ def _csv(rows: Sequence[dict[str, Any]]) -> str:
             return value
         return "'" + one_line(value) if _FORMULA.match(one_line(value)) else one_line(value)
 
-    text, headings = io.StringIO(), list(dict.fromkeys(key for row in rows for key in row))
+    text = io.StringIO()
+    headings = list(dict.fromkeys(key for row in rows for key in row))
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writerow(map(escape, headings))
     writer.writerows([escape(row.get(key)) for key in headings] for row in rows)
@@ -192,15 +195,26 @@ def _latex(table: ReportTable, label: str) -> str:
     small = [r"\par\smallskip\raggedright\footnotesize"]
     small += [rf"{escape(note)}\par" for note in table.notes]
     # A float cannot be broken across pages. The claims' notes alone may fill one.
-    size, output = _CLAIMS_PER_PAGE if is_claims else _ROWS_PER_PAGE, []
+    size = _CLAIMS_PER_PAGE if is_claims else _ROWS_PER_PAGE
+    output = []
     for start in range(0, len(rows), size):
-        caption = escape(table.title) + " (continued)" * (start > 0)
+        caption = escape(table.title) + (" (continued)" if start else "")
         part = f"+part{start // size + 1}" if start else ""
         output += [
-            *(r"\begin{table}", r"\centering", _RULES),
-            *(rf"\caption{{{caption}}}", rf"\label{{{label}{part}}}", r"\sbox0{"),
-            *(rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", first, r"\midrule"),
-            *(*rows[start : start + size], r"\bottomrule", r"\end{tabular}}", _FITTED),
+            r"\begin{table}",
+            r"\centering",
+            _RULES,
+            rf"\caption{{{caption}}}",
+            rf"\label{{{label}{part}}}",
+            r"\sbox0{",
+            rf"\begin{{tabular}}{{{alignment}}}",
+            r"\toprule",
+            first,
+            r"\midrule",
+            *rows[start : start + size],
+            r"\bottomrule",
+            r"\end{tabular}}",
+            _FITTED,
             *(small if not is_claims and start + size >= len(rows) else []),
             r"\end{table}",
         ]

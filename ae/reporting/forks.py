@@ -26,7 +26,8 @@ def map_in_forks(
     count = min(usable_cores(), len(items) // least_each, _MOST_PROCESSES)
     if count < 2:
         return list(map(function, items))
-    first, fork = function(items[0]), multiprocessing.get_context("fork")
+    first = function(items[0])
+    fork = multiprocessing.get_context("fork")
     try:
         pool = ProcessPoolExecutor(count, fork, _inherit, (function, items))
     except OSError:  # No shared memory for its locks.

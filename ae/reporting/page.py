@@ -36,8 +36,13 @@ def render_page(
     num_left_out: int,
     problems: Sequence[str],
 ) -> str:
-    groups = [group for own in tables.values() for table in own for group in table.groups]
-    trials = [run for group in groups for row in group.rows for run in row.trials.values()]
+    groups = [
+        group
+        for of_experiment in tables.values()
+        for table in of_experiment
+        for group in table.groups
+    ]
+    trials = [run for group in groups for run in group.trials()]
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("ae.reporting", "."),
         autoescape=True,
@@ -66,7 +71,7 @@ def render_page(
         verdicts=verdicts,
         counts=Counter(verdict.status for verdict in verdicts),
         conditions=conditions(verdicts),
-        absent=[own for name, own in EXPERIMENTS.items() if name not in tables],
+        absent=[experiment for name, experiment in EXPERIMENTS.items() if name not in tables],
     )
 
 
@@ -74,5 +79,8 @@ def _environment(group: Group) -> dict[str, str]:
     found: dict[str, list[str]] = defaultdict(list)
     for run in group.runs():
         for key, value in run.environment.model_dump(include=set(_ENVIRONMENT)).items():
-            found[key] += map(str, value if isinstance(value, tuple) else filter(None, [value]))
+            if isinstance(value, tuple):
+                found[key] += map(str, value)
+            elif value:
+                found[key].append(str(value))
     return {name: notes.listed(found[key]) for key, name in _ENVIRONMENT.items() if found[key]}

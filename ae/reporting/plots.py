@@ -87,14 +87,20 @@ def _candidates(group: Group) -> Iterator[Plot]:
     yield from _along_axes(group)
     score = group.column(ACCURACY)
     accuracy = Plot(
-        *(group, "accuracy", group.headline, f"{score.heading} against time"),
+        group,
+        "accuracy",
+        group.headline,
+        f"{score.heading} against time",
         "Evaluation is not counted in the time. With several trials, a band is the deviation.",
         having(lambda run: run.curve and run.headline == group.headline),
         _MOST_CURVES,
         {"unit": f"Validation {_unit(group)}"},
     )
     time = Plot(
-        *(group, "epoch_time", "epoch-time", "Where an epoch's time goes"),
+        group,
+        "epoch_time",
+        "epoch-time",
+        "Where an epoch's time goes",
         "Comm is the workers' mean wait for peers outside gradient sync; compute is the rest.",
         having(lambda run: "epoch_seconds" in run.figures),
     )
@@ -103,19 +109,25 @@ def _candidates(group: Group) -> Iterator[Plot]:
         return
     yield from (time, accuracy)
     yield Plot(
-        *(group, "traffic", "traffic", "Traffic between workers"),
+        group,
+        "traffic",
+        "traffic",
+        "Traffic between workers",
         "In the first trial's last epoch. White lines part the servers; grey is no traffic.",
         having(lambda run: any(map(any, run.pair_bytes))),
     )
     yield Plot(
-        *(group, "workers", "workers", "Memory and balance per worker"),
+        group,
+        "workers",
+        "workers",
+        "Memory and balance per worker",
         "In the first trial. An even load is 1.",
         having(lambda run: run.memory_bytes),
     )
 
 
 def _unit(group: Group) -> str:
-    return METRICS[group.headline].title + " (fraction)" * (group.headline == "accuracy")
+    return "accuracy (fraction)" if group.headline == "accuracy" else METRICS[group.headline].title
 
 
 def _along_axes(group: Group) -> Iterator[Plot]:
@@ -133,8 +145,12 @@ def _along_axes(group: Group) -> Iterator[Plot]:
             compared = (row for row in rows if row.baseline is not row or column is not SPEEDUP)
             if any(row.sample(column).values for row in compared):
                 yield Plot(
-                    *(group, "against", f"{name}-against-{axis}"),
-                    f"{words} against {'link rate' if axis == 'link' else axis}",
-                    "With several trials, a bar is the standard deviation.",
-                    *(rows, len(rows), {"axis": axis, "column": column, "unit": unit}),
+                    group=group,
+                    chart="against",
+                    name=f"{name}-against-{axis}",
+                    subject=f"{words} against {'link rate' if axis == 'link' else axis}",
+                    caption="With several trials, a bar is the standard deviation.",
+                    rows=rows,
+                    most_rows=len(rows),
+                    options={"axis": axis, "column": column, "unit": unit},
                 )

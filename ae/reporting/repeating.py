@@ -45,7 +45,8 @@ def _method_remarks(spec: RunSpec) -> list[str]:
     """Warn if the file of a user's method is missing from here, or is not the one that ran."""
     if not spec.method_source:
         return []
-    file, state = split_reference(spec.method)[0], "is not found from this folder"
+    file = split_reference(spec.method)[0]
+    state = "is not found from this folder"
     if os.path.isfile(os.path.expanduser(file)):
         state = "has changed since this run"
         with suppress(UserError):

@@ -34,11 +34,11 @@ class Report:
 
     @cached_property
     def texts(self) -> dict[str, str]:
-        return {name: "\n".join(map(as_text, own)) for name, own in self.tables.items()}
+        return {name: "\n".join(map(as_text, tables)) for name, tables in self.tables.items()}
 
     @cached_property
     def verdicts(self) -> list[Verdict]:
-        groups = (group for own in self.groups.values() for group in own)
+        groups = (group for of_experiment in self.groups.values() for group in of_experiment)
         return [verdict for group in groups for verdict in judge(group)]
 
     @cached_property
@@ -70,7 +70,7 @@ class Report:
         from ae.reporting.page import render_page  # jinja2 and matplotlib are slow to import.
         from ae.reporting.plots import draw_plots
 
-        groups = [group for own in self.groups.values() for group in own]
+        groups = [group for of_experiment in self.groups.values() for group in of_experiment]
         plots, num_left_out = draw_plots(groups, max_plots)
         for name, plot in plots.items():
             _write_with_backup(folder / _PLOTS / f"{name}.png", plot.png)
@@ -81,7 +81,8 @@ class Report:
 
 def make_report(logs: Path) -> Report:
     problems: list[str] = []
-    found, groups = collect(logs, problems), defaultdict(list)
+    found = collect(logs, problems)
+    groups = defaultdict(list)
     for group in found:
         groups[group.experiment.name].append(group)
     # A failed `halograph train` beside a sweep is shown, but does not fail the sweep's report.

@@ -63,7 +63,9 @@ def read_summaries(logs: Path, problems: list[str]) -> list[tuple[SweepCell, Run
     problems += damaged.values()
     cells = []
     for (experiment, dataset), runs in sorted(found.items()):
-        for name, row in ((n, row) for n, (own, row) in _FOLDERS.items() if own == experiment):
+        for name, (its_experiment, row) in _FOLDERS.items():
+            if its_experiment != experiment:
+                continue
             cell = SweepCell(
                 experiment=experiment, dataset=dataset, row=row, trial=0, folder=name, key=None
             )

@@ -3,7 +3,7 @@
 import os
 import re
 from contextlib import suppress
-from itertools import count, takewhile
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -77,8 +77,12 @@ def repeat_folder(first: Path, number: int) -> Path:
 
 def _with_repeats(sweep: Path, cell: SweepCell) -> SweepCell:
     """Return `cell` with its first quiet attempt as `folder`, or else the last that finished."""
-    names = (str(repeat_folder(Path(cell.folder), number)) for number in count(1))
-    repeats = list(takewhile(lambda name: os.path.exists(RunFiles(sweep / name).result), names))
+    repeats: list[str] = []
+    for number in count(1):
+        name = str(repeat_folder(Path(cell.folder), number))
+        if not os.path.exists(RunFiles(sweep / name).result):
+            break
+        repeats.append(name)
     if cell.attempts or not repeats:
         return cell
     used, attempts = cell.folder, [cell.folder, *repeats]

@@ -16,7 +16,7 @@ from runners.settings.metrics import METRICS, Metric, record_key
 from runners.settings.rules import rules_for
 from runners.settings.rules.base import rounded_gradient_type, row_type
 from runners.settings.spec import RunSpec
-from runners.settings.tasks import CLASSIFICATION
+from runners.settings.tasks import TASKS
 
 PER_EPOCH = (
     *("epoch_seconds", "comm_seconds", "intra_server_comm_seconds", "inter_server_comm_seconds"),
@@ -116,8 +116,8 @@ class RunSummary:
 
     @property
     def headline(self) -> str:
-        """The metric that tables show first: accuracy, or in another task its `metric`."""
-        return "accuracy" if self.setting("task") == CLASSIFICATION else self.metric
+        """The metric that tables show first: accuracy if the task has it, or else `metric`."""
+        return "accuracy" if _has_accuracy(self.setting("task")) else self.metric
 
     @property
     def is_tested(self) -> bool:
@@ -151,6 +151,9 @@ class RunSummary:
     @property
     def is_rounded(self) -> bool:
         return bool(self.wire or self.gradient_wire)
+
+    def has_default(self, name: str) -> bool:
+        return bool(self.setting(name) == _SPEC_DEFAULTS[name])
 
     def setting(self, name: str) -> Any:
         """Return a setting's value, or its default if the record is older than the setting."""
@@ -201,7 +204,7 @@ def _summarise(path: Path, record: RunRecord) -> RunSummary:
         raise ValueError("a count of bytes is out of range")
     name = next((name for name in _LOADS if name in record.method_details), "")
     per_worker = record.method_details.get(name, [])
-    loads = [sum(own) if isinstance(own, list) else own for own in per_worker]
+    loads = [sum(load) if isinstance(load, list) else load for load in per_worker]
     plan = record.plan if record.spec.get("method") == "auto" else None
     return replace(
         run,
@@ -224,6 +227,10 @@ def _summarise(path: Path, record: RunRecord) -> RunSummary:
     )
 
 
+def _has_accuracy(task: str) -> bool:
+    return task in TASKS and "accuracy" in TASKS[task].metrics
+
+
 def _metric(record: RunRecord) -> str:
     """Micro-F1 is what `accuracy` holds, and a record that names no metric has only that."""
     if record.metric not in (None, *METRICS):
@@ -235,13 +242,13 @@ def _disturbances(evidence: dict[str, Any]) -> list[str]:
     """Return the reasons, saying of each recorded machine's name that it is a host's."""
     reasons = list(map(str, evidence.get("reasons", ())))
     for host in {machine["host"] for machine in evidence.get("machines", ())}:
-        reasons = [own.replace(f"On {host}, ", f"On host {host}, ", 1) for own in reasons]
+        reasons = [reason.replace(f"On {host}, ", f"On host {host}, ", 1) for reason in reasons]
     return reasons
 
 
 def _figures(record: RunRecord) -> dict[str, float]:
     series = {name: getattr(record, name) for name in PER_EPOCH}
-    series |= {f"{name}_seconds": own for name, own in record.phase_seconds.items()}
+    series |= {f"{name}_seconds": seconds for name, seconds in record.phase_seconds.items()}
     figures = {name: record.steady(values) for name, values in series.items()}
     figures |= {name: getattr(record, name, None) for name in ("setup_seconds", *SCORES)}
     figures["loss"] = record.loss[-1] if record.loss else None
@@ -256,13 +263,14 @@ def _figures(record: RunRecord) -> dict[str, float]:
 
 def _curve(record: RunRecord) -> list[tuple[float, float]]:
     key, metric = "val_accuracies", "accuracy"
-    if record.spec["task"] != CLASSIFICATION:
-        key, metric = "val_scores", _metric(record)
+    if not _has_accuracy(record.spec["task"]):
+        key = "val_scores"
+        metric = _metric(record)
     if len(record.val_epochs) != len(getattr(record, key)):
         raise ValueError(f"val_epochs and {key} differ in length")
     elapsed = [0.0, *accumulate(record.epoch_seconds)] if record.val_epochs else []
     seconds = [_checked("epoch_seconds", elapsed[epoch]) for epoch in record.val_epochs]
-    scores = [_checked(key, own, METRICS[metric]) for own in getattr(record, key)]
+    scores = [_checked(key, score, METRICS[metric]) for score in getattr(record, key)]
     return list(zip(seconds, scores, strict=True))
 
 

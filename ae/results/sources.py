@@ -49,9 +49,16 @@ def _sweeps(logs: Path, problems: list[str]) -> Iterator[LogSource]:
         except ValidationError as error:
             problems.append(describe_damage(folder, error))
             conditions = Environment()
-        read = partial(_read_cell, folder)
-        details = conditions, sweep.titles, sweep.claims
-        yield LogSource("sweep", sweep.id, sweep.created, sweep.cells, read, *details)
+        yield LogSource(
+            kind="sweep",
+            id=sweep.id,
+            created=sweep.created,
+            cells=sweep.cells,
+            read=partial(_read_cell, folder),
+            conditions=conditions,
+            titles=sweep.titles,
+            claims=sweep.claims,
+        )
 
 
 def _read_cell(sweep_folder: Path, cell: SweepCell) -> RunSummary:
@@ -64,7 +71,9 @@ def _artifact(logs: Path, problems: list[str]) -> Iterator[LogSource]:
         runs = {(cell.folder, cell.dataset): run for cell, run in found}
         created = max(path.lstat().st_mtime for path in summaries(logs))
         cells = [cell for cell, _ in found]
-        yield LogSource("artifact", "artifact", created, cells, lambda c: runs[c.folder, c.dataset])
+        yield LogSource(
+            "artifact", "artifact", created, cells, lambda cell: runs[cell.folder, cell.dataset]
+        )
 
 
 def _lone_runs(logs: Path) -> Iterator[LogSource]:

@@ -2,11 +2,10 @@
 
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from ae.hosts.site import Site
-from launcher.base.errors import LaunchError
 from launcher.sessions.copying import HostPath, copy_file, is_shared
 from runners.formats.run_folder import COMMAND_OUTPUT
 from runners.settings.spec import RunSpec
@@ -21,7 +20,8 @@ def output_folders(site: Site, spec: RunSpec, run_folder: Path) -> Iterator[list
     if not spec.command:
         yield []
         return
-    here, servers = site.here(run_folder.absolute()), site.session.servers
+    here = site.here(run_folder.absolute())
+    servers = site.session.servers
     away = {
         index: HostPath(server.agent, server.cache) / "out" / secrets.token_hex(8)
         for index, server in enumerate(servers)
@@ -30,9 +30,9 @@ def output_folders(site: Site, spec: RunSpec, run_folder: Path) -> Iterator[list
     output = here / COMMAND_OUTPUT
     yield [away.get(index, output).path for index in range(len(servers))]
     for index, folder in away.items():
-        # A lost host keeps its files, and the run's own failure says that it was lost.
-        with suppress(*([LaunchError] if folder.agent.loss else [])):
-            target = output / f"server-{index}" if index else output
-            for name, size in folder.sizes().items():
-                copy_file(folder / name, target / name, size)
-            folder.remove()
+        if folder.agent.loss:  # A lost host keeps its files, and the run's failure says so.
+            continue
+        target = output / f"server-{index}" if index else output
+        for name, size in folder.sizes().items():
+            copy_file(folder / name, target / name, size)
+        folder.remove()

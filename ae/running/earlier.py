@@ -52,14 +52,15 @@ class History:
         `trial`, only that one counts."""
         cells = self._by_row[run.experiment, run.spec.dataset, run.row]
         cells = [(sweep, cell) for sweep, cell in cells if trial in (None, cell.trial)]
-        return next((own for own in _read(cells, code) if own.record), None)
+        return next((earlier for earlier in _read(cells, code) if earlier.record), None)
 
 
 def _read(cells: Sequence[tuple[Path, SweepCell]], code: Code) -> Iterator[EarlierRun]:
     """Yield each cell's run once, except those whose code is unknown."""
     seen = set()
     for sweep, cell in cells:
-        folder, *others = (Path(os.path.normpath(sweep / f)) for f in (cell.folder, *cell.attempts))
+        folder = Path(os.path.normpath(sweep / cell.folder))
+        others = [Path(os.path.normpath(sweep / attempt)) for attempt in cell.attempts]
         if folder in seen:
             continue
         seen.add(folder)
@@ -100,6 +101,6 @@ def inherit_checkpoints(earlier: Sequence[EarlierRun], files: RunFiles) -> bool:
 
 
 def seconds_per_epoch(run: EarlierRun | None) -> float | None:
-    return (
-        fmean(run.record.epoch_seconds) if run and run.record and run.record.epoch_seconds else None
-    )
+    if run and run.record and run.record.epoch_seconds:
+        return fmean(run.record.epoch_seconds)
+    return None

@@ -29,7 +29,7 @@ from runners.formats.records import RunFiles, RunRecord, read_record
 from runners.formats.run_folder import RefusedError, claim_folder, set_aside
 from runners.formats.weights_file import read_weights
 from runners.settings.spec import RunSpec
-from runners.settings.tasks import LINK
+from runners.settings.tasks import EDGES, TASKS
 
 _MAX_SECONDS_BEFORE_RETRY = 60
 
@@ -61,7 +61,7 @@ class _AttemptError(Exception):
     def __init__(
         self, message: str, would_repeat: bool = False, refusal: str | None = None
     ) -> None:
-        """`refusal` is the ranks' own message, if they stopped before their first epoch."""
+        """`refusal` is the ranks' message, if they stopped before their first epoch."""
         super().__init__(message)
         self.would_repeat, self.refusal = would_repeat, refusal
 
@@ -118,7 +118,8 @@ def _run_with_retries(site: Site, queued: QueuedRun, display: Display) -> RunRec
 
 
 def _attempt(site: Site, queued: QueuedRun, display: Display) -> RunRecord:
-    files, listener = RunFiles(queued.out), Listener(display)
+    files = RunFiles(queued.out)
+    listener = Listener(display)
     try:
         site.session.connect()
         away = _folder_on_first_host(site, files, queued.spec.checkpoint_every > 0)
@@ -149,7 +150,8 @@ def _attempt(site: Site, queued: QueuedRun, display: Display) -> RunRecord:
             copy.unlink(missing_ok=True)
     if reported := listener.reported_error(failure):
         where = f"Rank {failure.rank} on {failure.host}; log: {failure.log}"
-        refusal = None if "epoch" in listener.latest or queued.spec.command else reported
+        has_begun = "epoch" in listener.latest or bool(queued.spec.command)
+        refusal = None if has_begun else reported
         raise _AttemptError(f"{reported}\n{where}", would_repeat=True, refusal=refusal)
     raise _AttemptError(str(failure))
 
@@ -199,14 +201,16 @@ def fetch_checkpoints(site: Site, files: RunFiles) -> None:
 def _send_inputs(site: Site, asked: Prediction, files: RunFiles, away: HostPath | None) -> None:
     """Put the trained model, and any pairs to score, where rank 0 will look for them."""
     source = RunFiles(asked.run)
-    record, copies = read_record(source.result), {}
+    record = read_record(source.result)
+    copies = {}
     with atomic_writer(files.trained) as file:
         file.write(json.dumps(record.dataset).encode() + b"\n" + read_weights(source.model))
     if record.spec.get("learned_embeddings"):
         table = copies[files.trained_embeddings] = source.learned_embeddings
         if not table.exists() or file_crc32(table) != record.checksums.get(table.name):
             raise UserError(f"{table} is missing or damaged. Restore it, or train again.")
-    if record.spec["task"] != LINK and source.predictions.exists():
+    has_vertex_splits = TASKS[record.spec["task"]].labels != EDGES
+    if has_vertex_splits and source.predictions.exists():
         copies[files.trained_predictions] = source.predictions
     if asked.pairs:
         copies[files.pairs(asked.pairs.name)] = asked.pairs

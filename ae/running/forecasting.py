@@ -1,6 +1,7 @@
 """Running the planner on a site, and formatting its answer as a table."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from tabulate import tabulate
 
@@ -47,11 +48,9 @@ def make_plan(site: Site, spec: RunSpec, described: Described | None, display: D
     workers = described.workers if described else site.session.workers
     spec.fitted(workers)
     staged = Stager(site, display).stage(variant(spec, {"method": "auto"}), workers)
-    stands_for = (
-        {"workers": workers, "environment": {"link_bits_per_second": described.link}}
-        if described
-        else {}
-    )
+    stands_for: dict[str, Any] = {}
+    if described:
+        stands_for = {"workers": workers, "environment": {"link_bits_per_second": described.link}}
     with display.activity("Planning"):
         return Plan(**ask_ranks(site, "plan", spec, staged, display, **stands_for))
 
@@ -64,12 +63,9 @@ def render_plan(plan: Plan, is_described: bool) -> str:
         tablefmt="pretty",
         colalign=["left", *["right"] * 6],
     )
-    rate = plan.link_bits_per_second
-    link = (
-        f" The link is {'described' if is_described else 'measured'} as {format_rate(rate)}."
-        if rate
-        else ""
-    )
+    link = ""
+    if rate := plan.link_bits_per_second:
+        link = f" The link is {'described' if is_described else 'measured'} as {format_rate(rate)}."
     workers = " Each worker is taken to be as fast as this machine." if is_described else ""
     return (
         f"{table}\n"

@@ -21,20 +21,20 @@ _REPEAT_SHARE, _REPEAT_SECONDS = 0.5, 600
 
 
 class QueueOptions(BaseModel):
-    """What a sweep adds to its queues. A single run has the defaults."""
+    """How a sweep's queues are executed. A single run has the defaults."""
 
     max_repeats: int = 0
     """How often a disturbed run may be repeated."""
-    workloads: list[RunSize] = []
+    run_sizes: list[RunSize] = []
     """One for each queued run, in the order of execution."""
 
 
 class Executor:
     """Executes the queues of one command, which share an estimate and the limits on repeats."""
 
-    def __init__(self, schedule: QueueOptions, display: Display) -> None:
-        self._max_repeats, self._display = schedule.max_repeats, display
-        self._estimate = Estimate(schedule.workloads)
+    def __init__(self, options: QueueOptions, display: Display) -> None:
+        self._max_repeats, self._display = options.max_repeats, display
+        self._estimate = Estimate(options.run_sizes)
         self._first_seconds = self._repeat_seconds = 0.0
         self._num_disturbed_in_a_row = 0
 

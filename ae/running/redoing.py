@@ -28,7 +28,8 @@ class Redo:
         """Refuse a label that names no row of `runs`."""
         if self.fresh and self.labels:
             raise UserError("--fresh repeats every row, and --redo only some. Give one of them.")
-        known = list(dict.fromkeys([*(r.series for r in runs if r.series), *(r.row for r in runs)]))
+        methods = [run.series for run in runs if run.series]
+        known = list(dict.fromkeys(methods + [run.row for run in runs]))
         for label in self.labels:
             if label.casefold() not in map(str.casefold, known):
                 listed = ", ".join(map(repr, known[:_MAX_LISTED]))
@@ -38,8 +39,8 @@ class Redo:
                 )
 
     def names(self, run: PlannedRun) -> bool:
-        own = {label.casefold() for label in (run.row, run.series) if label is not None}
-        return self.fresh or any(label.casefold() in own for label in self.labels)
+        names = {label.casefold() for label in (run.row, run.series) if label is not None}
+        return self.fresh or any(label.casefold() in names for label in self.labels)
 
     def keeps(self, finished: EarlierRun) -> bool:
         """Whether a row that was not named keeps this run. With `--redo` all of them do."""

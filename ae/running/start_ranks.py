@@ -21,7 +21,8 @@ def ask_ranks(
     """Run `runners.inquiry` on all workers, and return its answer. `fields` go into the job."""
     if spec.command:
         raise UserError("A command can only be run. Give a method instead.")
-    listener, argv = Listener(display), ["runners.inquiry", question]
+    listener = Listener(display)
+    argv = ["runners.inquiry", question]
     plan = rank_plan(site, argv, spec, staged, site.session.workers, fields)
     if failure := supervise(site.session, plan, None, listener):
         raise UserError(listener.reported_error(failure) or str(failure))
@@ -45,8 +46,8 @@ def rank_plan(
         for server, data in zip(site.session.servers, staged.data, strict=True)
     ]
     for host, out in enumerate(program_outs):
-        own = {"program": staged.programs[host], "program_out": out}
-        jobs[host] = jobs[host].model_copy(update=own)
+        program = {"program": staged.programs[host], "program_out": out}
+        jobs[host] = jobs[host].model_copy(update=program)
     plan = site.plan(argv, [job.model_dump_json() for job in jobs], workers)
     runs_users_code = bool(spec.command or spec.method_source)
     return replace(plan, may_hang=runs_users_code, time_limit=spec.timeout)

@@ -34,7 +34,7 @@ class ClusterQueue:
     """The queued runs of one cluster."""
 
     cluster: ClusterSpec
-    queue: list[QueuedRun]
+    runs: list[QueuedRun]
 
 
 def by_cluster(
@@ -47,7 +47,8 @@ def by_cluster(
         key = len(cluster.hosts), cluster.link
         earlier, positions = parts.get(key, (cluster, []))
         positions.append(position)
-        parts[key] = cluster if cluster.link_is_required else earlier, positions
+        stricter = cluster if cluster.link_is_required else earlier
+        parts[key] = (stricter, positions)
     return list(parts.values())
 
 
@@ -60,30 +61,33 @@ def prepare_sweep(
     retries: int,
     display: Display,
 ) -> tuple[list[ClusterQueue], list[RunSize], int]:
-    """Stage all data and write the manifest. Return the queues, the workload of each queued run,
+    """Stage all data and write the manifest. Return the queues, the size of each queued run,
     and how many runs cannot start.
 
     Staging comes first so that a bad dataset shows at once, not in the middle of the night.
     """
-    history, outs = History(folder.parent), _run_folders(runs, folder)
+    history = History(folder.parent)
+    outs = _run_folders(runs, folder)
     cells = [_cell(run, os.path.relpath(out, folder)) for run, out in zip(runs, outs, strict=True)]
-    batches, workloads = [], []
+    queues, run_sizes = [], []
     errors: list[str] = []
     for cluster, positions in by_cluster(runs, site.config.cluster):
         queue = []
-        with site_on(site, cluster) as own:
-            stager = Stager(own, display)
+        with site_on(site, cluster) as cluster_site:
+            stager = Stager(cluster_site, display)
             for position in positions:
-                run, cell, files = runs[position], cells[position], RunFiles(outs[position])
+                run = runs[position]
+                cell = cells[position]
+                files = RunFiles(outs[position])
                 try:
                     staged = stager.stage(run.spec, run.workers)
                 except (UserError, LaunchError) as error:
                     if str(error) not in errors:
                         display.complain(f"Error: {error}")
                     errors.append(str(error))
-                    record_failure(own, files, run.spec, "failed", str(error))
+                    record_failure(cluster_site, files, run.spec, "failed", str(error))
                     continue
-                conditions = own.conditions() | {"workers": run.workers}
+                conditions = cluster_site.conditions() | {"workers": run.workers}
                 conditions["networks"] = [host.interface or host.address for host in cluster.hosts]
                 cell.key = run_key(run.spec, staged.data[0].split, conditions)
                 earlier = [] if redo.names(run) else history.same_runs(cell.key, cell.code)
@@ -107,18 +111,22 @@ def prepare_sweep(
                 )
                 queue.append(queued)
                 last = history.last_of_row(run, cell.code)
-                workloads.append(_workload(run, seconds_per_epoch(last)))
-        batches.append(ClusterQueue(cluster, queue))
+                run_sizes.append(_size(run, seconds_per_epoch(last)))
+        queues.append(ClusterQueue(cluster, queue))
     folder.mkdir(parents=True, exist_ok=True)
     Manifest(
         id=folder.name,
         created=time.time(),
         conditions=site.conditions(),
         cells=cells,
-        titles={own.name: own.title for own in experiments},
-        claims={own.name: list(own.user_claims) for own in experiments if own.user_claims},
+        titles={experiment.name: experiment.title for experiment in experiments},
+        claims={
+            experiment.name: list(experiment.user_claims)
+            for experiment in experiments
+            if experiment.user_claims
+        },
     ).write(folder)
-    return batches, workloads, len(errors)
+    return queues, run_sizes, len(errors)
 
 
 def _cell(run: PlannedRun, folder: str) -> SweepCell:
@@ -135,7 +143,7 @@ def _cell(run: PlannedRun, folder: str) -> SweepCell:
     )
 
 
-def _workload(run: PlannedRun, earlier_epoch_seconds: float | None) -> RunSize:
+def _size(run: PlannedRun, earlier_epoch_seconds: float | None) -> RunSize:
     return RunSize(
         experiment=run.experiment,
         dataset=run.spec.dataset,
@@ -149,8 +157,8 @@ def _workload(run: PlannedRun, earlier_epoch_seconds: float | None) -> RunSize:
 def site_on(site: Site, cluster: ClusterSpec) -> Iterator[Site]:
     """Yield `site` if it already is `cluster`, or else a new site that is closed afterwards."""
     has_link = site.session.transport.link == cluster.link or not cluster.link_is_required
-    own = site.config.cluster
-    if (own.hosts, own.link) == (cluster.hosts, cluster.link) and has_link:
+    current = site.config.cluster
+    if (current.hosts, current.link) == (cluster.hosts, cluster.link) and has_link:
         yield site
         return
     with open_site(replace(site.config, cluster=cluster)) as other:

@@ -37,7 +37,7 @@ def describe_differences(rows: RowPairs, launchers: tuple[Facts, Facts]) -> Iter
     if not (first and second):
         yield f"Other libraries: {UNKNOWN}, since a sweep did not store their versions."
     elif found := list(_changes(first, second)):
-        yield from ("Libraries on the launching machine:", *(f"  {own}" for own in found))
+        yield from ("Libraries on the launching machine:", *(f"  {change}" for change in found))
     else:
         yield "Libraries on the launching machine: same."
 
@@ -56,7 +56,7 @@ def _topic(
 
 def _changes(first: Facts, second: Facts) -> Iterator[str]:
     for name in {**first, **second}:
-        before, after = (_shown(own.get(name)) for own in (first, second))
+        before, after = (_shown(facts.get(name)) for facts in (first, second))
         if before != after:
             yield f"{name}: {before} in A, {after} in B"
 
@@ -85,7 +85,9 @@ def _settings(run: RunSummary) -> Facts:
     settings = {flag(name): run.setting(name) for name in _SETTINGS}
     if words := settings.pop(flag("command")):
         settings["command"] = shlex.join(map(str, words))
-    return settings | {flag(k): own for k, own in (run.spec.get("method_options") or {}).items()}
+    return settings | {
+        flag(k): value for k, value in (run.spec.get("method_options") or {}).items()
+    }
 
 
 def _data(first: RunSummary, second: RunSummary) -> Iterator[str]:
@@ -98,14 +100,15 @@ def _data(first: RunSummary, second: RunSummary) -> Iterator[str]:
 
 
 def _hosts(run: RunSummary) -> Facts:
-    own, rate = run.environment, run.environment.link_bits_per_second
+    environment = run.environment
+    rate = environment.link_bits_per_second
     return {
-        "cluster": own.cluster or UNKNOWN,
-        "hosts": own.hosts,
-        "workers": own.workers,
-        "devices": own.device_names(", ") or UNKNOWN,
-        "backend": own.backend or UNKNOWN,
-        "transports": own.transports,
+        "cluster": environment.cluster or UNKNOWN,
+        "hosts": environment.hosts,
+        "workers": environment.workers,
+        "devices": environment.device_names(", ") or UNKNOWN,
+        "backend": environment.backend or UNKNOWN,
+        "transports": environment.transports,
         "link": format_rate(rate) if rate else "unshaped",
         **{name: _recorded(run, name) for name in ("python", "torch", "numpy")},
     }

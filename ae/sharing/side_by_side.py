@@ -29,33 +29,34 @@ _LEGEND = (
     f"{FIRST_TRIALS}). It does not cover a lasting change of the machine between the sweeps.",
 )
 
-Place = tuple[str, str]
+TableKey = tuple[str, str]
 """An experiment, and the title of a dataset, which is the same wherever its files lie."""
 
 
 @dataclass(frozen=True)
 class _Side:
     folder: Path
-    rows: dict[Place, dict[str, Row]]
+    rows: dict[TableKey, dict[str, Row]]
     versions: Facts
 
 
 def compare_sweeps(first: Path, second: Path) -> str:
     """Compare two sweeps' folders. A logs folder stands for its newest sweep."""
     a, b = _read_side(first), _read_side(second)
-    parts, compared = [_lines(f"A: {a.folder}", f"B: {b.folder}")], {}
+    parts = [_lines(f"A: {a.folder}", f"B: {b.folder}")]
+    compared = {}
     for place in a.rows | b.rows:
         ours, theirs = a.rows.get(place, {}), b.rows.get(place, {})
         pairs = {label: (ours.get(label), theirs.get(label)) for label in ours | theirs}
         runs_of_place = (row.first for row in (*ours.values(), *theirs.values()) if row.first)
         headline = next((run.headline for run in runs_of_place), "accuracy")
-        headings = [own.format(METRICS[headline].title) for own in _HEADINGS]
+        headings = [heading.format(METRICS[headline].title) for heading in _HEADINGS]
         score = for_headline(ACCURACY, headline)
         rows = [(label, _cells(*pair, score)) for label, pair in pairs.items()]
         notes = [note for label, pair in pairs.items() for note in _notes(label, *pair)]
         parts.append(as_text(ReportTable(" for ".join(place), headings, rows, notes)))
-        for label, (own, other) in pairs.items():
-            if own and other and (runs := _run_pairs(own, other)):
+        for label, (row_a, row_b) in pairs.items():
+            if row_a and row_b and (runs := _run_pairs(row_a, row_b)):
                 compared[" ".join([*place, label])] = runs
     parts.append(_lines(*_LEGEND))
     if not compared:
@@ -122,8 +123,8 @@ def _precisions(a: Row, b: Row) -> str | None:
 def _judge_time(a: Row, b: Row) -> tuple[str, str]:
     """Return B's speedup and what it shows. A run that both sweeps share is no evidence."""
     shared = _shared_trials(a, b)
-    own = replace(b, trials={trial: run for trial, run in b.trials.items() if trial not in shared})
-    speedup = own.paired(a, EPOCH)
+    unshared = {trial: run for trial, run in b.trials.items() if trial not in shared}
+    speedup = replace(b, trials=unshared).paired(a, EPOCH)
     if speedup is None:
         return "n/a", "the same runs" if shared else "not measured"
     if a.is_disturbed or b.is_disturbed:
@@ -141,7 +142,8 @@ def _with_interval(paired: Paired | None, form: str) -> str:
     if paired is None:
         return "n/a"
     ends = ", ".join(format(end, form) for end in paired.interval or ())
-    return format(paired.estimate, form) + f" [{ends}]" * bool(ends)
+    estimate = format(paired.estimate, form)
+    return f"{estimate} [{ends}]" if ends else estimate
 
 
 def _notes(label: str, a: Row | None, b: Row | None) -> Iterator[str]:
@@ -151,9 +153,12 @@ def _notes(label: str, a: Row | None, b: Row | None) -> Iterator[str]:
         if row and row.problems:
             share = f"{len(row.problems)} of {len(row.trials)} trials"
             yield f"No result for {share} of {label} in {side}: {listed(row.problems, '; ')}"
-    if a and b and (precisions := _precisions(a, b)):
+    if not (a and b):
+        return
+    if precisions := _precisions(a, b):
         yield f"{label} is not compared, since its --dtype is {precisions}."
-    if a and b and len(a.trials) != len(b.trials):
+    if len(a.trials) != len(b.trials):
         yield f"Trials of {label}: {len(a.trials)} in A, {len(b.trials)} in B."
-    if a and b and 0 < (count := len(_shared_trials(a, b))) < len(a.runs.keys() & b.runs.keys()):
-        yield f"The speedup of {label} leaves out the runs that both sweeps share: {count}."
+    num_shared = len(_shared_trials(a, b))
+    if 0 < num_shared < len(a.runs.keys() & b.runs.keys()):
+        yield f"The speedup of {label} leaves out the runs that both sweeps share: {num_shared}."

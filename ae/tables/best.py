@@ -21,8 +21,8 @@ def conditions_and_setting(row: Row) -> tuple[list[str], list[str]]:
     """Describe the row's point in two parts: what is given, and what may be chosen."""
     words = {axis: describe_value(axis, value) for axis, value in row.point.items()}
     return (
-        [own for axis, own in words.items() if axis in _CONDITIONS],
-        [own for axis, own in words.items() if axis not in _CONDITIONS],
+        [text for axis, text in words.items() if axis in _CONDITIONS],
+        [text for axis, text in words.items() if axis not in _CONDITIONS],
     )
 
 
@@ -36,8 +36,8 @@ def best_rows(group: Group) -> list[Row]:
             continue
         metric, key = row.first.metric, (*conditions, row.series)
         score = row.sample(SCORE_COLUMNS[metric][0]).mean
-        if score is not None and (
-            key not in best or METRICS[metric].is_better(score, best[key][0])
-        ):
+        if score is None:
+            continue
+        if key not in best or METRICS[metric].is_better(score, best[key][0]):
             best[key] = score, row
     return [row for _, row in best.values()]

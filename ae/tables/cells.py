@@ -55,10 +55,18 @@ class CellValue:
     def text(self, disturbed_mark: str) -> str:
         figure = self.stand_in or self.sample.text(self.decimals)
         if self.sample.is_ratio and self.sample.values:
-            ends = ", ".join(f"{end:.{self.decimals}f}" for end in self.interval or ())
-            figure = f"{self.sample.mean:.{self.decimals}f}" + f" [{ends}]" * bool(ends)
-        doubt = disturbed_mark if self.is_disturbed else _WITHIN_SPREAD * self.is_within_spread
-        return f"{figure} {doubt}{_INCOMPLETE * self.is_incomplete}".rstrip()
+            figure = f"{self.sample.mean:.{self.decimals}f}"
+            if self.interval:
+                low, high = self.interval
+                figure += f" [{low:.{self.decimals}f}, {high:.{self.decimals}f}]"
+        marks = ""
+        if self.is_disturbed:
+            marks = disturbed_mark
+        elif self.is_within_spread:
+            marks = _WITHIN_SPREAD
+        if self.is_incomplete:
+            marks += _INCOMPLETE
+        return f"{figure} {marks}".rstrip()
 
 
 @dataclass(frozen=True)
@@ -95,11 +103,11 @@ def shown_columns(group: Group) -> list[ReportColumn]:
             return any(column.figure(run, None) is not None for run in group.runs())
         return has_baseline or not column.needs_baseline
 
-    columns = [group.column(own) for own in group.experiment.columns]
+    columns = [group.column(column) for column in group.experiment.columns]
     if group.experiment.claims:
         return list(columns)
-    scores = (own for metric in _metrics(group.rows) for own in SCORE_COLUMNS[metric])
-    more = (own for own in scores if own.metric != group.headline)
+    scores = (column for metric in _metrics(group.rows) for column in SCORE_COLUMNS[metric])
+    more = (column for column in scores if column.metric != group.headline)
     return [*filter(has_figures, [*columns, *more])]
 
 
@@ -108,8 +116,12 @@ def _metrics(rows: Sequence[Row]) -> list[str]:
 
 
 def value_of(row: Row, column: ReportColumn) -> CellValue:
-    sample, baseline = row.sample(column), row.baseline
-    is_within, interval, reasons, is_disturbed = False, None, row.problems, row.is_disturbed
+    sample = row.sample(column)
+    baseline = row.baseline
+    is_within = False
+    interval = None
+    reasons = row.problems
+    is_disturbed = row.is_disturbed
     if baseline and baseline is not row:
         basis = TOTAL_TIME if column.figure is SPEEDUP.figure else column
         if sample.values and not row.obstacle and (paired := row.paired(baseline, basis)):
@@ -122,7 +134,8 @@ def value_of(row: Row, column: ReportColumn) -> CellValue:
         if column.needs_baseline:
             is_disturbed |= baseline.is_disturbed
             reasons += [f"{baseline.label}: {problem}" for problem in baseline.problems]
-            reasons += [f"differs from {baseline.label} in {row.obstacle}"] if row.obstacle else []
+            if row.obstacle:
+                reasons.append(f"differs from {baseline.label} in {row.obstacle}")
     decimals = column.decimals
     if column.metric and METRICS[column.metric].has_unit and (mean := sample.mean):
         decimals = max(decimals, 3 - math.floor(math.log10(mean)))  # Small errors keep four digits.
@@ -157,18 +170,24 @@ def _as_in_the_artifact(table: ReportTable) -> str:
     rows, margins = [], []
     for marked, values in table.rows:
         label = marked.removesuffix(DISTURBED_SUFFIX)
-        cells = [own for own in values if isinstance(own, CellValue)]
-        rows.append([one_line(label), *(own.text(disturbed_mark="") for own in cells)])
-        cause = "disturbed" if label != marked else "baseline disturbed"
-        is_marked = label != marked or any(own.is_disturbed for own in cells)
-        margins.append(f" {_DISTURBED} {cause}" * is_marked)
+        cells = [value for value in values if isinstance(value, CellValue)]
+        rows.append([one_line(label), *(cell.text(disturbed_mark="") for cell in cells)])
+        if label != marked:
+            margins.append(f" {_DISTURBED} disturbed")
+        elif any(cell.is_disturbed for cell in cells):
+            margins.append(f" {_DISTURBED} baseline disturbed")
+        else:
+            margins.append("")
     lines = tabulate(rows, list(map(one_line, table.headings)), tablefmt="pretty").split("\n")
-    return "\n".join(map("".join, zip(lines, ["", "", "", *margins, ""], strict=True)))
+    for number, margin in enumerate(margins, start=3):  # After the headings and their two rules.
+        lines[number] += margin
+    return "\n".join(lines)
 
 
 def _per_dataset(group: Group) -> ReportTable:
-    experiment, shown = group.experiment, shown_columns(group)
-    rows = [(row.marked_label, [value_of(row, own) for own in shown]) for row in group.rows]
+    experiment = group.experiment
+    shown = shown_columns(group)
+    rows = [(row.marked_label, [value_of(row, column) for column in shown]) for row in group.rows]
     mean = f"from the mean of {notes.epochs(group)}."
     if experiment.layout != "throughput":
         units = [f"Unit: per epoch, {mean}", notes.meanings(group, shown)]
@@ -186,10 +205,16 @@ def _per_dataset(group: Group) -> ReportTable:
         ["Method", *(column.heading for column in shown)],
         rows,
         [
-            *(*units, notes.cluster(group), notes.data(group), *_legend(rows)),
-            *(*notes.disturbances(group), *notes.single_trial(group)),
-            *(*notes.approximations(group.rows), *notes.auto_choices(group)),
-            *(*notes.faster_link_rates(group), *notes.caveats(group)),
+            *units,
+            notes.cluster(group),
+            notes.data(group),
+            *_legend(rows),
+            *notes.disturbances(group),
+            *notes.single_trial(group),
+            *notes.approximations(group.rows),
+            *notes.auto_choices(group),
+            *notes.faster_link_rates(group),
+            *notes.caveats(group),
         ],
         [group],
         f"{experiment.name}:{title(group.dataset)}",
@@ -203,7 +228,7 @@ def _best_settings(group: Group) -> Iterator[ReportTable]:
     for row in chosen:
         conditions, setting = conditions_and_setting(row)
         label = ", ".join([*conditions, row.series]) + row.marked_label.removeprefix(row.label)
-        scores = (replace(value_of(row, own), is_within_spread=False) for own in shown)
+        scores = (replace(value_of(row, column), is_within_spread=False) for column in shown)
         rows.append((label, [", ".join(setting), *scores]))
     if chosen:
         metrics = " or ".join(METRICS[metric].title for metric in _metrics(chosen))
@@ -226,12 +251,12 @@ def _accuracy(groups: Sequence[Group]) -> ReportTable:
     if len(units) > 1:
         units = {g.dataset: f"{METRICS[g.headline].title} on {title(g.dataset)}" for g in groups}
     unit = "accuracy, as a fraction" if "accuracy" in units else ", ".join(units.values())
-    labels = dict.fromkeys(label for own in values for label in own)
+    labels = dict.fromkeys(label for by_label in values for label in by_label)
     disturbed = {row.label for group in groups for row in group.rows if row.is_disturbed}
     rows = [
         (
-            label + DISTURBED_SUFFIX * (label in disturbed),
-            [own.get(label, CellValue(TrialValues())) for own in values],
+            label + DISTURBED_SUFFIX if label in disturbed else label,
+            [by_label.get(label, CellValue(TrialValues())) for by_label in values],
         )
         for label in labels
     ]
@@ -245,7 +270,9 @@ def _accuracy(groups: Sequence[Group]) -> ReportTable:
         [
             notes.about_scores(_ACCURACY_UNIT.format(unit), groups),
             *(note for group in groups for note in notes.validation(group)),
-            *(*dict.fromkeys(clusters), *map(notes.data, groups), *_legend(rows)),
+            *dict.fromkeys(clusters),
+            *map(notes.data, groups),
+            *_legend(rows),
             *(note for group in groups for note in notes.disturbances(group)),
             *notes.approximations([row for group in groups for row in group.rows]),
             *(caveat for group in groups for caveat in notes.caveats(group)),
@@ -256,7 +283,7 @@ def _accuracy(groups: Sequence[Group]) -> ReportTable:
 
 
 def _legend(rows: Sequence[tuple[str, list[CellValue]]]) -> Iterator[str]:
-    values = [value for _, own in rows for value in own]
+    values = [value for _, cells in rows for value in cells]
     if any(value.sample.spread is not None for value in values):
         yield (
             f"Cells are the mean ± standard deviation of the trials. {_WITHIN_SPREAD} marks a "

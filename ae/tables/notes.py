@@ -13,7 +13,6 @@ from launcher.base.cluster import format_rate
 from runners.datasets.named.names import is_synthetic, title
 from runners.formats.records import WARM_UP_EPOCHS
 from runners.settings.metrics import METRICS
-from runners.settings.tasks import CLASSIFICATION
 
 _MOST_LISTED = 12
 
@@ -43,20 +42,24 @@ def cluster(group: Group) -> str:
     used = used or [group.source.conditions]
     if not used[0].workers:
         return "Cluster: not recorded."
-    shapes = listed(map(_shape, sorted({own.workers for own in used})))
+    shapes = listed(map(_shape, sorted({environment.workers for environment in used})))
     kinds: dict[str | None, list[str]] = defaultdict(list)
-    for own in used:
-        rate = own.link_bits_per_second
-        if own.cluster == "sandbox":
+    for environment in used:
+        rate = environment.link_bits_per_second
+        if environment.cluster == "sandbox":
             kinds["sandbox"].append(format_rate(rate) if rate else "unshaped")
         else:
-            kinds["loopback" if own.cluster == "loopback" else "hosts"] += own.hosts
+            kinds["loopback" if environment.cluster == "loopback" else "hosts"] += environment.hosts
     sentences = []
     for kind, details in kinds.items():
-        where, link = "sandbox on one machine", f"emulated, {listed(details)}"
+        where = "sandbox on one machine"
+        link = f"emulated, {listed(details)}"
         if kind == "hosts":
-            where, link = ", ".join(dict.fromkeys(details)), "the hosts' own network"
-            if transports := listed(name for own in used for name in own.transports):
+            where = ", ".join(dict.fromkeys(details))
+            link = "the hosts' own network"
+            if transports := listed(
+                name for environment in used for name in environment.transports
+            ):
                 link += f" ({transports})"
         elif kind == "loopback":
             link = "plain loopback, unshaped (network namespaces were not available)"
@@ -76,7 +79,7 @@ def _hardware(group: Group) -> str:
             labels[text].append(row.label)
     if len(labels) < 2:
         return f"{next(iter(labels), 'Device and backend: not recorded')}."
-    return " ".join(f"{text}, for {listed(own, '; ')}." for text, own in labels.items())
+    return " ".join(f"{text}, for {listed(rows, '; ')}." for text, rows in labels.items())
 
 
 def data(group: Group) -> str:
@@ -87,11 +90,13 @@ def data(group: Group) -> str:
         counts = listed(map(str, sorted({run.num_epochs for run in runs})), " or ")
         facts.append(f"{size.num_vertices:,} vertices, {size.num_edges:,} directed edges")
         facts.append(f"{listed(modes, ' or ')}, {counts} epochs")
-        task = runs[0].setting("task")
-        facts += [] if task == CLASSIFICATION else [f"task {task}"]
-        facts += ["multi-label, so accuracy is micro-F1"] if size.multi_label else []
+        if not runs[0].has_default("task"):
+            facts.append(f"task {runs[0].setting('task')}")
+        if size.multi_label:
+            facts.append("multi-label, so accuracy is micro-F1")
     num_trials = max(len(row.runs) for row in group.rows)
-    facts += [f"mean of {num_trials} trials"] if num_trials > 1 else []
+    if num_trials > 1:
+        facts.append(f"mean of {num_trials} trials")
     if any(len({run.data.key for run in row.runs.values()}) > 1 for row in group.rows):
         facts.append("each trial draws its own split from its seed")
     earlier, *others = {run.reused_from for run in group.runs()} or {None}
@@ -113,15 +118,18 @@ def approximations(rows: Sequence[Row]) -> Iterator[str]:
     inexact = [(row, run) for row, run in known if run.approximate and not run.is_rounded]
     if built_in := [row.series for row, run in inexact if not run.is_user_method]:
         yield f"Approximate, by sampling or stale history: {listed(built_in, '; ')}."
-    if own := [row.series for row, run in inexact if run.is_user_method]:
-        yield f"Approximate, as their code does not declare them exact: {listed(own, '; ')}."
+    if users := [row.series for row, run in inexact if run.is_user_method]:
+        yield f"Approximate, as their code does not declare them exact: {listed(users, '; ')}."
     if commands := [row.series for row, run in known if run.is_command]:
         names = listed(commands, "; ")
         yield f"Timed and scored by their own command, and not known to be exact: {names}."
 
 
 def meanings(group: Group, columns: Sequence[ReportColumn]) -> str:
-    texts = (about_scores(own.meaning, [group]) if own.metric else own.meaning for own in columns)
+    texts = (
+        about_scores(column.meaning, [group]) if column.metric else column.meaning
+        for column in columns
+    )
     return " ".join(filter(None, texts))
 
 
@@ -141,7 +149,11 @@ def evidence(row: Row) -> str:
     found = {trial: run.disturbances for trial, run in row.runs.items() if run.disturbed}
     trial, reasons = next(iter(found.items()))
     text = " ".join(f"{reason.rstrip('.')}." for reason in reasons)
-    return text if all(own == reasons for own in found.values()) else f"Trial {trial + 1}: {text}"
+    return (
+        text
+        if all(others == reasons for others in found.values())
+        else f"Trial {trial + 1}: {text}"
+    )
 
 
 def disturbances(group: Group) -> Iterator[str]:
@@ -150,7 +162,7 @@ def disturbances(group: Group) -> Iterator[str]:
         if runs := {trial: run for trial, run in row.runs.items() if run.disturbed}:
             which = _which_trials(runs) if len(row.trials) > 1 else ""
             counts = listed(map(str, sorted(run.num_attempts for run in runs.values())), " or ")
-            attempts = f"{counts} attempt{'s' * (counts != '1')}"
+            attempts = "1 attempt" if counts == "1" else f"{counts} attempts"
             where = f"{row.label} on {title(group.dataset)}{which}"
             yield f"Disturbed: {where}, after {attempts}. {evidence(row)}".rstrip()
 
@@ -163,7 +175,8 @@ def reuse(group: Group) -> Iterator[str]:
     labels = []
     for row in group.rows:
         if trials := [trial for trial, run in row.runs.items() if run.reused_from]:
-            labels.append(row.label + _which_trials(trials) * (len(trials) < len(row.runs)))
+            is_partly = len(trials) < len(row.runs)
+            labels.append(row.label + _which_trials(trials) if is_partly else row.label)
     yield (
         f"The runs on {title(group.dataset)} come from {num_sweeps} sweeps, and so were measured "
         f"at different times. Reused from earlier sweeps: {listed(labels, '; ')}. "
@@ -182,7 +195,9 @@ def single_trial(group: Group) -> Iterator[str]:
 
 def validation(group: Group) -> Iterator[str]:
     samples = {row.label: row.sample(group.column(VALIDATION)) for row in group.rows}
-    if scores := [f"{label} {own.text(4)}" for label, own in samples.items() if own.values]:
+    if scores := [
+        f"{label} {sample.text(4)}" for label, sample in samples.items() if sample.values
+    ]:
         name = METRICS[group.headline].title
         yield f"Validation {name} on {title(group.dataset)}: {', '.join(scores)}."
 
@@ -211,7 +226,9 @@ def missed_target(row: Row) -> str:
 def auto_choices(group: Group) -> Iterator[str]:
     for row in group.rows:
         if chosen := Counter(run.choice for run in row.runs.values() if run.choice):
-            counted = (f"{own} ({count} of {chosen.total()})" for own, count in chosen.items())
+            counted = (
+                f"{choice} ({count} of {chosen.total()})" for choice, count in chosen.items()
+            )
             subject = "auto" if row.label == "auto" else f"In {row.label}, auto"
             yield f"{subject} chose {listed(counted if len(chosen) > 1 else chosen, '; ')}."
 
@@ -231,7 +248,7 @@ def faster_link_rates(group: Group) -> Iterator[str]:
                 finding = "inconclusive"
             rates[row.series][finding].append(describe_value("link", row.point["link"]))
     for series, found in rates.items():
-        findings = "; ".join(f"{finding} at {listed(own)}" for finding, own in found.items())
+        findings = "; ".join(f"{finding} at {listed(links)}" for finding, links in found.items())
         yield f"{series} against {group.rows[0].series}: {findings}."
 
 
@@ -251,7 +268,7 @@ def caveats(group: Group) -> Iterator[str]:
     if group.source.kind == "runs":
         known = [(row.label, row.first) for row in group.rows if row.first]
         for position, (label, run) in enumerate(known):
-            if others := [name for name, own in known[:position] if differ_in_data(run, own)]:
+            if others := [name for name, other in known[:position] if differ_in_data(run, other)]:
                 yield f"{label} was trained on other data than {listed(others, '; ')}."
     warned = defaultdict(list)
     for row in group.rows:
@@ -273,7 +290,8 @@ def caveats(group: Group) -> Iterator[str]:
 
 
 def _which_trials(trials: Collection[int]) -> str:
-    return f" (trial{'s' * (len(trials) > 1)} {listed(str(trial + 1) for trial in trials)})"
+    noun = "trials" if len(trials) > 1 else "trial"
+    return f" ({noun} {listed(str(trial + 1) for trial in trials)})"
 
 
 def _shape(workers: Sequence[int]) -> str:

@@ -83,21 +83,25 @@ def _judge(group: Group, claim: Claim, rows: Sequence[Row]) -> Verdict:
 
 def advice(verdicts: Sequence[Verdict]) -> list[str]:
     """Say what to run to settle the inconclusive claims. It is empty if nothing would."""
-    unsettled = [own for own in verdicts if own.trials_needed]
+    unsettled = [verdict for verdict in verdicts if verdict.trials_needed]
     if not unsettled:
         return []
-    most = max(own.trials_needed or 0 for own in unsettled)
-    is_disturbed = any(own.is_disturbed for own in unsettled)
-    flags = f"--trials {most}" + " --fresh" * is_disturbed
-    where = " on a quiet machine" * is_disturbed
-    names = ",".join(dict.fromkeys(own.group.experiment.name for own in unsettled))
-    least = min(own.trials_needed or 0 for own in unsettled)
-    fewer = f" Some need only --trials {least}; see their notes." * (least < most)
-    is_partial = any(own.status == "inconclusive" and not own.trials_needed for own in verdicts)
-    return [
-        f"To settle {'some of ' * is_partial}the inconclusive claims, run the sweep again{where} "
-        f"with {flags} (sh run_ae.sh --experiments {names} {flags}).{fewer}"
-    ]
+    counts = [verdict.trials_needed or 0 for verdict in unsettled]
+    names = ",".join(dict.fromkeys(verdict.group.experiment.name for verdict in unsettled))
+    flags = f"--trials {max(counts)}"
+    where = ""
+    if any(verdict.is_disturbed for verdict in unsettled):
+        flags += " --fresh"
+        where = " on a quiet machine"
+    num_inconclusive = sum(verdict.status == "inconclusive" for verdict in verdicts)
+    which = "some of the" if len(unsettled) < num_inconclusive else "the"
+    text = (
+        f"To settle {which} inconclusive claims, run the sweep again{where} "
+        f"with {flags} (sh run_ae.sh --experiments {names} {flags})."
+    )
+    if min(counts) < max(counts):
+        text += f" Some need only --trials {min(counts)}; see their notes."
+    return [text]
 
 
 def conditions(verdicts: Sequence[Verdict]) -> list[str]:
@@ -109,10 +113,12 @@ def conditions(verdicts: Sequence[Verdict]) -> list[str]:
             lines.append(f"{paper.name} used {paper.hardware}, and {paper.data}.")
         else:
             lines.append("Claims without a published figure are from the sweep's configs.py.")
-        lines += dict.fromkeys(
-            f"Measured in experiment {own.experiment.name}. {notes.cluster(own)} {notes.data(own)}"
-            for own in groups
+        measured = (
+            f"Measured in experiment {group.experiment.name}. "
+            f"{notes.cluster(group)} {notes.data(group)}"
+            for group in groups
         )
+        lines += dict.fromkeys(measured)
     return lines
 
 
@@ -123,7 +129,8 @@ def outcome(verdicts: Sequence[Verdict]) -> tuple[int, str]:
         return _EXIT_CODES["not measured"], "Check: these logs have no experiment with claims."
     code = next((code for status, code in _EXIT_CODES.items() if counts[status]), 0)
     parts = ", ".join(f"{status}: {counts[status]}" for status in get_args(VerdictStatus))
-    summary = f"Check of {counts.total()} claim{'s' * (counts.total() > 1)}. {parts.capitalize()}."
+    noun = "claims" if counts.total() > 1 else "claim"
+    summary = f"Check of {counts.total()} {noun}. {parts.capitalize()}."
     return code, "\n".join([summary, *advice(verdicts)])
 
 
@@ -131,8 +138,8 @@ def claims_table(verdicts: Sequence[Verdict]) -> ReportTable:
     """Build the table, without the column Published if all claims are the user's own."""
     lines = [dict(zip(HEADINGS, verdict.cells(), strict=True)) for verdict in verdicts]
     has_published = any(line["Published"] for line in lines)
-    headings = [own for own in HEADINGS if own != "Published" or has_published]
-    rows = [(line[headings[0]], [line[own] for own in headings[1:]]) for line in lines]
+    headings = [heading for heading in HEADINGS if heading != "Published" or has_published]
+    rows = [(line[headings[0]], [line[heading] for heading in headings[1:]]) for line in lines]
     legend = ["A claim holds or fails only if its whole [95% interval], paired by trial, says so."]
     return ReportTable(
         "Claims", headings, rows, [*advice(verdicts), *legend, *conditions(verdicts)], name="claims"
@@ -176,7 +183,8 @@ def _pair(rows: Sequence[Row], claim: Claim) -> tuple[Row, Row]:
 def _compare(group: Group, claim: Claim, row: Row, baseline: Row) -> Verdict:
     """Hold the interval of the paired ratios or differences against the claim's bound."""
     paired = _paired(claim, row, baseline)
-    count, theirs = len(paired.values), baseline.sample(claim.column).mean or 0
+    count = len(paired.values)
+    theirs = baseline.sample(claim.column).mean or 0
     is_disturbed = claim.column.is_timed and (row.is_disturbed or baseline.is_disturbed)
     measured = _describe(claim, row, baseline, paired, is_disturbed)
     if claim.column.metric == "accuracy" and _is_near_chance(baseline, theirs):
@@ -185,7 +193,7 @@ def _compare(group: Group, claim: Claim, row: Row, baseline: Row) -> Verdict:
     usual = 1 if paired.is_ratio else -SCORE_TOLERANCE
     bound = usual if claim.bound is None else claim.bound
     if is_disturbed:
-        names = " and ".join(own.label for own in (row, baseline) if own.is_disturbed)
+        names = " and ".join(side.label for side in (row, baseline) if side.is_disturbed)
         again = max(count, FIRST_TRIALS)
         reason = f"{names} ran disturbed: run on a quiet machine with --trials {again} --fresh"
         return Verdict(group, claim, "inconclusive", measured, reason, again, is_disturbed=True)
@@ -195,8 +203,9 @@ def _compare(group: Group, claim: Claim, row: Row, baseline: Row) -> Verdict:
     margins = [round(bound - end if claim.at_most else end - bound, 9) for end in ends]
     is_strict = claim.bound is None and paired.is_ratio  # Equal is not "faster".
     satisfied = {margin > 0 if is_strict else margin >= 0 for margin in margins}
-    is_apart = claim.column.is_timed and not row.ran_in_turn_with(baseline)
-    caveat = "; timed in different sweeps: --fresh measures them in turn" * is_apart
+    caveat = ""
+    if claim.column.is_timed and not row.ran_in_turn_with(baseline):
+        caveat = "; timed in different sweeps: --fresh measures them in turn"
     if len(satisfied) == 1:
         status: VerdictStatus = "holds" if any(satisfied) else "does not hold"
         return Verdict(group, claim, status, measured, trials + caveat)
@@ -230,16 +239,15 @@ def _describe(claim: Claim, row: Row, baseline: Row, paired: Paired, is_disturbe
     if is_disturbed:
         return "disturbed"
     if paired.is_ratio:
-        text, ends = (
-            f"{paired.estimate:.2f}{claim.unit}",
-            [f"{e:.2f}" for e in paired.interval or ()],
-        )
+        text = f"{paired.estimate:.2f}{claim.unit}"
+        ends = [f"{end:.2f}" for end in paired.interval or ()]
     else:
-        own, theirs = map(fmean, zip(*row.pairs(baseline, claim.column), strict=True))
+        ours, theirs = map(fmean, zip(*row.pairs(baseline, claim.column), strict=True))
         metric = METRICS[claim.column.metric or "accuracy"]
         factor, form, unit = (1, "+.3g", "") if metric.has_unit else (100, "+.2f", " points")
-        gain, *ends = (f"{factor * v:{form}}" for v in (paired.estimate, *(paired.interval or ())))
-        text = f"{metric.text(own)} against {metric.text(theirs)}: {gain}{unit}"
+        gain = format(factor * paired.estimate, form)
+        ends = [format(factor * end, form) for end in paired.interval or ()]
+        text = f"{metric.text(ours)} against {metric.text(theirs)}: {gain}{unit}"
     return f"{text} [{', '.join(ends)}]" if ends else text
 
 

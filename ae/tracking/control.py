@@ -24,7 +24,9 @@ class Handle:
     """Controls one run. `site` reaches its first host, and is None if nothing is left there."""
 
     def __init__(self, journal: Journal, site: Site | None) -> None:
-        self.journal, self.entry, self._site = journal, journal.entry(), site
+        self.journal = journal
+        self.entry = journal.entry()
+        self._site = site
 
     def state(self) -> str:
         """Return `running`, `ok`, `failed`, `stopped`, `died` or `started on MACHINE`.

@@ -29,17 +29,21 @@ class Order(BaseModel):
     code_folders: dict[int, str]
     commit: str | None
     queue: list[QueuedRun]
-    schedule: QueueOptions
+    options: QueueOptions
     num_failed: int
     journal: Path
 
 
 def detach(
-    site: Site, queue: list[QueuedRun], schedule: QueueOptions, num_failed: int, journal: Journal
+    site: Site, queue: list[QueuedRun], options: QueueOptions, num_failed: int, journal: Journal
 ) -> None:
-    session, entry = site.session, journal.entry()
+    session = site.session
+    entry = journal.entry()
     session.connect()
-    first, config, remote, coordinator_journal = session.servers[0], site.config, None, journal
+    first = session.servers[0]
+    config = site.config
+    remote = None
+    coordinator_journal = journal
     if site.is_remote:
         home = private_folder(first.agent, first.cache, f"detached/{entry.id}").path
         results = None if is_shared(site.here(entry.folder), first.agent) else f"{home}/results"
@@ -65,7 +69,7 @@ def detach(
         code_folders={index: site.code(index) for index in range(len(session.servers))},
         commit=site.commit,
         queue=queue,
-        schedule=schedule,
+        options=options,
         num_failed=num_failed,
         journal=coordinator_journal.folder,
     )

@@ -104,13 +104,19 @@ def new_id() -> str:
 
 def register(run_id: str, command: str, folder: Path) -> Journal:
     """Create a run's journal, naming this process as the one that carries it out."""
-    journal, process = Journal(_runs_folder() / run_id), inspect(os.getpid())
+    journal = Journal(_runs_folder() / run_id)
+    process = inspect(os.getpid())
     make_private(str(journal.folder.parent))
     journal.folder.mkdir(0o700, exist_ok=True)
-    machine, pid, started = socket.gethostname(), os.getpid(), process.started if process else 0
-    journal.save(
-        Entry(id=run_id, command=command, folder=folder, machine=machine, pid=pid, started=started)
+    entry = Entry(
+        id=run_id,
+        command=command,
+        folder=folder,
+        machine=socket.gethostname(),
+        pid=os.getpid(),
+        started=process.started if process else 0,
     )
+    journal.save(entry)
     return journal
 
 
@@ -122,7 +128,10 @@ def all_journals() -> list[Journal]:
 def find_journal(run_id: str | None) -> Journal:
     """Return the journal of the one run whose id contains `run_id`, or the newest for None."""
     journals = all_journals()
-    matches = journals[-1:] if run_id is None else [j for j in journals if run_id in j.folder.name]
+    if run_id is None:
+        matches = journals[-1:]
+    else:
+        matches = [journal for journal in journals if run_id in journal.folder.name]
     if len(matches) != 1:
         what = "No run has" if not matches else f"{len(matches)} runs have"
         named = "been started" if run_id is None else f"an id like {run_id!r}"

@@ -84,22 +84,21 @@ class _Collector:
         for function in functions:
             cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
             visible |= {free: cell.cell_contents for free, cell in cells}
-        local = {
-            own for f in functions for own in (*f.__code__.co_varnames, *f.__code__.co_cellvars)
-        }
-        inside = {used for f in functions for used in _names(f.__code__)}
-        for used in dict.fromkeys(n.id for n in ast.walk(node) if isinstance(n, ast.Name)):
-            is_only_local = used in local and used not in inside and not _is_default(node, used)
-            if (
-                used in visible
-                and not is_only_local
-                and visible[used] is not getattr(builtins, used, self)
-            ):
+        codes = [function.__code__ for function in functions]
+        local_names = {local for code in codes for local in (*code.co_varnames, *code.co_cellvars)}
+        global_names = {used for code in codes for used in _names(code)}
+        for used in dict.fromkeys(part.id for part in ast.walk(node) if isinstance(part, ast.Name)):
+            is_only_local = used in local_names - global_names and not _is_default(node, used)
+            if used not in visible or is_only_local:
+                continue
+            is_builtin = hasattr(builtins, used) and visible[used] is getattr(builtins, used)
+            if not is_builtin:
                 self.bind(used, visible[used])
         self.statements.append(ast.unparse(node))
         if isinstance(node, ast.ClassDef):
-            for attribute, own in _changed_attributes(value, node, visible):
-                self.bind(alias := f"_{name}_{attribute}", own)
+            for attribute, changed in _changed_attributes(value, node, visible):
+                alias = f"_{name}_{attribute}"
+                self.bind(alias, changed)
                 self.statements.append(f"{name}.{attribute} = {alias}")
 
 
@@ -126,14 +125,18 @@ def _definition(value: Any) -> tuple[ast.AST, list[FunctionType]]:
     `inspect` cannot find a notebook's class, but its methods know their cell and line.
     """
     members = vars(value).values() if isinstance(value, type) else [value]
-    unwrapped = (inspect.unwrap(getattr(m, "__func__", getattr(m, "fget", m))) for m in members)
-    functions = [own for own in unwrapped if isinstance(own, FunctionType)]
+    functions = []
+    for member in members:
+        getter = getattr(member, "fget", member)  # Of a property.
+        unwrapped = inspect.unwrap(getattr(member, "__func__", getter))
+        if isinstance(unwrapped, FunctionType):
+            functions.append(unwrapped)
     for function in functions:
         code = function.__code__
         tree = ast.parse("".join(linecache.getlines(code.co_filename, function.__globals__)))
         for node in ast.walk(tree):
             if isinstance(node, ast.ClassDef | ast.FunctionDef) and node.name == value.__name__:
-                first = min(own.lineno for own in (node, *node.decorator_list))
+                first = min(part.lineno for part in (node, *node.decorator_list))
                 if first <= code.co_firstlineno <= (node.end_lineno or first):
                     return node, [function, *functions]
     with suppress(OSError, TypeError):  # A dataclass has no methods of its own.
@@ -152,9 +155,13 @@ def _names(code: Any) -> Iterator[str]:
 
 
 def _is_default(node: ast.AST, name: str) -> bool:
-    lists = (own for own in ast.walk(node) if isinstance(own, ast.arguments))
-    defaults = (value for own in lists for value in (*own.defaults, *own.kw_defaults) if value)
-    return any(getattr(part, "id", None) == name for value in defaults for part in ast.walk(value))
+    """Whether `name` occurs in the default value of some argument."""
+    for arguments in ast.walk(node):
+        if isinstance(arguments, ast.arguments):
+            for default in filter(None, (*arguments.defaults, *arguments.kw_defaults)):
+                if any(getattr(part, "id", None) == name for part in ast.walk(default)):
+                    return True
+    return False
 
 
 def _is_installed(module: ModuleType | None) -> bool:
@@ -164,19 +171,20 @@ def _is_installed(module: ModuleType | None) -> bool:
     if file is None or module.__name__.partition(".")[0] == "halograph":
         return True
     path = Path(file)
-    return bool({"site-packages", "dist-packages"} & set(path.parts)) or path.is_relative_to(
-        sysconfig.get_path("stdlib")
-    )
+    is_in_site = "site-packages" in path.parts or "dist-packages" in path.parts
+    return is_in_site or path.is_relative_to(sysconfig.get_path("stdlib"))
 
 
 def _module_with(value: Any) -> str | None:
     """Return the outermost module that exports `value`, since inner ones get renamed."""
     parts = str(getattr(value, "__module__", None)).split(".")
-    names = (".".join(parts[:end]) for end in range(1, len(parts) + 1))
-    own = getattr(value, "__name__", "")
-    return next(
-        (name for name in names if getattr(sys.modules.get(name), own, parts) is value), None
-    )
+    name = getattr(value, "__name__", "")
+    for end in range(1, len(parts) + 1):
+        module_name = ".".join(parts[:end])
+        module = sys.modules.get(module_name)
+        if hasattr(module, name) and getattr(module, name) is value:
+            return module_name
+    return None
 
 
 def _literal(name: str, value: Any) -> str:

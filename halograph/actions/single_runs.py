@@ -29,7 +29,7 @@ from runners.settings.named_files import named_dataset, with_dataset
 from runners.settings.rules.base import flag
 from runners.settings.spec import RunSpec, settings_that_affect
 from runners.settings.tags import Affects
-from runners.settings.tasks import LINK
+from runners.settings.tasks import EDGES, TASKS
 
 _PREDICTION_SETTINGS = settings_that_affect(Affects.SOURCE | Affects.COLUMNS | Affects.HARDWARE)
 _INHERITED_SETTINGS = settings_that_affect(Affects.SOURCE | Affects.COLUMNS | Affects.MODEL)
@@ -52,7 +52,8 @@ def train(
     retries: int = 0,
     detach: bool = False,
 ) -> RunOutcome:
-    if all(counts := [host.workers or 0 for host in config.cluster.hosts]):
+    counts = [host.workers or 0 for host in config.cluster.hosts]
+    if all(counts):
         spec.fitted(counts)  # If the workers are known, refuse bad settings before any login.
     if resume and out is None:
         raise UserError("--resume needs --out, the folder of the run to continue.")
@@ -117,16 +118,21 @@ def predict(
     spec = chosen_spec(config, kept | settings | {"method": "full-batch", "n_epochs": 0})
     with _start_run("predict", config, spec, out, resume=False) as (started, files):
         columns = settings_that_affect(Affects.COLUMNS)
-        inherited = [n for n in columns if kept.get(n) is not None and n not in settings]
+        inherited = [
+            name for name in columns if kept.get(name) is not None and name not in settings
+        ]
         if inherited and "dataset" in settings:
             flags = " ".join(f"{flag(name)} {kept[name]!r}" for name in inherited)
             started.display.say(f"Reading the graph with the run's flags: {flags}")
         stager = Stager(started.site, started.display)
-        workers, trained_on = started.site.session.workers, record.dataset.get("source")
+        workers = started.site.session.workers
+        trained_on = record.dataset.get("source")
         queued = QueuedRun(
             title=f"Prediction for {title(spec.dataset)}",
             spec=spec,
-            staged=stager.stage(spec, workers, False, encoding, trained_on),
+            staged=stager.stage(
+                spec, workers, for_training=False, encoding=encoding, trained_on=trained_on
+            ),
             out=files.folder,
             prediction=Prediction(
                 run=source.folder,
@@ -141,7 +147,7 @@ def predict(
 def _check_request(task: str, pairs: Path | None, top_k: int | None) -> None:
     if pairs is not None and top_k is not None:
         raise UserError("--pairs and --top-k each fill predictions.csv. Give one at a time.")
-    if task != LINK and (pairs is not None or top_k is not None):
+    if TASKS[task].labels != EDGES and (pairs is not None or top_k is not None):
         raise UserError("--pairs and --top-k need a run that was trained with --task link.")
     if pairs is not None and not pairs.is_file():
         raise UserError(f"There is no file {pairs}, which --pairs names. Correct the path.")
@@ -175,7 +181,8 @@ def plan(config: Config, spec: RunSpec) -> tuple[Plan, bool]:
     with open_site(config) as site:
         require_health(site, display)
         if described:
-            workers, rate = described.workers, format_rate(described.link)
+            workers = described.workers
+            rate = format_rate(described.link)
             shape = f"{len(workers)} servers, {sum(workers)} workers, {rate} links"
             where = f"a described cluster ({shape})"
         else:

@@ -27,31 +27,34 @@ class ActiveRun:
 
     def carry_out(
         self,
-        batches: Sequence[ClusterQueue],
+        queues: Sequence[ClusterQueue],
         detached: bool,
         num_failed: int = 0,
-        schedule: QueueOptions | None = None,
+        options: QueueOptions | None = None,
     ) -> list[str]:
-        """Run the batches, and return the errors of the runs that failed.
+        """Run the queues, and return the errors of the runs that failed.
 
-        If `detached`, hand the only batch to a coordinator instead, and return at once.
+        If `detached`, hand the only queue to a coordinator instead, and return at once.
         `num_failed` counts the runs that failed before they were queued.
         """
-        schedule = schedule or QueueOptions()
+        options = options or QueueOptions()
         if detached:
-            (batch,) = batches
-            with site_on(self.site, batch.cluster) as site:
-                detach(site, batch.queue, schedule, num_failed, self.journal)
+            (queue,) = queues
+            with site_on(self.site, queue.cluster) as site:
+                detach(site, queue.runs, options, num_failed, self.journal)
             run_id = self.journal.folder.name
             commands = (f"`halograph {word} {run_id}`" for word in ("status", "logs -f", "stop"))
             print(f"Detached. Use {', '.join(commands)}.")
             return []
-        errors, executor = [], Executor(schedule, self.display)
-        for batch in (batch for batch in batches if batch.queue):
-            with site_on(self.site, batch.cluster) as site:
-                if len(batches) > 1 or site is not self.site:
+        errors = []
+        executor = Executor(options, self.display)
+        for queue in queues:
+            if not queue.runs:
+                continue
+            with site_on(self.site, queue.cluster) as site:
+                if len(queues) > 1 or site is not self.site:
                     self.display.say(f"On {describe_site(site)}")
-                errors += executor.execute_all(site, batch.queue)
+                errors += executor.execute_all(site, queue.runs)
         self.journal.end("failed" if num_failed or errors else "ok")
         return errors
 

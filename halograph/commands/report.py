@@ -44,9 +44,10 @@ def report(logs: Path, formats: Sequence[str], out: Path, max_plots: int, check:
     made = make_report(logs)
     click.echo("\n".join([*made.texts.values(), *filter(None, [made.claims_text])]))
     click.echo(f"Wrote {', '.join(map(str, made.write(out, formats, max_plots)))}")
-    runs = "1 run has" if made.num_missing == 1 else f"{made.num_missing} runs have"
-    missing = [f"{runs} no result; see the reasons under the tables."]
-    problems = made.problems + (missing if made.num_missing else [])
+    problems = list(made.problems)
+    if made.num_missing:
+        runs = "1 run has" if made.num_missing == 1 else f"{made.num_missing} runs have"
+        problems.append(f"{runs} no result; see the reasons under the tables.")
     code, summary = outcome(made.verdicts) if check else (0, "")
     if summary:
         click.echo(summary, err=bool(code))

@@ -18,13 +18,12 @@ _FOLLOW_SECONDS = 0.5
 @click.argument("run_id", required=False)
 def status(run_id: str | None) -> int:
     """List running and recent runs, or show one. Fetches a detached run's finished results."""
-    journals = all_journals()
-    recent = journals[-_NUM_ENDED_SHOWN:]
-    shown = (
-        [find_journal(run_id)]
-        if run_id
-        else [j for j in journals if j in recent or not j.outcome()]
-    )
+    if run_id:
+        shown = [find_journal(run_id)]
+    else:
+        journals = all_journals()
+        recent = journals[-_NUM_ENDED_SHOWN:]
+        shown = [journal for journal in journals if journal in recent or not journal.outcome()]
     rows = [_row(journal) for journal in shown]
     headers = ["Id", "Command", "State", "Folder", "Last line"]
     click.echo(tabulate(rows, headers, disable_numparse=True) if rows else "No runs yet.")
@@ -34,11 +33,13 @@ def status(run_id: str | None) -> int:
 def _row(journal: Journal) -> list[str]:
     try:
         with attach(journal) as handle:
-            state, entry = handle.state(), handle.entry
+            state = handle.state()
+            entry = handle.entry
     except (LaunchError, UserError) as error:
         return [journal.folder.name, "", "unknown", "", str(error)]
     lines = _console(journal).decode(errors="replace").splitlines()
-    return [entry.id, entry.command, state, str(entry.folder), "".join(lines[-1:]).strip()[:100]]
+    last_line = lines[-1].strip()[:100] if lines else ""
+    return [entry.id, entry.command, state, str(entry.folder), last_line]
 
 
 @click.command()
@@ -46,10 +47,12 @@ def _row(journal: Journal) -> list[str]:
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the run ends.")
 def logs(run_id: str | None, follow: bool) -> int:
     """Print a run's output [default: the newest run's]."""
-    journal, num_printed = find_journal(run_id), 0
+    journal = find_journal(run_id)
+    num_printed = 0
     with attach(journal) as handle:
         while True:
-            state, text = handle.state(), _console(journal)
+            state = handle.state()
+            text = _console(journal)
             click.echo(text[num_printed:], nl=False)
             num_printed = len(text)
             if not follow or state != "running":
@@ -62,7 +65,8 @@ def logs(run_id: str | None, follow: bool) -> int:
 def stop(run_id: str) -> int:
     """Stop a run on all of its hosts, and nothing else."""
     with attach(find_journal(run_id)) as handle:
-        was_running, state = handle.state() == "running", handle.stop()
+        was_running = handle.state() == "running"
+        state = handle.stop()
         outcome = "has stopped" if was_running else f"had ended already ({state})"
         click.echo(f"Run {handle.entry.id} {outcome}.")
     return 0

@@ -98,7 +98,8 @@ def run(
     **settings: Any,
 ) -> int:
     """Run experiments on a cluster, and print their tables."""
-    cluster, names = config.cluster, options.chosen_datasets(config, datasets)
+    cluster = config.cluster
+    names = options.chosen_datasets(config, datasets)
     if files := named_dataset({name: settings.pop(name) for name in FILE_SETTINGS}):
         if datasets is not None:
             raise UserError("Give either --datasets, or --nodes and --edges.")
@@ -124,7 +125,9 @@ def run(
             )
         return runs
 
-    used = list(dict.fromkeys(name for own in chosen for name in own.datasets or names))
+    used = list(
+        dict.fromkeys(name for experiment in chosen for name in experiment.datasets or names)
+    )
     synthetic = " (synthetic stand-ins)" if all(map(is_synthetic, used)) else ""
     click.echo(f"Datasets: {', '.join(used)}{synthetic}")
     workers = [host.workers for host in cluster.hosts]
@@ -149,15 +152,17 @@ def run(
         for finding in examine_files(site, logs.absolute(), used, runs[0].spec.dataset_path):
             if finding.status != "ok" or site.is_remote:
                 display.say(str(finding))
-        batches, workloads, num_failed = prepare_sweep(
+        queues, run_sizes, num_failed = prepare_sweep(
             site, runs, chosen, folder, redo, retries, display
         )
-        schedule = QueueOptions(max_repeats=repeat_disturbed, workloads=workloads)
+        queueing = QueueOptions(max_repeats=repeat_disturbed, run_sizes=run_sizes)
         remember_start(folder, config, runs)
-        num_failed += len(started.carry_out(batches, detach, num_failed, schedule))
+        num_failed += len(started.carry_out(queues, detach, num_failed, queueing))
     if not detach:
         made = make_report(folder)
-        user_claims = [made.claims_text] if any(own.user_claims for own in chosen) else []
+        user_claims = (
+            [made.claims_text] if any(experiment.user_claims for experiment in chosen) else []
+        )
         click.echo("\n" + "\n".join([*made.texts.values(), *user_claims]))
         click.echo(f"Records: {folder}")
     if num_failed:

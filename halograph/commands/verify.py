@@ -33,7 +33,8 @@ def verify(*, config: Config, steps: int, **settings: Any) -> int:
     """
     if click.get_current_context().get_parameter_source("dtype") is ParameterSource.DEFAULT:
         settings["dtype"] = "float64"
-    spec, display = _for_comparing(chosen_spec(config, settings), steps), Display()
+    spec = _for_comparing(chosen_spec(config, settings), steps)
+    display = Display()
     with open_site(config.overridden(spec.device, spec.backend)) as site:
         require_health(site, display)
         spec = spec.fitted(site.session.workers)
@@ -41,7 +42,8 @@ def verify(*, config: Config, steps: int, **settings: Any) -> int:
         with display.activity("Verifying"):
             verdict = Verdict(**ask_ranks(site, "verify", spec, staged, display))
     click.echo(_table(verdict))
-    method, limit = verdict.forecast, f"{TOLERANCES[spec.dtype]:g} in {spec.dtype}"
+    method = verdict.forecast
+    limit = f"{TOLERANCES[spec.dtype]:g} in {spec.dtype}"
     if not method.is_exact and verdict.is_within_rounding:
         click.echo(f"In these steps {method} agrees with one process to {limit}.")
         click.echo("It is not declared exact, so its runs are marked approximate.")
@@ -72,8 +74,12 @@ def _for_comparing(spec: RunSpec, steps: int) -> RunSpec:
 def _table(verdict: Verdict) -> str:
     rows = [
         [
-            *(number, f"{step.loss:.10f}", f"{step.true_loss:.10f}", f"{step.loss_error:.1e}"),
-            *(f"{step.gradient_error:.1e}", step.worst_weight),
+            number,
+            f"{step.loss:.10f}",
+            f"{step.true_loss:.10f}",
+            f"{step.loss_error:.1e}",
+            f"{step.gradient_error:.1e}",
+            step.worst_weight,
         ]
         for number, step in enumerate(verdict.steps, start=1)
     ]

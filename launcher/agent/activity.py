@@ -16,7 +16,8 @@ class ActivityWatch:
     """A job is active if a process computes, starts or ends, or if its TCP queues move."""
 
     def __init__(self, timeout: float) -> None:
-        self._interval, self._last_check = max(1.0, timeout / 20), time.monotonic()
+        self._interval = max(1.0, timeout / 20)
+        self._last_check = time.monotonic()
         self._ticks: dict[int, int] = {}
         self._queues: dict[str, str] = {}
 
@@ -26,15 +27,16 @@ class ActivityWatch:
         if elapsed < self._interval:
             return None
         self._last_check += elapsed
-        tree, before = processes.descendants(), self._ticks
+        tree = processes.descendants()
+        before = self._ticks
         self._ticks = {pid: process.cpu_ticks for pid, process in tree.items()}
         allowed = _IDLE_SHARE_OF_A_CORE * elapsed * os.sysconf("SC_CLK_TCK")
-        if tree.keys() != before.keys() or any(
-            # On a busy machine, a process that is ready to run may get very little time.
-            process.state in "RD" or process.cpu_ticks - before[pid] > allowed
-            for pid, process in tree.items()
-        ):
+        if tree.keys() != before.keys():
             return True
+        for pid, process in tree.items():
+            # On a busy machine, a process that is ready to run may get very little time.
+            if process.state in "RD" or process.cpu_ticks - before[pid] > allowed:
+                return True
         earlier, self._queues = self._queues, _tcp_queues(list(tree))
         return self._queues != earlier
 
@@ -44,7 +46,9 @@ def _tcp_queues(pids: list[int]) -> dict[str, str]:
 
     A long transfer over a slow link takes next to no CPU time, but keeps changing its queue.
     """
-    sockets, networks, queues = set(), {}, {}
+    sockets = set()
+    networks = {}
+    queues = {}
     for pid in pids:
         with suppress(OSError):  # The process has ended, or has closed a file.
             networks[os.readlink(f"/proc/{pid}/ns/net")] = pid

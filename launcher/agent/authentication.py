@@ -47,7 +47,7 @@ class Gate:
         """Yield each connection that gives the right answer, until `shut` is called."""
         while True:
             ready = {key.fileobj for key, _ in self._selector.select()}
-            for connection in [own for own in self._waiting if own in ready]:
+            for connection in [waiting for waiting in self._waiting if waiting in ready]:
                 if self._read_answer(connection):
                     yield connection
             try:
@@ -103,15 +103,16 @@ class SignedChannel:
     """
 
     def __init__(self, connection: socket.socket, secret: str, is_server: bool) -> None:
-        self._connection, self._stream = connection, connection.makefile("rb")
+        self._connection = connection
+        self._stream = connection.makefile("rb")
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         ours = os.urandom(_NONCE_BYTES)
         connection.sendall(ours)
         theirs = self._stream.read(_NONCE_BYTES)
         # The role keeps a server's own frames from being reflected back at it.
-        own_role, other_role = (b"server", b"client") if is_server else (b"client", b"server")
-        self._send_key = hmac.digest(secret.encode(), own_role + ours + theirs, "sha256")
-        self._receive_key = hmac.digest(secret.encode(), other_role + theirs + ours, "sha256")
+        our_role, their_role = (b"server", b"client") if is_server else (b"client", b"server")
+        self._send_key = hmac.digest(secret.encode(), our_role + ours + theirs, "sha256")
+        self._receive_key = hmac.digest(secret.encode(), their_role + theirs + ours, "sha256")
         self._num_sent = self._num_received = 0
 
     def send(self, data: bytes) -> None:

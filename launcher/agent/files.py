@@ -21,7 +21,8 @@ def fill_in(path: str, env: dict[str, str]) -> str:
     """Replace `~` and variables in `path`. An unset one is an error, unless that path exists."""
 
     def value(match: re.Match[str]) -> str:
-        name, known = match[1] or match[2], {**os.environ, **env}
+        name = match[1] or match[2]
+        known = {**os.environ, **env}
         literal = path[: match.end()] + path[match.end() :].partition("/")[0]
         if name not in known and not os.path.exists(os.path.expanduser(literal)):
             raise OSError(

@@ -40,7 +40,7 @@ class Jobs:
             spawner = self._spawner = SpawnerHandle(source, recipe)
         if ranks:
             spawner.order(argv, ranks)
-            numbers = [own["rank"] for own in ranks]
+            numbers = [rank["rank"] for rank in ranks]
             activity = ActivityWatch(self._timeout) if reports_activity else None
             self._relay = _Relay(self._send, spawner, numbers, self._timeout, activity)
 
@@ -91,7 +91,8 @@ class _Relay:
         return not self._thread.is_alive()
 
     def _watch(self, timeout: float) -> None:
-        spawner, stalls = self._spawner, _StallWatch(timeout)
+        spawner = self._spawner
+        stalls = _StallWatch(timeout)
         with self._selector as selector:
             selector.register(spawner.output, selectors.EVENT_READ, self._first)
             selector.register(spawner.reports, selectors.EVENT_READ)
@@ -161,7 +162,8 @@ class _StallWatch:
     _STATES = (("Tt", "stopped by a signal or a debugger"), ("D", "stuck on a disk or on NFS"))
 
     def __init__(self, timeout: float) -> None:
-        self._timeout, self._last_check = timeout, time.monotonic()
+        self._timeout = timeout
+        self._last_check = time.monotonic()
         self._since: dict[tuple[int, int], float] = {}
 
     def find(self, pids: dict[int, int], spawner: int) -> list[tuple[int, str]]:

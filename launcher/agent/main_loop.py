@@ -25,12 +25,31 @@ class MainLoop:
         self._jobs = Jobs(self.send, self._timeout)
         links = PeerLinks(self.send, settings["token"], self._timeout)
         services: list[Callable[..., Any]] = [
-            *(links.listen, links.reach, links.watch, links.measure, links.reserve_port),
-            *(facts.describe_host, facts.describe_python, facts.list_gpus, facts.gpu_driver_fault),
-            *(self._jobs.start, self._jobs.stop, processes.run_command, processes.signal_process),
-            *(files.expand, files.fill_in, files.listing, files.hash_files, files.free_bytes),
-            *(files.read, files.write, files.publish, files.remove),
-            *(privacy.private_path, privacy.make_private, privacy.exposure),
+            links.listen,
+            links.reach,
+            links.watch,
+            links.measure,
+            links.reserve_port,
+            facts.describe_host,
+            facts.describe_python,
+            facts.list_gpus,
+            facts.gpu_driver_fault,
+            self._jobs.start,
+            self._jobs.stop,
+            processes.run_command,
+            processes.signal_process,
+            files.expand,
+            files.fill_in,
+            files.listing,
+            files.hash_files,
+            files.free_bytes,
+            files.read,
+            files.write,
+            files.publish,
+            files.remove,
+            privacy.private_path,
+            privacy.make_private,
+            privacy.exposure,
         ]
         self._services = {service.__name__: service for service in services}
 

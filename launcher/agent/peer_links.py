@@ -66,7 +66,8 @@ class PeerLinks:
                 trips.append(time.perf_counter() - start)
         with self._connect(peer, address, port, "sink") as connection:
             connection.settimeout(60)
-            start, sent = time.perf_counter(), 0
+            start = time.perf_counter()
+            sent = 0
             while time.perf_counter() - start < seconds:
                 sent += connection.send(_BLOCK)
             connection.shutdown(socket.SHUT_WR)

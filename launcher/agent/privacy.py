@@ -63,7 +63,8 @@ def _ancestors(path: str) -> Iterator[str]:
 
     The home folder and those above it are skipped: whoever can write them controls the account.
     """
-    parent, home = os.path.dirname(path), os.path.expanduser("~")
+    parent = os.path.dirname(path)
+    home = os.path.expanduser("~")
     if path != parent:
         if parent not in (home, os.path.realpath(home)):
             yield from _ancestors(parent)
@@ -88,7 +89,8 @@ def _is_group_private(path: str, gid: int) -> bool:
         if "system.posix_acl_access" in os.listxattr(path):
             return False
     try:
-        user, group = pwd.getpwuid(os.geteuid()), grp.getgrgid(gid)
+        user = pwd.getpwuid(os.geteuid())
+        group = grp.getgrgid(gid)
     except KeyError:
         return False
     return gid == user.pw_gid and {group.gr_name, *group.gr_mem} == {user.pw_name}

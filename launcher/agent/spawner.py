@@ -46,7 +46,8 @@ def _serve(reports: socket.socket) -> list[str]:
     """Fork the ranks of each order and report their exits. Only a rank returns, with its argv."""
     parent = os.getpid()
     for line in iter(sys.stdin.buffer.readline, b""):
-        order, ranks = json.loads(line), {}
+        order = json.loads(line)
+        ranks = {}
         for rank in order["ranks"]:
             read_end, write_end = os.pipe()
             pid = os.fork()
@@ -120,7 +121,8 @@ def _run_python(arguments: list[str]) -> None:
         runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)
     elif os.path.isfile(arguments[0]):
         # Unlike runpy, this leaves the script as `__main__` for its exit handlers and threads.
-        sys.argv, path = arguments, os.path.abspath(arguments[0])
+        sys.argv = arguments
+        path = os.path.abspath(arguments[0])
         script = sys.modules["__main__"] = types.ModuleType("__main__")
         script.__file__ = path
         with open(path, "rb") as file:

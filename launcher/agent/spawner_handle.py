@@ -34,7 +34,8 @@ class SpawnerHandle:
             )
             settings = {"reports": theirs.fileno(), "parent": os.getpid()}
         assert self.process.stdin is not None and self.process.stdout is not None
-        self._orders, self.output = self.process.stdin, self.process.stdout.fileno()
+        self._orders = self.process.stdin
+        self.output = self.process.stdout.fileno()
         os.set_blocking(self.output, False)
         settings.update(preload=recipe["preload"], script=recipe["script"])
         self._write(wire.encode_program(source) + _line(settings))

@@ -12,8 +12,11 @@ JOB_PREFIX = "HALOGRAPH_"
 
 
 def send_orders(session: Session, plan: LaunchPlan, port: int) -> None:
-    orders = _orders(session, plan, port).items()
-    for reply in [session.servers[host].agent.submit("start", **order) for host, order in orders]:
+    replies = [
+        session.servers[host].agent.submit("start", **order)
+        for host, order in _orders(session, plan, port).items()
+    ]
+    for reply in replies:
         reply.result()
 
 
@@ -28,18 +31,19 @@ def warm_up(session: Session, plan: LaunchPlan) -> None:
 def _orders(session: Session, plan: LaunchPlan, port: int) -> dict[int, dict[str, Any]]:
     """Return the order for each host. Sandbox servers with equal recipes share one spawner."""
     may_share = bool(plan.preload) and not session.cluster.is_remote
-    master, run_id = session.routes[plan.servers[0].host].address, secrets.token_hex(8)
+    master = session.routes[plan.servers[0].host].address
+    run_id = secrets.token_hex(8)
     orders: dict[int, dict[str, Any]] = {}
-    for number, own in enumerate(plan.servers):
-        of_job = {name: text for name, text in own.env.items() if name.startswith(JOB_PREFIX)}
+    for number, planned in enumerate(plan.servers):
+        of_job = {name: text for name, text in planned.env.items() if name.startswith(JOB_PREFIX)}
         recipe = _recipe(session, plan, number)
         alike = [host for host, order in orders.items() if may_share and order["recipe"] == recipe]
         program = recipe["python"] if plan.argv[0] in PYTHON_NAMES else plan.argv[0]
         argv = [program, *plan.argv[1:]]
         fresh = {"source": agent_source("spawner"), "recipe": recipe, "argv": argv, "ranks": []}
-        order = orders[alike[0]] if alike else orders.setdefault(own.host, fresh)
+        order = orders[alike[0]] if alike else orders.setdefault(planned.host, fresh)
         order["reports_activity"] = plan.is_watched
-        network = session.transport.network_file(own.host) if alike else None
+        network = session.transport.network_file(planned.host) if alike else None
         shared = of_job | plan.shared_variables(number, master, port, run_id)
         order["ranks"] += [
             {"rank": rank, "env": shared | env, "network": network}
@@ -66,17 +70,17 @@ def nccl_network(session: Session, host: int) -> dict[str, str]:
 
 def _recipe(session: Session, plan: LaunchPlan, number: int) -> dict[str, Any]:
     """Return the settings of a server's spawner: everything that can affect its imports."""
-    own = plan.servers[number]
-    server, route = session.servers[own.host], session.routes[own.host]
+    planned = plan.servers[number]
+    server, route = session.servers[planned.host], session.routes[planned.host]
     env = {"GLOO_SOCKET_IFNAME": route.interface, "NCCL_SOCKET_IFNAME": f"={route.interface}"}
-    env |= nccl_network(session, own.host)
+    env |= nccl_network(session, planned.host)
     env["PYTHONUNBUFFERED"] = "1"
     if interface := session.transport.counted_interface:
         env[LINK_VARIABLE] = interface
-    env |= {name: text for name, text in own.env.items() if not name.startswith(JOB_PREFIX)}
+    env |= {name: text for name, text in planned.env.items() if not name.startswith(JOB_PREFIX)}
     return {
         "python": server.python,
-        "cwd": own.cwd,
+        "cwd": planned.cwd,
         "env": env | server.host.environment(),
         "preload": plan.preload,
         "script": plan.argv[1] if plan.preload and plan.argv[1] != "-m" else None,

@@ -122,7 +122,8 @@ class _Supervisor:
 
     def _check_progress(self) -> None:
         """Fail a job that hangs, or has passed its time limit."""
-        now, timeout = time.monotonic(), self._session.cluster.stall_timeout
+        now = time.monotonic()
+        timeout = self._session.cluster.stall_timeout
         limit = self._plan.time_limit
         # A stalled rank, a cut link and a rank's own watchdog are reported shortly after the
         # time-out, and say more, so they get the time to come first.
@@ -139,7 +140,8 @@ class _Supervisor:
 
     def _blame_all(self, what: str) -> None:
         """Report a failure that no single rank is known to have caused, with each one's output."""
-        ranks, tail = sorted(self._running)[:_RANKS_SHOWN], []
+        ranks = sorted(self._running)[:_RANKS_SHOWN]
+        tail = []
         for rank in ranks:
             host = self._session.cluster.hosts[self._plan.host_of(rank)].name
             lines = self._logs.tail(rank)[-_LINES_SHOWN:] or ["(nothing)"]
@@ -149,6 +151,7 @@ class _Supervisor:
             self.failures.append(Failure(what, log=log and log.parent, tail=tail))
 
     def _blame(self, host: str, rank: int, what: str, certainty: Certainty) -> None:
-        log, tail = self._logs.path(rank), self._logs.tail(rank)
+        log = self._logs.path(rank)
+        tail = self._logs.tail(rank)
         sentence = f"Rank {rank} on {host} {what}."
         self.failures.append(Failure(sentence, certainty, host, rank, log, tail))

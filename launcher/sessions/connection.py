@@ -70,7 +70,8 @@ class Connection:
     def _read(self) -> None:
         with suppress(OSError, ValueError):
             for message, data in iter(lambda: wire.receive(self.pipe.reader), None):
-                self._deadline, self.has_answered = time.monotonic() + self._timeout, True
+                self._deadline = time.monotonic() + self._timeout
+                self.has_answered = True
                 if message["type"] == "reply":
                     self._finish_call(message, data)
                 elif message["type"] == "ending":
@@ -110,7 +111,8 @@ class Connection:
         with self._lock:
             if self.loss is not None:
                 return
-            self.loss, waiting, self._calls = reason, self._calls, {}
+            self.loss = reason
+            waiting, self._calls = self._calls, {}
         self._events.put(AgentEvent(self._index, {"type": "lost", "reason": reason}))
         for future in waiting.values():
             future.set_exception(self._lost_error())

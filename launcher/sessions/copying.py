@@ -41,12 +41,12 @@ class HostPath:
         self.agent.call("remove", path=self.path)
 
 
-def is_shared(folder: HostPath, other: Connection, path: str | None = None) -> bool:
-    """Return whether a file written in `folder` appears on `other`, at `path` or the same path."""
+def is_shared(folder: HostPath, other: Connection) -> bool:
+    """Return whether a file written in `folder` appears on `other`, at the same path."""
     name = f".probe-{secrets.token_hex(8)}"
     folder.agent.call("write", b"", path=(folder / name).path, offset=0)
     try:
-        return (HostPath(other, path or folder.path) / name).listing() is not None
+        return (HostPath(other, folder.path) / name).listing() is not None
     finally:
         (folder / name).remove()
 

@@ -32,7 +32,9 @@ def find_routes(hosts: Sequence[Reached]) -> list[HostRoute]:
     if len({facts["network"] for _, _, facts in hosts}) == 1:
         chosen = [address or _LOOPBACK for address in chosen]
     found = chosen if all(chosen) else _discover(hosts, chosen[0])
-    addresses = [configured or own for configured, own in zip(chosen, found, strict=True)]
+    addresses = [
+        configured or discovered for configured, discovered in zip(chosen, found, strict=True)
+    ]
     listening = [
         agent.submit("listen", index=index, address=addresses[index])
         for index, (_, agent, _) in enumerate(hosts)
@@ -71,10 +73,11 @@ def _configured_address(host: Host, facts: dict[str, Any]) -> str:
 def _discover(hosts: Sequence[Reached], configured: str) -> list[str]:
     """Return an address of the first host that all others reach, then each other host's own end."""
     first, first_agent, facts = hosts[0]
-    own = [address for address in facts["interfaces"].values() if not address.startswith("127.")]
-    own.sort(key=lambda address: address != facts["login_address"])
+    interfaces = facts["interfaces"].values()
+    candidates = [address for address in interfaces if not address.startswith("127.")]
+    candidates.sort(key=lambda address: address != facts["login_address"])
     errors = []
-    for address in [configured] if configured else own:
+    for address in [configured] if configured else candidates:
         port = first_agent.call("listen", index=0, address=address)
         tries = [
             agent.submit("reach", peer=0, address=address, port=port) for _, agent, _ in hosts[1:]
@@ -89,8 +92,8 @@ def _discover(hosts: Sequence[Reached], configured: str) -> list[str]:
 
 def _interface_of(address: str, host: Host, facts: dict[str, Any]) -> str:
     interfaces: dict[str, str] = facts["interfaces"]
-    for name, own in interfaces.items():
-        if own == address or (own.startswith("127.") and address.startswith("127.")):
+    for name, assigned in interfaces.items():
+        if assigned == address or (assigned.startswith("127.") and address.startswith("127.")):
             return name
     raise LaunchError(
         f"No interface of {host.name} has the address {address}. Choose one of "

@@ -77,14 +77,16 @@ class Session:
         """Reach every host, and check the routes between them, before anything starts on any."""
         if self.routes and not self.is_damaged and not any(a.loss for a in self._agents):
             return
-        if problems := [str(got) for got in self.log_in() if isinstance(got, LaunchError)]:
+        problems = [str(outcome) for outcome in self.log_in() if isinstance(outcome, LaunchError)]
+        if problems:
             raise LaunchError("\n".join(problems))
         self.find_routes()
 
     def log_in(self) -> list[Server | LaunchError]:
         """Start an agent on every host at once, and return each host's outcome."""
         self._disconnect()
-        self.events, self.is_damaged = queue.Queue(), False
+        self.events = queue.Queue()
+        self.is_damaged = False
         settings = {"timeout": self.cluster.stall_timeout, "token": secrets.token_hex(16)}
         outcomes = in_parallel(lambda i: self._log_in(i, settings), range(len(self.cluster.hosts)))
         self.servers = [outcome for outcome in outcomes if isinstance(outcome, Server)]
@@ -112,7 +114,8 @@ class Session:
             raise LaunchError(f"Cannot reach {host.name}: {reason.rstrip('.')}.") from None
 
     def _disconnect(self) -> None:
-        agents, self._agents, self.servers, self.routes = self._agents, [], [], []
+        agents = self._agents
+        self._agents, self.servers, self.routes = [], [], []
         for agent in agents:
             agent.hang_up()
         deadline = time.monotonic() + _CLOSE_SECONDS

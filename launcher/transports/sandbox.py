@@ -139,7 +139,8 @@ class SandboxTransport(Transport):
     counted_interface = INTERFACE
 
     def __init__(self, num_servers: int, link: int | None) -> None:
-        self.network, self.link = Network(num_servers, link), link
+        self.network = Network(num_servers, link)
+        self.link = link
 
     def open(self, index: int) -> Pipe:
         return ProcessPipe([*self.network.enter(index), *LOCAL_PYTHON])

@@ -98,7 +98,8 @@ def resolve(
     if via is None:
         for hop in filter(None, _fill_tokens(values.get("proxyjump", ""), values).split(",")):
             via = resolve(parse_login(hop.removeprefix("ssh://")), config, via, depth + 1)
-    hostname, port = values["hostname"], int(values["port"])
+    hostname = values["hostname"]
+    port = int(values["port"])
     listed = [_expand(value, values) for key, _, value in lines if key == "identityfile"]
     key_name = values.get("hostkeyalias") or (hostname if port == 22 else f"[{hostname}]:{port}")
     # Like ssh, fall back on the key that is listed for the host without a port.

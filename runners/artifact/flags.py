@@ -101,9 +101,12 @@ def parse(words: Sequence[str]) -> CommandLine:
         "python -m runners", allow_abbrev=False, description="The flags of the GraNNDis artifact."
     )
     for name, default in _ALL.items():
-        kind: dict[str, Any] = {"type": str if default is None else type(default)}
-        kind = {"action": "store_true"} if default is False else kind
-        parser.add_argument(*dict.fromkeys([flag(name), f"--{name}"]), default=default, **kind)
+        spellings = dict.fromkeys([flag(name), f"--{name}"])
+        if default is False:
+            parser.add_argument(*spellings, action="store_true")
+        else:
+            kind = str if default is None else type(default)
+            parser.add_argument(*spellings, default=default, type=kind)
     given = parser.parse_args(words)
     for name, (default, reason) in _REFUSED.items():
         if getattr(given, name) != default:
@@ -115,15 +118,16 @@ def parse(words: Sequence[str]) -> CommandLine:
     settings |= {"dtype": given.dtype, "threads": given.threads or None}
     # The artifact's scripts say nccl on any machine, so it stands for NCCL wherever that can run.
     settings |= {"device": given.device, "backend": "gloo" if given.backend == "gloo" else None}
+    summary_prefix = None
+    if given.create_json:
+        summary_prefix = Path(given.json_path, f"exp_id_{given.exp_id}").expanduser()
     return CommandLine(
         spec=make_spec(**settings | _method(given)),
         workers=_workers(given),
         server=given.node_rank,
         master=(given.master_addr, given.port),
         out=given.out,
-        summary_prefix=Path(given.json_path, f"exp_id_{given.exp_id}").expanduser()
-        if given.create_json
-        else None,
+        summary_prefix=summary_prefix,
     )
 
 
@@ -155,9 +159,10 @@ def _method(given: argparse.Namespace) -> dict[str, Any]:
 def _pipegcn(given: argparse.Namespace) -> dict[str, Any]:
     if given.bandwidth_aware:
         raise UserError("--enable-pipeline trains on the whole graph: leave out --bandwidth-aware.")
-    smoothed = ["rows"] * given.feat_corr + ["gradients"] * given.grad_corr
-    smoothing = given.corr_momentum if smoothed else 0
-    only = smoothed[0] if len(smoothed) == 1 and smoothing else None
+    smoothing = given.corr_momentum if given.feat_corr or given.grad_corr else 0
+    only = None
+    if smoothing and given.feat_corr != given.grad_corr:
+        only = "rows" if given.feat_corr else "gradients"
     return {"method": "pipegcn", "smoothing": smoothing, "smooth_only": only}
 
 

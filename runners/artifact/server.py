@@ -29,7 +29,8 @@ _PR_SET_PDEATHSIG = 1
 
 def run_server(line: CommandLine) -> None:
     """Fork this server's workers, and end them all if one fails."""
-    first, (address, port) = sum(line.workers[: line.server]), line.master
+    first = sum(line.workers[: line.server])
+    address, port = line.master
     os.environ.update(MASTER_ADDR=address, MASTER_PORT=str(port), GROUP_RANK=str(line.server))
     os.environ["WORLD_SIZE"] = str(sum(line.workers))
     if sum(line.workers) > 1 and "GLOO_SOCKET_IFNAME" not in os.environ:
@@ -96,12 +97,12 @@ def _interface_towards(address: str, port: int) -> str:
         family, kind, _, _, target = socket.getaddrinfo(address, port, type=socket.SOCK_DGRAM)[0]
         with socket.socket(family, kind) as probe:
             probe.connect(target)
-            own = probe.getsockname()[0]
+            local = probe.getsockname()[0]
     except (OSError, OverflowError) as error:
         raise UserError(
             f"There is no way to {address}:{port}: {error}. Check --master-addr and --port."
         ) from None
     for name, addresses in psutil.net_if_addrs().items():
-        if any(entry.address.partition("%")[0] == own for entry in addresses):
+        if any(entry.address.partition("%")[0] == local for entry in addresses):
             return str(name)
-    raise UserError(f"No interface has the address {own}. Set GLOO_SOCKET_IFNAME.")
+    raise UserError(f"No interface has the address {local}. Set GLOO_SOCKET_IFNAME.")

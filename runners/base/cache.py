@@ -79,7 +79,8 @@ class Cache:
 
     def open(self, name: str) -> Arrays:
         """Memory-map an entry's arrays."""
-        folder, state = self.root / name, self._state(name)
+        folder = self.root / name
+        state = self._state(name)
         if state == "damaged":
             shutil.rmtree(folder, ignore_errors=True)  # If it is a copy, it is then sent again.
         if state != "whole":

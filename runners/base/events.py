@@ -69,7 +69,8 @@ class Progress:
 
     def update(self, done: int) -> None:
         tenth = 10 * done // self._total if self._total else 0
-        milestone, now = tenth != self._last_tenth, time.monotonic()
+        milestone = tenth != self._last_tenth
+        now = time.monotonic()
         is_due = milestone or now - self._last_time > _SECONDS_BETWEEN_TRANSFER_EVENTS
         if self._is_shown and is_due:
             self._last_time, self._last_tenth = now, tenth

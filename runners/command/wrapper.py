@@ -34,28 +34,33 @@ _MONTH_SECONDS = 30 * 24 * 3600
 
 def run_command(job: Job) -> None:
     assert job.program is not None and job.data is not None
-    spec, dataset = job.spec, Dataset(job.data, Cache(job.cache))
-    argv, code = enter_program(spec, job.program), fingerprint(spec)
-    device, own = _probe_device(job)
+    spec = job.spec
+    dataset = Dataset(job.data, Cache(job.cache))
+    argv = enter_program(spec, job.program)
+    code = fingerprint(spec)
+    device, local = _probe_device(job)
     # One rank's program may end long before another's. The launcher notices a hang.
     os.environ[TIMEOUT_VARIABLE] = str(_MONTH_SECONDS)
     topology, _ = join(digest(spec.computation()), "cpu", "gloo", job.in_sandbox)
-    seats = [Seat(**seat) for seat in topology.all_gather(vars(own))]
+    seats = [Seat(**seat) for seat in topology.all_gather(vars(local))]
     backend = settle_backend(spec.backend or "auto", seats, topology.rank, job.in_sandbox)
-    threads = spec.threads or share_of_cores(sum(seat.machine == own.machine for seat in seats))
+    threads = spec.threads or share_of_cores(sum(seat.machine == local.machine for seat in seats))
     row = describe_row(spec, dataset, list(topology.workers))
     row |= {"device": device, "backend": backend, "threads": threads}
     row_file = Path(job.program_out) / f"halograph-spec-{topology.rank}.json"
     row_file.parent.mkdir(parents=True, exist_ok=True)
     write_json(row_file, row)
 
-    env = {n: v for n, v in os.environ.items() if n not in (JOB_VARIABLE, TIMEOUT_VARIABLE)}
+    env = dict(os.environ)
+    for name in (JOB_VARIABLE, TIMEOUT_VARIABLE):
+        env.pop(name, None)
     env |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
     env |= {"HALOGRAPH_SPEC": str(row_file), "HALOGRAPH_OUT": job.program_out, "PWD": os.getcwd()}
     with socket.socket() as reserved:
         env["MASTER_PORT"] = str(topology.all_gather(_reserve_port(reserved))[0])
-        link_before, started = _link_total(topology), time.monotonic()
-        watch = disturbance.Watch(threads, [own.gpu] if own.gpu else [])
+        link_before = _link_total(topology)
+        started = time.monotonic()
+        watch = disturbance.Watch(threads, [local.gpu] if local.gpu else [])
         run_program(argv, env)
     print("[halograph] The command has ended on this rank.", flush=True)
     # After this collective every program has ended, so the links have carried all their bytes.
@@ -65,7 +70,8 @@ def run_command(job: Job) -> None:
     leave()
     if topology.rank == 0:
         record = _record(job, dataset, seconds, disturbance.judge(reports))
-        record.spec["threads"], record.code = threads, combined(codes)
+        record.spec["threads"] = threads
+        record.code = combined(codes)
         record.environment = _environment(seats, backend) | job.environment
         record.link_bytes = [link_after - link_before] if LINK_VARIABLE in os.environ else None
         record.write(RunFiles(Path(job.out)).result)
@@ -98,11 +104,14 @@ def _link_total(topology: Topology) -> int:
 
 
 def _record(job: Job, dataset: Dataset, seconds: float, evidence: dict[str, Any]) -> RunRecord:
-    metrics, is_disturbed = read_metrics(Path(job.program_out)), bool(evidence["reasons"])
+    metrics = read_metrics(Path(job.program_out))
+    is_disturbed = bool(evidence["reasons"])
     metrics.check(job.spec.n_epochs, seconds)
     doubts = metrics.doubts()
-    for doubt in doubts + [disturbance.warning(evidence)] * is_disturbed:
+    for doubt in doubts:
         events.note(f"Warning: {doubt}")
+    if is_disturbed:
+        events.note(f"Warning: {disturbance.warning(evidence)}")
     return RunRecord(
         status="ok",
         spec=job.spec.model_dump(),

@@ -30,7 +30,8 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return importlib.util.spec_from_loader(fullname, self, is_package=is_package)
 
     def exec_module(self, module: ModuleType) -> None:
-        name = module.__name__ + ".__init__" * hasattr(module, "__path__")
+        is_package = hasattr(module, "__path__")
+        name = f"{module.__name__}.__init__" if is_package else module.__name__
         run_source(self._sources.get(name, ""), _file_of(name), module)
 
 

@@ -16,7 +16,8 @@ def is_user_method(method: object) -> bool:
 def declared(reference: str, sources: Sources) -> tuple[dict[str, Any], bool]:
     """Return the `options` and `exact` of the class in FILE:CLASS, or of its bases in `sources`."""
     trees = (ast.parse(source) for source in reversed(sources.values()))
-    classes = {n.name: n for tree in trees for n in tree.body if isinstance(n, ast.ClassDef)}
+    statements = (node for tree in trees for node in tree.body)
+    classes = {node.name: node for node in statements if isinstance(node, ast.ClassDef)}
 
     def attribute(name: str, owner: str, seen: frozenset[str]) -> ast.expr | None:
         if owner not in classes or owner in seen:
@@ -26,8 +27,11 @@ def declared(reference: str, sources: Sources) -> tuple[dict[str, Any], bool]:
                 return node.value
             if isinstance(node, ast.AnnAssign) and ast.unparse(node.target) == name:
                 return node.value
-        bases = (ast.unparse(base).rpartition(".")[2] for base in classes[owner].bases)
-        return next(filter(None, (attribute(name, base, seen | {owner}) for base in bases)), None)
+        for base in classes[owner].bases:
+            base_name = ast.unparse(base).rpartition(".")[2]
+            if inherited := attribute(name, base_name, seen | {owner}):
+                return inherited
+        return None
 
     def literal(name: str, default: Any) -> Any:
         node = attribute(name, split_reference(reference)[1], frozenset())

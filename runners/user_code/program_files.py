@@ -36,7 +36,8 @@ def program_files(words: Sequence[str]) -> dict[str, str]:
                     add(called, called.parent)
 
     # The system looks for a first word without a slash in PATH, and not in the current folder.
-    names = [named_path(word) for word in words[0 if "/" in words[0] else 1 :]]
+    candidates = words if "/" in words[0] else words[1:]
+    names = [named_path(word) for word in candidates]
     try:
         for path in map(Path, names):
             if not path.is_absolute() or path.suffix in _SCRIPTS:

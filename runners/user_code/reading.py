@@ -14,8 +14,8 @@ from pathlib import Path
 from runners.base.errors import UserError, describe_os_error, suggest
 
 Sources = dict[str, str]
-"""The text of modules, by dotted name. A package's own is NAME.__init__. The first is the one that
-the user named."""
+"""The text of modules, by dotted name. A package is NAME.__init__. The first is the one that the
+user named."""
 
 _OUR_PACKAGES = ("halograph", "ae", "launcher", "runners")
 
@@ -33,7 +33,8 @@ def read_source(path: Path, kind: str) -> str:
     try:
         compile(source, path, "exec")
     except (SyntaxError, ValueError) as error:  # Before Python 3.11.4, a null byte is a ValueError.
-        line, reason = getattr(error, "lineno", None), error.args[0]
+        line = getattr(error, "lineno", None)
+        reason = error.args[0]
         where = f"{path}, line {line}" if line else path
         raise UserError(f"{where}: {reason}. It must be Python.") from None
     return source
@@ -87,11 +88,13 @@ def with_imported_files(path: Path, source: str, kind: str) -> Sources:
                 find(parts[:end], [root] if is_relative else roots, is_relative)
 
     def find(parts: list[str], folders: list[Path], is_relative: bool) -> None:
-        for folder, own in product(folders, ([*parts, "__init__"], parts)):
-            file = folder.joinpath(*own[:-1], f"{own[-1]}.py")
-            if file.is_file() and (is_relative or parts[0] not in _OUR_PACKAGES):
-                if ".".join(own) not in sources:
-                    add(".".join(own), read_source(file, kind), folder)
+        if not is_relative and parts[0] in _OUR_PACKAGES:
+            return
+        for folder, names in product(folders, ([*parts, "__init__"], parts)):
+            file = folder.joinpath(*names[:-1], f"{names[-1]}.py")
+            if file.is_file():
+                if (module := ".".join(names)) not in sources:
+                    add(module, read_source(file, kind), folder)
                 return
 
     first = ".".join([*path.parent.relative_to(top).parts, path.stem.replace(".", "_")])

@@ -56,11 +56,11 @@ class Sweeps:
         )
         runs = [planned(row) if isinstance(row, str) else row for row in rows]
         folder, display = self.logs / f"sweep{next(self._numbers)}", Display(lines.append)
-        (batch,), workloads, _ = sweep.prepare_sweep(
+        (queue,), run_sizes, _ = sweep.prepare_sweep(
             site, runs, [], folder, Redo(labels=redo), 0, display
         )
-        executor = Executor(QueueOptions(max_repeats=max_repeats, workloads=workloads), display)
-        self.errors, self.output = executor.execute_all(site, batch.queue), "\n".join(lines)
+        executor = Executor(QueueOptions(max_repeats=max_repeats, run_sizes=run_sizes), display)
+        self.errors, self.output = executor.execute_all(site, queue.runs), "\n".join(lines)
         return [queued.out.name.replace("-0", "") for queued in self.queued]
 
     def attempts(self):
