@@ -15,7 +15,7 @@ from runners.formats.records import RECORD_VERSION, RunRecord, read_record
 from runners.settings.metrics import METRICS, Metric, record_key
 from runners.settings.rules import rules_for
 from runners.settings.rules.base import rounded_gradient_type, row_type
-from runners.settings.spec import RunSpec
+from runners.settings.spec import DEFAULTS
 from runners.settings.tasks import TASKS
 
 PER_EPOCH = (
@@ -35,7 +35,6 @@ _LOADS = {
     "feature_bytes": "features",
 }
 _LARGEST_FIGURE = 1e100  # No run measures more, and sums of such values cannot overflow.
-_SPEC_DEFAULTS = {name: field.default for name, field in RunSpec.model_fields.items()}
 
 
 class Environment(BaseModel):
@@ -153,11 +152,11 @@ class RunSummary:
         return bool(self.wire or self.gradient_wire)
 
     def has_default(self, name: str) -> bool:
-        return bool(self.setting(name) == _SPEC_DEFAULTS[name])
+        return bool(self.setting(name) == DEFAULTS[name])
 
     def setting(self, name: str) -> Any:
         """Return a setting's value, or its default if the record is older than the setting."""
-        return self.spec.get(name, _SPEC_DEFAULTS[name])
+        return self.spec.get(name, DEFAULTS.get(name))
 
 
 def read_run(path: Path) -> RunSummary:
@@ -286,5 +285,5 @@ def _is_approximate(record: RunRecord) -> bool | None:
     """Read the flag, or derive it from the settings if the record is too old to have it."""
     if record.approximate is None:
         with suppress(UserError, TypeError, KeyError, AttributeError):
-            return not rules_for(_SPEC_DEFAULTS | record.spec).is_exact()
+            return not rules_for(DEFAULTS | record.spec).is_exact()
     return record.approximate

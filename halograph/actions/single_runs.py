@@ -31,7 +31,10 @@ from runners.settings.spec import RunSpec, settings_that_affect
 from runners.settings.tags import Affects
 from runners.settings.tasks import EDGES, TASKS
 
-_PREDICTION_SETTINGS = settings_that_affect(Affects.SOURCE | Affects.COLUMNS | Affects.HARDWARE)
+_PREDICTION_SETTINGS = [
+    *settings_that_affect(Affects.SOURCE | Affects.COLUMNS | Affects.HARDWARE),
+    "sides",
+]
 _INHERITED_SETTINGS = settings_that_affect(Affects.SOURCE | Affects.COLUMNS | Affects.MODEL)
 _GRAPH_KEYS = {"key", "num_features", "num_classes"}
 _MOST_NEIGHBOURS = 10_000
@@ -115,6 +118,9 @@ def predict(
         settings = {name: kept.get(name) for name in ("nodes", "features")} | settings
     if (graph := named_dataset(settings)) is not None:  # It inherits no other file of the run.
         settings = with_dataset(settings, graph)
+    may_choose_sides = graph is not None and kept.get("sides") is None
+    if settings.get("sides", kept.get("sides")) != kept.get("sides") and not may_choose_sides:
+        raise UserError("--sides is only for a new graph, if the run had none. Leave it out.")
     spec = chosen_spec(config, kept | settings | {"method": "full-batch", "n_epochs": 0})
     with _start_run("predict", config, spec, out, resume=False) as (started, files):
         columns = settings_that_affect(Affects.COLUMNS)

@@ -19,6 +19,7 @@ from runners.settings.flags import setting_flag
 @options.file_flags
 @setting_flag("dataset_path", metavar="DIR")
 @options.column_flags(default="the run's")
+@setting_flag("sides", shown_default="the run's")
 @setting_flag("threads")
 @click.option("--embeddings", is_flag=True, help="Also write the last layer's input, per vertex.")
 @click.option(

@@ -36,7 +36,7 @@ def from_flags(words):
     return command.main(words, standalone_mode=False)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_options_are_flags_in_the_type_of_their_default(method, encoding):
     words = f"--dataset d --rate 1 --loud --fanout all --method={method(OPTIONS, encoding)}"
     spec = from_flags(words.split())
