@@ -16,7 +16,7 @@ from runners.formats.job import Job
 from runners.graph.csr import where
 from runners.machine.memory import keep_freed_memory
 from runners.settings.spec import make_spec
-from runners.training.baselines.scoring import score_baselines
+from runners.tasks.table import task_for
 from runners.worker import make_context
 
 
@@ -31,7 +31,7 @@ def main(dataset_path: str, datasets: tuple[str, ...]) -> None:
         spec = make_spec(dataset=name, dataset_path=dataset_path, threads=1)
         context = make_context(Job(spec=spec), *seating)
         started = time.process_time()
-        ours = score_baselines(context, "accuracy")
+        ours = task_for(context).baselines("accuracy")
         seconds, data = time.process_time() - started, context.dataset
         training, test = (
             (data.features.rows(ids), data.labels[ids])

@@ -12,6 +12,7 @@ from runners.formats.records import RunFiles
 from runners.machine.memory import keep_freed_memory
 from runners.planning.planner import Planner
 from runners.settings.spec import make_spec
+from runners.training.setup import set_up_trainer
 from runners.training.trainer import Trainer
 from runners.worker import make_context
 
@@ -35,8 +36,8 @@ def time_cell(cell: dict[str, Any], *seating: Any) -> dict[str, Any]:
     def seconds(trainer: Trainer) -> float:
         return float(median(trainer.record.epoch_seconds[1:]))
 
-    auto = Trainer(context({}), RunFiles(Path()))
-    planner = Planner(context({}), auto.model)
+    auto = set_up_trainer(context({}), RunFiles(Path()))
+    planner = Planner(auto.method.task, auto.model)
     choices = by_hand(auto.model.num_layers)
     forecasts = [own.model_dump() | {"name": str(own)} for own in planner.forecast(choices, True)]
     chosen = auto.record.plan["chosen"]
@@ -46,7 +47,9 @@ def time_cell(cell: dict[str, Any], *seating: Any) -> dict[str, Any]:
     # Skip a plan whose bytes alone, spread evenly over the links, take four of auto's epochs.
     most = 4 * seconds(auto) * planner.speeds.links.across_rate * len(planner.grid.workers)
     trainers = [auto] + [
-        Trainer(context(settings), RunFiles(Path())) if own["inter_server_bytes"] < most else None
+        set_up_trainer(context(settings), RunFiles(Path()))
+        if own["inter_server_bytes"] < most
+        else None
         for settings, own in zip(choices, forecasts[1:], strict=True)
     ]
     for epoch in range(NUM_ROUNDS):

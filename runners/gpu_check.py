@@ -15,7 +15,7 @@ from runners.base.events import JOB_VARIABLE
 from runners.comm.rendezvous import join, leave
 from runners.comm.topology import Topology
 from runners.machine.devices import UnusableGpuError, claim_gpu, uses_mig
-from runners.planning.links import measure_links
+from runners.planning.network import measure_network
 
 _PATIENCE_SECONDS = 90
 _NUMBERS_PER_PEER = 1 << 12
@@ -41,7 +41,7 @@ def try_exchange(backend: str | None, in_sandbox: bool) -> dict[str, Any]:
         topology, _ = join("doctor", "cuda", backend, in_sandbox)
         if not all(topology.all_gather(_arrives_intact(topology))):
             raise UserError(f"{topology.backend} delivered wrong values between GPUs")
-        links = measure_links(topology)
+        links = measure_network(topology)
         leave()
     except (UserError, RuntimeError) as error:
         _answer({"error": str(error) if isinstance(error, UserError) else first_line(error)}, 1)

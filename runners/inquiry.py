@@ -7,13 +7,14 @@ from runners.base import events
 from runners.base.events import JOB_VARIABLE
 from runners.base.exits import reporting_errors
 from runners.comm.rendezvous import leave
+from runners.context import Context
 from runners.formats.forecasts import Plan
 from runners.formats.job import Job
-from runners.methods.context import Context
 from runners.planning.choice import compare
 from runners.planning.planner import Planner
 from runners.settings.variants import variant
-from runners.training.trainer import model_on_device
+from runners.tasks.table import task_for
+from runners.training.setup import model_on_device
 from runners.training.verification import verify
 from runners.worker import join_job, make_context
 
@@ -35,7 +36,8 @@ def _plan(job: Job, context: Context) -> Plan:
     """A job that names its `workers` describes a cluster, and one process answers for all of it."""
     rate = job.environment.get("link_bits_per_second")
     described = (job.workers, rate) if job.workers and isinstance(rate, int) else None
-    return compare(Planner(context, model_on_device(context), described), job.spec)
+    task = task_for(context)
+    return compare(Planner(task, model_on_device(task), described), job.spec)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from runners.base.exits import advising_on_memory
 from runners.base.files import digest
 from runners.comm.rendezvous import Seat, join, leave
 from runners.comm.topology import Topology
-from runners.datasets.base.raw import TRAIN
+from runners.context import Context
 from runners.datasets.loaded import Dataset
 from runners.formats.checkpoint_file import Inherited, inherited_from
 from runners.formats.fingerprint import changed_parts, check_imports, combined, fingerprint
@@ -29,13 +29,12 @@ from runners.formats.run_folder import RefusedError, claim_folder
 from runners.machine.cores import share_of_cores
 from runners.machine.memory import keep_freed_memory, memory_budget
 from runners.machine.transport import describe_transport
-from runners.methods.context import Context
 from runners.settings.rules.base import flag
 from runners.settings.spec import RunSpec
-from runners.tasks.table import task_for
-from runners.training.baselines.scoring import score_baselines
 from runners.training.device_setup import with_device_set_up
+from runners.training.finishing import finish
 from runners.training.predicting import predict
+from runners.training.setup import set_up_trainer
 from runners.training.summary import summary_lines
 from runners.training.trainer import Trainer
 
@@ -67,20 +66,21 @@ def _train(
     with _refusing(), advising_on_memory("setting up", _memory_advice(job.spec)):
         _require_same_code(job, topology)
         context = make_context(job, topology, seats)
-        trainer = Trainer(context, files)
+        trainer = set_up_trainer(context, files)
         setup_seconds = max(topology.all_gather(time.perf_counter() - started))
         _begin(trainer, job, topology)
     with advising_on_memory("training", _memory_advice(job.spec)):
         trainer.train(show)
     with advising_on_memory("testing the model", "Use more servers."):
-        trainer.finish()
+        finish(trainer)
     record = trainer.record
     record.setup_seconds = job.prepare_seconds + setup_seconds
     _write_record(record, job, context, seats)  # The run is complete, even if stopped from here on.
     if show is None and not job.spec.no_eval:  # The artifact's output has no summary.
         if not job.spec.no_baselines:
             with advising_on_memory("scoring the baselines", "Give --no-baselines."):
-                record.baselines = score_baselines(context, record.metric)
+                assert record.metric is not None
+                record.baselines = trainer.method.task.baselines(record.metric)
             if topology.rank == 0:
                 record.write(files.result)
         for line in summary_lines(record) if topology.rank == 0 else ():
@@ -194,17 +194,7 @@ def make_context(job: Job, topology: Topology, seats: list[Seat]) -> Context:
             "The servers hold different data or partitions. Give them the same files and "
             f"library versions, and delete {cache.root / 'prepared'} on each."
         )
-    context = Context(
-        spec,
-        dataset,
-        task_for(dataset.summary(), spec.n_hidden),
-        topology,
-        budget,
-        stall_timeout=job.stall_timeout,
-    )
-    if spec.class_weights:
-        training = dataset.labels[dataset.split == TRAIN]
-        context.vertex_task.weigh_classes(spec.class_weights, training)
+    context = Context(spec, dataset, topology, budget, stall_timeout=job.stall_timeout)
     return with_device_set_up(context, job.for_training)
 
 

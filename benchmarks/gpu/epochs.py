@@ -19,7 +19,7 @@ from runners.formats.job import Job
 from runners.formats.records import RunFiles
 from runners.machine.memory import peak_memory
 from runners.settings.spec import make_spec
-from runners.training.trainer import Trainer
+from runners.training.setup import set_up_trainer
 from runners.worker import make_context
 
 PEERS = {
@@ -110,7 +110,7 @@ class Epochs:
         settings = {"method": "full-batch"} | settings
         spec = make_spec(dataset=graph, n_hidden=width, no_eval=True, **settings)
         context = make_context(Job(spec=spec), self._topology, self._seats)
-        trainer, epochs = Trainer(context, RunFiles(Path())), count()
+        trainer, epochs = set_up_trainer(context, RunFiles(Path())), count()
         return lambda: trainer.run_epoch(next(epochs))
 
     def _profile(self, train: Callable[[], None], end: Callable[..., None]) -> None:

@@ -12,12 +12,12 @@ from benchmarks.gpu.plan import PLANS
 from benchmarks.gpu.report import FAILED, Report
 from runners.comm.rendezvous import Seat, join, leave
 from runners.comm.topology import Topology
+from runners.context import Context
 from runners.formats.job import Job
 from runners.formats.records import RunFiles
 from runners.formats.verify_result import TOLERANCES
-from runners.methods.context import Context
 from runners.settings.spec import make_spec
-from runners.training.trainer import Trainer
+from runners.training.setup import set_up_trainer
 from runners.training.verification import verify
 from runners.worker import make_context
 
@@ -86,7 +86,7 @@ class _Checks:
 
 def _numbers(context: Context) -> torch.Tensor:
     """Train, and return this rank's share of each step's loss, and each step's gradients."""
-    trainer, numbers = Trainer(context, RunFiles(Path())), []
+    trainer, numbers = set_up_trainer(context, RunFiles(Path())), []
     for epoch in range(context.spec.n_epochs):
         for loss in trainer.steps(epoch):
             numbers += [loss.view(1).cpu(), trainer.optimizer.gradients.to("cpu", copy=True)]

@@ -34,26 +34,14 @@ class _Layer:
 
 @dataclass(frozen=True)
 class Draw:
-    is_target: Tensor
     layers: list[_Layer]
     """From the output layer inward."""
     sizes: Callable[[], Tensor]
     """Waits for a row per layer, of the numbers that `DeviceLayout._sizes` counts."""
 
 
-@dataclass(frozen=True)
-class DeviceBlocks:
-    blocks: Sequence[Block]
-    """One block per layer, the input layer first."""
-    inputs: Tensor
-    """The input rows' vertices, by their numbers in the server's graph."""
-    targets: Tensor
-    """The output rows' places among the layout's `candidates`."""
-
-
 class DeviceLayout:
-    def __init__(self, graph: ServerGraph, topology: Topology, candidates: Ids) -> None:
-        """`candidates` are this worker's vertices that may be targets, in their rows' order."""
+    def __init__(self, graph: ServerGraph, topology: Topology) -> None:
         self._graph, self._topology = graph, topology
         self._worker = topology.rank - topology.leader
         self._held = slice(*graph.bounds[self._worker : self._worker + 2])
@@ -62,12 +50,7 @@ class DeviceLayout:
         is_held[self._held] = True
         self._is_held, self._is_foreign = graph.per_vertex(is_held), graph.per_vertex(~is_held)
         self._is_peer = upload(np.arange(graph.num_workers)[:, None] != self._worker, graph.device)
-
-        numbers = graph.numbers[candidates].astype(np.int64)
-        places = np.zeros(graph.spare, np.int64)
-        places[numbers] = np.arange(1, len(numbers) + 1)
-        self._candidates = upload(numbers, graph.device)
-        self._places_from_one = graph.per_vertex(places)
+        self._latest: tuple[Ids, Tensor, Tensor] | None = None
 
     def draw(self, is_target: Tensor, most_targets: int, samplers: Sequence[LayerSampler]) -> Draw:
         """Sample for the server's targets, with a sampler per layer, the input layer's first."""
@@ -79,19 +62,16 @@ class DeviceLayout:
             sizes.append(self._sizes(layers[-1], outputs))
             outputs = inputs
             most_outputs = min(most_outputs * sample.longest_row, self._graph.spare)
-        return Draw(is_target, layers, start_download(torch.stack(sizes)))
+        return Draw(layers, start_download(torch.stack(sizes)))
 
-    def build(self, draw: Draw) -> DeviceBlocks:
-        sizes = draw.sizes().tolist()
-        is_target, num_targets = draw.is_target[self._candidates], sizes[0][0]
-        targets = _listed(is_target, num_targets)
-        vertices = self._candidates[targets]
-        positions = functional.pad(is_target.cumsum(0), (1, 0))[self._places_from_one] - 1
-        rows = Rows(self._graph.ids[vertices], num_targets, self._topology)
+    def build(self, draw: Draw, targets: Ids) -> list[Block]:
+        """Return a block per layer, the input layer's first, for this worker's `targets`."""
+        sizes, (vertices, positions) = draw.sizes().tolist(), self._numbered(targets)
+        rows = Rows(self._graph.ids[vertices], len(targets), self._topology)
 
         blocks: list[Block] = []
         settled_sampler = None
-        for layer, (_, num_added_in_server, *layer_sizes) in zip(draw.layers, sizes, strict=True):
+        for layer, (num_added_in_server, *layer_sizes) in zip(draw.layers, sizes, strict=True):
             if layer.sampler is settled_sampler:  # The layer above added no row: this is the same.
                 blocks.append(blocks[-1])
                 continue
@@ -99,14 +79,25 @@ class DeviceLayout:
             blocks.append(block)
             rows = block.inputs
             settled_sampler = None if num_added_in_server else layer.sampler
-        return DeviceBlocks(blocks[::-1], vertices, targets)
+        return blocks[::-1]
+
+    def _numbered(self, targets: Ids) -> tuple[Tensor, Tensor]:
+        """Return the targets' numbers, and each one's row by its number. Often they stay."""
+        if self._latest is None or self._latest[0] is not targets:
+            positions = np.zeros(self._graph.spare, np.int64)
+            positions[self._graph.numbers[targets]] = np.arange(len(targets))
+            self._latest = (
+                targets,
+                self._graph.numbers_of(targets),
+                self._graph.per_vertex(positions),
+            )
+        return self._latest[1:]
 
     def _sizes(self, layer: _Layer, outputs: Tensor) -> Tensor:
-        """Count this worker's outputs, the server's added rows, and what `_block` unpacks."""
+        """Count the server's added rows, and what `_block` unpacks."""
         sample, held = layer.sample, self._held
         is_row = outputs[held]
         totals = [
-            is_row.sum(),
             layer.added[:-1].sum(),
             layer.added[held].sum(),
             (sample.lengths[held] * is_row).sum(),

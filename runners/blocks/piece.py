@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from runners.base.mapped import release_pages
-from runners.blocks.block import Block, Rows
+from runners.blocks.block import Rows
 from runners.blocks.layout import arranged, dealt
 from runners.comm.exchange import ExchangePlan, plan_exchange
 from runners.comm.topology import Topology
@@ -72,9 +72,13 @@ class Level:
 
 
 @dataclass(frozen=True)
-class Piece(Block):
-    """Its inputs are all of its rows, and its outputs the worker's own vertices."""
+class Piece:
+    """What a plain model runs on, in place of blocks."""
 
+    inputs: Rows
+    """All of its rows."""
+    outputs: Rows
+    """The worker's own vertices."""
     edge_index: Tensor
     """[2, edges], sorted by target."""
     edge_weight: Tensor | None
@@ -116,9 +120,9 @@ class Piece(Block):
             weights = np.concatenate([weights, np.ones(len(ring), weights.dtype)])
         ids = np.concatenate([vertices, np.zeros(num_rows - first, np.int32)])
         inputs, outputs = (Rows.of(own, num_own, topology) for own in (ids, ids[:num_own]))
-        device, unused = topology.device, np.empty(0)
+        device = topology.device
         on_device = upload(index, device), None if weights is None else upload(weights, device)
-        return cls(inputs, outputs, unused, unused, *on_device, levels, vertices)
+        return cls(inputs, outputs, *on_device, levels, vertices)
 
     @classmethod
     def whole(
@@ -134,9 +138,6 @@ class Piece(Block):
     def padded(self, features: Tensor) -> Tensor:
         """Return a row for each of the piece's, starting with `features`."""
         return Level(len(features)).complete(features, len(self.inputs))
-
-    def sum_neighbours(self, x: Tensor) -> Tensor:
-        raise TypeError("A plain model aggregates by itself")
 
 
 def lay_out_piece(

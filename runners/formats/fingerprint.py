@@ -18,7 +18,8 @@ Code = dict[str, str]
 
 _ROOT = Path(__file__).parents[1]
 _HALO = ("methods/halo/", "settings/rules/halo.py")
-_COB = ("methods/granndis/cob.py", "methods/granndis/samplers.py", "settings/rules/granndis.py")
+_COB_MODULES = ("cob", "batches", "host_batches", "device_batches", "samplers")
+_COB = (*(f"methods/granndis/{name}.py" for name in _COB_MODULES), "settings/rules/granndis.py")
 METHOD_FILES = {
     "full-batch": ("methods/granndis/full_batch.py",),
     "flx": ("methods/granndis/flx.py", "settings/rules/granndis.py"),

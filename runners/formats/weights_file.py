@@ -6,6 +6,9 @@ from pathlib import Path
 
 from runners.base.errors import UserError, first_line
 
+DECODER_NAME = "pair_decoder"
+"""Starts the names of the weights that a task adds to the model's."""
+
 
 def read_weights(path: Path) -> bytes:
     """Return the file's content, once every member of its zip archive matches its CRC-32."""

@@ -1,22 +1,21 @@
 """Training a plain model: flexible preloading (Song et al., PACT 2024) on pieces of the graph."""
 
 import numpy as np
-from torch import Tensor
 
 from runners.blocks import counts as c
 from runners.blocks.counts import Counts, halo_layer
 from runners.blocks.piece import Piece, lay_out_piece
 from runners.comm.exchange import plan_exchange
-from runners.datasets.base.raw import TRAIN
+from runners.context import Context
 from runners.datasets.loaded import View
 from runners.graph.csr import Ids, places
 from runners.kernels.base.host import upload
 from runners.methods.base import Batch, Method
-from runners.methods.context import Context
 from runners.methods.workload import Schedule, Workload
 from runners.models.base import Model
 from runners.models.plain.model import PlainModel
 from runners.settings.spec import RunSpec
+from runners.step.inputs import InputRows, InputStore
 
 _BYTES_PER_EDGE = 64  # The list of edges, and the copies that a layer makes to add self-loops.
 
@@ -26,13 +25,12 @@ class PlainTraining(Method):
 
     def set_up(self) -> None:
         context, depth = self.context, _depth(self.context.spec, self.model)
-        own, in_loss = self.targets(every_row=True)
+        view, local = context.dataset.train, self.targets(every_row=True)
         is_here = depth <= context.spec.rules.reach()
-        piece, x = load_piece(context, self.model, context.dataset.train, own, depth, is_here)
-        self.details |= {"rows_per_layer": [len(piece.vertices)] * self.model.num_layers}
+        piece, inputs = load_piece(context, self.model, self.store, view, local, depth, is_here)
+        self.details["rows_per_layer"] = [len(piece.vertices)] * self.model.num_layers
         self.details["preloaded_hops"] = depth
-        num_train = int((context.dataset.split == TRAIN).sum())
-        self.batch = Batch([piece], x, context.labels(in_loss), num_train)
+        self.batch = Batch([piece], inputs, self.whole_objective)
 
     def whole_batch_of(self, view: View) -> Batch | None:
         train = self.context.dataset.train
@@ -61,22 +59,28 @@ class PlainTraining(Method):
 
 
 def load_piece(
-    context: Context, model: Model, view: View, own: Ids, depth: int = 1, is_here: bool = False
-) -> tuple[Piece, Tensor]:
-    """Return a worker's piece and its features. Collective.
+    context: Context,
+    model: Model,
+    store: InputStore,
+    view: View,
+    local: Ids,
+    depth: int = 1,
+    is_here: bool = False,
+) -> tuple[Piece, InputRows]:
+    """Return the piece of the worker whose vertices are `local`, and its inputs. Collective.
 
     Unless `is_here` says that the server has them all, other workers' features come from those.
     """
     assert isinstance(model, PlainModel)
     topology = context.topology
-    piece = lay_out_piece(view, topology, own, depth, model.sizes)
-    if is_here:
-        return piece, piece.padded(context.inputs(piece.vertices).to_dense())
-    others = piece.vertices[len(own) :]
-    exchange, halo = plan_exchange(topology, own, others, view.owners[others], topology.ranks)
-    x = piece.padded(context.inputs(own).to_dense())
-    rows = upload(places(piece.vertices, halo).astype(np.int64), topology.device)
-    return piece, x.index_copy_(0, rows, exchange.borrow(x[: len(own)]))
+    piece = lay_out_piece(view, topology, local, depth, model.sizes)
+    features = piece.padded(store.features(piece.vertices if is_here else local).to_dense())
+    if not is_here:
+        others = piece.vertices[len(local) :]
+        exchange, halo = plan_exchange(topology, local, others, view.owners[others], topology.ranks)
+        rows = upload(places(piece.vertices, halo).astype(np.int64), topology.device)
+        features.index_copy_(0, rows, exchange.borrow(features[: len(local)]))
+    return piece, store.rows(piece.inputs.ids, features)
 
 
 def _depth(spec: RunSpec, model: Model) -> int:

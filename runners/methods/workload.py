@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 from runners.blocks.counts import Counts, Grid, halo_layer, server_layers
 from runners.blocks.layout import dealt
 from runners.blocks.needs import Needs
-from runners.datasets.base.raw import TRAIN
 from runners.graph.csr import Ids, Neighbours, where
-from runners.methods.context import Context
 from runners.models.base import Model
 from runners.settings.spec import RunSpec
+from runners.tasks.base import Task
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,10 +52,11 @@ class Schedule:
 class Workload:
     """The training graph, as the context's spec places it on `grid`, and counts of its layers."""
 
-    def __init__(self, context: Context, model: Model, grid: Grid) -> None:
+    def __init__(self, task: Task, model: Model, grid: Grid) -> None:
+        context = task.context
         self.context, self.model, self.grid = context, model, grid
         self.graph, self.owners = context.dataset.train.graph, context.dataset.train.owners
-        self.training = where(context.dataset.split == TRAIN)
+        self.training = task.examples
         self.members = where(self.owners >= 0)
         self._preloaded = cache(self._preloaded_layers)
         self.layer = cache(lambda count, hop: count(self, hop))

@@ -1,14 +1,18 @@
 """Models. They ask a block to aggregate, and know nothing of parallelism."""
 
-import torch
+from collections.abc import Callable
 
+import torch
+from torch import nn
+
+from runners.formats.weights_file import DECODER_NAME
 from runners.models.base import Model
-from runners.models.decoder import PairDecoder
-from runners.models.loading import load_own_model
+from runners.models.loading import load_own_model, refuse_lazy_weights
 from runners.models.networks import GAT, GCN, GCNII, DeepGCN, GraphSAGE
+from runners.models.own import OwnModel
 from runners.settings.spec import RunSpec
 
-_MODELS: dict[str, type[Model]] = {
+_MODELS: dict[str, Callable[[RunSpec, int, int], Model]] = {
     "graphsage": GraphSAGE,
     "gcn": GCN,
     "deepgcn": DeepGCN,
@@ -17,7 +21,12 @@ _MODELS: dict[str, type[Model]] = {
 }
 
 
-def build_model(spec: RunSpec, num_features: int, num_classes: int) -> Model:
+DecoderFor = Callable[[Model], nn.Module | None]
+
+
+def build_model(
+    spec: RunSpec, num_features: int, num_outputs: int, decoder_for: DecoderFor = lambda _: None
+) -> Model:
     """Build a float32 model on the host, whose weights depend on the seed alone.
 
     It takes `num_features` and the learned embeddings, if there are any.
@@ -25,7 +34,9 @@ def build_model(spec: RunSpec, num_features: int, num_classes: int) -> Model:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(spec.seed)
         make = _MODELS.get(spec.model, load_own_model)
-        model = make(spec, spec.input_width(num_features), num_classes)
-        if spec.decoder and model.pair_decoder is None:
-            model.pair_decoder = PairDecoder(spec.decoder, num_classes)
-        return model
+        model = make(spec, spec.input_width(num_features), num_outputs)
+        if (decoder := decoder_for(model)) is not None:
+            model.add_module(DECODER_NAME, decoder)
+    if isinstance(model, OwnModel):
+        refuse_lazy_weights(model, spec)
+    return model

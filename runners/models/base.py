@@ -1,19 +1,13 @@
-"""What all models have in common."""
+"""The interface of a model."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from runners.base.keys import make_key
-from runners.blocks.block import Block, Rows
-from runners.kernels.activation import norm_relu_dropout
-from runners.kernels.dropout import Dropout
-from runners.kernels.sparse_rows import Inputs, SparseRows
-from runners.models.decoder import PairDecoder
-from runners.models.layers import BatchNorm, Linear
+from runners.formats.weights_file import DECODER_NAME
+from runners.kernels.sparse_rows import Inputs
 from runners.settings.rules.base import MethodRules
 from runners.settings.spec import RunSpec
 
@@ -22,15 +16,15 @@ def trained_parameters(model: nn.Module) -> list[nn.Parameter]:
     return [parameter for parameter in model.parameters() if parameter.requires_grad]
 
 
+def weights_on_host(model: nn.Module) -> dict[str, Tensor]:
+    return {name: value.to("cpu", copy=True) for name, value in model.state_dict().items()}
+
+
 class Model(nn.Module, ABC):
-    """A sequence of layers, each with one convolution, that can be run a slice at a time.
+    """Maps input rows to outputs. It asks its blocks to aggregate, and knows no other worker."""
 
-    Dense work before the first convolution belongs to the first layer, and after the last one to
-    the last layer. `noise` is the key of a training step's dropout.
-    """
-
-    is_layered = True
-    """Whether it can be run one layer at a time, with `layer`."""
+    is_layered = False
+    """Whether it is a `LayeredModel`."""
     reads_rows = False
     """Whether it needs each neighbour's row, and not only their sum."""
     is_plain = False
@@ -40,31 +34,22 @@ class Model(nn.Module, ABC):
     """Whether dropout also hits the features. It spares a table's encoded columns, which are few
     and do not stand in for each other as the words of a text do."""
 
-    def __init__(self, spec: RunSpec, num_features: int, num_classes: int) -> None:
+    def __init__(self, spec: RunSpec) -> None:
         super().__init__()
-        self.num_layers = spec.num_convs
-        self.convs, self.norms, self.linears = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
-        self._spec, self._num_features = spec, num_features
-        self.encoder: Linear | None = None
-        self.pair_decoder: PairDecoder | None = None
-        """For link prediction. `build_model` adds it, and it belongs to the last layer."""
-        self._build(num_features, num_classes)
+        self._spec, self.num_layers = spec, spec.num_convs
 
     @abstractmethod
-    def _build(self, num_features: int, num_classes: int) -> None: ...
+    def forward(self, x: Inputs, blocks: Sequence[Any], dropout_key: int = 0) -> Tensor:
+        """Map the first block's input rows to the last block's output rows."""
 
     @abstractmethod
-    def layer(self, index: int, x: Inputs, block: Block, noise: int) -> Tensor:
-        """Map [block.inputs, in] to [block.outputs, out]. Only layer 0 gets `SparseRows`."""
+    def modules_of(self, index: int) -> list[nn.Module]:
+        """Return the modules whose gradients are complete once backward has passed a layer."""
 
-    def forward(self, h: Inputs, blocks: Sequence[Block], noise: int = 0) -> Tensor:
-        return self.run_layers(range(len(blocks)), h, blocks, noise)
-
-    def run_layers(self, layers: range, h: Inputs, blocks: Sequence[Block], noise: int) -> Tensor:
-        """Run `h` through `layers`, with one of `blocks` for each."""
-        for index, block in zip(layers, blocks, strict=True):
-            h = self.layer(index, h, block, noise)
-        return h.to_dense()
+    @property
+    def decoder(self) -> nn.Module | None:
+        """What the task trains along with the model. It belongs to the last layer."""
+        return self._modules.get(DECODER_NAME)
 
     @property
     def carried_width(self) -> int:
@@ -83,63 +68,6 @@ class Model(nn.Module, ABC):
         if self.reads_rows:
             rules.refuse_whole_rows()
 
-    def aggregated_width(self, index: int) -> int:
-        return self._num_features if index == 0 and self.encoder is None else self._spec.n_hidden
-
-    @property
-    def first_rows_have_gradient(self) -> bool:
-        """Whether the rows that the first layer aggregates depend on anything that is trained."""
-        return self.encoder is not None or bool(self._spec.learned_embeddings)
-
-    def modules_of(self, index: int) -> list[nn.Module]:
-        """Return a layer's modules. Norm i belongs to layer i, and extra norms to the last."""
-        modules = [self.convs[index], self.norms[index : index + 1]]
-        if index == 0 and self.encoder is not None:
-            modules.append(self.encoder)
-        if index == self.num_layers - 1:
-            modules += [self.norms[index + 1 :], self.linears, *filter(None, [self.pair_decoder])]
-        return modules
-
     def parameters_of(self, index: int) -> list[nn.Parameter]:
         """Return a layer's trained parameters."""
         return [p for module in self.modules_of(index) for p in trained_parameters(module)]
-
-    def flat_positions(self, layers: range) -> Tensor:
-        """Return the indices of the weights of `layers` in all trained parameters, flattened."""
-        own = {id(parameter) for layer in layers for parameter in self.parameters_of(layer)}
-        marks = [torch.full((p.numel(),), id(p) in own) for p in trained_parameters(self)]
-        return torch.cat(marks).nonzero().squeeze(1)
-
-    def _add_norms_and_linears(self, num_norms: int, num_classes: int) -> None:
-        hidden, count = self._spec.n_hidden, self._spec.n_linear
-        norm = {"none": nn.Identity, "batch": BatchNorm}.get(str(self._spec.norm), nn.LayerNorm)
-        self.norms.extend(norm(hidden) for _ in range(num_norms))
-        widths = [num_classes if index == count - 1 else hidden for index in range(count)]
-        self.linears.extend(Linear(hidden, width) for width in widths)
-
-    def _activate(self, index: int, h: Tensor, rows: Rows, dropout: Dropout | None) -> Tensor:
-        """Apply norm `index`, ReLU and dropout."""
-        norm = self.norms[index]
-        if isinstance(norm, nn.LayerNorm):  # One kernel does all three, with the norm's weights.
-            return norm_relu_dropout(h, norm.weight, norm.bias, dropout)
-        activated = (norm(h, rows) if isinstance(norm, BatchNorm) else h).relu()
-        return activated if dropout is None else dropout(activated)
-
-    def _dropout(self, site: int, rows: Rows, noise: int) -> Dropout:
-        probability = self._spec.dropout if self.training else 0
-        return Dropout(rows.ids, probability, make_key(noise, site))
-
-    def _drop(self, site: int, h: Inputs, rows: Rows, noise: int) -> Inputs:
-        dropout = self._dropout(site, rows, noise)
-        return dropout.of_sparse(h) if isinstance(h, SparseRows) else dropout(h)
-
-    def _drop_features(self, site: int, x: Inputs, rows: Rows, noise: int) -> Inputs:
-        return self._drop(site, x, rows, noise) if self.drops_features else x
-
-    def _head(self, h: Tensor, rows: Rows, noise: int) -> Tensor:
-        """Apply norm, ReLU, dropout and a linear layer, `--n-linear` times, with the last norms."""
-        first_norm = len(self.norms) - len(self.linears)
-        for index, linear in enumerate(self.linears):
-            dropout = self._dropout(self.num_layers + index, rows, noise)
-            h = linear(self._activate(first_norm + index, h, rows, dropout))
-        return h

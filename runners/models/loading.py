@@ -10,13 +10,11 @@ from runners.models.own import OwnModel
 from runners.models.plain.model import PlainModel
 from runners.models.trial_graph import NUM_VERTICES
 from runners.models.user.arguments import bound_arguments, stored_arguments
-from runners.models.user.decoder import UserDecoder
 from runners.settings.spec import RunSpec
 from runners.user_code.importing import import_reference, user_errors
 
 _SEE_DOCS = "docs/models.md shows what a model is given and must return."
 _WAS_TRIED = f"It was tried on a graph of {NUM_VERTICES} vertices. {_SEE_DOCS}"
-_OUR_DECODER = "It is called as decode(z, pairs). To score pairs without it, give --decoder dot."
 
 
 def load_own_model(spec: RunSpec, num_features: int, num_classes: int) -> OwnModel:
@@ -32,20 +30,29 @@ def load_own_model(spec: RunSpec, num_features: int, num_classes: int) -> OwnMod
             net = make(**arguments)
         if not isinstance(net, nn.Module):
             raise UserError("it must be a subclass of torch.nn.Module.")
-    has_decoder = bool(spec.decoder) and not is_stored and hasattr(net, "decode")
-    if has_decoder and hasattr(net, "encode"):  # As in PyG's examples, and its autoencoders.
+    if has_decoder(net, spec) and hasattr(
+        net, "encode"
+    ):  # As in PyG's examples, and its autoencoders.
         vars(net)["forward"] = net.encode
     model = _wrapped(spec, num_features, num_classes, net)
     if not is_stored:
         listed = ", ".join(f"{name}={value}" for name, value in arguments.items())
         model.notes.append(f"The model is {spec.model.rpartition(':')[2]}({listed}).")
-    if has_decoder and "decoder" not in (spec.model_settings or ()):
-        with user_errors(what, _OUR_DECODER):
-            model.pair_decoder = UserDecoder(net, num_classes)
-        model.notes.append("Its decode() scores the pairs.")
-    if lazy := [name for name, weight in net.named_parameters() if nn.parameter.is_lazy(weight)]:
-        raise UserError(f"{what}: {lazy[0]} is lazy and never used, so it has no size. Remove it.")
     return model
+
+
+def has_decoder(net: nn.Module, spec: RunSpec) -> bool:
+    return bool(spec.decoder) and spec.model_interface != 1 and hasattr(net, "decode")
+
+
+def refuse_lazy_weights(model: OwnModel, spec: RunSpec) -> None:
+    """Call it once the module and its decoder have run."""
+    for name, weight in model.net.named_parameters():
+        if nn.parameter.is_lazy(weight):
+            raise UserError(
+                f"--model {spec.model}: {name} is lazy and never used, so it has no size. "
+                "Remove it."
+            )
 
 
 def _wrapped(spec: RunSpec, num_features: int, num_classes: int, net: nn.Module) -> OwnModel:

@@ -8,11 +8,11 @@ from torch import Tensor
 from runners.blocks.block import Block
 from runners.kernels.sparse_rows import Inputs
 from runners.models.attention import GATConv
-from runners.models.base import Model
+from runners.models.layered import LayeredModel
 from runners.models.layers import GCNConv, Linear, SAGEConv, output_rows
 
 
-class GraphSAGE(Model):
+class GraphSAGE(LayeredModel):
     """Each layer is dropout and a convolution. Norm and ReLU follow every layer but the last."""
 
     _conv: type[SAGEConv | GCNConv | GATConv] = SAGEConv
@@ -22,13 +22,13 @@ class GraphSAGE(Model):
         self.convs.extend(self._conv(*widths[i : i + 2]) for i in range(self.num_layers))
         self._add_norms_and_linears(self._spec.n_layers - 1, num_classes)
 
-    def layer(self, index: int, x: Inputs, block: Block, noise: int) -> Tensor:
-        x = self._drop_features(0, x, block.inputs, noise) if index == 0 else x
+    def layer(self, index: int, x: Inputs, block: Block, dropout_key: int) -> Tensor:
+        x = self._drop_features(0, x, block.inputs, dropout_key) if index == 0 else x
         h = self.convs[index](x, block)
         if index == self.num_layers - 1:
-            return self._head(h, block.outputs, noise)
+            return self._head(h, block.outputs, dropout_key)
         # The next layer's dropout is applied here, where it takes no pass of its own.
-        dropout = self._dropout(index + 1, block.outputs, noise)
+        dropout = self._dropout(index + 1, block.outputs, dropout_key)
         return self._activate(index, h, block.outputs, dropout)
 
 
@@ -41,7 +41,7 @@ class GAT(GraphSAGE):
     reads_rows = True
 
 
-class DeepGCN(Model):
+class DeepGCN(LayeredModel):
     """ResGCN+ (Li et al., 2020): an encoder, then h + SAGE(dropout(ReLU(norm(h)))) per layer."""
 
     def _build(self, num_features: int, num_classes: int) -> None:
@@ -50,15 +50,15 @@ class DeepGCN(Model):
         self.convs.extend(SAGEConv(hidden, hidden) for _ in range(self.num_layers))
         self._add_norms_and_linears(self._spec.n_layers, num_classes)
 
-    def layer(self, index: int, x: Inputs, block: Block, noise: int) -> Tensor:
+    def layer(self, index: int, x: Inputs, block: Block, dropout_key: int) -> Tensor:
         h = self.encoder(x) if index == 0 and self.encoder is not None else x.to_dense()
-        dropout = self._dropout(index, block.inputs, noise)
+        dropout = self._dropout(index, block.inputs, dropout_key)
         activated = self._activate(index, h, block.inputs, dropout)
         h = self.convs[index](activated, block).add_(output_rows(h, block))
-        return self._head(h, block.outputs, noise) if index == self.num_layers - 1 else h
+        return self._head(h, block.outputs, dropout_key) if index == self.num_layers - 1 else h
 
 
-class GCNII(Model):
+class GCNII(LayeredModel):
     """GCNII (Chen et al., 2020): z = 0.9·Âh + 0.1·h⁰, then ReLU((1 - θ)z + θzW), θ = ln(1 + 0.5/l).
 
     Every layer needs the encoder's output h⁰, so between layers a row is h and h⁰ side by side.
@@ -76,15 +76,17 @@ class GCNII(Model):
         self.convs.extend(Linear(hidden, hidden, bias=False) for _ in range(self.num_layers))
         self._add_norms_and_linears(self._spec.n_layers - 1, num_classes)
 
-    def layer(self, index: int, x: Inputs, block: Block, noise: int) -> Tensor:
+    def layer(self, index: int, x: Inputs, block: Block, dropout_key: int) -> Tensor:
         if index == 0 and self.encoder is not None:
-            h = initial = self.encoder(self._drop_features(-1, x, block.inputs, noise)).relu()
+            h = initial = self.encoder(self._drop_features(-1, x, block.inputs, dropout_key)).relu()
         else:
             h, initial = x.to_dense().chunk(2, dim=1)
         initial = output_rows(initial, block)
-        smoothed = block.aggregate(self._drop(index, h, block.inputs, noise), None, "symmetric")
+        smoothed = block.aggregate(
+            self._drop(index, h, block.inputs, dropout_key), None, "symmetric"
+        )
         z = smoothed.lerp(initial, self._ALPHA)
         h = z.lerp(self.convs[index](z), math.log1p(self._LAMBDA / (index + 1)))
         if index == self.num_layers - 1:
-            return self._head(h, block.outputs, noise)
+            return self._head(h, block.outputs, dropout_key)
         return torch.cat([self._activate(index, h, block.outputs, None), initial], dim=1)

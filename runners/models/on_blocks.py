@@ -25,14 +25,14 @@ from runners.models.randomness import seed_torch
 
 
 class BlockModel(OwnModel):
-    def forward(self, x: Inputs, blocks: Sequence[Block], noise: int = 0) -> Tensor:
+    def forward(self, x: Inputs, blocks: Sequence[Block], dropout_key: int = 0) -> Tensor:
         h, rows = x.to_dense(), blocks[-1].outputs
         for module in self.net.modules():
             if isinstance(module, _ClusterNorm):
                 module.rows = rows
         if self.training and self.draws:  # torch's own dropout then repeats after a resume.
-            seed_torch(make_key(noise, rows.topology.rank), h.device)
-        keys = (make_key(noise, site) for site in count()) if self.training else None
+            seed_torch(make_key(dropout_key, rows.topology.rank), h.device)
+        keys = (make_key(dropout_key, site) for site in count()) if self.training else None
         with self._autocast(h), self._without_caches():
             given = [OwnBlock(block, h.dtype, keys) for block in blocks]
             outputs: Tensor = self._as_rows(self.net(h, given))

@@ -10,15 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from runners.base.errors import UserError
-from runners.blocks.block import Block
 from runners.comm.topology import Topology
 from runners.datasets.loaded import View
+from runners.formats.weights_file import DECODER_NAME
 from runners.graph.csr import Graph, Ids
-from runners.kernels.sparse_rows import Inputs
 from runners.models.base import Model
 from runners.settings.spec import RunSpec
 
-_DECODER = "pair_decoder."
+_DECODER = f"{DECODER_NAME}."
 
 
 class OwnModel(Model):
@@ -29,7 +28,7 @@ class OwnModel(Model):
     """Whether it seeds and keys the module's random draws."""
 
     def __init__(self, spec: RunSpec, num_features: int, num_classes: int, net: nn.Module) -> None:
-        super().__init__(spec, num_features, num_classes)
+        super().__init__(spec)
         self.net = net
         self.unkeyed_line: str | None = None
         """A line of the user's that draws random numbers by position."""
@@ -37,9 +36,6 @@ class OwnModel(Model):
         self._try_out(num_features, num_classes)
         if not any(parameter.requires_grad for parameter in self.net.parameters()):
             raise UserError("it has no weights to train. Keep layers in an nn.ModuleList.")
-
-    def _build(self, num_features: int, num_classes: int) -> None:
-        """The user's class has built the layers."""
 
     @abstractmethod
     def _try_out(self, num_features: int, num_classes: int) -> None:
@@ -52,7 +48,7 @@ class OwnModel(Model):
     @abstractmethod
     def split(
         self, x: Tensor, view: View, topology: Topology, own: Ids, wanted: Ids
-    ) -> tuple[Tensor, Sequence[Block]]:
+    ) -> tuple[Tensor, Sequence[Any]]:
         """Return the rows of `x` and the blocks from which a worker computes its `own` vertices.
 
         The `wanted` ones among them come first, and the others may be left out. Collective.
@@ -62,28 +58,21 @@ class OwnModel(Model):
         """Return a copy that has the same parameters, and buffers and attributes of its own."""
         return copy.deepcopy(self, {id(parameter): parameter for parameter in self.parameters()})
 
-    def layer(self, index: int, x: Inputs, block: Block, noise: int) -> Tensor:
-        raise TypeError("A user's model cannot be run a layer at a time")
-
     def modules_of(self, index: int) -> list[nn.Module]:
-        return [self.net, *filter(None, [self.pair_decoder])] if index == 0 else []
+        return [self.net, *filter(None, [self.decoder])] if index == 0 else []
 
     def state_dict(self, *arguments: Any, **options: Any) -> Any:
         state = self.net.state_dict(*arguments, **options)
         return (
-            self.pair_decoder.state_dict(destination=state, prefix=_DECODER)
-            if self.pair_decoder
-            else state
+            self.decoder.state_dict(destination=state, prefix=_DECODER) if self.decoder else state
         )
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], *arguments: Any, **options: Any
     ) -> Any:
-        if self.pair_decoder:
+        if self.decoder:
             ours = {k: v for k, v in state_dict.items() if k.startswith(_DECODER)}
-            self.pair_decoder.load_state_dict(
-                {k.removeprefix(_DECODER): v for k, v in ours.items()}
-            )
+            self.decoder.load_state_dict({k.removeprefix(_DECODER): v for k, v in ours.items()})
             state_dict = {k: v for k, v in state_dict.items() if k not in ours}
         return self.net.load_state_dict(state_dict, *arguments, **options)
 

@@ -6,7 +6,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from runners.base.errors import UserError
 from runners.formats.forecasts import format_bytes
-from runners.models import build_model
+from runners.models import DecoderFor, build_model
 from runners.models.base import Model
 from runners.settings.spec import RunSpec
 
@@ -17,7 +17,12 @@ _FEW_WEIGHTS = 1 << 24  # These are built in a moment, and the planner's refusal
 
 
 def build_model_within(
-    spec: RunSpec, num_features: int, num_classes: int, weight_bytes: int, memory: int
+    spec: RunSpec,
+    num_features: int,
+    num_classes: int,
+    decoder_for: DecoderFor,
+    weight_bytes: int,
+    memory: int,
 ) -> Model:
     """Call `build_model`, but raise if training the weights would take more than `memory` bytes.
 
@@ -53,7 +58,7 @@ def build_model_within(
     )
     if not spec.model_source and upper_bound > most:
         with torch.device("meta"):
-            outline = build_model(spec, num_features, num_classes)
+            outline = build_model(spec, num_features, num_classes, decoder_for)
         require_room(sum(weight.numel() for weight in outline.parameters()))
     with register_module_parameter_registration_hook(count):
-        return build_model(spec, num_features, num_classes)
+        return build_model(spec, num_features, num_classes, decoder_for)

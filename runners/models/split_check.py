@@ -93,8 +93,8 @@ class _Trial:
         self._model.draws, self._tolerance = False, _TOLERANCES[dtype]
         generator = torch.Generator().manual_seed(0)
         for weight in trained_parameters(self._model):  # One that starts at zero hides its layer.
-            noise = 0.05 * torch.randn(weight.shape, generator=generator)
-            weight.data.add_(noise / weight.shape[1:].numel() ** 0.5)
+            dropout_key = 0.05 * torch.randn(weight.shape, generator=generator)
+            weight.data.add_(dropout_key / weight.shape[1:].numel() ** 0.5)
         self._x = graph.x.to(dtype)
         self._view = View(graph.graph, graph.owners, Cache(), "")
         self._whole = self._on_whole(seed=0)

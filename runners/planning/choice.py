@@ -159,5 +159,5 @@ def _plan(
         reason=reason,
         memory_budget=int(planner.budgets.min()),
         interpreter_bytes=planner.interpreter_bytes,
-        link_bits_per_second=8 * planner.speeds.links.across_rate if crosses else None,
+        link_bits_per_second=8 * planner.speeds.network.across_rate if crosses else None,
     )

@@ -12,14 +12,15 @@ from runners.comm.reduce import num_shares
 from runners.comm.wire import row_bytes
 from runners.graph.csr import Graph
 from runners.methods.workload import Schedule, Workload
+from runners.models.layered import LayeredModel
 from runners.models.layers import BatchNorm
 from runners.models.size import COPIES_OF_WEIGHTS
-from runners.planning.links import Links
+from runners.planning.network import Network
 from runners.planning.probe import Costs, Shapes, Table
-from runners.planning.task_rows import TaskRows
 from runners.settings.spec import RunSpec
 from runners.step.buckets import Bucket, gradient_buckets, layer_bytes
-from runners.step.passes import segments
+from runners.step.recomputation import segments
+from runners.tasks.base import ExtraRows
 
 # Temporary matrices of a layer: per row that it computes, and per row that it exchanges.
 _PASSING_PER_ROW, _PASSING_PER_HALO_ROW = 6, 3
@@ -32,7 +33,7 @@ _STRAGGLING = 0.04
 
 @dataclass(frozen=True)
 class Speeds:
-    links: Links
+    network: Network
     costs: Sequence[Costs]
     """One for each worker."""
     processors: Sequence[tuple[Sequence[int], float]]
@@ -49,9 +50,9 @@ class Forecaster:
         schedule: Schedule,
         shapes: Shapes,
         counts: Counts,
-        task_rows: Sequence[TaskRows] = (),
+        extra_rows: Sequence[ExtraRows] = (),
     ) -> None:
-        self._task_rows = task_rows
+        self._extra_rows = extra_rows
         context, model, grid, layers = work.context, work.model, work.grid, range(len(counts))
         self._spec, self._context, self._model, self._grid = spec, context, model, grid
         self._schedule, self._shapes, self._layer_bytes = schedule, shapes, layer_bytes(model)
@@ -69,7 +70,7 @@ class Forecaster:
             self._counts[np.ix_(own, ranks)] = counts[np.ix_(own, ranks)]
 
         self._widths, directions = shapes.widths, shapes.directions
-        if schedule.sends_raw_rows and model.is_layered and not model.reads_rows:
+        if schedule.sends_raw_rows and isinstance(model, LayeredModel) and not model.reads_rows:
             self._widths = np.array([model.aggregated_width(layer) for layer in layers])
             directions = np.array(
                 [1 + (layer > 0 or model.first_rows_have_gradient) for layer in layers]
@@ -83,7 +84,7 @@ class Forecaster:
     def inter_server_bytes(self) -> int:
         rows = self._column(c.SENT).sum(1) @ (self._wire_bytes * self._trips)
         rows *= self._schedule.sent_share
-        for own in self._task_rows:
+        for own in self._extra_rows:
             rows += 2 * own.sent.sum() * self._on_wire(own.width) + own.request_bytes
         gradients = sum(2 * (num_servers - 1) * size for num_servers, size in self._syncs())
         gradients += 2 * (len(self._grid.workers) - 1) * self._statistics_bytes()
@@ -125,7 +126,7 @@ class Forecaster:
         held += (COPIES_OF_WEIGHTS + syncing) * self._weight_bytes(range(len(kept)))
         held += schedule.num_stored_rows * feature_row + schedule.stored_bytes
         held += (
-            sum(own.held_numbers for own in self._task_rows) * self._context.weight_type.itemsize
+            sum(own.held_numbers for own in self._extra_rows) * self._context.weight_type.itemsize
         )
         if not spec.no_eval:
             graph: Graph = dataset.evaluation_views[1].graph
@@ -140,7 +141,7 @@ class Forecaster:
 
     def seconds(self, speeds: Speeds) -> float:
         """Return the time of an epoch."""
-        schedule, links, num_chunks = self._schedule, speeds.links, self._schedule.num_chunks
+        schedule, network, num_chunks = self._schedule, speeds.network, self._schedule.num_chunks
         fixed, per_input, per_output, per_edge = np.array([own.layers for own in speeds.costs]).T
         rows_in, rows_out = self._column(c.ROWS_IN), self._column(c.ROWS_OUT)
         summing = per_edge * (self._column(c.EDGES) - rows_out)
@@ -154,33 +155,34 @@ class Forecaster:
         moved = self._column(c.BORROWED) + (self._column(c.SENT) + self._column(c.RECEIVED)) / 2
         # Rows that travel wider than they are summed are narrowed again by each receiver.
         moved *= 1 + 2 * (self._widths > self._shapes.widths)[:, None]
-        talking = schedule.sent_share * moved.max(1) * self._row_bytes / links.inside_rate
-        talking += num_chunks * links.inside_round * self._column(c.ROUNDS_INSIDE).max(1)
-        talking += num_chunks * links.across_round * self._column(c.ROUNDS_ACROSS).max(1)
+        talking = schedule.sent_share * moved.max(1) * self._row_bytes / network.inside_rate
+        talking += num_chunks * network.inside_round * self._column(c.ROUNDS_INSIDE).max(1)
+        talking += num_chunks * network.across_round * self._column(c.ROUNDS_ACROSS).max(1)
         talking *= self._trips
         busiest = np.maximum(*(self._per_server(self._column(k)) for k in (c.SENT, c.RECEIVED)))
-        crossing = busiest.max(1) * self._wire_bytes * self._trips / links.across_rate
+        crossing = busiest.max(1) * self._wire_bytes * self._trips / network.across_rate
         crossing *= schedule.sent_share
         syncing = (
-            max(2 * (count - 1) / count * size for count, size in self._syncs()) / links.across_rate
+            max(2 * (count - 1) / count * size for count, size in self._syncs())
+            / network.across_rate
         )
         last = self._buckets[0][-1].nbytes  # Only its way through the server is never hidden.
         carriers = num_shares(last, list(self._grid.workers))
-        gathering = 2 * (max(self._grid.workers) - 1) * last / carriers / links.inside_rate
+        gathering = 2 * (max(self._grid.workers) - 1) * last / carriers / network.inside_rate
         sync_overhead = gathering + 2 * (
-            links.inside_round + links.across_round / max(self._grid.workers)
+            network.inside_round + network.across_round / max(self._grid.workers)
         )
-        of_task = 0.0
-        for own in self._task_rows:
+        of_extra = 0.0
+        for own in self._extra_rows:
             ends = self._per_server(np.stack([own.sent, own.received])).max()
-            of_task += 2 * ends * self._on_wire(own.width) / links.across_rate
-            of_task += _elapsed(per_edge[-1:] * own.num_sums, speeds)[0]
+            of_extra += 2 * ends * self._on_wire(own.width) / network.across_rate
+            of_extra += _elapsed(per_edge[-1:] * own.num_sums, speeds)[0]
         if len(self._stages) > 1:
             return (
                 self._pipelined(speeds, work, talking + crossing)
                 + syncing
                 + sync_overhead
-                + of_task
+                + of_extra
             )
 
         rounds = (self._column(c.ROUNDS_INSIDE) + self._column(c.ROUNDS_ACROSS)).max(1)
@@ -191,8 +193,8 @@ class Forecaster:
         sync_overhead += (len(self._buckets[0]) - 1) * (sync_overhead - gathering)
         if schedule.never_waits_for_rows:
             crossing = np.maximum(crossing.sum(keepdims=True) - computing.sum(), 0)
-        step = computing.sum() + talking.sum() + crossing.sum() + syncing + sync_overhead + of_task
-        fetching = self._per_server(self._fetched[None]).max() / links.across_rate
+        step = computing.sum() + talking.sum() + crossing.sum() + syncing + sync_overhead + of_extra
+        fetching = self._per_server(self._fetched[None]).max() / network.across_rate
         return float(schedule.num_steps * step + fetching)
 
     def _pipelined(self, speeds: Speeds, work: Table, waiting: Table) -> float:
@@ -200,7 +202,9 @@ class Forecaster:
         filling = (len(self._stages) - 1) / self._schedule.num_chunks
         slowest = max(work[own].max(1).sum() + waiting[own].sum() for own in self._layers)
         computing = max(slowest * (1 + filling), _elapsed(work.sum(0, keepdims=True), speeds)[0])
-        handing = 2 * self._per_server(self._handed_bytes()[None]).max() / speeds.links.across_rate
+        handing = (
+            2 * self._per_server(self._handed_bytes()[None]).max() / speeds.network.across_rate
+        )
         return float(max(computing, handing) + filling * min(computing, handing) / 2)
 
     def _handed_bytes(self) -> Table:

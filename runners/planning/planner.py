@@ -15,19 +15,19 @@ from runners.graph.csr import where
 from runners.machine.cores import num_at_once
 from runners.machine.memory import resident_memory
 from runners.methods.base import Method
-from runners.methods.context import Context
 from runners.methods.table import method_class
 from runners.methods.workload import Schedule, Workload
 from runners.models.base import Model
+from runners.planning.embedding_rows import embedding_rows
 from runners.planning.forecaster import Forecaster, Speeds
-from runners.planning.links import Links, measure_links
+from runners.planning.network import Network, measure_network
 from runners.planning.plain_probe import PlainProbe
 from runners.planning.probe import Costs, Probe, Shapes
-from runners.planning.task_rows import TaskRows, embedding_rows, pair_rows
 from runners.settings.rules.base import Settings
 from runners.settings.spec import RunSpec, settings_that_affect
 from runners.settings.tags import Affects
 from runners.settings.variants import variant
+from runners.tasks.base import ExtraRows, Task
 
 _MAX_EDGES_TO_CUT = 20_000_000  # In all layers together.
 
@@ -37,13 +37,14 @@ class Planner:
 
     def __init__(
         self,
-        context: Context,
+        task: Task,
         model: Model,
         described: tuple[Sequence[int], float] | None = None,
     ) -> None:
         """`described` is (workers per server, the link's bits per second), if this one process
         plans for a cluster that it is not part of."""
-        self._context, self.model, self._described = context, model, described
+        self._task, self.model, self._described = task, model, described
+        self._context = context = task.context
         spec, topology, owners = context.spec, context.topology, context.dataset.train.owners
         self.grid = Grid(described[0] if described else topology.workers)
         parts = spec.rules.input_parts(range(topology.rank, topology.rank + 1), len(self.grid))
@@ -54,9 +55,9 @@ class Planner:
         )
         self._lead = int(np.argmax(self._sizes))
         self.budgets = np.resize(budgets, len(self.grid))
-        self._workload = Workload(context, model, self.grid)
+        self._workload = Workload(task, model, self.grid)
         self._interpreter_bytes = 0
-        self._pair_rows: dict[str, TaskRows] = {}
+        self._rows_of_loss: dict[str, list[ExtraRows]] = {}
 
     def forecast(self, choices: Sequence[Settings], timed: bool) -> list[Forecast]:
         speeds = self.speeds if timed else None
@@ -84,7 +85,7 @@ class Planner:
             computing = per_row * max(sharing, 1) / np.mean(self.grid.workers)
             width, wire = int(self._shapes.widths[1:].mean()), context.spec.wire
             size = row_bytes(wire, width) if wire else width * context.dtype.itemsize
-            ratio = 2 * size / speeds.links.across_rate / max(computing, 1e-12)
+            ratio = 2 * size / speeds.network.across_rate / max(computing, 1e-12)
             return int(2.0 ** round(math.log2(ratio)))
 
         return int(self._on_lead(estimate))
@@ -95,12 +96,12 @@ class Planner:
 
     @cached_property
     def speeds(self) -> Speeds:
-        """The measured speed of the links, and of the model's layers on each machine or GPU."""
+        """The measured speed of the network, and of the model's layers on each machine or GPU."""
         topology, size = self._context.topology, len(self.grid)
         if self._described:
-            links = Links.described(self._described[1], self.grid.workers)
-            return Speeds(links, [self._costs()] * size, [])
-        links, own_name = measure_links(topology), topology.processors[topology.rank]
+            network = Network.described(self._described[1], self.grid.workers)
+            return Speeds(network, [self._costs()] * size, [])
+        network, own_name = measure_network(topology), topology.processors[topology.rank]
         neighbours = {
             name: [rank for rank, own in enumerate(topology.processors) if own == name]
             for name in topology.processors
@@ -118,7 +119,7 @@ class Planner:
             name: Costs.mean([measured[rank] or measured[self._lead] for rank in ranks])
             for name, ranks in timers.items()
         }
-        return Speeds(links, [costs[name] for name in topology.processors], processors)
+        return Speeds(network, [costs[name] for name in topology.processors], processors)
 
     @cached_property
     def _probe(self) -> Probe:
@@ -153,8 +154,8 @@ class Planner:
         self, settings: Settings, spec: RunSpec, shapes: Shapes, counts: Any, speeds: Speeds | None
     ) -> Forecast:
         schedule = self._method(spec).schedule(spec, self._workload)
-        task_rows = self._task_rows(spec, schedule, counts)
-        forecaster = Forecaster(spec, self._workload, schedule, shapes, counts, task_rows)
+        extra_rows = self._extra_rows(spec, schedule, counts)
+        forecaster = Forecaster(spec, self._workload, schedule, shapes, counts, extra_rows)
         memory = forecaster.memory()
         return Forecast(
             settings=settings,
@@ -166,13 +167,14 @@ class Planner:
             epoch_seconds=forecaster.seconds(speeds) if speeds else None,
         )
 
-    def _task_rows(self, spec: RunSpec, schedule: Schedule, counts: Counts) -> list[TaskRows]:
+    def _extra_rows(self, spec: RunSpec, schedule: Schedule, counts: Counts) -> list[ExtraRows]:
         work, found = self._workload, []
-        if work.context.dataset.links:
-            if (key := str(spec.rules.placement(self.grid.workers))) not in self._pair_rows:
-                holders, ranks = self._method(spec).output_holders(spec, work)
-                self._pair_rows[key] = pair_rows(work, holders, ranks)
-            found.append(self._pair_rows[key])
+        if spec.task_rules.needs_all_vertices:
+            placement = str(spec.rules.placement(self.grid.workers))
+            if placement not in self._rows_of_loss:
+                outputs = self._method(spec).output_ranks(spec, work)
+                self._rows_of_loss[placement] = self._task.extra_rows(self.grid, outputs)
+            found += self._rows_of_loss[placement]
         if spec.learned_embeddings:
             found.append(embedding_rows(spec, work, schedule, counts[0]))
         return found

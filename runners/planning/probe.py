@@ -17,13 +17,15 @@ from torch import Tensor
 from runners.blocks.blank_block import BlankBlock
 from runners.blocks.layout import arranged
 from runners.comm.topology import Topology
+from runners.context import Context
 from runners.graph.csr import Ids, InEdges
 from runners.kernels.adjacency import Adjacency
 from runners.kernels.base.backward import backward_from
 from runners.kernels.sparse_rows import Inputs
-from runners.methods.context import Context
 from runners.models.base import Model
+from runners.models.layered import LayeredModel
 from runners.sampling.neighbours import sample_neighbours
+from runners.step.inputs import InputStore
 
 FEW_ROWS, _MOST_ROWS, _MOST_EDGES = 16, 1 << 14, 1 << 20
 DEGREE = 8
@@ -76,7 +78,7 @@ class Probe:
     def __init__(self, context: Context, model: Model, vertices: Ids) -> None:
         """`vertices` are some whose features this worker has."""
         self._context, self._model = context, copy.deepcopy(model)
-        self._vertices = vertices
+        self._vertices, self._store = vertices, InputStore(context)
         self._alone = Topology(0, [1], context.topology.device)
 
     def shapes(self) -> Shapes:
@@ -114,7 +116,8 @@ class Probe:
         def sample() -> Adjacency:
             return self._real_edges(own, sample_neighbours(view.graph, own, -1, 0))[0].transposed
 
-        rows = self._context.features(vertices[: 16 * FEW_ROWS if larger == 1 else n])
+        num_gathered = 16 * FEW_ROWS if larger == 1 else n
+        rows = self._store.features(vertices[:num_gathered], dense=True).to_dense()
         order = torch.arange(len(rows), device=rows.device)
         gathering = self._seconds(lambda: rows.index_select(0, order)) / len(rows)
         sampling = self._seconds(sample) / int(ends[len(own) - 1])
@@ -184,16 +187,16 @@ class Probe:
         return adjacency, len(edges.sources)
 
     def _blocks(self, sizes: list[int], degree: int) -> list[BlankBlock]:
-        return [BlankBlock.of(*pair, self._alone.device, degree) for pair in pairwise(sizes)]
+        return [BlankBlock.of(*shape, self._alone.device, degree) for shape in pairwise(sizes)]
 
     def _forward(self, layers: range, h: Inputs, blocks: list[BlankBlock]) -> Tensor:
-        if self._model.is_layered:
+        if isinstance(self._model, LayeredModel):
             return self._model.layer(layers.start, h, blocks[0], 0)
         return self._model.forward(h, blocks)
 
     def _inputs(self, layer: int, num_rows: int) -> Inputs:
         if layer == 0:
-            x = self._context.trial_inputs(np.resize(self._vertices, num_rows))
+            x = self._store.trial_input(np.resize(self._vertices, num_rows))
             return x.to_dense().requires_grad_() if self._context.spec.learned_embeddings else x
         return self._random(num_rows, self._model.carried_width).requires_grad_()
 

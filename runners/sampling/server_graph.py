@@ -61,6 +61,10 @@ class ServerGraph:
         """Upload a value for each of `vertices`, and a zero for the spare one."""
         return upload(np.append(values, np.zeros(1, values.dtype)), self.device)
 
+    def numbers_of(self, vertices: Ids) -> Tensor:
+        """Upload the numbers that some global ids have here."""
+        return upload(self.numbers[vertices].astype(np.int64), self.device)
+
     def listed(self, mask: Tensor, length: int) -> Tensor:
         """Return the vertices in `mask`, ascending, and then the spare one up to `length`."""
         return torch.nonzero_static(mask, size=length, fill_value=self.spare).squeeze(1)

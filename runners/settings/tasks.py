@@ -96,7 +96,7 @@ class TaskRules:
 _BUILT_IN = (
     TaskRules(
         CLASSIFICATION,
-        "runners.tasks.classification:classification_for",
+        "runners.tasks.classification:Classification",
         labels=CLASSES,
         metrics=("accuracy", "micro-f1", "macro-f1", "roc-auc"),
         options=("class_weights",),

@@ -1,6 +1,7 @@
 """Learned embeddings: a trained row per vertex, which only the vertex's owner holds."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from torch import Tensor, nn
 from runners.base.keys import keyed_hash, make_key
 from runners.comm.exchange import plan_exchange
 from runners.comm.topology import Topology
+from runners.context import Context
+from runners.datasets.loaded import View
 from runners.graph.csr import Ids, as_ids, places, where
 from runners.kernels.adjacency import Adjacency
 from runners.kernels.base.host import upload
@@ -44,6 +47,20 @@ def row_owners(spec: RunSpec, parts: Ids, num_workers: int) -> Ids:
 def joined(spec: RunSpec, features: Inputs, rows: Tensor) -> Tensor:
     """Return the model's input: the `features`, unless they are ignored, and then `rows`."""
     return rows if spec.ignore_features else torch.cat([features.to_dense(), rows], dim=1)
+
+
+def table_view(context: Context) -> View:
+    """Return the training graph, with the owners of the learned embeddings."""
+    view, num_workers = context.dataset.train, len(context.topology.ranks)
+    return replace(view, owners=row_owners(context.spec, view.owners, num_workers))
+
+
+def new_embeddings(context: Context) -> "Embeddings | None":
+    """Return this worker's share of the untrained embeddings, if the run has any."""
+    if not context.spec.learned_embeddings:
+        return None
+    owners = table_view(context).owners
+    return Embeddings(context.spec, owners, context.topology, context.weight_type)
 
 
 class Embeddings(nn.Module):

@@ -1,1 +1,1 @@
-"""What is learnt: a task's labels, loss, metrics and predictions. The interface is in `base`."""
+"""What is learnt. A task owns its examples, its loss and its evaluator: see `base`."""

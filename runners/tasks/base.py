@@ -1,25 +1,117 @@
 """The interface of a task. No other folder knows what labels and a model's outputs mean."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
-from runners.settings.metrics import METRICS
+from runners.blocks.counts import Grid
+from runners.context import Context
+from runners.datasets.base.raw import TRAIN
+from runners.datasets.loaded import View
+from runners.formats.job import Job
+from runners.formats.records import RunFiles
+from runners.graph.csr import Ids, where
+from runners.models.base import Model
+from runners.models.user.probes import LossInput
+from runners.settings.metrics import METRICS, record_key
 
 Array = NDArray[Any]
-Gather = Callable[[Array], list[Array]]
-"""An all-gather: takes this worker's flat array, and returns every worker's."""
+Summary = dict[str, Any]
+"""A graph's sizes and names, as a record keeps them under `dataset`."""
 Scores = dict[str, float | None]
 """By the names in `runners.settings.metrics`. None where a metric has no value."""
-Cell = Callable[[str], str]
-"""Turns a user's text into a CSV cell."""
+Baselines = dict[str, dict[str, float]]
+"""A record's `baselines`: each simple predictor's scores, by their keys in a record."""
 
 
-class Task:
-    """What every task has."""
+class OutputRanks(NamedTuple):
+    """Where a step's outputs are."""
+
+    holders: Ids
+    """The rank that computes each vertex's output."""
+    ranks: range
+    """The ranks that compute any."""
+
+
+@dataclass(frozen=True)
+class ExtraRows:
+    """For the planner: rows that travel outside the model's layers once per step, and whose
+    gradients return. Arrays have one number per worker."""
+
+    width: int
+    sent: NDArray[np.int64]
+    received: NDArray[np.int64]
+    held_numbers: NDArray[np.int64]
+    num_sums: NDArray[np.int64]
+    """The work, as edges of an aggregation."""
+    request_bytes: int = 0
+    """What crosses servers per step, to ask for the rows."""
+
+
+class Objective(ABC):
+    """What one worker contributes to a step's loss."""
+
+    vertices: Ids
+    """The vertices whose outputs it needs, in the order of their rows."""
+
+    @abstractmethod
+    def loss(self, outputs: Tensor, epoch: int) -> Tensor:
+        """Return this worker's share of the mean over the step's examples, across the cluster.
+
+        `outputs` may have more rows after those of `vertices`. Collective.
+        """
+
+
+class Evaluator(ABC):
+    """Judges outputs, which have a row for each of `vertices`. All calls are collective."""
+
+    vertices: Ids
+    """Those of this worker's vertices that it needs, ascending."""
+
+    @abstractmethod
+    def scores(self, outputs: Tensor, role: int, needed: str | None = None) -> Scores | None:
+        """Score the whole cluster's split `role`; None if it is empty.
+
+        If one metric is `needed`, others that are costly may be left out.
+        """
+
+    @abstractmethod
+    def write(self, files: RunFiles, outputs: Tensor) -> None:
+        """Write the outputs of all vertices, and the predictions that follow from them."""
+
+    @abstractmethod
+    def warning_of_one_answer(self, outputs: Tensor) -> str | None:
+        """Return a warning if the model predicts the same everywhere, or throughout the test."""
+
+
+class Prediction(ABC):
+    """What `halograph predict` makes of the outputs of all vertices. All calls are collective."""
+
+    evaluator: Evaluator
+    warnings: list[str]
+    outputs_are_embeddings: ClassVar[bool] = False
+    """If not, `--embeddings` means the input of the model's last layer."""
+
+    @abstractmethod
+    def scores(self, outputs: Tensor) -> tuple[str, Scores] | None:
+        """Return "test" or "labelled" and the scores of those examples, if there are any."""
+
+    @abstractmethod
+    def write(self, outputs: Tensor) -> None: ...
+
+
+class Task(ABC):
+    """Methods deal its examples out to workers and steps, and know nothing else of it.
+
+    An example is known by the vertex that it hangs on, such as a labelled one. The launching side
+    knows a task by its `TaskRules`.
+    """
 
     metrics: tuple[str, ...]
     """Those that are shown. The first picks the best epoch, unless `--metric` names another."""
@@ -27,12 +119,53 @@ class Task:
     """The width of the model's output for a vertex."""
     drops_features = True
     """Whether dropout may hit the features too."""
-    wanted_outputs = "The loss takes logits, and applies the sigmoid itself"
-    """Why a user's model cannot end in an activation that `takes_outputs` refuses."""
 
-    def takes_outputs(self, lowest: float, highest: float) -> bool:
-        """Return whether a model can be trained whose outputs stay within these limits."""
-        return lowest < 0 < highest
+    # The words of a run's closing lines.
+    examples_name: ClassVar[str] = "vertices"
+    predicted_name: ClassVar[str] = "the labels"
+    baseline_titles: ClassVar[Mapping[str, str]] = {}
+
+    def __init__(self, context: Context, trained: Summary | None = None) -> None:
+        """`trained` describes the graph of the training, if a stored model is to be applied."""
+        self.context, self.summary = context, trained or context.dataset.summary()
+
+    @cached_property
+    def examples(self) -> Ids:
+        """The whole cluster's training examples, ascending."""
+        return where(self.context.dataset.split == TRAIN)
+
+    @abstractmethod
+    def objective(
+        self, model: Model, examples: Ids, num_in_step: int, outputs: OutputRanks
+    ) -> Objective:
+        """Return the objective of this worker's `examples`, of the cluster's `num_in_step`.
+
+        Its vertices begin with the examples, in their order. Collective over `outputs.ranks`.
+        """
+
+    @abstractmethod
+    def evaluator(self, model: Model, view: View, role: int | None = None) -> Evaluator:
+        """With a `role`, the evaluator asks only for the outputs that this split's scores need."""
+
+    @abstractmethod
+    def prediction(self, model: Model, files: RunFiles, job: Job, is_same: bool) -> Prediction:
+        """`is_same` says that the graph is that of the training. Collective."""
+
+    @abstractmethod
+    def loss_input(self, model: Model) -> LossInput:
+        """Say what the loss needs of a user's model."""
+
+    def decoder(self, model: Model) -> nn.Module | None:
+        """Return what is trained with `model` to turn its outputs into the loss's input, if any."""
+        return None
+
+    def baselines(self, metric: str) -> Baselines:
+        """Score simple predictors. Validation by `metric` chooses among variants. Collective."""
+        return {}
+
+    def extra_rows(self, grid: Grid, outputs: OutputRanks) -> list[ExtraRows]:
+        """Count the rows that the loss fetches, if its rules say that it needs all outputs."""
+        return []
 
     def describe(self, scores: Scores, chosen: str | None = None) -> str:
         """Return the scores as a line for the user, that of the `chosen` metric first."""
@@ -43,74 +176,7 @@ class Task:
         )
 
 
-class VertexTask(Task, ABC):
-    """Labels have a row per vertex, and so have outputs, which are `num_outputs` wide."""
-
-    columns: tuple[str, ...]
-    """The columns of `predictions.csv` after the label."""
-    label_columns: tuple[str, ...] = ("label",)
-    constant_baseline = "majority"
-    """The key in a record's `baselines` of `constant_outputs`."""
-
-    def __init__(self, names: list[str]) -> None:
-        """`names` has a name for each of the model's outputs."""
-        self.names, self.num_outputs = names, len(names)
-
-    @property
-    def num_terms_per_vertex(self) -> int:
-        """How many terms of one vertex the loss is a mean of."""
-        return 1
-
-    def weigh_classes(self, text: str, training: Array) -> None:
-        """Make `loss` follow `--class-weights`. `training` has all training vertices' labels."""
-        raise TypeError("This task has no classes")
-
-    @abstractmethod
-    def constant_outputs(self, training: Array, validation: Array) -> Array:
-        """Return the one row of outputs that fits the `training` labels best.
-
-        The `validation` labels settle ties.
-        """
-
-    @abstractmethod
-    def as_targets(self, labels: Array) -> Array:
-        """Convert stored labels to what `loss` takes."""
-
-    @abstractmethod
-    def loss(self, outputs: Tensor, targets: Tensor, num_in_loss: int) -> Tensor:
-        """Return this worker's share of the mean loss over the cluster's `num_in_loss` vertices.
-
-        Only the first `len(targets)` rows of `outputs` count.
-        """
-
-    @abstractmethod
-    def scores(
-        self, outputs: Array, labels: Array, gather: Gather, needed: str | None = None
-    ) -> Scores | None:
-        """Score the rows of all workers together; None if there are none. Collective.
-
-        If one metric is `needed`, others that are costly may be left out.
-        """
-
-    @abstractmethod
-    def predict(self, outputs: Array) -> Array:
-        """Return the predictions, in the form of labels."""
-
-    @abstractmethod
-    def label_cells(self, labels: Array, cell: Cell) -> list[str]:
-        """Return each label as its cells of `predictions.csv`; empty where it is unknown."""
-
-    @abstractmethod
-    def prediction_cells(self, outputs: Array, cell: Cell) -> list[Iterable[str]]:
-        """Return the cells of each of `columns`."""
-
-    @abstractmethod
-    def translate(self, labels: Array, source: "VertexTask", is_scored: Array) -> Array:
-        """Convert another graph's `labels`, which are of task `source`, to this task's.
-
-        Raises `UserError` if a label that `is_scored` has no counterpart.
-        """
-
-    @abstractmethod
-    def warning_of_one_answer(self, vertex: str, metric: str | None) -> str:
-        """Word the warning that every `vertex`, such as "test vertex", gets one prediction."""
+def by_record_key(split: str, scores: Scores | None) -> dict[str, float]:
+    """Return the `scores` that have a value, by their keys in a record."""
+    named = (scores or {}).items()
+    return {record_key(split, name): score for name, score in named if score is not None}

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from runners.tasks.base import Array, Gather, Scores
+from runners.tasks.base import Array, Scores
+from runners.tasks.vertices.labelling import Gather
 
 _CELLS_PER_BLOCK = 1 << 20
 

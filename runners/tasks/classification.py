@@ -9,16 +9,20 @@ from torch import Tensor
 from torch.nn import functional
 
 from runners.base.errors import UserError
+from runners.context import Context
 from runners.datasets.base.columns import listing
 from runners.datasets.base.raw import CLASS_SEPARATOR, UNLABELLED
 from runners.kernels.base.chosen import best
 from runners.kernels.loss import cross_entropy
-from runners.tasks.base import Array, Cell, Gather, Scores, VertexTask
+from runners.tasks.base import Array, Scores, Summary
+from runners.tasks.cells import Cell
 from runners.tasks.class_scores import class_scores
 from runners.tasks.class_weights import BALANCED, named_weights
+from runners.tasks.vertices.labelling import Gather, Labelling
+from runners.tasks.vertices.task import VertexTask
 
 
-class _Classification(VertexTask):
+class Classes(Labelling):
     columns = ("prediction", "confidence")
     one_answer: str
 
@@ -31,6 +35,10 @@ class _Classification(VertexTask):
     @abstractmethod
     def counts(self, labels: Array) -> Array:
         """Return how many of `labels` are in each class."""
+
+    @abstractmethod
+    def weigh_classes(self, text: str, training: Array) -> None:
+        """Make `loss` follow `--class-weights`. `training` has all training vertices' labels."""
 
     @abstractmethod
     def confidences(self, logits: Array) -> Array:
@@ -73,12 +81,12 @@ class _Classification(VertexTask):
             self._copies[kind] = self._weights.to(*kind)
         return self._copies[kind]
 
-    def _require_same(self, source: VertexTask, differing: set[str]) -> None:
+    def _require_same(self, source: Labelling, differing: set[str]) -> None:
         if names := sorted(differing) if type(source) is type(self) else source.names:
             raise UserError(f"the graph's classes are not the model's: {listing(names)}")
 
 
-class SingleLabel(_Classification):
+class SingleLabel(Classes):
     """A label is a class's number, or -1 where it is unknown. The loss is cross-entropy."""
 
     metrics = ("accuracy", "macro-f1", "roc-auc")
@@ -104,13 +112,13 @@ class SingleLabel(_Classification):
     def constant_outputs(self, training: Array, validation: Array) -> Array:
         return np.asarray(np.log(self._shares(training, validation)))
 
-    def loss(self, outputs: Tensor, targets: Tensor, num_in_loss: int) -> Tensor:
+    def loss(self, outputs: Tensor, targets: Tensor, num_in_step: int) -> Tensor:
         if self._weights is not None:
             weights = self._weights_for(outputs)
             logits = outputs[: len(targets)].to(weights.dtype)
-            return functional.cross_entropy(logits, targets, weights, reduction="sum") / num_in_loss
+            return functional.cross_entropy(logits, targets, weights, reduction="sum") / num_in_step
         compute = cross_entropy if outputs.is_cpu else best(cross_entropy)
-        return compute(outputs, targets, num_in_loss)
+        return compute(outputs, targets, num_in_step)
 
     def predict(self, outputs: Array) -> Array:
         return np.asarray(outputs.argmax(axis=1))
@@ -122,7 +130,7 @@ class SingleLabel(_Classification):
         cells = [*map(cell, self.names), ""]  # The last is for -1.
         return [cells[index] for index in labels.tolist()]
 
-    def translate(self, labels: Array, source: VertexTask, is_scored: Array) -> Array:
+    def translate(self, labels: Array, source: Labelling, is_scored: Array) -> Array:
         used = {source.names[label] for label in np.unique(labels[is_scored]) if labels.ndim == 1}
         self._require_same(source, used - set(self.names))
         numbers = {name: number for number, name in enumerate(self.names)}
@@ -130,7 +138,7 @@ class SingleLabel(_Classification):
         return np.asarray(np.array(translated, dtype=np.int32)[labels])
 
 
-class MultiLabel(_Classification):
+class MultiLabel(Classes):
     """A label is a row of 0s and 1s, or of -1s. The loss is binary cross-entropy per class."""
 
     metrics = ("micro-f1", "macro-f1", "roc-auc")
@@ -154,13 +162,13 @@ class MultiLabel(_Classification):
         shares = self._shares(training, validation)
         return np.asarray(np.log(shares / (1 - shares)))
 
-    def loss(self, outputs: Tensor, targets: Tensor, num_in_loss: int) -> Tensor:
+    def loss(self, outputs: Tensor, targets: Tensor, num_in_step: int) -> Tensor:
         logits = outputs[: len(targets)].to(torch.promote_types(outputs.dtype, torch.float32))
         weights = None if self._weights is None else self._weights_for(outputs)
         total = functional.binary_cross_entropy_with_logits(
             logits, targets.to(logits.dtype), reduction="sum", pos_weight=weights
         )
-        return total / (num_in_loss * targets.shape[1])
+        return total / (num_in_step * targets.shape[1])
 
     def predict(self, outputs: Array) -> Array:
         return outputs > 0
@@ -173,8 +181,24 @@ class MultiLabel(_Classification):
         names = np.array(self.names, dtype=object)
         return [cell(CLASS_SEPARATOR.join(names[row])) for row in labels > 0]
 
-    def translate(self, labels: Array, source: VertexTask, is_scored: Array) -> Array:
+    def translate(self, labels: Array, source: Labelling, is_scored: Array) -> Array:
         self._require_same(source, set(source.names) ^ set(self.names))
         if source.names == self.names:
             return labels
         return labels[:, [source.names.index(name) for name in self.names]]
+
+
+class Classification(VertexTask):
+    labelling: Classes
+
+    def __init__(self, context: Context, trained: Summary | None = None) -> None:
+        super().__init__(context, trained)
+        if context.spec.class_weights and trained is None:
+            training = context.dataset.labels[self.examples]
+            self.labelling.weigh_classes(context.spec.class_weights, training)
+
+    @staticmethod
+    def labelling_for(summary: Summary) -> Classes:
+        count = summary["num_classes"]
+        names = (summary.get("class_names") or list(map(str, range(count))))[:count]
+        return MultiLabel(names) if summary.get("multi_label") else SingleLabel(names)

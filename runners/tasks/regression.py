@@ -9,18 +9,20 @@ from torch import Tensor
 from runners.base.errors import UserError
 from runners.datasets.base.columns import listing
 from runners.settings.tasks import REGRESSION, TASKS
-from runners.tasks.base import Array, Cell, Gather, Scores, VertexTask
+from runners.tasks.base import Array, Scores, Summary
+from runners.tasks.cells import Cell
+from runners.tasks.vertices.labelling import Gather, Labelling
+from runners.tasks.vertices.task import VertexTask
 
 _DIGITS = 9  # As many as a float32 output holds.
 _DEVIATIONS_TO_REACH = 5
 
 
-class Regression(VertexTask):
+class Numbers(Labelling):
     """A label is a row of targets, with NaN where one is unknown. The loss is the squared error."""
 
     metrics = TASKS[REGRESSION].metrics
     constant_baseline = "mean"
-    drops_features = False  # That would shrink each feature's effect, and so bias the predictions.
     wanted_outputs = "Outputs are compared with standardised targets, which have both signs"
 
     def __init__(self, names: list[str], means: list[float], deviations: list[float]) -> None:
@@ -43,11 +45,11 @@ class Regression(VertexTask):
     def as_targets(self, labels: Array) -> Array:
         return np.asarray((labels - self._means) / self._deviations)
 
-    def loss(self, outputs: Tensor, targets: Tensor, num_in_loss: int) -> Tensor:
+    def loss(self, outputs: Tensor, targets: Tensor, num_in_step: int) -> Tensor:
         """An unknown target counts as an error of 0."""
         own = outputs[: len(targets)].to(torch.promote_types(outputs.dtype, torch.float32))
         errors = torch.where(targets.isnan(), 0, own - targets.to(own.dtype))
-        return errors.square().sum() / (num_in_loss * self.num_outputs)
+        return errors.square().sum() / (num_in_step * self.num_outputs)
 
     def scores(
         self, outputs: Array, labels: Array, gather: Gather, needed: str | None = None
@@ -89,7 +91,7 @@ class Regression(VertexTask):
         columns = zip(self.predict(outputs).T.tolist(), _DIGITS + more, strict=True)
         return [[f"{own:.{digits}g}" for own in column] for column, digits in columns]
 
-    def translate(self, labels: Array, source: VertexTask, is_scored: Array) -> Array:
+    def translate(self, labels: Array, source: Labelling, is_scored: Array) -> Array:
         if len(self.names) == len(source.names) == 1 or self.names == source.names:
             return labels
         if differing := sorted(set(self.names) ^ set(source.names)):
@@ -98,3 +100,12 @@ class Regression(VertexTask):
 
     def warning_of_one_answer(self, vertex: str, metric: str | None) -> str:
         return f"The model predicts the same for every {vertex}. Lower --lr, or check the features."
+
+
+class Regression(VertexTask):
+    drops_features = False  # That would shrink each feature's effect, and so bias the predictions.
+
+    @staticmethod
+    def labelling_for(summary: Summary) -> Numbers:
+        means, deviations = summary["target_means"], summary["target_deviations"]
+        return Numbers(summary["target_names"], means, deviations)

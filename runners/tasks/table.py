@@ -1,24 +1,25 @@
-"""Choosing the task for a graph, which `Dataset.summary()` or a stored record describes."""
+"""Finding a run's task. `runners.settings.tasks` registers them."""
 
-from typing import Any
+from pkgutil import resolve_name
 
-from runners.settings.tasks import LINK, REGRESSION
-from runners.tasks.base import Task, VertexTask
-from runners.tasks.classification import MultiLabel, SingleLabel
-from runners.tasks.links import LinkPrediction
-from runners.tasks.regression import Regression
+from runners.context import Context
+from runners.settings.tasks import TASKS
+from runners.tasks.base import Summary, Task
 
 
-def task_for(summary: dict[str, Any], n_hidden: int) -> Task:
-    task = LinkPrediction(n_hidden) if summary.get("task") == LINK else vertex_task_for(summary)
-    if metric := summary.get("metric"):
-        task.metrics = tuple(dict.fromkeys([metric, *task.metrics]))
+def task_class(name: str) -> type[Task]:
+    kind: type[Task] = resolve_name(TASKS[name].implementation)
+    return kind
+
+
+def task_for(context: Context, trained: Summary | None = None) -> Task:
+    """`trained` describes the graph of the training, if a stored model is to be applied."""
+    task = task_class(context.spec.task)(context, trained)
+    if benchmark_metric := task.summary.get("metric"):
+        task.metrics = tuple(dict.fromkeys([benchmark_metric, *task.metrics]))
     return task
 
 
-def vertex_task_for(summary: dict[str, Any]) -> VertexTask:
-    if summary.get("task") == REGRESSION:
-        return Regression(*(summary[f"target_{part}"] for part in ("names", "means", "deviations")))
-    count = summary["num_classes"]
-    names = (summary.get("class_names") or list(map(str, range(count))))[:count]
-    return MultiLabel(names) if summary.get("multi_label") else SingleLabel(names)
+# A worker imports nothing once it is forked, so that an edit cannot reach half of a run.
+for _name in TASKS:
+    task_class(_name)

@@ -12,7 +12,6 @@ from runners.base import events
 from runners.comm.topology import Topology
 from runners.formats.checkpoint_file import read_checkpoint, write_checkpoint
 from runners.formats.records import RunFiles
-from runners.training.outputs import serialise
 
 _NUM_KEPT = 2
 
@@ -71,6 +70,13 @@ class Checkpoints:
             path.rename(path.with_suffix(".damaged"))
         events.note("No checkpoint to resume from: starting at the first epoch")
         return b""
+
+
+def serialise(value: Any) -> bytes:
+    """Return the bytes of `torch.save`, which would report a full disk obscurely."""
+    buffer = io.BytesIO()
+    torch.save(value, buffer)
+    return buffer.getvalue()
 
 
 def _deserialise(data: Any) -> Any:

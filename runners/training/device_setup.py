@@ -7,9 +7,10 @@ import torch
 
 from runners.base import events
 from runners.base.errors import UserError
+from runners.context import Context
 from runners.kernels.gpu.trial import Outcome, choose_kernels
-from runners.methods.context import Context
 from runners.settings.spec import RunSpec
+from runners.tasks.table import task_for
 
 _FIRST_CAPABILITY_WITH_TF32 = 8
 
@@ -56,7 +57,7 @@ def _needed_kernels(spec: RunSpec) -> list[str]:
 
 
 def _try_kernels(context: Context) -> dict[str, Outcome]:
-    topology, num_classes = context.topology, max(context.task.num_outputs, 1)
+    topology, num_classes = context.topology, max(task_for(context).num_outputs, 1)
     names, width = _needed_kernels(context.spec), context.spec.n_hidden
     outcomes = choose_kernels(names, topology.device, context.dtype, width, num_classes)
     failed = {name: outcome["reason"] for name, outcome in outcomes.items() if outcome["failed"]}

@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 from runners.base import events
 from runners.base.errors import UserError
-from runners.methods.context import Context
+from runners.context import Context
 from runners.models.base import Model
 from runners.models.own import OwnModel
 from runners.models.split_check import Finding, check_split
 from runners.models.trial_graph import TrialGraph, sample_of
-from runners.models.user.decoder import UserDecoder
 from runners.models.user.probes import Behaviour, probe
+from runners.step.inputs import InputStore
+from runners.tasks.base import Task
 from runners.user_code.importing import user_errors
 
 _WAS_TRIED = "It was tried on a small graph."
@@ -22,14 +23,15 @@ class Vetted(NamedTuple):
     warnings: list[str]
 
 
-def vet_model(context: Context, model: Model, may_differ: bool) -> Vetted:
+def vet_model(task: Task, model: Model, store: InputStore, may_differ: bool) -> Vetted:
     """Run the split check. Unless the model `may_differ`, refuse one that does. Collective."""
     if not isinstance(model, OwnModel):
         return Vetted(True, [])
+    context = task.context
     name, warnings, is_keyed = context.spec.model, list[str](), True
     if context.spec.n_epochs:  # A prediction has none.
-        is_keyed, warnings = _vet_training(context, model)
-    found = vars(_check(context, model)) if context.topology.rank == 0 else None
+        is_keyed, warnings = _vet_training(task, model, store)
+    found = vars(_check(context, model, store)) if context.topology.rank == 0 else None
     finding = Finding(**context.topology.all_gather(found)[0])
     if finding.difference:
         fault = f"{name} gives other results when a graph is split. {finding.difference}"
@@ -47,18 +49,20 @@ def vet_model(context: Context, model: Model, may_differ: bool) -> Vetted:
     return Vetted(is_keyed and finding == Finding(), warnings)
 
 
-def _vet_training(context: Context, model: OwnModel) -> Vetted:
+def _vet_training(task: Task, model: OwnModel, store: InputStore) -> Vetted:
     """Refuse a model that would not be trained as its author means. Collective."""
+    context, loss_input, found = task.context, task.loss_input(model), None
     spec, topology = context.spec, context.topology
-    found = vars(_probe(context, model)) if topology.rank == 0 else None
+    if topology.rank == 0:
+        with user_errors(f"--model {spec.model}", _WAS_TRIED):
+            found = vars(probe(model, _trial_graph(context, store), loss_input))
     behaviour, warnings = Behaviour(**topology.all_gather(found)[0]), []
     is_stored = spec.model_interface == 1  # It goes on as it began.
     if behaviour.narrow_range and not is_stored:
-        function = "decode()" if isinstance(model.pair_decoder, UserDecoder) else "forward()"
+        limits = _in_words(*behaviour.narrow_range)
         raise UserError(
-            f"--model {spec.model}: {function} returns only {_in_words(*behaviour.narrow_range)}, "
-            f"whatever the weights are. {context.task.wanted_outputs}. Leave out its last "
-            "activation."
+            f"--model {spec.model}: {loss_input.function} returns only {limits}, whatever the "
+            f"weights are. {loss_input.wanted}. Leave out its last activation."
         )
     if behaviour.has_hidden_weights and not is_stored:
         raise UserError(
@@ -88,42 +92,34 @@ def _in_words(lowest: float, highest: float) -> str:
     return f"numbers from {lowest:.2g} to {highest:.2g}"
 
 
-def vet_trained_model(context: Context, model: Model) -> str | None:
+def vet_trained_model(context: Context, model: Model, store: InputStore) -> str | None:
     """Return a warning if training has made the model depend on the split. Collective."""
     if not isinstance(model, OwnModel):
         return None
     warning = None
-    if context.topology.rank == 0 and (fault := _fault_once_trained(context, model)):
+    if context.topology.rank == 0 and (fault := _fault_once_trained(context, model, store)):
         warning = f"Once trained, {context.spec.model} {fault} So its results count as approximate."
         events.note(f"Warning: {warning}")
     warnings: list[str | None] = context.topology.all_gather(warning)
     return warnings[0]
 
 
-def _fault_once_trained(context: Context, model: OwnModel) -> str | None:
+def _fault_once_trained(context: Context, model: OwnModel, store: InputStore) -> str | None:
     try:
-        difference = _check(context, model).difference
+        difference = _check(context, model, store).difference
     except UserError as error:  # That is no reason to lose the training.
         return f"could not be checked again. {error}"
     return difference and f"gives other results when a graph is split. {difference}"
 
 
-def _check(context: Context, model: OwnModel) -> Finding:
+def _check(context: Context, model: OwnModel, store: InputStore) -> Finding:
     with user_errors(f"--model {context.spec.model}", _WAS_TRIED):
-        return check_split(model, _trial_graph(context))
+        return check_split(model, _trial_graph(context, store))
 
 
-def _probe(context: Context, model: OwnModel) -> Behaviour:
-    # Our decoders take any embeddings.
-    is_free = model.pair_decoder and not isinstance(model.pair_decoder, UserDecoder)
-    is_wide = (lambda *_: True) if is_free else context.task.takes_outputs
-    with user_errors(f"--model {context.spec.model}", _WAS_TRIED):
-        return probe(model, _trial_graph(context), is_wide)
-
-
-def _trial_graph(context: Context) -> TrialGraph:
+def _trial_graph(context: Context, store: InputStore) -> TrialGraph:
     """Return a small graph with a sample of this rank's vertices."""
     spec, view = context.spec, context.dataset.train
     sample = sample_of(view.graph, context.owned(view), context.dataset.features.width)
-    x = context.trial_inputs(sample).to_dense()
+    x = store.trial_input(sample).to_dense()
     return TrialGraph.with_sample(view.graph, sample, x, bool(spec.directed))

@@ -1,11 +1,9 @@
 """Applying a trained model to a graph."""
 
-import copy
 import io
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,38 +13,25 @@ from torch import Tensor, nn
 from runners.base import events
 from runners.base.errors import UserError
 from runners.base.exits import advising_on_memory
+from runners.context import Context
 from runners.datasets.base.columns import match_names
-from runners.datasets.base.raw import TEST, WORD_PREFIX, is_labelled
-from runners.datasets.loaded import Dataset
+from runners.datasets.base.raw import WORD_PREFIX
 from runners.formats.job import Job
 from runners.formats.records import RunFiles, RunRecord, refuse_other_reading
-from runners.graph.csr import Ids, Mask
 from runners.machine.memory import peak_memory
-from runners.methods.context import Context
 from runners.models import build_model
 from runners.models.base import Model
 from runners.settings.spec import RunSpec
-from runners.step.embeddings import Embeddings
-from runners.tasks.base import VertexTask
+from runners.step.embeddings import Embeddings, new_embeddings
+from runners.step.inputs import InputStore
+from runners.tasks.base import Summary, Task
+from runners.tasks.outputs import write_rows
 from runners.tasks.table import task_for
 from runners.training.exactness import vet_model
-from runners.training.links.evaluation import PairEvaluator, evaluator_class
-from runners.training.links.requests import given_pairs, write_best_new, write_scores
-from runners.training.outputs import write_predictions, write_rows
-from runners.training.prediction_table import used_in_training
+from runners.training.inference import Inference
 
 _MAX_NAMES_IN_OLD_RECORDS = 10_000
-
-
-@dataclass(frozen=True)
-class _Rearranged(Context):
-    """Gives a model the feature `columns`, in that order. Those past the last are zero."""
-
-    columns: list[int]
-
-    def inputs(self, vertices: Ids) -> Tensor:
-        rows = self.features(vertices)
-        return nn.functional.pad(rows, (0, 1))[:, np.minimum(self.columns, rows.shape[1])]
+_SCORED = {"test": "Test", "labelled": "Labelled vertices"}
 
 
 def predict(context: Context, files: RunFiles, job: Job) -> RunRecord:
@@ -63,60 +48,43 @@ def _predict(context: Context, files: RunFiles, job: Job) -> RunRecord:
     if is_same := dataset.prepared.is_stored_run or trained["key"] == summary["key"]:
         refuse_other_reading(trained, summary)
         trained = summary | trained  # An older record may lack the names.
-    elif not (dataset.has_own_split or dataset.links):  # A new one says nothing about training.
-        dataset.split = np.zeros_like(dataset.split)
     _check_weights(trained, summary, context.spec)
-    task, warnings = task_for(trained, context.spec.n_hidden), _lost_names(trained, summary)
-    has_test = bool(dataset.links or (dataset.split == TEST).any())
-    scored: Dataset | None = dataset if has_test or not is_same else None
-    if scored and isinstance(task, VertexTask):
-        is_scored = dataset.split == TEST if has_test else is_labelled(dataset.labels)
-        if not is_same and is_scored.any():
-            is_scored = _unseen_among(is_scored, context, files, has_test)
-        scored = _for_scoring(dataset, is_scored, context.vertex_task, task, warnings)
-    context = _with_features_of(trained, replace(context, task=task))
-    model = _trained_model(context, trained["num_features"], weights)
-    pairs = given_pairs(context, files, job.pairs) if job.pairs else None
+    task, columns = task_for(context, trained), _feature_columns(trained, context)
+    model = _trained_model(task, trained["num_features"], weights)
+    prediction = task.prediction(model, files, job, is_same)
+    store = InputStore(context, _table(context, files, trained), columns)
+    vetted = vet_model(task, model, store, may_differ=True)
 
     view = dataset.evaluation_views[1]
-    vetted, table = vet_model(context, model, may_differ=True), _table(context, files, trained)
-    scoring = replace(context, dataset=scored or dataset)
-    evaluator = evaluator_class(context)(scoring, model, table, view)
-    with _last_layer_inputs(model, job.embeddings and not dataset.links) as embeddings:
-        logits = evaluator.logits()
-    if warning := evaluator.warning_of_one_answer(logits):
+    inference = Inference(context, model, store, view, prediction.evaluator.vertices)
+    wants_hidden_rows = job.embeddings and not prediction.outputs_are_embeddings
+    with _last_layer_inputs(model, wants_hidden_rows) as hidden_rows:
+        outputs = inference.outputs()
+
+    warnings = [*_lost_names(trained, summary), *prediction.warnings]
+    if warning := prediction.evaluator.warning_of_one_answer(outputs):
         finding = warning.partition(". ")[0]  # The rest is advice for training.
         warnings.append(f"{finding}. Check that the features are like those of its training.")
     record = RunRecord(status="ok", spec=context.spec.model_dump(), dataset=summary)
     record.warnings = dataset.warnings + vetted.warnings + warnings
     record.approximate = None if vetted.is_exact else True
     lines = [f"Warning: {warning}" for warning in warnings]
-    has_request = pairs is not None or job.top_k is not None
-    if scored and not has_request and (scores := evaluator.scores(logits, TEST)):
-        record.set_scores("test" if has_test else "labelled", scores)
-        where = "Test" if has_test else "Labelled vertices"
-        lines.append(f"{where}: {task.describe(scores)}")
+    if scored := prediction.scores(outputs):
+        split, scores = scored
+        record.set_scores(split, scores)
+        lines.append(f"{_SCORED[split]}: {task.describe(scores)}")
     for text in lines if topology.rank == 0 else ():
         events.note(text)
-    if embeddings:
-        write_rows(files.embeddings, context, view, embeddings[0][: len(logits)].to(logits))
-    elif job.embeddings and has_request:  # Without one, a model of links writes them anyway.
-        write_rows(files.embeddings, context, view, logits)
-    if not isinstance(evaluator, PairEvaluator):
-        write_predictions(files, context, view, logits)
-    elif pairs is not None:
-        write_scores(files, context, evaluator, logits, pairs)
-    elif job.top_k is not None:
-        with advising_on_memory("finding new neighbours", "Lower --top-k, or use more servers."):
-            write_best_new(files, context, evaluator, logits, job.top_k)
-    else:
-        evaluator.write(files, logits)
+    if hidden_rows:
+        write_rows(files.embeddings, context, view, hidden_rows[0][: len(outputs)].to(outputs))
+    prediction.write(outputs)
     record.peak_memory_bytes = topology.all_gather(peak_memory(topology.device))
     return record
 
 
-def _trained_model(context: Context, num_features: int, weights: bytes) -> Model:
-    model = build_model(context.spec, num_features, context.task.num_outputs)
+def _trained_model(task: Task, num_features: int, weights: bytes) -> Model:
+    context = task.context
+    model = build_model(context.spec, num_features, task.num_outputs, task.decoder)
     model.to(context.topology.device, context.weight_type)
     try:
         model.load_state_dict(torch.load(io.BytesIO(weights), "cpu", weights_only=True))
@@ -126,9 +94,9 @@ def _trained_model(context: Context, num_features: int, weights: bytes) -> Model
     return model
 
 
-def _table(context: Context, files: RunFiles, trained: dict[str, Any]) -> Embeddings | None:
+def _table(context: Context, files: RunFiles, trained: Summary) -> Embeddings | None:
     """Return the run's learned embeddings. Rank 0 sends each worker its share in turn."""
-    topology, dataset, embeddings = context.topology, context.dataset, context.new_embeddings()
+    topology, dataset, embeddings = context.topology, context.dataset, new_embeddings(context)
     if embeddings is None:
         return None
     if trained["vertex_key"] != dataset.vertex_key():
@@ -150,7 +118,7 @@ def _table(context: Context, files: RunFiles, trained: dict[str, Any]) -> Embedd
     return embeddings
 
 
-def _check_weights(trained: dict[str, Any], summary: dict[str, Any], spec: RunSpec) -> None:
+def _check_weights(trained: Summary, summary: Summary, spec: RunSpec) -> None:
     if trained.get("weighted", summary["weighted"]) == summary["weighted"]:
         return
     if summary["weighted"]:
@@ -164,7 +132,7 @@ def _check_weights(trained: dict[str, Any], summary: dict[str, Any], spec: RunSp
     )
 
 
-def _lost_names(trained: dict[str, Any], summary: dict[str, Any]) -> list[str]:
+def _lost_names(trained: Summary, summary: Summary) -> list[str]:
     """Return warnings for the names that an older record left out."""
     warnings = []
     for count, effect in (
@@ -177,57 +145,17 @@ def _lost_names(trained: dict[str, Any], summary: dict[str, Any]) -> list[str]:
     return warnings
 
 
-def _unseen_among(vertices: Mask, context: Context, files: RunFiles, are_tests: bool) -> Mask:
-    """Leave out the vertices whose labels shaped the model, by their ids. Collective."""
-    topology, packed = context.topology, b""
-    if topology.rank == 0:
-        used = used_in_training(files.trained_predictions, context.dataset)
-        packed = b"" if used is None else np.packbits(used).tobytes()
-    packed = topology.broadcast_bytes(packed)
-    if not packed:  # Then only the graph's own split can vouch for a vertex.
-        if not are_tests and topology.rank == 0:
-            events.note(
-                "No scores, as only the run's predictions.csv, which is missing or damaged, says "
-                "which vertices it trained on. Restore it, or give this graph a test split."
-            )
-        return vertices & are_tests
-    is_used = np.unpackbits(np.frombuffer(packed, np.uint8), count=len(vertices)) == 1
-    if (count := np.count_nonzero(vertices & is_used)) and topology.rank == 0:
-        events.note(f"Not scored, as the run trained or validated on them: {count:,} vertices.")
-    return np.asarray(vertices & ~is_used)
-
-
-def _for_scoring(
-    dataset: Dataset, is_scored: Mask, given: VertexTask, trained: VertexTask, warnings: list[str]
-) -> Dataset | None:
-    """Return a copy that tests the vertices to score, and has the labels of the `trained` task.
-
-    None if there is nothing to score.
-    """
-    if not is_scored.any():
-        return None
-    scored = copy.copy(dataset)
-    scored.split = is_scored * np.uint8(TEST)
-    try:
-        scored.labels = trained.translate(dataset.labels, given, is_scored)
-    except UserError as error:
-        warnings.append(f"No scores, as {error}.")
-        return None
-    return scored
-
-
-def _with_features_of(trained: dict[str, Any], context: Context) -> Context:
-    """Return a context whose feature columns are in the model's order, matched by name."""
+def _feature_columns(trained: Summary, context: Context) -> list[int] | None:
+    """Return the graph's columns in the model's order, matched by name; None if they are so."""
     if context.spec.ignore_features:
-        return context
+        return None
     wanted, present = trained.get("feature_names"), context.dataset.feature_names()
     if context.dataset.id_texts is not None:  # What a table without features gets has no name.
         present = present or []
     if wanted and present is not None and wanted != present:
         if (words := {own for own in wanted if own.startswith(WORD_PREFIX)}) & set(present):
             present = [*present, *sorted(words.difference(present))]
-        columns = match_names(wanted, present, context.spec.dataset)
-        return _Rearranged(**vars(context), columns=columns)
+        return match_names(wanted, present, context.spec.dataset)
     is_filled = context.dataset.prepared.has_filled_features
     if trained.get("filled_features", is_filled) != is_filled:
         had, has = ("with", "none") if is_filled else ("without", "some")
@@ -240,12 +168,12 @@ def _with_features_of(trained: dict[str, Any], context: Context) -> Context:
             f"The model takes {trained['num_features']} features, but {context.spec.dataset} has "
             f"{context.dataset.features.width}. Give it the features that it was trained on."
         )
-    return context
+    return None
 
 
 @contextmanager
 def _last_layer_inputs(model: nn.Module, is_wanted: bool) -> Iterator[list[Tensor]]:
-    """Yield a list that gets the input of the last layer with weights; of a pair, the second."""
+    """Yield a list that gets the input of the last layer with weights; of two, the second."""
     latest: list[Tensor] = []
 
     def note(module: nn.Module, arguments: tuple[Any, ...], output: Any) -> None:

@@ -4,20 +4,15 @@ from collections.abc import Iterator
 
 from runners.formats.records import RunRecord
 from runners.settings.metrics import METRICS, record_key
-
-_BASELINES = {
-    "features_only": "features only (no edges)",
-    "majority": "majority class",
-    "mean": "training mean",
-    "common_neighbours": "common neighbours",
-    "degree_product": "product of degrees",
-}
+from runners.tasks.base import Task
+from runners.tasks.table import task_class
 
 
 def summary_lines(record: RunRecord) -> Iterator[str]:
     """Yield the lines for the `record` of a run that was evaluated."""
     assert record.metric is not None
-    metric, items = METRICS[record.metric], "edges" if record.spec.get("decoder") else "vertices"
+    task = task_class(record.spec["task"])
+    metric, items = METRICS[record.metric], task.examples_name
     if record.best_epoch is None:
         kept = f"{len(record.loss)}: the last, as there are no validation {items}"
     else:
@@ -25,10 +20,10 @@ def summary_lines(record: RunRecord) -> Iterator[str]:
         kept = f"{record.best_epoch}: the best validation {metric.title}, {score}"
     yield f"Kept epoch {kept}. Test {items} had no part in the choice."
     if record.baselines:
-        yield from _comparison(record, record.metric)
+        yield from _comparison(record, task, record.metric)
 
 
-def _comparison(record: RunRecord, name: str) -> Iterator[str]:
+def _comparison(record: RunRecord, task: type[Task], name: str) -> Iterator[str]:
     """Compare on the test vertices, or else on the validation vertices."""
     metric = METRICS[name]
     for split, word in (("test", "Test"), ("val", "Validation")):
@@ -37,7 +32,7 @@ def _comparison(record: RunRecord, name: str) -> Iterator[str]:
             continue
         others = {
             title: record.baselines[baseline][key]
-            for baseline, title in _BASELINES.items()
+            for baseline, title in task.baseline_titles.items()
             if baseline in record.baselines
         }
         listed = ", ".join(f"{title} {metric.text(score)}" for title, score in others.items())
@@ -45,9 +40,8 @@ def _comparison(record: RunRecord, name: str) -> Iterator[str]:
         if unbeaten := [
             title for title, score in others.items() if not metric.is_better(ours, score)
         ]:
-            predicted = "each other" if record.spec.get("decoder") else "the labels"
             yield (
                 f"The model is no better than: {', '.join(unbeaten)}. It may need more epochs or "
-                f"fewer layers, or the edges may say little about {predicted}."
+                f"fewer layers, or the edges may say little about {task.predicted_name}."
             )
         return

@@ -1,67 +1,64 @@
 """`halograph verify`: comparing a few steps of a method with one process on the whole graph."""
 
 import copy
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from runners.blocks.block import Block
 from runners.blocks.piece import Piece
 from runners.blocks.whole_graph import WholeGraph
 from runners.comm.topology import Topology
-from runners.datasets.base.raw import TRAIN
+from runners.context import Context
 from runners.formats.records import RunFiles
 from runners.formats.verify_result import StepErrors, Verdict
 from runners.graph.csr import Ids, where
-from runners.methods.context import Context
+from runners.methods.base import Method
 from runners.models.base import trained_parameters
 from runners.models.plain.model import PlainModel
-from runners.step.embeddings import joined
-from runners.tasks.pair_loss import PairLoss
-from runners.training.outputs import collected_rows, send_rows
-from runners.training.trainer import Trainer
+from runners.step.embeddings import joined, table_view
+from runners.tasks.base import OutputRanks
+from runners.tasks.outputs import collected_rows, send_rows
+from runners.tasks.table import task_for
+from runners.training.setup import set_up_trainer
 
 
 class _OneProcess:
     """The reference: the model on the whole graph, on rank 0's CPU."""
 
-    def __init__(self, context: Context, trainer: Trainer, features: Tensor) -> None:
-        dataset, host, graph = context.dataset, torch.device("cpu"), context.dataset.train.graph
-        ids = where(dataset.train.owners >= 0)
-        self._model = copy.deepcopy(trainer.model).cpu()
-        self._blocks: list[Block]
+    def __init__(self, method: Method, features: Tensor) -> None:
+        self._method, self._features = method, features
+        view, host = method.context.dataset.train, torch.device("cpu")
+        ids = where(view.owners >= 0)
+        self._model = copy.deepcopy(method.model).cpu()
+        self._blocks: list[Any]
         if isinstance(self._model, PlainModel):
-            piece = Piece.whole(graph, ids, host, self._model.sizes)
+            piece = Piece.whole(view.graph, ids, host, self._model.sizes)
             self._blocks, self._model.fuses = [piece], False
         else:
-            self._blocks = [WholeGraph.of(graph, ids)] * self._model.num_layers
-        self._features, self._trainer = features, trainer
-        self._in_loss = torch.from_numpy(dataset.split[ids] == TRAIN)
-        self._labels = context.labels(ids).cpu()[self._in_loss]
-        if dataset.links:
-            everyone = dataset.links, ids, np.zeros_like(ids), range(1)
-            self._pair_loss = PairLoss(*everyone, Topology(0, [1], host), context.spec.seed)
+            self._blocks = [WholeGraph.of(view.graph, ids)] * self._model.num_layers
+        task = task_for(replace(method.context, topology=Topology(0, [1], host)))
+        alone = OutputRanks(np.zeros_like(view.owners), range(1))
+        self._objective = task.objective(self._model, task.examples, len(task.examples), alone)
+        self._rows = torch.from_numpy(np.searchsorted(ids, self._objective.vertices))
 
     def step(self, epoch: int, table: Tensor | None) -> tuple[float, list[Tensor]]:
         """Return the loss and the gradients, at the weights that the trainer has now.
 
         `table` has all learned embeddings, whose gradient then comes last.
         """
-        model, method = self._model, self._trainer.method
-        model.load_state_dict(self._trainer.model.state_dict())
+        model, method = self._model, self._method
+        model.load_state_dict(method.model.state_dict())
         x, weights = self._features, list[Tensor](trained_parameters(model))
         if table is not None:
             weights.append(table.requires_grad_())
             x = joined(method.context.spec, x, table.to(x.dtype))
         x = self._blocks[0].padded(x) if isinstance(self._blocks[0], Piece) else x
-        logits = model(x, self._blocks, method.noise(epoch))
-        if model.pair_decoder:
-            loss = self._pair_loss(logits, model.pair_decoder, epoch)
-        else:
-            labels = self._labels
-            loss = method.context.vertex_task.loss(logits[self._in_loss], labels, len(labels))
+        outputs = model(x, self._blocks, method.dropout_key(epoch))
+        loss = self._objective.loss(outputs[self._rows], epoch)
         gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
         return loss.item(), [gradient.flatten() for gradient in gradients]
 
@@ -69,8 +66,9 @@ class _OneProcess:
 def verify(context: Context) -> Verdict:
     """Return each epoch's errors, on rank 0. Several steps count as their mean. Collective."""
     spec, topology = context.spec, context.topology
-    trainer, features = Trainer(context, RunFiles(Path())), _all_features(context)
-    one = _OneProcess(context, trainer, features) if topology.rank == 0 else None
+    trainer = set_up_trainer(context, RunFiles(Path()))
+    features = _all_features(trainer.method)
+    one = _OneProcess(trainer.method, features) if topology.rank == 0 else None
     names = [name for name, own in trainer.model.named_parameters() if own.requires_grad]
     optimizer, steps, table = trainer.optimizer, [], None
     names += ["the learned embeddings"] if trainer.table else []
@@ -118,22 +116,23 @@ def _compare(
 
 def _whole_table(context: Context, flat: Tensor) -> Tensor:
     """Gather a row per vertex on rank 0, from each worker's `flat` share of the embeddings."""
-    view, rows = context.table_view(), flat.cpu().view(-1, context.spec.learned_embeddings or 0)
+    view, rows = table_view(context), flat.cpu().view(-1, context.spec.learned_embeddings or 0)
     if context.topology.rank != 0:
         send_rows(context, view, rows)
         return rows
     return torch.from_numpy(np.concatenate([own for _, own in collected_rows(context, view, rows)]))
 
 
-def _all_features(context: Context) -> Tensor:
+def _all_features(method: Method) -> Tensor:
     """Gather all features on rank 0, in vertex order, each from the first rank that has it."""
-    topology, owners, host = context.topology, context.dataset.train.owners, torch.device("cpu")
+    context = method.task.context  # Hosts were sent the features that the given method needs.
+    topology, owners = context.topology, context.dataset.train.owners
     members, offers, is_left = where(owners >= 0), dict[int, Ids](), owners >= 0
     for rank in topology.ranks:
         parts = context.spec.rules.input_parts(range(rank, rank + 1), len(topology.ranks))
         offers[rank] = where(np.isin(owners, parts) & is_left)
         is_left[offers[rank]] = False
-    own = context.features(offers[topology.rank], host)
+    own = method.store.on_host(offers[topology.rank]).to_dense()
     if topology.rank != 0:
         topology.transfer({0: own}, {})
         return own

@@ -97,11 +97,11 @@ from runners.comm.rendezvous import leave
 from runners.formats.job import Job
 from runners.formats.records import RunFiles
 from runners.settings.spec import make_spec
-from runners.training.trainer import Trainer
+from runners.training.setup import set_up_trainer
 from runners.worker import make_context
 
 spec = make_spec(dataset=sys.argv[1], method="flx", threads=1)
-trainer = Trainer(make_context(Job(spec=spec), *join("", "cpu")), RunFiles(Path()))
+trainer = set_up_trainer(make_context(Job(spec=spec), *join("", "cpu")), RunFiles(Path()))
 trainer.validate()
 trainer.run_epoch(0)
 trainer.record_epochs()

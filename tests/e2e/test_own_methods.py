@@ -13,14 +13,14 @@ from runners.comm.rendezvous import join, leave
 from runners.formats.job import Job
 from runners.formats.records import RunFiles
 from runners.settings.spec import make_spec
-from runners.training.trainer import Trainer
+from runners.training.setup import set_up_trainer
 from runners.worker import make_context
 
 seating = join("", "cpu")
 
 def losses(out, **settings):
     spec = make_spec(dataset=sys.argv[1], threads=1, n_hidden=8, checkpoint_every=1, **settings)
-    trainer = Trainer(make_context(Job(spec=spec), *seating), RunFiles(Path(out)))
+    trainer = set_up_trainer(make_context(Job(spec=spec), *seating), RunFiles(Path(out)))
     trainer.resume()
     trainer.train()
     return trainer.record.loss

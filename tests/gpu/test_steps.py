@@ -17,6 +17,7 @@ from runners.kernels.device_sparse import PIECE
 from runners.machine.memory import peak_memory
 from runners.methods.granndis import cob
 from runners.planning.probe import Probe
+from runners.training.finishing import finish
 
 pytestmark = ON_GPU
 
@@ -111,13 +112,13 @@ def test_sampling_anew_never_shows_the_host_an_edge(tmp_path, small_graph, setti
 def test_where_the_graph_does_not_fit_a_second_thread_samples(tmp_path, small_graph, monkeypatch):
     monkeypatch.setattr(cob, "bytes_on_device", lambda _: 10**13)
     cpu, gpu = on_both(tmp_path, small_graph, method="cob", fanout=2, n_layers=2)
-    sample, drawn = gpu.method.batches._sample, []
+    sample, drawn = gpu.method.sampler._sample, []
 
-    def recording(place):
+    def recording(place, targets):
         drawn.append((place.round, threading.current_thread() is threading.main_thread()))
-        return sample(place)
+        return sample(place, targets)
 
-    gpu.method.batches._sample = recording
+    gpu.method.sampler._sample = recording
     assert_repeats_the_cpus_losses(cpu, gpu)
     assert drawn == [(0, True), (1, False), (2, False), (3, False)]
 
@@ -211,7 +212,7 @@ def test_only_tfloat32_allows_the_tensor_cores(tmp_path, small_graph):
     settings = {"dataset": str(small_graph), "n_layers": 2, "method": "full-batch"}
     for dtype in ("tfloat32", "float32"):
         trainer = make_trainer(tmp_path, device="cuda", dtype=dtype, **settings)
-        assert trainer.method.batch.features.dtype == torch.float32
+        assert trainer.method.batch.inputs.features.dtype == torch.float32
         assert trainer.record.spec["dtype"] == dtype
         assert torch.backends.cuda.matmul.allow_tf32 == (dtype == "tfloat32")
         assert torch.backends.cudnn.allow_tf32 == (dtype == "tfloat32")
@@ -257,7 +258,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path, small_graph):
     assert len(resumed.record.loss) == 2
     resumed.train()
     for trainer in (whole, resumed):
-        trainer.finish()
+        finish(trainer)
     compared = {"loss", "val_scores", "val_roc_auc", "test_accuracy"}
     assert resumed.record.model_dump(include=compared) == whole.record.model_dump(include=compared)
     on_cpu = make_trainer(tmp_path, **settings | {"device": "cpu"})

@@ -24,15 +24,17 @@ from runners.machine.memory import keep_freed_memory
 from runners.models.split_check import Finding
 from runners.settings.spec import make_spec
 from runners.step import gradient_sync
-from runners.tasks.pair_loss import pool_of
+from runners.step.embeddings import table_view
+from runners.tasks.links.objective import pool_of
+from runners.tasks.table import task_for
 from runners.training import exactness
-from runners.training.baselines.scoring import score_baselines
-from runners.training.trainer import Trainer
+from runners.training.finishing import finish
+from runners.training.setup import set_up_trainer
 from runners.worker import make_context
 
 
 def run_case(context, files):
-    topology, trainer = context.topology, Trainer(context, files)
+    topology, trainer = context.topology, set_up_trainer(context, files)
     program = record_transfers(topology)
     losses, trace = [], {"gradients": [], "owners": torch.tensor(context.dataset.train.owners)}
     trace["initial"] = {
@@ -64,7 +66,7 @@ def run_case(context, files):
     trace["crossed"] = int(trace["sent"][topology.server_of[:, None] != topology.server_of].sum())
     trace["samples"] = {tuple(edge) for own in samples for edge in own}
     trainer.validate()
-    trainer.finish()
+    finish(trainer)
     return trace | {
         "record": trainer.record.model_dump(),
         "kernels": context.kernels,
@@ -128,7 +130,7 @@ def whole_table(trainer, share):
     context = trainer.method.context
     shares = context.topology.all_gather(share.tolist())
     rows = torch.tensor([own for share in shares for own in share], dtype=torch.float64)
-    places = np.argsort(np.argsort(context.table_view().owners, kind="stable"))
+    places = np.argsort(np.argsort(table_view(context).owners, kind="stable"))
     return rows.view(len(places), -1)[places]
 
 
@@ -212,9 +214,9 @@ def main(out, device, backend):
         context = make_context(prepared_job(settings, topology), topology, seats)
         trace = run_case(context, files)
         if Path(out).name == "simulated-nccl" and name in HOST_WAITS:
-            trace["host_waits"] = host_waits(Trainer(context, files))
+            trace["host_waits"] = host_waits(set_up_trainer(context, files))
         if name in BASELINES:
-            trace["baselines"] = score_baselines(context, "roc-auc")
+            trace["baselines"] = task_for(context).baselines("roc-auc")
         if topology.rank == 0:
             torch.save(trace, files.folder / "trace.pt")
     leave()

@@ -12,8 +12,8 @@ LOWERED = {
     "runners.graph.partition:_MAX_METIS_EDGES": 200,  # The graph is coarsened before METIS.
     "runners.graph.cover:_EDGES_PER_BLOCK": 50,  # These five work in blocks.
     "runners.methods.vertex_cut.edge_policies:_EDGES_PER_BLOCK": 50,
-    "runners.methods.context:_PIECE_BYTES": 1000,
-    "runners.training.outputs:_ROWS_PER_BLOCK": 16,
+    "runners.step.inputs:_PIECE_BYTES": 1000,
+    "runners.tasks.outputs:_ROWS_PER_BLOCK": 16,
     "runners.tasks.class_scores:_CELLS_PER_BLOCK": 16,
     "runners.kernels.device_attention:_NUMBERS_AT_ONCE": 256,  # torch's attention goes in pieces.
     "runners.kernels.dense:_MIN_WORK": 0,  # Our dense kernel replaces torch's,
@@ -22,10 +22,10 @@ LOWERED = {
     "runners.kernels.base.host:_MIN_LARGE_BYTES": 1,  # Matrices are allocated by numpy.
     "runners.kernels.base.host:_PINNED_BYTES": 256,  # An upload goes in pieces.
     "runners.kernels.activation:_ROWS_PER_SUM": 8,  # Weights' gradients are summed in runs.
-    "runners.tasks.pair_loss:SMALLEST_POOL": 40,  # Negatives come from only some vertices.
-    "runners.models.decoder:_NUMBERS_ON_CPU": 400,  # These four work in pieces.
-    "runners.training.links.evaluation:_VERTICES_AT_ONCE": 64,
-    "runners.training.links.evaluation:_PAIRS_AT_ONCE": 500,
+    "runners.tasks.links.objective:SMALLEST_POOL": 40,  # Negatives come from only some vertices.
+    "runners.tasks.links.decoder:_NUMBERS_ON_CPU": 400,  # These four work in pieces.
+    "runners.tasks.links.evaluation:_VERTICES_AT_ONCE": 64,
+    "runners.tasks.links.evaluation:_PAIRS_AT_ONCE": 500,
     "runners.step.embeddings:_NUMBERS_AT_ONCE": 100,
     "runners.step.buckets:_MIN_BUCKET_BYTES": 1,  # Gradients travel in several buckets,
     "runners.comm.reduce:_MIN_SHARE_BYTES": 1,  # and every worker carries a share.

@@ -6,7 +6,8 @@ from runners.comm.rendezvous import join
 from runners.formats.job import Job
 from runners.formats.records import RunFiles
 from runners.settings.spec import make_spec
-from runners.training.trainer import Trainer
+from runners.training.setup import set_up_trainer
+from runners.training.validation import lay_out_evaluation
 from runners.worker import make_context
 
 
@@ -15,4 +16,11 @@ def make_trainer(folder, memory_budget=10**12, **settings):
         **{"dtype": "float64", "n_hidden": 8, "threads": 1, "device": "cpu"} | settings
     )
     context = make_context(Job(spec=spec), *join("alone", spec.device))
-    return Trainer(replace(context, memory_budget=memory_budget), RunFiles(folder))
+    return set_up_trainer(replace(context, memory_budget=memory_budget), RunFiles(folder))
+
+
+def evaluated(trainer):
+    """Return the task's evaluator of all vertices, and the model's outputs for it."""
+    view = trainer.method.context.dataset.evaluation_views[1]
+    evaluator, inference = lay_out_evaluation(trainer.method, view)
+    return evaluator, inference.outputs()

@@ -28,7 +28,8 @@ def train_alone(dataset, out, resume=False, **chosen):
     """The record of a run on one worker."""
     from runners.comm.rendezvous import join, leave
     from runners.formats.records import RunFiles
-    from runners.training.trainer import Trainer
+    from runners.training.finishing import finish
+    from runners.training.setup import set_up_trainer
     from runners.worker import make_context
 
     settings = {"method": "full-batch", "n_epochs": 3, "n_hidden": 8, "threads": 1} | chosen
@@ -36,11 +37,11 @@ def train_alone(dataset, out, resume=False, **chosen):
     topology, seats = join("alone")
     try:
         job = Job(spec=make_spec(dataset=str(dataset), **settings))
-        trainer = Trainer(make_context(job, topology, seats), RunFiles(out))
+        trainer = set_up_trainer(make_context(job, topology, seats), RunFiles(out))
         if resume:
             trainer.resume()
         trainer.train()
-        trainer.finish()
+        finish(trainer)
     finally:
         leave()
     return trainer.record

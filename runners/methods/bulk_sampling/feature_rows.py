@@ -5,26 +5,25 @@ import torch
 from torch import Tensor
 
 from runners.comm.topology import Topology
+from runners.context import Context
 from runners.graph.csr import Ids, as_ids
 from runners.kernels.sparse_rows import Inputs
 from runners.methods.bulk_sampling.packing import as_bytes, pack, unpack
 from runners.methods.bulk_sampling.row_cache import RowCache, cache_capacity
 from runners.methods.bulk_sampling.seat import Seat
-from runners.methods.context import Context
+from runners.step.inputs import InputStore
 
 
 class FeatureRows:
     """A bulk fetches a row only if it is in neither the block, the cache nor the bulk before."""
 
-    def __init__(self, context: Context, topology: Topology, seat: Seat) -> None:
+    def __init__(self, context: Context, store: InputStore, topology: Topology, seat: Seat) -> None:
         self._topology, self._seat, self._held = topology, seat, seat.held()
-        self.block: Inputs = (
-            context.inputs(self._held)
-            if seat.num_blocks == 1 and context.has_sparse_inputs
-            else context.features(self._held, torch.device("cpu"))
+        self.block = store.on_host(self._held, dense=seat.num_blocks > 1)
+        width, capacity = (
+            context.dataset.features.width,
+            cache_capacity(context.spec, seat, store.row_bytes),
         )
-        width = context.dataset.features.width
-        capacity = cache_capacity(context.spec, seat, width * context.dtype.itemsize)
         self._cache = RowCache(capacity, context.dataset.train.graph)
         self.cached = torch.empty(capacity, width, dtype=context.dtype)
         self._last_bulk: list[tuple[Ids, Tensor]] = []

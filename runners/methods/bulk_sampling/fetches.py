@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from runners.graph.csr import Ids, where
@@ -14,6 +13,7 @@ from runners.methods.bulk_sampling.targets import Dealer
 from runners.methods.workload import Workload
 from runners.sampling.bulk import BulkSampler, SampledLayer
 from runners.settings.spec import RunSpec
+from runners.step.inputs import InputStore
 
 _ID_BYTES = 4
 _MAX_REHEARSING_RANKS = 8
@@ -139,4 +139,4 @@ def _message_row_bytes(work: Workload) -> float:
     probed = own[:: 1 + len(own) * row_bytes // _MAX_PROBED_BYTES]
     if not len(probed):
         return row_bytes
-    return message_bytes(context.features(probed, torch.device("cpu"))) / len(probed)
+    return message_bytes(InputStore(context).on_host(probed).to_dense()) / len(probed)

@@ -3,13 +3,10 @@
 from collections.abc import Iterator
 
 import numpy as np
-from torch import Tensor
 
 from runners.base.keys import make_key, shuffled
 from runners.blocks import counts as c
 from runners.blocks.counts import Counts
-from runners.datasets.base.raw import TRAIN
-from runners.graph.csr import where
 from runners.methods.base import Batch, Method
 from runners.methods.bulk_sampling.fetches import forecast_fetches, rehearsing_rows
 from runners.methods.bulk_sampling.minibatches import (
@@ -33,23 +30,22 @@ class BulkSampling(Method):
     def set_up(self) -> None:
         context, ranks = self.context, self.context.topology.ranks
         on_host = context.topology.any(not fits_on_device(context, context.spec, len(ranks)), ranks)
-        self.minibatches = HostMinibatches(context) if on_host else DeviceMinibatches(context)
-        self._training = where(context.dataset.split == TRAIN)
+        self.minibatches = (HostMinibatches if on_host else DeviceMinibatches)(context, self.store)
         self._dealer = Dealer(context.spec, own_seat(context))
         self.details["graph_bytes"] = self.minibatches.graph_bytes
         self.details["feature_bytes"] = self.minibatches.feature_bytes
         self.details["row_cache_bytes"] = self.minibatches.row_cache_bytes
 
-    def steps(self, epoch: int) -> Iterator[Tensor]:
-        context, spec, topology = self.context, self.context.spec, self.context.topology
+    def batches(self, epoch: int) -> Iterator[Batch]:
+        spec, examples = self.context.spec, self.task.examples
         assert spec.batch_size
-        bulks = self._dealer.bulks(self._training, epoch)
-        targets = [own for bulk in bulks for own in bulk.targets]
-        per_step = spec.batch_size * len(topology.ranks)
+        bulks = self._dealer.bulks(examples, epoch)
+        local_examples = [targets for bulk in bulks for targets in bulk.targets]
+        per_step = spec.batch_size * len(self.context.topology.ranks)
         for step, (blocks, features) in enumerate(self.minibatches.of(bulks)):
-            num_in_loss = min(per_step, len(self._training) - step * per_step)
-            batch = Batch(blocks, features, context.labels(targets[step]), num_in_loss)
-            yield self.backward(batch, epoch, step)
+            num_in_step = min(per_step, len(examples) - step * per_step)
+            inputs = self.store.rows(blocks[0].inputs.ids, features)
+            yield Batch(blocks, inputs, self.objective(local_examples[step], num_in_step))
 
     @classmethod
     def count(cls, spec: RunSpec, work: Workload) -> list[Counts]:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from runners.blocks.block import Block, Rows, WholeRowBlock
+from runners.context import Context
 from runners.graph.csr import Ids, as_ids
 from runners.kernels.adjacency import Adjacency
 from runners.kernels.base.host import upload
@@ -15,10 +16,10 @@ from runners.methods.bulk_sampling.feature_rows import FeatureRows
 from runners.methods.bulk_sampling.row_blocks import RowBlocks
 from runners.methods.bulk_sampling.seat import Seat
 from runners.methods.bulk_sampling.targets import Bulk
-from runners.methods.context import Context
 from runners.sampling.bulk import BulkSampler, SampledLayer
 from runners.sampling.device_bulk import DeviceLayer, DeviceSampler
 from runners.settings.spec import RunSpec
+from runners.step.inputs import InputStore
 
 Minibatch = tuple[list[Block], Inputs]
 
@@ -44,12 +45,12 @@ class HostMinibatches:
     It never runs ahead into the next epoch, so all of its work is inside the epoch that is timed.
     """
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, store: InputStore) -> None:
         spec, graph = context.spec, context.dataset.train.graph
         assert spec.sampler
         self._context, self.background = context, context.topology.background()
         seat = own_seat(context)
-        self.features = FeatureRows(context, self.background, seat)
+        self.features = FeatureRows(context, store, self.background, seat)
         self.row_blocks = None if spec.replicate_graph else RowBlocks(graph, self.background, seat)
         if self.row_blocks is None:
             held, rows_of = graph, lambda vertices: (graph, vertices)
@@ -103,18 +104,17 @@ class HostMinibatches:
 class DeviceMinibatches:
     """Graph, features and samples never leave the device. A bulk is sampled between two steps."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, store: InputStore) -> None:
         spec, graph, device = context.spec, context.dataset.train.graph, context.topology.device
         assert spec.sampler
         self._topology, vertices = context.topology, as_ids(np.arange(graph.num_vertices))
         self.sampler = DeviceSampler(graph, spec.sampler, spec.fanouts(), device)
         self._degrees = upload(graph.weighted_degrees(vertices).astype(np.float64), device)
         # With --inductive, a host may have been sent only the training vertices' features.
-        is_held = context.dataset.train.owners >= 0
-        self._features = context.dense_inputs(vertices[is_held])
-        self._feature_rows = upload(np.cumsum(is_held) - 1, device)
+        held = vertices[context.dataset.train.owners >= 0]
+        self._store = store.keeping(held, on_device=True, dense=True)
         self.graph_bytes = graph.indptr.nbytes + graph.indices.nbytes
-        self.feature_bytes, self.row_cache_bytes = self._features.nbytes, 0
+        self.feature_bytes, self.row_cache_bytes = len(held) * store.row_bytes, 0
 
     def of(self, bulks: Sequence[Bulk]) -> Iterator[Minibatch]:
         """Yield the minibatches of one epoch."""
@@ -124,7 +124,7 @@ class DeviceMinibatches:
                 sampled = self.sampler.sample(bulk.targets, bulk.keys)
             for targets, layers in zip(bulk.targets, sampled, strict=True):
                 with meter.span("fetching"):
-                    features = self._features.index_select(0, self._feature_rows[layers[0].ids])
+                    features = self._store.features(layers[0].ids)
                 with meter.span("training"):
                     yield [self._block(layer, len(targets)) for layer in layers], features
 

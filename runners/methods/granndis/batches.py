@@ -1,20 +1,21 @@
 """What cooperative batching asks of its samplers, whether they run on the host or on a device."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor
 
-from runners.base.keys import make_key
+from runners.base.keys import make_key, shuffled
 from runners.blocks.block import Block
 from runners.blocks.layout import dealt
+from runners.context import Context
 from runners.graph.csr import Ids, Mask, where
 from runners.kernels.sparse_rows import Inputs
-from runners.methods.context import Context
+from runners.step.inputs import InputStore
 
 
 class Place(NamedTuple):
@@ -27,7 +28,6 @@ class Place(NamedTuple):
 class Sampled(NamedTuple):
     blocks: Sequence[Block]
     features: Inputs
-    labels: Tensor
 
 
 @dataclass(frozen=True)
@@ -35,23 +35,31 @@ class ServerShare:
     """A server's vertices, and how they are dealt into batches."""
 
     context: Context
+    store: InputStore
     inside: Mask
-    training: Ids
-    """The server's training vertices, ascending."""
+    examples: Ids
+    """The server's, ascending."""
     num_steps: int
-    every_row: tuple[Ids, Ids] | None
-    """If the one batch computes all rows: this worker's vertices, and the first, in the loss."""
+    has_every_row: bool
+    """Whether the one batch computes all of the server's vertices, and not only its examples."""
 
-    def order_key(self, round_: int) -> int:
-        """Step s takes every `num_steps`-th of `training` from s on, in this key's order."""
-        return make_key(self.context.spec.seed, "batches", round_)
+    def examples_of(self, place: Place) -> Ids:
+        """Return the server's examples in a batch, ascending."""
+        if self.num_steps == 1:
+            return self.examples
+        return np.sort(self._order(place.round)[place.step :: self.num_steps])
+
+    @cached_property
+    def _order(self) -> Callable[[int], Ids]:
+        seed, examples = self.context.spec.seed, self.examples
+        return lru_cache(1)(lambda round_: shuffled(examples, make_key(seed, "batches", round_)))
 
     def sample_key(self, place: Place) -> int:
         return make_key(self.context.spec.seed, "sample", *place)
 
     def within(self, hops: int) -> Ids:
         """Return the vertices within `hops` of those from which the sampler sets out."""
-        roots = where(self.inside) if self.context.spec.sampler == "eas" else self.training
+        roots = where(self.inside) if self.context.spec.sampler == "eas" else self.examples
         return self.context.dataset.train.graph.closure(roots, hops)
 
     def holders(self, vertices: Ids) -> Ids:
@@ -63,17 +71,14 @@ class ServerShare:
         reachable = self.within(self.context.spec.rules.reach())
         return np.compress(self.holders(reachable) == self.context.topology.rank, reachable)
 
-    def feature_bytes(self, vertices: Ids) -> int:
-        return len(vertices) * self.context.dataset.features.width * self.context.dtype.itemsize
-
 
 class Batches(ABC):
     """Every worker of a server asks for the same batches in the same order."""
 
     @abstractmethod
-    def sample(self, place: Place) -> Sampled:
-        """Return this worker's share of a batch."""
+    def sample(self, place: Place, targets: Ids) -> Sampled:
+        """Return this worker's share of a batch, whose output rows are `targets`."""
 
     @abstractmethod
-    def preparing(self, place: Place) -> AbstractContextManager[None]:
+    def preparing(self, place: Place, targets: Ids) -> AbstractContextManager[None]:
         """Work on the batch that `sample` will be asked for next, while a step runs in here."""

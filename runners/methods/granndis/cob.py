@@ -1,16 +1,15 @@
 """Cooperative batching (Song et al., PACT 2024): a server's workers share one batch."""
 
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
-from torch import Tensor
 
 from runners.base.errors import UserError
 from runners.base.keys import make_key, shuffled
 from runners.blocks.counts import Counts
-from runners.datasets.base.raw import TRAIN
 from runners.graph.csr import Ids, Neighbours, where
 from runners.methods.base import Batch, Method
 from runners.methods.granndis.batches import Batches, Place, ServerShare
@@ -19,6 +18,7 @@ from runners.methods.granndis.host_batches import HostBatches
 from runners.methods.granndis.samplers import make_samplers
 from runners.methods.workload import Schedule, Workload
 from runners.settings.spec import RunSpec
+from runners.tasks.base import Objective
 
 
 def _batches_per_epoch(spec: RunSpec, most_targets: int) -> int:
@@ -36,8 +36,8 @@ class CooperativeBatching(Method):
         context = self.context
         spec, view, topology = context.spec, context.dataset.train, context.topology
         inside = np.isin(view.owners, topology.server_ranks)
-        training = where(context.dataset.split == TRAIN)
-        servers = topology.server_of[view.owners[training]]
+        examples = self.task.examples
+        servers = topology.server_of[view.owners[examples]]
         self._counts = np.bincount(servers, minlength=len(topology.workers))
         most = int(self._counts.max())
         self._num_steps = _batches_per_epoch(spec, most)
@@ -48,18 +48,20 @@ class CooperativeBatching(Method):
             )
         if spec.norm == "batch" and self._num_steps > 1:
             raise UserError("--norm batch needs all rows in every step: use one batch per epoch.")
-        has_every_row = spec.norm == "batch" or context.dataset.links
-        every_row = self.targets(every_row=True) if has_every_row else None
+        has_every_row = spec.norm == "batch" or spec.task_rules.needs_all_vertices
         self.share = ServerShare(
-            context, inside, training[inside[training]], self._num_steps, every_row
+            context, self.store, inside, examples[inside[examples]], self._num_steps, has_every_row
         )
-        self.batches = self._choose_batches()
+        self.sampler = self._choose_sampler()
+        self._deal = lru_cache(maxsize=2)(self._deal_examples)
         self._drawn: dict[Place, Batch] = {}
         if spec.resample_every == 0:
             places = (Place(0, step) for step in range(self._num_steps))
             self._drawn = {place: self._sample(place) for place in places}
+        else:
+            self._objective_of(Place(0, 0))  # It may take long to plan, and is often the only one.
 
-    def steps(self, epoch: int) -> Iterator[Tensor]:
+    def batches(self, epoch: int) -> Iterator[Batch]:
         """An epoch prepares the next one's first batch, so no sampling falls between two epochs,
         where it would not be timed."""
         round_, next_round = self._round(epoch), self._round(epoch + 1)
@@ -68,8 +70,8 @@ class CooperativeBatching(Method):
             if place not in self._drawn:
                 with self.context.topology.meter.detail("sampling"):
                     self._drawn[place] = self._sample(place)
-            with nullcontext() if following in self._drawn else self.batches.preparing(following):
-                yield self.backward(self._drawn[place], epoch, place.step)
+            with self._preparing(following):
+                yield self._drawn[place]
                 if next_round != round_:
                     del self._drawn[place]
 
@@ -97,7 +99,7 @@ class CooperativeBatching(Method):
             num_held_batches=(1 if every == 1 else num_steps) + draws_ahead,
         )
 
-    def _choose_batches(self) -> Batches:
+    def _choose_sampler(self) -> Batches:
         """Sample on the devices if batches are drawn anew, and every server's share fits there."""
         context, topology = self.context, self.context.topology
         has_use = topology.device.type != "cpu" and context.spec.resample_every != 0
@@ -110,8 +112,26 @@ class CooperativeBatching(Method):
         every = self.context.spec.resample_every
         return epoch // every if every else 0
 
+    def _preparing(self, place: Place) -> AbstractContextManager[None]:
+        if place in self._drawn:
+            return nullcontext()
+        return self.sampler.preparing(place, self._objective_of(place)[1])
+
     def _sample(self, place: Place) -> Batch:
-        blocks, features, labels = self.batches.sample(place)
+        objective, targets = self._objective_of(place)
+        blocks, features = self.sampler.sample(place, targets)
         self.details["rows_per_layer"] = [len(block.inputs) for block in blocks]
-        num_in_loss = sum(len(range(place.step, count, self._num_steps)) for count in self._counts)
-        return Batch(blocks, features, labels, num_in_loss)
+        return Batch(blocks, self.store.rows(blocks[0].inputs.ids, features), objective)
+
+    def _objective_of(self, place: Place) -> tuple[Objective, Ids]:
+        """Return this worker's objective in a batch, and the vertices that it computes for it."""
+        return self._deal(place if self._num_steps > 1 else Place(0, 0))
+
+    def _deal_examples(self, place: Place) -> tuple[Objective, Ids]:
+        if self.share.has_every_row:
+            return self.whole_objective, self.targets(every_row=True)
+        examples, owners = self.share.examples_of(place), self.context.dataset.train.owners
+        local = examples[owners[examples] == self.context.topology.rank]
+        num_in_step = sum(len(range(place.step, count, self._num_steps)) for count in self._counts)
+        objective = self.objective(local, num_in_step)
+        return objective, objective.vertices

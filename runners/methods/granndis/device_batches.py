@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import partial
 
-import numpy as np
 from torch import Tensor
 
-from runners.base.keys import keyed_hash, make_key
+from runners.base.keys import make_key
 from runners.blocks.device_layout import DeviceLayout, Draw
 from runners.graph.csr import Ids
-from runners.kernels.base.host import upload
 from runners.methods.granndis.batches import Batches, Place, Sampled, ServerShare
 from runners.sampling.device_layers import DrawnNeighbours, InducedNeighbours, LayerSampler
 from runners.sampling.device_subgraphs import Expansion, random_walks
@@ -31,7 +29,7 @@ def bytes_on_device(share: ServerShare) -> int:
     per_edge = _BYTES_PER_SCANNED_EDGE if -1 in fanouts else _BYTES_PER_EDGE
     per_vertex = _BYTES_PER_VERTEX + _BYTES_PER_DRAW * (sum(draws) + _PASSING_COPIES * max(draws))
     sampling = per_edge * int(degrees.sum()) + per_vertex * len(vertices)
-    return sampling + share.feature_bytes(share.input_vertices())
+    return sampling + len(share.input_vertices()) * share.store.row_bytes
 
 
 def _sampled_among(share: ServerShare) -> Ids:
@@ -52,45 +50,32 @@ class DeviceBatches(Batches):
         self._graph = graph = ServerGraph(
             view.graph, vertices, holders, num_workers, topology.device
         )
-        self._training = upload(graph.numbers[share.training].astype(np.int64), topology.device)
+        self._examples = graph.numbers_of(share.examples)
         self._inside = graph.per_vertex(share.inside[graph.vertices])
         self._expansion = Expansion(graph, self._inside) if context.spec.sampler == "eas" else None
-
-        local_training = share.training[view.owners[share.training] == topology.rank]
-        candidates, in_loss = share.every_row or (local_training, local_training)
-        self._layout = DeviceLayout(graph, topology, candidates)
-        self._labels = context.labels(in_loss)
-        held = share.input_vertices()
-        self._features = context.dense_inputs(held)
-        self._feature_rows = graph.per_vertex(np.searchsorted(held, graph.vertices))
-        self._order = lru_cache(maxsize=1)(self._shuffle)
+        self._layout = DeviceLayout(graph, topology)
+        self._store = share.store.keeping(share.input_vertices(), on_device=True, dense=True)
         self._prepared: dict[Place, Draw] = {}
 
-    def sample(self, place: Place) -> Sampled:
+    def sample(self, place: Place, targets: Ids) -> Sampled:
         draw = self._prepared.pop(place) if place in self._prepared else self._draw(place)
-        built = self._layout.build(draw)
-        features = self._features.index_select(0, self._feature_rows[built.inputs])
-        labels = self._labels if self._share.num_steps == 1 else self._labels[built.targets]
-        return Sampled(built.blocks, features, labels)
+        blocks = self._layout.build(draw, targets)
+        return Sampled(blocks, self._store.features(blocks[0].inputs.ids))
 
     @contextmanager
-    def preparing(self, place: Place) -> Iterator[None]:
+    def preparing(self, place: Place, targets: Ids) -> Iterator[None]:
         with self._share.context.topology.meter.detail("sampling"):
             self._prepared = {place: self._draw(place)}
         yield
 
-    def _shuffle(self, round_: int) -> Tensor:
-        hashes = keyed_hash(self._graph.ids[self._training], self._share.order_key(round_))
-        return self._training[hashes.argsort()]
-
     def _draw(self, place: Place) -> Draw:
-        share, targets = self._share, self._training
-        if share.num_steps > 1:
-            targets = self._order(place.round)[place.step :: share.num_steps]
-        samplers = self._samplers(targets, share.sample_key(place))
-        if share.every_row:
-            return self._layout.draw(self._inside, self._graph.spare, samplers)
-        return self._layout.draw(self._graph.mask(targets), len(targets), samplers)
+        share, graph = self._share, self._graph
+        is_whole = share.num_steps == 1
+        examples = self._examples if is_whole else graph.numbers_of(share.examples_of(place))
+        samplers = self._samplers(examples, share.sample_key(place))
+        if share.has_every_row:
+            return self._layout.draw(self._inside, graph.spare, samplers)
+        return self._layout.draw(graph.mask(examples), len(examples), samplers)
 
     def _samplers(self, targets: Tensor, key: int) -> list[LayerSampler]:
         """Return those of `samplers.make_samplers`, for the device."""

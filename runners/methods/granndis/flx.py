@@ -20,9 +20,9 @@ class FlexiblePreloading(Method):
             LayerRule(view.graph.neighbours, within_server=layer < spec.flexible_hop)
             for layer in range(spec.num_convs)
         ]
-        targets, in_loss = self.targets(every_row=spec.norm == "batch")
+        targets = self.targets(every_row=spec.norm == "batch")
         layout = LayoutBuilder(view, self.context.topology).build(targets, rules)
-        self.batch = self.whole_batch(layout, in_loss)
+        self.batch = self.whole_batch(layout)
 
     @classmethod
     def count(cls, spec: RunSpec, work: Workload) -> list[Counts]:

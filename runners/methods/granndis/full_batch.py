@@ -15,11 +15,11 @@ class FullBatch(Method):
 
     def set_up(self) -> None:
         view = self.context.dataset.train
-        targets, in_loss = self.targets(every_row=True)
+        targets = self.targets(every_row=True)
         rule = LayerRule(view.graph.neighbours, within_server=False, sends_raw_rows=True)
         builder = LayoutBuilder(view, self.context.topology)
         layout = builder.build(targets, [rule] * self.model.num_layers)
-        self.batch = self.whole_batch(layout, in_loss)
+        self.batch = self.whole_batch(layout)
 
     @classmethod
     def schedule(cls, spec: RunSpec, work: Workload) -> Schedule:

@@ -15,7 +15,7 @@ from runners.blocks.block import HaloBlock
 from runners.blocks.layout import LayerRule, Layout, LayoutBuilder
 from runners.comm.exchange import ExchangePlan
 from runners.kernels.base.backward import linear_map
-from runners.methods.base import Method
+from runners.methods.base import Batch, Method
 from runners.methods.halo.calls import Calls
 from runners.methods.halo.interface import HaloMethod
 from runners.methods.halo.routed import RoutedHalo, RoutedWorker
@@ -32,7 +32,7 @@ class HaloTraining(Method):
 
     def set_up(self) -> None:
         context, spec, view = self.context, self.context.spec, self.context.dataset.train
-        targets, in_loss = self.targets(every_row=True)
+        targets = self.targets(every_row=True)
         rule = LayerRule(view.graph.neighbours, within_server=False, sends_raw_rows=True)
         (block,) = LayoutBuilder(view, context.topology).build(targets, [rule]).blocks
         assert isinstance(block, HaloBlock) and isinstance(block.exchange, ExchangePlan)
@@ -54,22 +54,24 @@ class HaloTraining(Method):
             )
         self._exchange = _MethodExchange(block.exchange, own, self._calls)
         blocks = [replace(block, exchange=self._exchange)] * self.model.num_layers
-        self.batch = self.whole_batch(Layout(blocks, targets), in_loss)
+        self.batch = self.whole_batch(Layout(blocks, targets))
 
-    def steps(self, epoch: int) -> Iterator[Tensor]:
+    def batches(self, epoch: int) -> Iterator[Batch]:
         own, self._exchange.next_layer = self._own, 0
         with self._calls.calling("begin_epoch"), torch.no_grad():
             own.epoch = epoch
             own.begin_epoch()
-        loss = self.backward(self.batch, epoch)
+        yield self.batch
+
+    def backward(self, loss: Tensor) -> None:
+        super().backward(loss)
         with self._calls.calling("end_epoch"), torch.no_grad():
-            own.end_epoch()
+            self._own.end_epoch()
             if self._calls.num_open_transfers:
                 raise UserError(
                     "a transfer was started and never waited for. Call what send() or send_back() "
                     "returned, in end_epoch() at the latest."
                 )
-        yield loss
 
     def sum_gradients(self) -> None:
         if not self._sums_by_itself:

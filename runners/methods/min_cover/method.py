@@ -17,8 +17,8 @@ from runners.settings.spec import RunSpec
 
 
 class MinCover(Method):
-    """The first `--flexible-hop` convolutions are preloaded. The later ones send, for each pair
-    of servers, a minimum vertex cover of the edges between them: rows, and partial sums. With
+    """The first `--flexible-hop` convolutions are preloaded. The later ones send, between any
+    two servers, a minimum vertex cover of the edges that join them: rows, and partial sums. With
     `--fetch-cost`, a server computes some of those rows itself."""
 
     def set_up(self) -> None:
@@ -27,12 +27,12 @@ class MinCover(Method):
         assert spec.flexible_hop is not None
         is_alone = len(topology.workers) == 1
         depth = num_layers if is_alone else spec.flexible_hop
-        targets, in_loss = self.targets(every_row=spec.norm == "batch")
+        targets = self.targets(every_row=spec.norm == "batch")
         upper = self._cover_layout(targets, num_layers - depth)
         rules = [LayerRule(view.graph.neighbours, within_server=True)] * depth
         lower = LayoutBuilder(view, topology).build(upper.input_ids, rules, num_own=len(targets))
         layout = Layout([*lower.blocks, *upper.blocks], lower.input_ids)
-        self.batch = self.whole_batch(layout, in_loss)
+        self.batch = self.whole_batch(layout)
 
     @classmethod
     def count(cls, spec: RunSpec, work: Workload) -> list[Counts]:

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from runners.datasets.loaded import View
-from runners.models.base import Model
+from runners.models.layered import LayeredModel
 
 # Time of one edge of an aggregation and of one row's norm, ReLU and dropout, per column, in units
 # of one multiply-add of a dense product. Measured roughly, on a CPU.
@@ -26,10 +26,10 @@ def split_layers(costs: Sequence[float], num_stages: int) -> list[range]:
             )
             for n in range(stages, len(totals))
         }
-    return [range(*pair) for pair in pairwise(best[len(costs)][1])]
+    return [range(*bounds) for bounds in pairwise(best[len(costs)][1])]
 
 
-def stage_layers(model: Model, view: View, num_stages: int) -> list[range]:
+def stage_layers(model: LayeredModel, view: View, num_stages: int) -> list[range]:
     if num_stages == 1:
         return [range(model.num_layers)]
     degree = view.graph.num_edges / int((view.owners >= 0).sum()) + 1

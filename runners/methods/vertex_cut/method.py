@@ -45,7 +45,7 @@ class VertexCut(Method):
     def set_up(self) -> None:
         context = self.context
         view, topology = context.dataset.train, context.topology
-        masters, in_loss = self.targets(every_row=True)
+        masters = self.targets(every_row=True)
         policy = make_policy(context.spec, view.graph)
         writers, readers, positions = local_edges(
             view.graph, view.owners, policy, topology.rank, len(topology.ranks)
@@ -67,7 +67,7 @@ class VertexCut(Method):
         degrees = view.graph.weighted_degrees(masters)
         block = MirrorBlock(own, own, degrees, degrees, adjacency, broadcast, reduce)
         self.details["num_partners"] = len(broadcast.partners | reduce.partners)
-        self.batch = self.whole_batch(Layout([block] * self.model.num_layers, masters), in_loss)
+        self.batch = self.whole_batch(Layout([block] * self.model.num_layers, masters))
 
     @classmethod
     def count(cls, spec: RunSpec, work: Workload) -> list[Counts]:

@@ -65,7 +65,7 @@ def weighted_means(
 ) -> Tensor:
     """Return the layer's propagation as [the matrix's rows, heads, size].
 
-    `rows` and `scores` are pairs for sources and targets. GATv2 has no `scores`.
+    `rows` and `scores` have one each for the sources and the targets. GATv2 has no `scores`.
     """
     sources, targets = rows
     count, slope = matrix.num_rows, layer.negative_slope

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from runners.base.errors import UserError
-from runners.blocks.block import Block
 from runners.blocks.piece import Piece, edges_of, lay_out_piece
 from runners.comm.topology import Topology
 from runners.datasets.loaded import View
@@ -34,17 +33,16 @@ class PlainModel(OwnModel):
     has_fixed_depth = False
     """Whether every call propagates equally often, which preloading needs."""
 
-    def forward(self, x: Inputs, blocks: Sequence[Block], noise: int = 0) -> Tensor:
-        return self.run(x.to_dense(), blocks, noise)[0]
+    def forward(self, x: Inputs, blocks: Sequence[Piece], dropout_key: int = 0) -> Tensor:
+        return self.run(x.to_dense(), blocks, dropout_key)[0]
 
-    def run(self, x: Tensor, blocks: Sequence[Block], noise: int = 0) -> tuple[Tensor, Call]:
+    def run(self, x: Tensor, blocks: Sequence[Piece], dropout_key: int = 0) -> tuple[Tensor, Call]:
         """Return the logits of the worker's own vertices, and the call that computed them."""
         (piece,) = blocks
-        assert isinstance(piece, Piece)
         if self.draws:
-            seed_all(noise, x.device)
+            seed_all(dropout_key, x.device)
         limit = self.num_layers if self.has_fixed_depth else None
-        call = Call(piece, noise if self.draws else None, limit, self.fuses)
+        call = Call(piece, dropout_key if self.draws else None, limit, self.fuses)
         weights = None if piece.edge_weight is None else piece.edge_weight.to(x.dtype)
         with self._attached(piece, call), self._autocast(x), call:
             logits = self._call(x, piece.edge_index, weights)
@@ -57,7 +55,7 @@ class PlainModel(OwnModel):
 
     def split(
         self, x: Tensor, view: View, topology: Topology, own: Ids, wanted: Ids
-    ) -> tuple[Tensor, Sequence[Block]]:
+    ) -> tuple[Tensor, Sequence[Piece]]:
         first = np.concatenate([wanted, np.setdiff1d(own, wanted)])
         piece = lay_out_piece(view, topology, first, 1, self.sizes)
         return piece.padded(x[piece.vertices]), [piece]

@@ -9,11 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from runners.models.base import trained_parameters
+from runners.models.base import Model, trained_parameters
 from runners.models.own import OwnModel
 from runners.models.randomness import generator_states, seed_all
 from runners.models.trial_graph import TrialGraph
-from runners.models.user.decoder import UserDecoder
 
 _NUM_PASSES = 8  # A layer that is skipped at random runs in one of these.
 _NUM_DRAWS = 64
@@ -21,6 +20,18 @@ _WEIGHT_SCALES = (30, 1000, 1, 0.2)  # A deep model overflows with the large one
 
 Span = Callable[[float, float], bool]
 """Says whether values from the first number to the second are wide enough for their use."""
+
+
+@dataclass(frozen=True)
+class LossInput:
+    """What a task's loss gets from the user's code, and needs of it."""
+
+    is_wide: Span
+    wanted: str
+    """Says why values that are not `is_wide` cannot be trained."""
+    function: str = "forward()"
+    """The user's function that returns them."""
+    of_outputs: Callable[[Model, Tensor], Tensor] = lambda _, outputs: outputs
 
 
 @dataclass(frozen=True)
@@ -35,17 +46,18 @@ class Behaviour:
     """The limits of its outputs, or of its `decode`'s, if they are not wide enough."""
 
 
-def probe(model: OwnModel, graph: TrialGraph, is_wide: Span) -> Behaviour:
+def probe(model: OwnModel, graph: TrialGraph, loss_input: LossInput) -> Behaviour:
     restore_generators = generator_states()
-    trial = _Trial(model, graph)
+    trial = _Trial(model, graph, loss_input)
     unused, has_hidden_weights = trial.unused_and_hidden_weights()
-    behaviour = Behaviour(unused, has_hidden_weights, trial.has_drawn, trial.narrow_range(is_wide))
+    behaviour = Behaviour(unused, has_hidden_weights, trial.has_drawn, trial.narrow_range())
     restore_generators()
     return behaviour
 
 
 class _Trial:
-    def __init__(self, model: OwnModel, graph: TrialGraph) -> None:
+    def __init__(self, model: OwnModel, graph: TrialGraph, loss_input: LossInput) -> None:
+        self._loss_input = loss_input
         self._model, self._graph = copy.deepcopy(model).to("cpu", torch.float32), graph
         self._model.draws = self.has_drawn = False
 
@@ -64,7 +76,7 @@ class _Trial:
         return list(unused.values()), has_hidden
 
     @torch.no_grad()
-    def narrow_range(self, is_wide: Span) -> tuple[float, float] | None:
+    def narrow_range(self) -> tuple[float, float] | None:
         """Redraw the weights until the outputs are wide enough. An activation keeps them in."""
         generator, seen = torch.Generator().manual_seed(0), torch.empty(0)
         self._model.eval()
@@ -75,7 +87,7 @@ class _Trial:
             seen = torch.cat([seen, values[~values.isnan()]])
             if len(seen):
                 seen = torch.stack(seen.aminmax())
-                if is_wide(*seen.tolist()):
+                if self._loss_input.is_wide(*seen.tolist()):
                     return None
         return (float(seen[0]), float(seen[1])) if len(seen) else None
 
@@ -85,9 +97,7 @@ class _Trial:
         outputs = model.on_whole_graph(self._graph.x.float(), self._graph.graph)
         if model.is_plain:  # `Call` keys its draws, and reports those that it cannot.
             before = torch.get_rng_state()
-        if isinstance(model.pair_decoder, UserDecoder):
-            vertices = torch.arange(len(outputs))
-            outputs = model.pair_decoder(outputs, vertices, vertices.roll(7))
+        outputs = self._loss_input.of_outputs(model, outputs)
         self.has_drawn |= not torch.equal(before, torch.get_rng_state())
         return outputs
 

@@ -22,8 +22,8 @@ def test_the_benchmark_gives_its_peer_the_model_that_we_train(small_graph, tmp_p
         }
     peer.load_state_dict(weights)
     ids = batch.blocks[0].inputs.ids
-    ours = trainer.model.eval()(batch.features, batch.blocks)
-    theirs = peer.eval()(batch.features[ids.argsort()])[ids]
+    ours = trainer.model.eval()(batch.inputs.features, batch.blocks)
+    theirs = peer.eval()(batch.inputs.features[ids.argsort()])[ids]
     torch.testing.assert_close(ours, theirs)
     (expected,), (found,) = (
         torch.autograd.grad(logits.square().mean(), model.norms[0].weight)

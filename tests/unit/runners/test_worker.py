@@ -15,6 +15,8 @@ from runners.comm.rendezvous import join
 from runners.formats.job import Job
 from runners.formats.records import RunFiles, read_record
 from runners.settings.spec import make_spec
+from runners.tasks.vertices.task import VertexTask
+from runners.training.resuming import TrainingState
 
 TOY = random_graph(60)
 
@@ -45,13 +47,13 @@ def test_epochs_on_other_hardware_are_left_out_of_the_means(tmp_path, monkeypatc
 
     run(1)
     assert run(2).timed_after_epoch == 0
-    monkeypatch.setattr(worker.Trainer, "_hardware", lambda _: "the CPU with gloo, on 2+2 workers")
+    monkeypatch.setattr(TrainingState, "_hardware", lambda _: "the CPU with gloo, on 2+2 workers")
     record = run(3)
     assert record.steady(record.epoch_seconds) == record.epoch_seconds[2]
 
 
 def test_a_run_is_complete_before_its_baselines(tmp_path, monkeypatch):
-    monkeypatch.setattr(worker, "score_baselines", MagicMock(side_effect=MemoryError))
+    monkeypatch.setattr(VertexTask, "baselines", MagicMock(side_effect=MemoryError))
     with pytest.raises(UserError, match=r"while scoring the baselines\. Give --no-baselines"):
         worker.run_job(job_on(tmp_path / "g.npz"))
     files = RunFiles(tmp_path / "out")

@@ -14,7 +14,7 @@ from runners.datasets.features import Features, pack_features
 from runners.graph.csr import Graph, as_ids
 from runners.graph.ordering import clustered
 from runners.kernels.sparse_rows import SparseRows
-from runners.methods.context import Context
+from runners.step.inputs import InputStore
 
 
 @pytest.fixture(scope="module")
@@ -40,8 +40,8 @@ def two_steps(folder, **settings):
 def test_sparse_features_train_as_dense_ones(bag_of_words, tmp_path, monkeypatch, model, n_hidden):
     settings = {"dataset": bag_of_words, "model": model, "n_hidden": n_hidden, "n_layers": 3}
     batch, results = two_steps(tmp_path, **settings)
-    assert isinstance(batch.features, SparseRows)
-    monkeypatch.setattr(Context, "inputs", Context.features)
+    assert isinstance(batch.inputs.features, SparseRows)
+    monkeypatch.setattr(InputStore, "_sparse", InputStore._dense)
     torch.testing.assert_close(results, two_steps(tmp_path, **settings)[1], rtol=0, atol=1e-12)
 
 

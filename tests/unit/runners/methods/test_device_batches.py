@@ -12,12 +12,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.thread_ranks import on_ranks
 
+from runners.context import Context
 from runners.datasets.loaded import View
 from runners.graph.csr import Graph, as_ids, where
 from runners.methods.granndis.batches import Place, ServerShare
 from runners.methods.granndis.device_batches import DeviceBatches
 from runners.methods.granndis.host_batches import HostBatches
 from runners.settings.spec import make_spec
+from runners.step.inputs import InputStore
 
 SAMPLERS = [
     {"fanout": (2, -1, 1)},
@@ -31,27 +33,17 @@ SAMPLERS = [
 ]
 
 
-def as_numbers(vertices, _=None):
-    return torch.from_numpy(vertices).double()[:, None]
-
-
 def context_of(spec, view, topology):
-    """Each vertex's feature and label is its id."""
-    dataset = SimpleNamespace(train=view, features=SimpleNamespace(width=1))
-    return SimpleNamespace(
-        spec=spec,
-        dataset=dataset,
-        topology=topology,
-        dtype=torch.float64,
-        has_sparse_inputs=False,
-        spare_memory=10**9,
-        **dict.fromkeys(("features", "dense_inputs", "labels"), as_numbers),
-    )
+    """Each vertex's feature is its id."""
+    features = SimpleNamespace(width=1, is_sparse=False, release=lambda: None)
+    features.rows = lambda vertices: vertices[:, None].astype(np.float32)
+    dataset = SimpleNamespace(train=view, features=features, split=view.owners)
+    return Context(spec, dataset, topology, 10**9)
 
 
 def described(sampled):
     """Return a batch in global ids. The halo's come through the block's own exchange."""
-    blocks, features, labels = sampled
+    blocks, features = sampled
     assert features[:, 0].tolist() == blocks[0].inputs.ids.tolist()
     layers = []
     for block in blocks:
@@ -64,7 +56,7 @@ def described(sampled):
         edges = zip(ids[targets].tolist(), columns[sources].tolist(), weights, strict=True)
         of_rows = block.degrees.tolist(), block.num_kept.tolist()
         layers.append([sorted(edges), *(dict(zip(ids.tolist(), v, strict=False)) for v in of_rows)])
-    return layers, blocks[-1].outputs.ids.tolist(), labels.tolist()
+    return layers, blocks[-1].outputs.ids.tolist()
 
 
 @pytest.mark.parametrize("options", SAMPLERS, ids=str)
@@ -88,11 +80,16 @@ def test_the_device_draws_and_lays_out_what_the_host_does(options, seed, workers
     def both(topology):
         inside = np.isin(view.owners, topology.server_ranks)
         shuffled = as_ids(np.random.default_rng(0).permutation(where(view.owners == topology.rank)))
-        every_row = (shuffled, shuffled) if has_every_row else None
         context, training = context_of(spec, view, topology), where(inside & is_training)
-        share = ServerShare(context, inside, training, num_steps, every_row)
-        sources, places = (HostBatches(share), DeviceBatches(share)), [(0, 0), (3, num_steps - 1)]
-        return [[described(source.sample(Place(*at))) for at in places] for source in sources]
+        share = ServerShare(
+            context, InputStore(context), inside, training, num_steps, has_every_row
+        )
+        targets = {
+            place: shuffled[np.isin(shuffled, share.examples_of(place))]
+            for place in (Place(0, 0), Place(3, num_steps - 1))
+        }
+        sources = HostBatches(share), DeviceBatches(share)
+        return [[described(source.sample(*at)) for at in targets.items()] for source in sources]
 
     for from_host, from_device in on_ranks(workers, both):
         assert from_device == from_host

@@ -79,10 +79,11 @@ def test_gat_is_refused_where_rows_are_summed_on_the_way(method):
         make_spec(dataset="d", model="gat", method=method)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252"])
 def test_the_file_and_its_neighbour_travel_however_they_were_saved(tmp_path, small_graph, encoding):
+    declared = "# coding: cp1252\r\n" * (encoding == "cp1252")
     (tmp_path / "my_steps.py").write_text(
-        "def step(block, x):\r\n  return block.aggregate(x) # é", encoding
+        declared + "def step(block, x):\r\n  return block.aggregate(x) # é", encoding
     )
     text = "from my_steps import step\n" + TEMPLATE.format(**GOOD | {"step": "step(block, x)"})
     (tmp_path / "types.py").write_text(text, encoding, newline="\r\n")

@@ -4,6 +4,7 @@ import pytest
 from support.alone import make_trainer
 
 from runners.base.errors import UserError
+from runners.training.finishing import finish
 
 PLAIN = """import torch
 from torch import nn
@@ -106,7 +107,7 @@ def test_a_dependence_that_sets_in_later_is_marked(trainer_of):
     trainer = trainer_of(PLAIN, "[]", step, n_epochs=12)
     assert not trainer.record.approximate
     trainer.train()
-    trainer.finish()
+    finish(trainer)
     assert trainer.record.approximate
     assert "Once trained" in trainer.record.warnings[0]
 
@@ -124,7 +125,7 @@ def test_what_a_model_keeps_from_training_does_not_end_the_run(
 ):
     trainer = trainer_of(template, "[]", step, n_epochs=2)
     trainer.train()
-    trainer.finish()
+    finish(trainer)
     assert trainer.record.test_accuracy is not None
     assert trainer.record.approximate != is_checked
     assert any("checked again" in own for own in trainer.record.warnings) != is_checked

@@ -14,7 +14,8 @@ from runners.formats.job import Job
 from runners.planning.choice import compare, settle
 from runners.planning.planner import Planner
 from runners.settings.spec import make_spec
-from runners.training.trainer import model_on_device
+from runners.tasks.table import task_for
+from runners.training.setup import model_on_device
 from runners.worker import make_context
 
 DATASET = "synthetic-arxiv:0.03"
@@ -24,7 +25,8 @@ def described(workers=(2, 2), link=10**8, budget=10**12, **settings):
     spec = make_spec(**{"dataset": DATASET, "no_eval": True, "threads": 1} | settings)
     job = Job(spec=spec, data=prepare(spec, workers, Cache()))
     context = replace(make_context(job, *join("plan")), memory_budget=budget)
-    return Planner(context, model_on_device(context), (workers, link)), spec
+    task = task_for(context)
+    return Planner(task, model_on_device(task), (workers, link)), spec
 
 
 def test_a_slow_link_gets_all_hops_preloaded_and_a_fast_one_few():

@@ -62,7 +62,7 @@ def test_minibatches_from_the_device_give_the_same_gradients(tmp_path, device, s
     trainer = make_trainer(tmp_path, method="bulk-sampling", **common, **settings)
     context, traces = trainer.method.context, []
     for source in (HostMinibatches, DeviceMinibatches):
-        trainer.method.minibatches = source(context)
+        trainer.method.minibatches = source(context, trainer.method.store)
         steps = trainer.steps(0, updates=False)
         traces.append([(loss, trainer.optimizer.gradients.clone()) for loss in steps])
     assert len(traces[0]) == 5

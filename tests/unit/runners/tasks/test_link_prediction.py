@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support.alone import make_trainer
+from support.alone import evaluated, make_trainer
 from support.data import train_alone
 from support.devices import DEVICES
 from support.graphs import random_graph, write_arrays
@@ -17,10 +17,10 @@ from runners.formats.records import RunFiles
 from runners.settings.flags import as_flags
 from runners.settings.metrics import record_key
 from runners.settings.spec import make_spec
-from runners.tasks.links import reciprocal_ranks, scores_among_negatives
-from runners.tasks.pair_loss import SMALLEST_POOL, pool_of
-from runners.training.baselines.scoring import score_baselines
-from runners.training.links import requests
+from runners.tasks.links import requests
+from runners.tasks.links.metrics import reciprocal_ranks, scores_among_negatives
+from runners.tasks.links.objective import SMALLEST_POOL, pool_of
+from runners.tasks.table import task_for
 from runners.training.verification import verify
 
 
@@ -77,15 +77,14 @@ def test_the_best_new_neighbours_and_the_baseline(tmp_path, monkeypatch, decoder
     toy, files = random_graph(50, degree=6), RunFiles(tmp_path)
     settings = {"task": "link", "decoder": decoder, "device": "cpu" if device == "cpu" else "cuda"}
     trainer = make_trainer(tmp_path, dataset=str(write_arrays(tmp_path / "g.npz", toy)), **settings)
-    context, evaluator = trainer.method.context, trainer._validator()
-    rows = evaluator.logits()
+    context, (evaluator, rows) = trainer.method.context, evaluated(trainer)
     with torch.no_grad():
         on_device = rows.to(context.topology.device)
         scores = evaluator.decoder.of_rows(on_device[:, None], on_device).cpu().numpy()
     scores[toy.sources, toy.targets] = scores[toy.targets, toy.sources] = -np.inf
     np.fill_diagonal(scores, -np.inf)
     for count in (4, 1000):
-        requests.write_best_new(files, context, evaluator, rows, count)
+        requests.write_best_new(files, evaluator, rows, count)
         for source, own in pd.read_csv(files.predictions).groupby("source"):
             best = np.sort(scores[source][scores[source] > -np.inf])[::-1][:count]
             np.testing.assert_allclose([own.score, scores[source, own.target]], [best] * 2, 1e-7)
@@ -99,7 +98,7 @@ def test_the_best_new_neighbours_and_the_baseline(tmp_path, monkeypatch, decoder
         shared[*test.negatives],
         shared[test.pairs[0, :, None], test.rivals],
     )
-    ours = score_baselines(context, "mrr")["common_neighbours"]
+    ours = task_for(context).baselines("mrr")["common_neighbours"]
     for name, score in ogb_scores(*ranked).items():
         assert ours.get(f"test_{name}") == pytest.approx(score, abs=1e-6)
 

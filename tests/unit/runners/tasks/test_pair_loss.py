@@ -9,8 +9,9 @@ from torch.nn.functional import logsigmoid
 from runners.base.keys import keyed_hash, make_key
 from runners.comm.in_process import run_ranks
 from runners.graph.csr import as_ids, where
-from runners.models.decoder import PairDecoder
-from runners.tasks.pair_loss import PairLoss
+from runners.tasks.base import OutputRanks
+from runners.tasks.links.decoder import PairDecoder
+from runners.tasks.links.objective import PairObjective
 
 
 @pytest.mark.parametrize("num_ranks", [1, 4])
@@ -37,8 +38,8 @@ def test_only_negatives_that_are_no_visible_edges_count(tmp_path, first_target, 
 
     def share(topology):
         local = as_ids(where(holders == topology.rank)[::-1])
-        loss = PairLoss(links, local, holders, topology.ranks, topology, 7)
-        value = loss(rows[local], PairDecoder("dot", 5), 3)
+        outputs, decoder = OutputRanks(holders, topology.ranks), PairDecoder("dot", 5)
+        value = PairObjective(links, decoder, local, outputs, topology, 7).loss(rows[local], 3)
         return value.item(), torch.autograd.grad(value, rows)[0]
 
     values, gradients = zip(*run_ranks(num_ranks, share, lambda: lambda: None), strict=True)

@@ -19,8 +19,8 @@ from runners.formats.encoding import encoding_of
 from runners.formats.job import Job
 from runners.formats.records import RunFiles
 from runners.settings.spec import make_spec
-from runners.tasks.table import vertex_task_for
-from runners.training import predicting
+from runners.tasks.classification import Classification
+from runners.tasks.vertices.evaluation import VertexEvaluator
 from runners.training.predicting import predict
 from runners.worker import make_context
 
@@ -123,7 +123,7 @@ def test_edge_weights_may_neither_appear_nor_vanish(trained, tmp_path):
 
 
 def test_a_lack_of_memory_gets_no_advice_for_training(trained, monkeypatch):
-    monkeypatch.setattr(predicting, "write_predictions", Mock(side_effect=MemoryError))
+    monkeypatch.setattr(VertexEvaluator, "write", Mock(side_effect=MemoryError))
     with pytest.raises(UserError, match=r"while predicting\. Use more servers"):
         trained[2]()
 
@@ -176,7 +176,9 @@ def test_one_class_for_all_of_a_new_graph_is_a_warning(trained):
 
 @pytest.mark.parametrize("metric", [None, "macro-f1"])
 def test_a_metric_is_advised_only_if_it_was_not_given(metric):
-    warning = vertex_task_for({"num_classes": 2}).warning_of_one_answer("vertex", metric)
+    warning = Classification.labelling_for({"num_classes": 2}).warning_of_one_answer(
+        "vertex", metric
+    )
     assert ("--metric" in warning) == (metric is None)
 
 

@@ -11,7 +11,7 @@ from support.graphs import random_graph, write_arrays
 from runners.base.errors import UserError
 from runners.formats.job import Job
 from runners.settings.spec import make_spec
-from runners.training.baselines import edgeless
+from runners.tasks.vertices import edgeless
 from runners.worker import run_job
 
 

@@ -3,13 +3,14 @@
 import torch
 from support.alone import make_trainer
 
-from runners.training import trainer as training
+from runners.training import finishing
+from runners.training.finishing import finish
 
 
 def test_the_closing_check_sees_the_weights_that_are_saved(tmp_path, small_graph, monkeypatch):
     checked = []
     monkeypatch.setattr(
-        training, "vet_trained_model", lambda *_: checked.append(trainer.optimizer.weights.clone())
+        finishing, "vet_trained_model", lambda *_: checked.append(trainer.optimizer.weights.clone())
     )
     settings = {"method": "full-batch"}
     trainer = make_trainer(tmp_path, dataset=str(small_graph), **settings)
@@ -20,5 +21,5 @@ def test_the_closing_check_sees_the_weights_that_are_saved(tmp_path, small_graph
     trainer.run_epoch(1)
     trainer.record_epochs()
     assert not torch.equal(trainer.optimizer.weights, best)
-    trainer.finish()
+    finish(trainer)
     assert torch.equal(checked[0], best)

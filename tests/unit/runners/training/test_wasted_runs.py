@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from support.alone import make_trainer
+from support.alone import evaluated, make_trainer
 from support.graphs import random_graph, write_npz
 
 from runners.base.errors import UserError
+from runners.training.finishing import finish
 
 WIDE = """
 import torch
@@ -60,14 +61,13 @@ def test_one_answer_for_all_is_a_warning_in_output_and_record(
     path = write_npz(tmp_path / "g.npz", replace(toy, features=toy.features * is_learnable))
     trainer = make_trainer(tmp_path, dataset=str(path), n_epochs=10, n_layers=2, lr=0.1)
     trainer.train()
-    trainer.finish()
+    finish(trainer)
     assert [expected in warning for warning in trainer.record.warnings] == [True] * bool(expected)
     assert ("Warning: The model predicts" in capsys.readouterr().out) == bool(expected)
 
 
 def test_one_answer_for_all_of_the_test_is_a_warning_too(tmp_path, small_graph):
     trainer = make_trainer(tmp_path, dataset=str(small_graph))
-    context, evaluator = trainer.method.context, trainer._validator()
-    evaluator.targets = context.owned(context.dataset.train)
+    context, evaluator = trainer.method.context, evaluated(trainer)[0]
     logits = torch.randn(300, 3) * torch.tensor(context.dataset.split != 3)[:, None]
     assert "every test vertex" in evaluator.warning_of_one_answer(logits)

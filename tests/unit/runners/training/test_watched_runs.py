@@ -8,6 +8,7 @@ from support.timelines import read_timeline
 from benchmarks.disturbance import spinners
 from runners.machine.disturbance import Watch
 from runners.training import timeline, watching
+from runners.training.finishing import finish
 
 
 @pytest.fixture
@@ -18,7 +19,7 @@ def run(tmp_path, small_graph):
         if resume:
             trainer.resume()
         trainer.train()
-        trainer.finish()
+        finish(trainer)
         return trainer.record
 
     return run

@@ -56,7 +56,7 @@ def test_a_benchmark_chooses_by_its_own_metric_and_prints_it_first(tmp_path):
     trainer = make_trainer(tmp_path, dataset=str(write_links(tmp_path / "ogbl_ddi")), task="link")
     assert trainer.record.metric == "hits-at-20"
     scores = dict.fromkeys(("roc-auc", "hits-at-20", "hits-at-10"), 0.5)
-    task = trainer.method.context.task
+    task = trainer.method.task
     assert task.describe(scores) == "Hits@20 0.5000, ROC-AUC 0.5000"
     assert task.describe(scores, "hits-at-10").startswith("Hits@10")
 

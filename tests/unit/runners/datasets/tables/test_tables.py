@@ -20,7 +20,7 @@ from runners.datasets.base.raw import checked
 from runners.datasets.sources import find_source
 from runners.datasets.tables.cells import text_blocks
 from runners.datasets.tables.cells.id_index import IdIndex
-from runners.tasks.table import vertex_task_for
+from runners.tasks.classification import Classification
 
 NODES = "id,label,split,size\na,x,train,0.5\nb,y,val,1.5\nc,x,test,2\n"
 EDGES = "source,target\na,b\nb,c\n"
@@ -209,7 +209,7 @@ def test_columns_can_be_chosen_and_are_part_of_the_key(load, folder, tmp_path):
     assert dataset.feature_names() == ["f1", "f2", "Year"] == dataset.summary()["feature_names"]
     assert all_features(dataset).tolist() == [[1, 2, 10], [3, 4, 9], [5, 6, 10]]
     by_year = load(path, **chosen | {"label_column": "Year"}, feature_columns="f2,Year")
-    assert (vertex_task_for(by_year.summary()).names, by_year.feature_names()) == (
+    assert (Classification.labelling_for(by_year.summary()).names, by_year.feature_names()) == (
         ["9", "10"],
         ["f2"],
     )
@@ -280,7 +280,7 @@ def test_features_from_npy_and_from_lists_in_parquet(load, folder):
     table.to_parquet(path / "nodes.parquet")
     dataset = load(path, no_eval=True)
     assert (all_features(dataset) == np.c_[values, [1] * 3]).all()
-    assert (dataset.labels.tolist(), vertex_task_for(dataset.summary()).names) == (
+    assert (dataset.labels.tolist(), Classification.labelling_for(dataset.summary()).names) == (
         [1, -1, 0],
         ["0", "1"],
     )
@@ -308,7 +308,7 @@ def test_a_graph_without_labels_is_prepared_for_predictions(load, folder):
     dataset = load(path, [2], for_training=False, inductive=True, label_column="topic")
     assert (
         dataset.summary()["num_classes"],
-        vertex_task_for(dataset.summary()).names,
+        Classification.labelling_for(dataset.summary()).names,
         dataset.feature_names(),
     ) == (
         0,

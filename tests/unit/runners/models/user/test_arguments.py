@@ -1,13 +1,17 @@
 """A user's class gets each number under the name that it has for it."""
 
+from types import SimpleNamespace
+from unittest.mock import MagicMock
+
 import pytest
 from torch import nn
 
 from runners.base.errors import UserError
 from runners.models import build_model
-from runners.models.decoder import PairDecoder
 from runners.models.user.arguments import bound_arguments
 from runners.settings.spec import make_spec
+from runners.tasks.links.decoder import PairDecoder
+from runners.tasks.links.task import LinkPrediction
 
 
 def bound(parameters, **settings):
@@ -70,6 +74,9 @@ class Net(nn.Module):
 
 def test_a_stored_model_is_built_by_position_and_scored_by_our_decoder():
     settings = {"model": "net.py:Net", "model_source": {"net": STORED}, "task": "link"}
-    model = build_model(make_spec(dataset="g", earlier_key="its key", **settings), 4, 3)
+    spec = make_spec(dataset="g", earlier_key="its key", **settings)
+    model = build_model(
+        spec, 4, 3, LinkPrediction(SimpleNamespace(spec=spec, dataset=MagicMock())).decoder
+    )
     assert (model.net.first.weight.shape, model.net.width) == ((3, 4), 64)
-    assert type(model.pair_decoder) is PairDecoder
+    assert type(model.decoder) is PairDecoder

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support.alone import make_trainer
+from support.alone import evaluated, make_trainer
 from support.graphs import random_graph, write_arrays
 
 from runners.base.errors import UserError
@@ -92,10 +92,10 @@ def test_decode_scores_the_pairs_and_is_trained(trainer_of, forward):
     trainer = trainer_of(text, "link", n_epochs=2)
     before = trainer.model.state_dict()["extra.3.weight"].clone()
     trainer.train()
-    weights, evaluator = trainer.model.state_dict(), trainer._validator()
+    weights, (evaluator, z) = trainer.model.state_dict(), evaluated(trainer)
     assert weights.keys() == trainer.model.net.state_dict().keys()
     assert (weights["extra.3.weight"] != before).all() and not trainer.record.warnings
-    z, pairs = evaluator.logits(), np.array([[0, 3, 5], [3, 0, 9]], np.int32)
+    pairs = np.array([[0, 3, 5], [3, 0, 9]], np.int32)
     with torch.no_grad():
         expected = trainer.model.net.decode(z, torch.tensor(pairs).long())[:, 0]
     np.testing.assert_allclose(evaluator.score_pairs(z, pairs), expected)

@@ -1,0 +1,26 @@
+"""Counting the rows of learned embeddings, which travel outside the model's layers."""
+
+import numpy as np
+
+from runners.blocks import counts as c
+from runners.blocks.counts import Counts
+from runners.methods.workload import Schedule, Workload
+from runners.settings.spec import RunSpec
+from runners.step.embeddings import row_owners
+from runners.tasks.base import ExtraRows
+
+_COPIES_OF_TABLE = 5  # The rows, their gradients, Adam's two moments, and the best epoch's.
+_COPIES_IN_A_STEP = 4  # The rows at hand and those that are picked, with their gradients.
+
+
+def embedding_rows(spec: RunSpec, work: Workload, schedule: Schedule, first: Counts) -> ExtraRows:
+    """Count the rows of `Embeddings.lookup`, from the counts of the `first` layer."""
+    grid, width = work.grid, spec.learned_embeddings or 0
+    owners = row_owners(spec, work.owners_under(spec), len(grid))
+    num_own, num_used = np.bincount(owners, minlength=len(grid)), first[:, c.ROWS_IN]
+    held = (_COPIES_OF_TABLE * num_own + _COPIES_IN_A_STEP * num_used) * width
+    sent, received = first[:, c.LENT], first[:, c.FOREIGN]
+    # Each new batch sends every peer a count, and the ids that it wants from there.
+    asking = 8 * (grid.server_of[:, None] != grid.server_of).sum() + 4 * received.sum()
+    asking *= schedule.samplings_per_step
+    return ExtraRows(width, sent, received, held, 2 * (num_own + num_used), int(asking))

@@ -1,0 +1,29 @@
+"""Comparing the workers' results."""
+
+import zlib
+
+import numpy as np
+
+from runners.comm.topology import Topology
+from runners.tasks.base import Array
+
+
+def gather_arrays(topology: Topology, values: Array) -> list[Array]:
+    """Return every rank's flat `values`. Collective."""
+    if values.dtype.kind == "i":  # A few counts per class.
+        return [np.array(counts, values.dtype) for counts in topology.all_gather(values.tolist())]
+    words = values.view(np.int32)
+    others = topology.swap_ids(dict.fromkeys(topology.ranks, words), topology.ranks)
+    return [others.get(rank, words).view(values.dtype) for rank in topology.ranks]
+
+
+def count_distinct(topology: Topology, *arrays: Array) -> list[int]:
+    """Return 0, 1 or more for each array: how many different rows all ranks have. Collective."""
+    of_ranks = topology.all_gather([_two_checksums(rows) for rows in arrays])
+    return [len(set().union(*checksums)) for checksums in zip(*of_ranks, strict=True)]
+
+
+def _two_checksums(rows: Array) -> list[int]:
+    """Return those of the first row, and of the first that differs from it."""
+    differs = (rows != rows[:1]).any(axis=tuple(range(1, rows.ndim)))
+    return [zlib.crc32(row.tobytes()) for row in (*rows[:1], *rows[differs][:1])]

@@ -1,0 +1,1 @@
+"""Link prediction: its objective, decoders, metrics, baselines and predictions."""

@@ -1,0 +1,53 @@
+"""The rows of `predictions.csv` for pairs, with the user's own ids."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+
+from runners.context import Context
+from runners.formats.records import RunFiles
+from runners.graph.csr import Ids
+from runners.tasks.base import Array
+from runners.tasks.cells import Cell, first_formula
+from runners.tasks.outputs import table_writer
+
+_LINES_AT_ONCE = 100_000
+
+
+class PairTable:
+    """A line has a source, a target, some more columns and a score. Only rank 0's is written."""
+
+    def __init__(
+        self, ids: list[str] | None, write: Callable[[Callable[[Cell], str]], None] | None
+    ) -> None:
+        self._ids, self._write = ids, write
+
+    @classmethod
+    @contextmanager
+    def writing(
+        cls, files: RunFiles, context: Context, more: tuple[str, ...] = ()
+    ) -> Iterator["PairTable"]:
+        if context.topology.rank != 0:
+            yield cls(None, None)
+            return
+        header, ids = ",".join(["source", "target", *more, "score"]), context.dataset.id_texts
+        with table_writer(files, header + "\n", first_formula(context.dataset, [])) as write:
+            yield cls(ids.strings() if ids else None, write)
+
+    def add(self, pairs: Ids, scores: Array, *more: object) -> None:
+        """Each of `more` is a column's values, or one value for all of these pairs."""
+        if self._write is None:
+            return
+        columns = np.broadcast_arrays(*pairs, *map(np.asarray, more), scores)
+        for start in range(0, len(scores), _LINES_AT_ONCE):
+            piece = [own[start : start + _LINES_AT_ONCE].tolist() for own in columns]
+            self._write(partial(self._lines, piece))
+
+    def _lines(self, columns: list[list[int]], cell: Cell) -> str:
+        sources, targets, *more, scores = columns
+        ids = self._ids
+        ends = ([cell(ids[own]) for own in end] if ids else end for end in (sources, targets))
+        rows = zip(*ends, *more, (f"{own:.9g}" for own in scores), strict=True)
+        return "".join(",".join(map(str, row)) + "\n" for row in rows)

@@ -1,1 +1,0 @@
-"""Simple models whose scores stand beside the trained one's."""

@@ -1,1 +1,0 @@
-"""Evaluating link prediction, and applying its model to pairs."""
