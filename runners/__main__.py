@@ -23,7 +23,9 @@ from runners.settings.spec import make_spec
 
 @click.command(cls=TrainingCommand, context_settings={"help_option_names": ["-h", "--help"]})
 @spec_flags
-@click.option("--out", required=True, help="Folder for the results; rank 0 writes it.")
+@click.option(
+    "--out", required=True, metavar="DIR", help="Folder for the results; rank 0 writes it."
+)
 @click.option("--resume", is_flag=True, help="Continue from the newest checkpoint in --out.")
 def from_flags(out: str, resume: bool, **settings: Any) -> None:
     """Train as one rank. Start it with torchrun or srun, or alone for a single worker.

@@ -15,7 +15,7 @@ from ae.running.start_ranks import ask_ranks
 from halograph.actions.chosen_settings import chosen_spec
 from halograph.commands import options
 from runners.base.errors import UserError
-from runners.formats.verify_result import TOLERANCES, Verdict
+from runners.formats.verify_result import TOLERANCES, VerifyResult
 from runners.settings.flags import TrainingCommand, spec_flags
 from runners.settings.spec import RunSpec, make_spec
 
@@ -40,7 +40,7 @@ def verify(*, config: Config, steps: int, **settings: Any) -> int:
         spec = spec.fitted(site.session.workers)
         staged = Stager(site, display).stage(spec, site.session.workers)
         with display.activity("Verifying"):
-            verdict = Verdict(**ask_ranks(site, "verify", spec, staged, display))
+            verdict = VerifyResult(**ask_ranks(site, "verify", spec, staged, display))
     click.echo(_table(verdict))
     method = verdict.forecast
     limit = f"{TOLERANCES[spec.dtype]:g} in {spec.dtype}"
@@ -71,7 +71,7 @@ def _for_comparing(spec: RunSpec, steps: int) -> RunSpec:
     return make_spec(**spec.model_dump() | changes)
 
 
-def _table(verdict: Verdict) -> str:
+def _table(verdict: VerifyResult) -> str:
     rows = [
         [
             number,

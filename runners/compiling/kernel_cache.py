@@ -39,10 +39,13 @@ def kernel_folders() -> list[Path]:
 
     The user's folder comes before the data cache, so that a new one of those compiles nothing.
     """
-    chosen, data = os.environ.get("NUMBA_CACHE_DIR"), os.environ.get(CACHE_VARIABLE)
-    base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    places = [chosen or f"{base}/halograph", *([data] if data else []), PRIVATE_FOLDER]
-    return [Path(os.path.expanduser(place), "kernels").absolute() for place in places]
+    user_cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    places = [
+        os.environ.get("NUMBA_CACHE_DIR") or f"{user_cache}/halograph",
+        os.environ.get(CACHE_VARIABLE),
+        PRIVATE_FOLDER,
+    ]
+    return [Path(os.path.expanduser(place), "kernels").absolute() for place in places if place]
 
 
 class KernelCache(NullCache):
@@ -74,7 +77,8 @@ class KernelCache(NullCache):
         """Store a compiled kernel. If no folder is writable, warn; it is compiled next time."""
         if result.library.has_dynamic_globals:  # It holds addresses of this process.
             return
-        name, payload = self._file_name(signature, result.codegen), dumps(result._reduce())
+        name = self._file_name(signature, result.codegen)
+        payload = dumps(result._reduce())
         for folder in kernel_folders():
             with suppress(OSError):
                 folder.parent.mkdir(0o755, parents=True, exist_ok=True)

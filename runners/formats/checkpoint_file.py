@@ -78,7 +78,8 @@ def inherited_from(files: RunFiles) -> Inherited:
 def check_resumable(files: RunFiles, spec: RunSpec, identity: Identity) -> None:
     """Refuse checkpoints that `spec` cannot continue, before anything in their folder moves."""
     for path in files.saved_checkpoints():
-        if read_checkpoint(path, identity) and path > files.checkpoint(spec.n_epochs):
+        is_sound = bool(read_checkpoint(path, identity))
+        if is_sound and path > files.checkpoint(spec.n_epochs):  # The names sort by epoch.
             raise UserError(
                 f"The checkpoint {path.name} is past the last epoch: raise --n-epochs from "
                 f"{spec.n_epochs}. The run in {files.folder} is as it was."
@@ -123,7 +124,8 @@ def _explain(path: Path, name: str, stored: Any, given: Any) -> str:
             "a new --out."
         )
     if name == "model_settings":
-        before, now = (" ".join(map(flag, names or ())) or "no flag" for names in (stored, given))
+        before = " ".join(map(flag, stored or ())) or "no flag"
+        now = " ".join(map(flag, given or ())) or "no flag"
         return (
             f"{path} was made with {before} for its model, not with {now}. Resume with the same "
             "flags, or choose a new --out."
@@ -144,7 +146,8 @@ def _read(path: Path) -> tuple[Identity, bytes] | None:
     line, _, content = path.read_bytes().partition(b"\n")
     try:
         header = json.loads(line)
-        is_newer, expected = header["format_version"] > CHECKPOINT_VERSION, header["sha256"]
+        is_newer = header["format_version"] > CHECKPOINT_VERSION
+        expected = header["sha256"]
     except (ValueError, KeyError, TypeError):
         return None
     if is_newer:

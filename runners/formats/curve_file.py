@@ -24,7 +24,8 @@ class CurveFile:
             ) from None
         folder.mkdir(parents=True, exist_ok=True)
         path = folder / f"events.out.tfevents.{time.time():.6f}"
-        self._event, self._writer = Event, RecordWriter(path.open("xb"))
+        self._event = Event
+        self._writer = RecordWriter(path.open("xb"))
         self._write(file_version="brain.Event:2")
 
     def add(self, epoch: int, values: Mapping[str, float]) -> None:

@@ -71,7 +71,8 @@ class Encoding(_Stored):
     def changes_values(self) -> bool:
         """Whether the features are anything but the columns' own numbers."""
         return any(
-            not isinstance(own, Number) or own.is_scaled() or own.marks_gaps for own in self.columns
+            not isinstance(column, Number) or column.is_scaled() or column.marks_gaps
+            for column in self.columns
         )
 
 

@@ -58,30 +58,43 @@ _checked: set[str] = set()
 def check_imports() -> None:
     """Read again the modules that were imported since the last call. If one was edited meanwhile,
     either version may have been imported, so it gets a hash that matches neither."""
+    for name in _imported_files() - _checked:
+        _checked.add(name)
+        current = _hash_file(name)
+        if current != _hashes.get(name):
+            _hashes[name] = digest([_hashes.get(name), current])
+
+
+def _imported_files() -> set[str]:
     prefix = f"{_ROOT}/"
-    for name, module in list(sys.modules.items()):
-        file = getattr(module, "__file__", None) if name.startswith(("runners", "__main")) else None
-        if file and file.startswith(prefix) and (own := file.removeprefix(prefix)) not in _checked:
-            _checked.add(own)
-            if (now := _hash_file(own)) != _hashes.get(own):
-                _hashes[own] = digest([_hashes.get(own), now])
+    files = [
+        getattr(module, "__file__", None) or ""
+        for name, module in list(sys.modules.items())
+        if name.startswith(("runners", "__main"))
+    ]
+    return {file.removeprefix(prefix) for file in files if file.startswith(prefix)}
 
 
 def fingerprint(spec: "RunSpec") -> Code:
     """Return a hash of each part of the code that this process would run for `spec`."""
     check_imports()
-    methods = {spec.method, *(own["method"] for own in spec.rules.candidates(num_servers=2))}
-    own_files = tuple(file for method in methods for file in METHOD_FILES.get(method, ()))
-    own_files += _HALO if spec.method_source else ()
+    candidates = spec.rules.candidates(num_servers=2)
+    methods = {spec.method, *(candidate["method"] for candidate in candidates)}
+    of_method = tuple(file for method in methods for file in METHOD_FILES.get(method, ()))
+    if spec.method_source:
+        of_method += _HALO
     not_core = tuple(file for files in METHOD_FILES.values() for file in files)
     parts: dict[str, dict[str, object]] = {
-        "core": {name: own for name, own in _hashes.items() if not name.startswith(not_core)},
-        "method": {name: own for name, own in _hashes.items() if name.startswith(own_files)},
+        "core": {name: _hashes[name] for name in _hashes if not name.startswith(not_core)},
+        "method": {name: _hashes[name] for name in _hashes if name.startswith(of_method)},
     }
     for name, value in spec.model_dump(mode="json", exclude_none=True).items():
-        if name.startswith("command") or name.endswith("_source"):
-            part = name.partition("_")[0]
-            parts.setdefault(part if part in ("model", "command") else "method", {})[name] = value
+        if name.startswith("command"):
+            parts.setdefault("command", {})[name] = value
+        elif name == "model_source":
+            parts["model"] = {name: value}
+        elif name.endswith("_source"):  # Any other code of the user's, such as a policy.
+            parts["method"][name] = value
     return {part: digest(content) for part, content in parts.items()}
 
 
@@ -94,5 +107,8 @@ def changed_parts(before: Mapping[str, str], now: Mapping[str, str]) -> list[str
 def combined(codes: Sequence[Code]) -> Code:
     """Return the fingerprint of a run that executed all of `codes`. Where they differ it matches
     none of them."""
-    hashes = {part: {code.get(part, "") for code in codes} for own in codes for part in own}
-    return {part: digest(sorted(own)) if len(own) > 1 else min(own) for part, own in hashes.items()}
+    result = {}
+    for part in dict.fromkeys(part for code in codes for part in code):
+        hashes = sorted({code.get(part, "") for code in codes})
+        result[part] = hashes[0] if len(hashes) == 1 else digest(hashes)
+    return result

@@ -198,8 +198,8 @@ class RunRecord(BaseModel):
         return spec | {name: DEFAULTS.get(name) for name in spec if spec[name] is None}
 
     def steady(self, values: Sequence[float]) -> float | None:
-        """Return the steady mean of a figure per epoch, over the epochs that ran on the hardware
-        and with the code that the record names."""
+        """Return the mean of a figure per epoch, after the warm-up. Only the epochs count that
+        ran on the hardware and with the code that the record names."""
         return steady(values[self.timed_after_epoch :])
 
     def set_scores(self, split: str, scores: Mapping[str, float | None]) -> None:
@@ -215,7 +215,9 @@ class RunRecord(BaseModel):
 
         Only that release's records lack `warnings`. The next put one in the runs that it resumed.
         """
-        return any("could mix up the labels" in warning for warning in self.warnings) or (
+        if any("could mix up the labels" in warning for warning in self.warnings):
+            return True
+        return (
             "warnings" not in self.model_fields_set
             and (self.spec.get("method"), self.spec.get("norm")) == ("eas", "batch")
             and self.dataset.get("num_train", 0) >= _FIRST_MISLABELLED_SIZE

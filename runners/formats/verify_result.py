@@ -20,7 +20,7 @@ class StepErrors(BaseModel):
         return abs(self.loss - self.true_loss)
 
 
-class Verdict(BaseModel):
+class VerifyResult(BaseModel):
     forecast: Forecast
     dtype: str
     dropout: float

@@ -13,7 +13,7 @@ from scipy import sparse
 from runners.compiling.jit import IDS, INDPTR, INT, OUTPUT_IDS, array, compiled
 from runners.graph.csr import Ids, Offsets, as_ids
 
-Counts = NDArray[np.int64]
+_Counts = NDArray[np.int64]
 
 _CLUSTERS_PER_PART = 64
 _CLUSTERING_ROUNDS, _REFINING_ROUNDS = 4, 3
@@ -23,19 +23,19 @@ _ENOUGH_SHRINKING = 0.9
 _COUNTS = array(INT)
 
 
-class Level(NamedTuple):
+class CoarseGraph(NamedTuple):
     """An undirected graph whose vertices and edges stand for several of a finer one."""
 
     indptr: Offsets
     indices: Ids
-    counts: Counts
+    counts: _Counts
     """Per edge, how many original edges it stands for. Empty if each stands for one."""
-    weights: Counts
+    weights: _Counts
 
     @classmethod
-    def of(cls, links: sparse.csr_array, weights: Counts) -> "Level":
+    def of(cls, adjacency: sparse.csr_array, weights: _Counts) -> "CoarseGraph":
         no_counts = np.empty(0, dtype=np.int64)
-        return cls(links.indptr.astype(np.int64), as_ids(links.indices), no_counts, weights)
+        return cls(adjacency.indptr.astype(np.int64), as_ids(adjacency.indices), no_counts, weights)
 
     def thinned(self, max_edges: int) -> sparse.csr_array:
         """Return a symmetric matrix of about the `max_edges` heaviest edges."""
@@ -51,7 +51,9 @@ class Level(NamedTuple):
         return matrix.maximum(matrix.T)
 
 
-def coarsen(finest: Level, num_parts: int, max_edges: int) -> tuple[list[Level], list[Ids]]:
+def coarsen(
+    finest: CoarseGraph, num_parts: int, max_edges: int
+) -> tuple[list[CoarseGraph], list[Ids]]:
     """Return ever smaller levels and, for all but the last, each vertex's cluster in the next."""
     levels, clusters = [finest], []
     random = np.random.default_rng(0)
@@ -59,7 +61,8 @@ def coarsen(finest: Level, num_parts: int, max_edges: int) -> tuple[list[Level],
     while True:
         level = levels[-1]
         size = len(level.weights)
-        groups, limits = np.arange(size, dtype=np.int32), np.full(size, room, dtype=np.int64)
+        groups = np.arange(size, dtype=np.int32)
+        limits = np.full(size, room, dtype=np.int64)
         order = as_ids(random.permutation(size))
         _propagate(*level, order, limits, _CLUSTERING_ROUNDS, groups)
         cluster_of = as_ids(np.unique(groups, return_inverse=True)[1])
@@ -68,13 +71,13 @@ def coarsen(finest: Level, num_parts: int, max_edges: int) -> tuple[list[Level],
         indptr, indices, counts = _contract(
             level.indptr, level.indices, level.counts, cluster_of, members, len(weights)
         )
-        levels.append(Level(indptr, indices, counts, weights))
+        levels.append(CoarseGraph(indptr, indices, counts, weights))
         clusters.append(cluster_of)
         if len(indices) <= max_edges or len(weights) > _ENOUGH_SHRINKING * size:
             return levels, clusters
 
 
-def refine(level: Level, parts: Ids, fractions: NDArray[np.float64]) -> None:
+def refine(level: CoarseGraph, parts: Ids, fractions: NDArray[np.float64]) -> None:
     """Move vertices to the part that holds most of their edges, within the allowed imbalance."""
     limits = (fractions * level.weights.sum() * _IMBALANCE).astype(np.int64)
     order = np.arange(len(parts), dtype=np.int32)
@@ -96,10 +99,10 @@ def looks_symmetric(indptr: Offsets, indices: Ids) -> bool:
 def _propagate(
     indptr: Offsets,
     indices: Ids,
-    counts: Counts,
-    weights: Counts,
+    counts: _Counts,
+    weights: _Counts,
     order: Ids,
-    limits: Counts,
+    limits: _Counts,
     num_rounds: int,
     groups: Ids,
 ) -> None:
@@ -118,16 +121,16 @@ def _propagate(
                 near[num_near] = group
                 num_near += votes[group] == 0
                 votes[group] += counts[edge] if len(counts) else 1
-            own = groups[vertex]
-            best, most_votes = own, votes[own]
+            current = groups[vertex]
+            best, most_votes = current, votes[current]
             # Ties go to the first seen, which must not always be the lowest id.
             for step in range(num_near):
                 group = near[(step + vertex) % num_near]
                 if votes[group] > most_votes and room[group] >= weights[vertex]:
                     best, most_votes = group, votes[group]
                 votes[group] = 0
-            if best != own:
-                room[own] += weights[vertex]
+            if best != current:
+                room[current] += weights[vertex]
                 room[best] -= weights[vertex]
                 groups[vertex] = best
                 num_moved += 1
@@ -137,8 +140,8 @@ def _propagate(
 
 @compiled((INDPTR, IDS, _COUNTS, IDS, IDS, INT))
 def _contract(
-    indptr: Offsets, indices: Ids, counts: Counts, cluster_of: Ids, members: Ids, num_clusters: int
-) -> tuple[Offsets, Ids, Counts]:
+    indptr: Offsets, indices: Ids, counts: _Counts, cluster_of: Ids, members: Ids, num_clusters: int
+) -> tuple[Offsets, Ids, _Counts]:
     """Return the CSR graph of clusters. `members` lists the vertices cluster by cluster."""
     starts = np.zeros(num_clusters + 1, np.int64)
     # Room for every edge, of which only the part that is written takes memory.
@@ -146,13 +149,14 @@ def _contract(
     slot = np.full(num_clusters, -1, np.int64)
     size = 0
     for vertex in members:
-        own = cluster_of[vertex]
+        cluster = cluster_of[vertex]
         for edge in range(indptr[vertex], indptr[vertex + 1]):
             other = cluster_of[indices[edge]]
-            if other != own:
-                if slot[other] < starts[own]:
-                    slot[other], ends[size], sums[size] = size, other, 0
+            if other != cluster:
+                if slot[other] < starts[cluster]:
+                    slot[other] = size
+                    ends[size], sums[size] = other, 0
                     size += 1
                 sums[slot[other]] += counts[edge] if len(counts) else 1
-        starts[own + 1] = size
+        starts[cluster + 1] = size
     return starts, ends[:size].copy(), sums[:size].copy()

@@ -35,13 +35,17 @@ def choose_copies(
     the inputs of the layer below the last cost nothing. A row or a sum that crosses costs as much
     as the dense work of `fetch_cost` rows.
     """
-    network, layers, fetch = _Network(), [], fetch_cost * EDGES_PER_ROW
-    is_remote, num_servers = servers != server, int(servers.max()) + 1
+    network = _Network()
+    layers = []
+    fetch = fetch_cost * EDGES_PER_ROW
+    is_remote = servers != server
+    num_servers = int(servers.max()) + 1
     nodes_of = np.empty(graph.num_vertices, dtype=np.int32)
-    above = computed_above = nodes_of[:0]
-    for hop, own in enumerate(outputs):
-        rows, sources = split_edges(graph, own, own[:0], is_remote)[1]
-        readers, read = split_edges(graph, above, own[:0], is_remote)[1]
+    nothing = np.empty(0, dtype=np.int32)
+    above, computed_above = nothing, nothing  # The layer above's possible copies, and their nodes.
+    for hop, local in enumerate(outputs):
+        _, (rows, sources) = split_edges(graph, local, nothing, is_remote)
+        _, (readers, read) = split_edges(graph, above, nothing, is_remote)
         wanted = where(graph.mask(sources) | graph.mask(read))
         costs = EDGES_PER_ROW + graph.degrees(wanted)
         is_cheap = costs < fetch  # No other row is ever computed, so it needs no arcs.
@@ -53,8 +57,9 @@ def choose_copies(
             computed = network.add_nodes(-costs[is_cheap])
             network.add_arcs(at_hand[is_cheap], computed, fetch)
         nodes_of[wanted] = at_hand
-        pairs = rows.astype(np.int64) * num_servers + servers[sources]
-        distinct, sum_of = np.unique(pairs, return_inverse=True)
+        # There is one partial sum for each row and each server that has some of its sources.
+        sum_keys = rows.astype(np.int64) * num_servers + servers[sources]
+        distinct, sum_of = np.unique(sum_keys, return_inverse=True)
         sums = network.add_nodes(np.full(len(distinct), fetch))
         network.add_arcs(sums[sum_of], nodes_of[sources])
         # A layer's output rows are among its input rows, so a copy is one in all layers below.

@@ -31,7 +31,8 @@ class Crossings:
     @classmethod
     def joined(cls, parts: list["Crossings"]) -> "Crossings":
         none = np.empty(0, dtype=np.int32)
-        columns = [vars(part).values() for part in (cls(none, none > 0, none, none), *parts)]
+        empty = cls(none, none.astype(bool), none, none)
+        columns = [vars(part).values() for part in (empty, *parts)]
         return cls(*map(np.concatenate, zip(*columns, strict=True)))
 
     def __len__(self) -> int:
@@ -56,10 +57,15 @@ def crossings_into(
         return Crossings.joined([])
     servers = server_of[owners]
     destinations, sources = _cut_edges(graph, servers != servers[targets[0]], targets)
-    origins, is_forced = servers[sources], graph.mask(sources[np.isin(destinations, copies)])
-    pairs = (origins == server for server in np.flatnonzero(np.bincount(origins)))
-    covers = (_cover(destinations[own], sources[own], owners, is_forced) for own in pairs)
-    return Crossings.joined(list(covers))
+    is_forced = graph.mask(sources[np.isin(destinations, copies)])
+    origins = servers[sources]
+    covers = []
+    for server in np.flatnonzero(np.bincount(origins)):
+        is_from_server = origins == server
+        covers.append(
+            _cover(destinations[is_from_server], sources[is_from_server], owners, is_forced)
+        )
+    return Crossings.joined(covers)
 
 
 def _cut_edges(graph: Graph, is_foreign: Mask, targets: Ids) -> tuple[Ids, Ids]:
@@ -84,8 +90,10 @@ def _cover(destinations: Ids, sources: Ids, owners: Ids, is_forced: Mask) -> Cro
     partners[sources[by_row]] = owners[destinations[by_row]]
     partners[destinations[~by_row]] = owners[sources[~by_row]]
     vertices = as_ids(np.flatnonzero(is_summed | is_sent))
-    is_sum, near, far = is_summed[vertices], owners[vertices], partners[vertices]
-    return Crossings(vertices, is_sum, np.where(is_sum, far, near), np.where(is_sum, near, far))
+    is_sum = is_summed[vertices]
+    senders = np.where(is_sum, partners[vertices], owners[vertices])
+    receivers = np.where(is_sum, owners[vertices], partners[vertices])
+    return Crossings(vertices, is_sum, senders, receivers)
 
 
 def minimum_cover(rows: Ids, columns: Ids, size: int) -> tuple[Mask, Mask]:

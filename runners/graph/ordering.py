@@ -42,7 +42,8 @@ def _pick_voters(indptr: Offsets, indices: Ids, vertices: Ids, positions: Ids, v
     """Fill `voters` with each vertex's neighbours among `vertices`, spread over its whole row."""
     for row in range(len(vertices)):
         first, last = indptr[vertices[row]], indptr[vertices[row] + 1]
-        stride, count = (last - first) // _VOTERS + 1, 0
+        stride = (last - first) // _VOTERS + 1
+        count = 0
         for offset in range(stride):
             edge = first + offset
             while edge < last and count < _VOTERS:
@@ -66,7 +67,8 @@ def _sweep(
     """Give each group, a range of `order`, the label whose votes most exceed their expectation."""
     for group in range(len(starts) - 1):
         first, last = starts[group], starts[group + 1]
-        own, num_candidates, num_votes = labels[order[first]], 0, 0
+        current = labels[order[first]]
+        num_candidates, num_votes = 0, 0
         for member in range(first, last):
             labels[order[member]] = _NOBODY
         for member in range(first, last):
@@ -81,9 +83,9 @@ def _sweep(
                         candidates[num_candidates] = label
                         num_candidates += 1
                     votes[label] += 1
-        sizes[own] -= last - first
+        sizes[current] -= last - first
         chance = num_votes / limit
-        best, best_gain = own, votes[own] - chance * sizes[own]
+        best, best_gain = current, votes[current] - chance * sizes[current]
         for index in range(num_candidates):
             label = candidates[index]
             gain = votes[label] - chance * sizes[label]

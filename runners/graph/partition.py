@@ -1,7 +1,6 @@
 """Min-cut partitioning: first across servers, then across each server's workers."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 import pymetis
@@ -29,8 +28,9 @@ def partition(
     vertices = where(members)
     servers = min_cut(graph, vertices, training, workers, goal)
     for server, num_workers in enumerate(workers):
-        own, first_rank = vertices[servers == server], sum(workers[:server])
-        owners[own] = first_rank + min_cut(graph, own, training, [1] * num_workers, goal)
+        local = vertices[servers == server]
+        first_rank = sum(workers[:server])
+        owners[local] = first_rank + min_cut(graph, local, training, [1] * num_workers, goal)
     return owners
 
 
@@ -45,15 +45,18 @@ def min_cut(
     fractions = np.asarray(shares) / sum(shares)
     if len(shares) == 1:
         return np.zeros(len(vertices), dtype=np.int32)
-    links = _subgraph(graph, vertices)
+    adjacency = _subgraph(graph, vertices)
     is_training = training[vertices]
-    if links.nnz == 0 or len(vertices) < 4 * sum(shares):  # METIS misbehaves on tiny graphs.
+    if adjacency.nnz == 0 or len(vertices) < 4 * sum(shares):  # METIS misbehaves on tiny graphs.
         positions = (np.arange(len(vertices)) + 0.5) / max(len(vertices), 1)
         parts = as_ids(np.searchsorted(np.cumsum(fractions), positions))
     else:
-        cut = partial(_metis, goal=goal) if links.nnz <= _MAX_METIS_EDGES else _cut_large
-        parts = cut(links, _vertex_weights(graph.degrees(vertices), is_training), fractions)
-    _balance_training(links, parts, is_training, fractions)
+        weights = _vertex_weights(graph.degrees(vertices), is_training)
+        if adjacency.nnz <= _MAX_METIS_EDGES:
+            parts = _metis(adjacency, weights, fractions, goal=goal)
+        else:
+            parts = _cut_large(adjacency, weights, fractions)
+    _balance_training(adjacency, parts, is_training, fractions)
     return parts
 
 
@@ -68,13 +71,13 @@ def _subgraph(graph: Graph, vertices: Ids) -> sparse.csr_array:
     # scipy would widen, and so copy, the indices to match 64-bit offsets.
     narrow = as_ids(indptr) if len(indices) <= MAX_VERTICES else indptr
     ones = np.ones(len(indices), dtype=np.int8)
-    links = sparse.csr_array((ones, indices, narrow), shape=(len(vertices),) * 2)
+    adjacency = sparse.csr_array((ones, indices, narrow), shape=(len(vertices),) * 2)
     if len(indices) > _MAX_METIS_EDGES:
         from runners.graph.coarsening import looks_symmetric
 
         if looks_symmetric(indptr, indices):
-            return links
-    return links.maximum(links.T)  # METIS crashes on a directed graph.
+            return adjacency
+    return adjacency.maximum(adjacency.T)  # METIS crashes on a directed graph.
 
 
 def _vertex_weights(degrees: NDArray[np.int64], is_training: Mask) -> NDArray[np.int64]:
@@ -86,22 +89,23 @@ def _vertex_weights(degrees: NDArray[np.int64], is_training: Mask) -> NDArray[np
 
 
 def _cut_large(
-    links: sparse.csr_array, weights: NDArray[np.int64], fractions: NDArray[np.float64]
+    adjacency: sparse.csr_array, weights: NDArray[np.int64], fractions: NDArray[np.float64]
 ) -> Ids:
     """Partition a graph too large for METIS: coarsen it, cut the clusters, and refine the cut."""
-    from runners.graph.coarsening import Level, coarsen, refine  # Loads kernels, so not at the top.
+    from runners.graph.coarsening import CoarseGraph, coarsen, refine  # It loads kernels.
 
-    levels, clusters = coarsen(Level.of(links, weights), len(fractions), _MAX_METIS_EDGES // 4)
-    coarsest = levels[-1].thinned(_MAX_METIS_EDGES // 4)
+    max_edges = _MAX_METIS_EDGES // 4
+    levels, clusters = coarsen(CoarseGraph.of(adjacency, weights), len(fractions), max_edges)
+    coarsest = levels[-1].thinned(max_edges)
     parts = _metis(coarsest, levels[-1].weights, fractions, coarsest.data)
-    for level, cluster_of in zip(levels[-2::-1], clusters[::-1], strict=True):
+    for level, cluster_of in zip(reversed(levels[:-1]), reversed(clusters), strict=True):
         parts = parts[cluster_of]
         refine(level, parts, fractions)
     return parts
 
 
 def _metis(
-    links: sparse.csr_array,
+    adjacency: sparse.csr_array,
     weights: NDArray[np.int64],
     fractions: NDArray[np.float64],
     edge_weights: NDArray[np.int64] | None = None,
@@ -109,13 +113,13 @@ def _metis(
 ) -> Ids:
     objective = {"objtype": pymetis.ObjType.VOL} if goal == "min-volume" else {}
     if goal == "min-cover":
-        degrees = np.diff(links.indptr)
-        larger = np.maximum(np.repeat(degrees, degrees), degrees[links.indices])
+        degrees = np.diff(adjacency.indptr)
+        larger = np.maximum(np.repeat(degrees, degrees), degrees[adjacency.indices])
         edge_weights = np.rint(1 + _HUB_DEGREE / larger).astype(np.int64)
-    adjacency = pymetis.CSRAdjacency(links.indptr.astype(np.int64), links.indices.astype(np.int64))
+    indptr, indices = adjacency.indptr.astype(np.int64), adjacency.indices.astype(np.int64)
     result = pymetis.part_graph(
         len(fractions),
-        adjacency,
+        pymetis.CSRAdjacency(indptr, indices),
         vweights=weights,
         eweights=edge_weights,
         tpwgts=fractions.tolist(),
@@ -126,7 +130,7 @@ def _metis(
 
 
 def _balance_training(
-    links: sparse.csr_array, parts: Ids, is_training: Mask, fractions: NDArray[np.float64]
+    adjacency: sparse.csr_array, parts: Ids, is_training: Mask, fractions: NDArray[np.float64]
 ) -> None:
     """Move surplus training vertices where they cut least. pymetis balances only one weight."""
     fair = fractions * is_training.sum()
@@ -138,6 +142,6 @@ def _balance_training(
             return
         movable = np.flatnonzero(is_training & (parts == giver))
         pull = (parts == taker).astype(np.int32) - (parts == giver)
-        gains = links[movable] @ pull
+        gains = adjacency[movable] @ pull
         num_moved = min(surplus[giver], int(np.ceil(fair[taker] - counts[taker])))
         parts[movable[np.argsort(-gains, kind="stable")[:num_moved]]] = taker

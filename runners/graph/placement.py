@@ -41,12 +41,14 @@ def _chunks(graph: Graph, vertices: Ids, training: Mask, num_chunks: int, num_pa
     chunks, owners = np.full((2, graph.num_vertices), NO_OWNER, dtype=np.int32)
     chunks[vertices] = min_cut(graph, vertices, training, [1] * num_chunks)
     for chunk in range(num_chunks):
-        own = where(chunks == chunk)
-        pieces = min_cut(graph, own, training, [1] * num_parts)
-        edges = graph.neighbours(own)
+        members = where(chunks == chunk)
+        pieces = min_cut(graph, members, training, [1] * num_parts)
+        edges = graph.neighbours(members)
         indptr, neighbours = edges.indptr, edges.sources
         placed = owners[neighbours] != NO_OWNER
-        pairs = np.repeat(pieces, np.diff(indptr))[placed] * num_parts + owners[neighbours[placed]]
-        links = np.bincount(pairs, minlength=num_parts**2).reshape(num_parts, num_parts)
-        owners[own] = linear_sum_assignment(links, maximize=True)[1][pieces]
+        piece_of_edge = np.repeat(pieces, np.diff(indptr))[placed]
+        cells = piece_of_edge * num_parts + owners[neighbours[placed]]
+        shared_edges = np.bincount(cells, minlength=num_parts**2).reshape(num_parts, num_parts)
+        _, part_of_piece = linear_sum_assignment(shared_edges, maximize=True)
+        owners[members] = part_of_piece[pieces]
     return {"owners": owners, "chunks": chunks}

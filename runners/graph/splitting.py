@@ -16,6 +16,7 @@ def split_edges(
     Near edges form a CSR matrix whose columns index `near_ids`. Far edges, whose source `is_far`,
     are given as their rows and their sources.
     """
+    # A vertex's code is its column if it is near, and counts down from _DROPPED - 1 if it is far.
     codes = np.where(is_far, _DROPPED - 1 - np.arange(len(is_far), dtype=np.int32), _DROPPED)
     codes[near_ids] = np.arange(len(near_ids), dtype=np.int32)
     indptr, columns, rows, sources = _split(graph.indptr, graph.indices, vertices, codes)
@@ -33,9 +34,10 @@ def _split(
     found = np.empty(starts[-1], np.int32)
     for row, vertex in enumerate(vertices):
         found[starts[row]] = codes[vertex]
-        own, others = found[starts[row] + 1 :], indices[indptr[vertex] : indptr[vertex + 1]]
-        for step in range(len(others)):
-            own[step] = codes[np.uint32(others[step])]
+        row_codes = found[starts[row] + 1 :]
+        neighbours = indices[indptr[vertex] : indptr[vertex + 1]]
+        for step in range(len(neighbours)):
+            row_codes[step] = codes[np.uint32(neighbours[step])]
     num_far = 0
     for code in found:
         num_far += code < _DROPPED

@@ -35,12 +35,14 @@ def core_seconds(cores: Collection[int]) -> dict[str, dict[str, float]]:
     times = psutil.cpu_times(percpu=True)
     # A container may list only its own cores, and number them from 0.
     numbers = cores if len(times) == len(cores) else range(len(times))
-    return {
-        str(core): {"heat": _heat_seconds(core)}
-        | {state: sum(getattr(own, name, 0.0) for name in _STATES[state]) for state in _STATES}
-        for core, own in zip(numbers, times, strict=True)
-        if core in cores
-    }
+    result = {}
+    for core, core_times in zip(numbers, times, strict=True):
+        if core in cores:
+            seconds = {"heat": _heat_seconds(core)}
+            for state, names in _STATES.items():
+                seconds[state] = sum(getattr(core_times, name, 0.0) for name in names)
+            result[str(core)] = seconds
+    return result
 
 
 def _heat_seconds(core: int) -> float:
@@ -100,18 +102,16 @@ def gpu_states(names: Collection[str]) -> dict[str, dict[str, Any]]:
     reasons = ",".join(f"clocks_throttle_reasons.{name}" for name in _GPU_SLOWDOWNS)
     gpus = _nvidia_smi(f"--query-gpu=index,uuid,{reasons}", 2 + len(_GPU_SLOWDOWNS))
     programs = _nvidia_smi("--query-compute-apps=gpu_uuid,pid,process_name", 3)
-    return {
-        uuid: {
-            "pids": [
-                pid
-                for gpu, pid, name in programs
-                if gpu == uuid and _GPU_SHARING_SERVER not in name
-            ],
-            "slowdowns": [n for n, s in zip(_GPU_SLOWDOWNS, states, strict=True) if s == "Active"],
-        }
-        for index, uuid, *states in gpus
-        if {index, uuid, uuid.removeprefix("GPU-")} & set(names)
-    }
+    programs = [row for row in programs if _GPU_SHARING_SERVER not in row[2]]
+    states = {}
+    for index, uuid, *answers in gpus:
+        if {index, uuid, uuid.removeprefix("GPU-")} & set(names):
+            slowdowns = zip(_GPU_SLOWDOWNS, answers, strict=True)
+            states[uuid] = {
+                "pids": [pid for gpu, pid, _ in programs if gpu == uuid],
+                "slowdowns": [name for name, answer in slowdowns if answer == "Active"],
+            }
+    return states
 
 
 def _nvidia_smi(query: str, num_fields: int) -> list[list[str]]:

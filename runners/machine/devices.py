@@ -43,7 +43,8 @@ def claim_gpu(number: int) -> torch.device:
     """
     if uses_mig():  # CUDA shows a process only the first instance that it is given.
         names = os.environ[_VISIBLE].split(",")
-        os.environ[_VISIBLE], number = names[number % len(names)].strip(), 0
+        os.environ[_VISIBLE] = names[number % len(names)].strip()
+        number = 0
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # Makes cuBLAS repeatable.
     module = torch.get_device_module(GPU_TYPE)
     try:

@@ -28,8 +28,10 @@ import psutil
 from runners.machine import counters
 from runners.machine.limits import cpu_quotas
 
-Report = dict[str, Any]
+Usage = dict[str, Any]
+"""One worker's report of what its machine's counters gained."""
 Evidence = dict[str, Any]
+"""A record's `disturbance`: the `reasons` why the run counts as disturbed, and its `machines`."""
 
 MAX_LOST_SHARE = 0.1
 """A run may lose this share of the processor time that it needs."""
@@ -57,9 +59,11 @@ class Watch:
     def __init__(
         self, num_threads: int | None = None, gpus: Sequence[str] = (), holds_gpus: bool = False
     ) -> None:
-        self._cores, self._quotas = counters.allowed_cores(), cpu_quotas()
+        self._cores = counters.allowed_cores()
+        self._quotas = cpu_quotas()
         self._num_threads = num_threads or len(self._cores)
-        self._gpus, self._holds_gpus = gpus, holds_gpus
+        self._gpus = gpus
+        self._holds_gpus = holds_gpus
         self._processes = [psutil.Process()]
         with suppress(psutil.Error):  # /proc may hide other users' processes.
             while parent := self._processes[-1].parent():
@@ -78,15 +82,15 @@ class Watch:
         """Return the seconds since each window began, from the widest to the narrowest."""
         return {name: time.monotonic() - mark["seconds"] for name, mark in self._marks.items()}
 
-    def stop(self, window: str = WHOLE_RUN) -> Report:
-        """Return the `report` once `window` is `MIN_SECONDS` long, with a new look at the GPUs."""
+    def stop(self, window: str = WHOLE_RUN) -> Usage:
+        """Return the `report` once `window` is `MIN_SECONDS` long, with the GPUs' latest state."""
         time.sleep(max(MIN_SECONDS - self.lengths()[window], 0))
         report = self.report(window)
-        for uuid, look in counters.gpu_states(self._gpus).items():
-            report["gpus"].setdefault(uuid, []).append(look)
+        for uuid, state in counters.gpu_states(self._gpus).items():
+            report["gpus"].setdefault(uuid, []).append(state)
         return report
 
-    def report(self, window: str = WHOLE_RUN) -> Report:
+    def report(self, window: str = WHOLE_RUN) -> Usage:
         """Return what the counters have gained in `window`. All workers must name the same one."""
         # Looking for descendants is slow, so it is inside the window at both ends.
         now = self._read_descendants() | self._read()
@@ -99,7 +103,7 @@ class Watch:
             "machine": machine_name(),
             "window": window,
             "num_threads": self._num_threads,
-            "gpus": {uuid: [look] for uuid, look in self._gpus_before.items()},
+            "gpus": {uuid: [state] for uuid, state in self._gpus_before.items()},
             "holds_gpus": self._holds_gpus,
         }
 
@@ -138,18 +142,18 @@ def _gain(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]
     }
 
 
-def judge(reports: Iterable[Report]) -> Evidence:
+def judge(reports: Iterable[Usage]) -> Evidence:
     """Return a record's `disturbance`. The run was disturbed if it has any `reasons`."""
     by_machine = defaultdict(list)
     for report in reports:
         by_machine[report["machine"]].append(report)
-    machines = [
-        _processor_figures(own) | {"gpus": _gpu_figures(own)} for own in by_machine.values()
-    ]
-    return {
-        "reasons": [f"On {own['host']}, {text}." for own in machines for text in _reasons(own)],
-        "machines": machines,
-    }
+    machines = []
+    reasons = []
+    for of_machine in by_machine.values():
+        machine = _processor_figures(of_machine) | {"gpus": _gpu_figures(of_machine)}
+        machines.append(machine)
+        reasons += [f"On {machine['host']}, {text}." for text in _reasons(machine)]
+    return {"reasons": reasons, "machines": machines}
 
 
 def joined(earlier: Evidence, later: Evidence) -> Evidence:
@@ -161,33 +165,38 @@ def warning(evidence: Evidence) -> str:
     return f"The run was disturbed, so its times may be too long. {' '.join(evidence['reasons'])}"
 
 
-def _processor_figures(reports: Sequence[Report]) -> dict[str, Any]:
+def _processor_figures(reports: Sequence[Usage]) -> dict[str, Any]:
     """Return the core-seconds of one machine by use, and the shares that the run lost."""
     reports = sorted(reports, key=lambda report: report["seconds"])
     # Workers share cores and ancestors. The longest window's figure counts, once.
-    cores = {core: own for report in reports for core, own in report["cores"].items()}
-    processes = {name: own for report in reports for name, own in report["processes"].items()}
-    seconds, own = reports[-1]["seconds"], sum(processes.values())
+    cores = {core: times for report in reports for core, times in report["cores"].items()}
+    processes = {name: used for report in reports for name, used in report["processes"].items()}
+    seconds = reports[-1]["seconds"]
+    by_run = sum(processes.values())
     busy, idle, interrupts, steal, heat = (
         sum(core[state] for core in cores.values())
         for state in ("busy", "idle", "interrupts", "steal", "heat")
     )
     # Linux times idleness exactly, but only samples the other states. The lower estimate counts.
-    other = max(min(busy, len(cores) * seconds - idle - interrupts - steal) - own, 0)
+    not_idle = len(cores) * seconds - idle - interrupts - steal
+    other = max(min(busy, not_idle) - by_run, 0)
 
     groups = [group for report in reports for group in report["groups"].values()]
     quota = min((group["quota"] for group in groups), default=None)
     # One more core serves the threads that communicate, and the launcher.
     wanted = sum(report["num_threads"] for report in reports) + 1
     needed = max(min(wanted, len(cores), math.ceil(quota or wanted)), 1)
+    spare_seconds = max(len(cores) - needed, 0) * seconds
+    to_quotas = [_lost_to_quota(group, by_run, other, needed, seconds) for group in groups]
     lost = {
-        "other_work": max(other - max(len(cores) - needed, 0) * seconds, 0),
-        "steal": steal * own / (own + other) if own else 0,
-        "quota": max((_lost_to_quota(g, own, other, needed, seconds) for g in groups), default=0),
+        "other_work": max(other - spare_seconds, 0),
+        "steal": steal * by_run / (by_run + other) if by_run else 0,
+        "quota": max(to_quotas, default=0),
         "heat": heat * needed / max(len(cores), 1),
     }
-    used = {"own": own, "other": other, "busy": busy, "idle": idle, "interrupts": interrupts}
-    used |= {"steal": steal, "throttled": max((g.get("throttled", 0) for g in groups), default=0)}
+    throttled = max((group.get("throttled", 0) for group in groups), default=0)
+    used = {"own": by_run, "other": other, "busy": busy, "idle": idle, "interrupts": interrupts}
+    used |= {"steal": steal, "throttled": throttled}
     return {
         "host": reports[-1]["host"],
         "window": reports[-1]["window"],
@@ -202,38 +211,40 @@ def _processor_figures(reports: Sequence[Report]) -> dict[str, Any]:
 
 
 def _lost_to_quota(
-    group: Mapping[str, float], own: float, other: float, needed: int, seconds: float
+    group: Mapping[str, float], by_run: float, other: float, needed: int, seconds: float
 ) -> float:
     """Return the throttled core-seconds that are due to others in the cgroup, or to a quota below
     the needed cores. Workers that use up a quota by themselves only share it, as they do cores."""
-    by_others = max(group["used"] - own, 0) if "used" in group else other
+    by_others = max(group["used"] - by_run, 0) if "used" in group else other
     shortfall = max(needed - group["quota"], 0) * seconds
     return min(group.get("throttled", 0), by_others + shortfall, needed * seconds)
 
 
-def _gpu_figures(reports: Sequence[Report]) -> dict[str, dict[str, Any]]:
+def _gpu_figures(reports: Sequence[Usage]) -> dict[str, dict[str, Any]]:
     """Return each GPU's other processes and slowdowns. Processes are counted, not identified,
     since nvidia-smi's pids mean nothing in a container."""
     figures = {}
     for uuid in sorted({uuid for report in reports for uuid in report["gpus"]}):
         users = [report for report in reports if uuid in report["gpus"]]
-        looks = [look for report in users for look in report["gpus"][uuid]]
-        if num_own := sum(report["holds_gpus"] for report in users):
-            num_others = max(max(len(look["pids"]) for look in looks) - num_own, 0)
-        else:  # A worker's command is absent from at least the looks of its own wrapper.
-            num_others = len(set.intersection(*(set(look["pids"]) for look in looks)))
-        slowdowns = sorted({name for look in looks for name in look["slowdowns"]})
+        states = [state for report in users for state in report["gpus"][uuid]]
+        if num_workers := sum(report["holds_gpus"] for report in users):
+            num_others = max(max(len(state["pids"]) for state in states) - num_workers, 0)
+        else:  # A worker's command is not running when its wrapper reads the state.
+            num_others = len(set.intersection(*(set(state["pids"]) for state in states)))
+        slowdowns = sorted({name for state in states for name in state["slowdowns"]})
         figures[uuid] = {"num_other_processes": num_others, "slowdowns": slowdowns}
     return figures
 
 
 def _reasons(machine: Mapping[str, Any]) -> list[str]:
-    lost, reasons = machine["lost"], []
+    lost = machine["lost"]
+    reasons = []
     if sum(lost.values()) > machine["threshold"]:
         causes = [cause for cause in lost if lost[cause] >= machine["threshold"] / len(lost)]
         reasons = [_CAUSES[cause].format(lost[cause]) for cause in causes]
     for uuid, gpu in machine["gpus"].items():
         if count := gpu["num_other_processes"]:
-            reasons.append(f"{count} other process{'es' * (count > 1)} used {uuid}")
+            processes = "process" if count == 1 else "processes"
+            reasons.append(f"{count} other {processes} used {uuid}")
         reasons += [f"{uuid} reported {name}" for name in gpu["slowdowns"]]
     return reasons

@@ -34,7 +34,8 @@ def cpu_quotas() -> dict[Path, float]:
     for group in _control_groups("cpu"):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
             with suppress(OSError, ValueError):
-                quota, period = map(int, " ".join((group / n).read_text() for n in names).split())
+                text = " ".join((group / name).read_text() for name in names)
+                quota, period = map(int, text.split())
                 if quota > 0:
                     quotas[group] = quota / period
     return quotas
@@ -44,8 +45,8 @@ def usable_memory() -> int:
     """Return the bytes that this job's processes on this machine may use, free now or not."""
     per_core = _slurm_number("MEM_PER_CPU") * _slurm_number("CPUS_ON_NODE")
     granted = (_slurm_number("MEM_PER_NODE") or per_core) << 20
-    limits = [int(psutil.virtual_memory().total), *([granted] if granted else [])]
-    return min(limits + list(_memory_limits().values()))
+    total = int(psutil.virtual_memory().total)
+    return min(total, granted or total, *_memory_limits().values())
 
 
 def free_memory() -> int:
@@ -80,7 +81,8 @@ def num_tasks_here() -> int:
     """Return the number of `srun` tasks on this machine, or 1. Slurm lists them as `4(x2),3`."""
     listed = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
     counts = [int(count) for count, repeats in listed for _ in range(int(repeats or 1))]
-    return dict(enumerate(counts)).get(_slurm_number("NODEID"), 1)
+    node = _slurm_number("NODEID")
+    return counts[node] if node < len(counts) else 1
 
 
 def _slurm_number(name: str) -> int:
@@ -92,20 +94,19 @@ def _slurm_number(name: str) -> int:
 def _control_groups(controller: str) -> Iterator[Path]:
     """Yield the folders of this process's cgroup and its ancestors, for cgroup v1 and v2."""
     try:
-        memberships, mounts = (
-            os.fsdecode((_PROCESS / name).read_bytes()).splitlines()
-            for name in ("cgroup", "mountinfo")
-        )
+        memberships = os.fsdecode((_PROCESS / "cgroup").read_bytes()).splitlines()
+        mounts = os.fsdecode((_PROCESS / "mountinfo").read_bytes()).splitlines()
     except OSError:
         return
     for _, controllers, path in (line.split(":", 2) for line in memberships):
         for fields in (mount.split() for mount in mounts if "cgroup" in mount):
-            root, folder, kind, options = *map(_unescaped, fields[3:5]), fields[-3], fields[-1]
+            root, folder = map(_unescaped, fields[3:5])
+            kind, options = fields[-3], fields[-1]
             has_controller = all(controller in names.split(",") for names in (controllers, options))
             if (kind == "cgroup" and has_controller) or (kind == "cgroup2" and not controllers):
                 # A container may have only its own part of the hierarchy mounted.
-                own = Path(path).relative_to(root) if Path(path).is_relative_to(root) else Path()
-                yield from (folder / part for part in (own, *own.parents))
+                group = Path(path).relative_to(root) if Path(path).is_relative_to(root) else Path()
+                yield from (folder / part for part in (group, *group.parents))
 
 
 def _unescaped(field: str) -> str:

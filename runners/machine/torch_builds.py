@@ -91,8 +91,11 @@ def version_for(version: str, gpus: Sequence[Gpu]) -> str:
 
 def pip_arguments(version: str) -> list[str]:
     """Return pip's arguments for a version. A tagged one, `2.13.0+cu126`, needs PyTorch's index."""
-    build, index = version.partition("+")[2], os.environ.get(INDEX_VARIABLE) or _INDEX
-    return [f"torch=={version}", *(["--extra-index-url", f"{index}/{build}"] if build else [])]
+    arguments = [f"torch=={version}"]
+    if build := version.partition("+")[2]:
+        index = os.environ.get(INDEX_VARIABLE) or _INDEX
+        arguments += ["--extra-index-url", f"{index}/{build}"]
+    return arguments
 
 
 def advice(
@@ -113,10 +116,11 @@ def advice(
     )
     if (build := suitable_build(gpus)) is None:
         upgraded = [replace(gpu, driver="") for gpu in gpus]
-        drivers = [own[0] for name, own in _BUILDS.items() if _may_suit(name, upgraded)]
+        drivers = [driver for name, (driver, _, _) in _BUILDS.items() if _may_suit(name, upgraded)]
         fix = f"Upgrade the driver to {min(drivers)} or later" if drivers else "Choose other `gpus`"
         return f"No build of this torch suits {facts}. {fix}. {_ON_THE_CPU}"
-    release, pip = version.partition("+")[0], [python, "-m", "pip", "install"]
+    release = version.partition("+")[0]
+    pip = [python, "-m", "pip", "install"]
     available = _release_with(build, release)
     if available != release and build == _DEFAULT_BUILD:  # pip would keep a build with a tag.
         command = shlex.join([*pip, "--force-reinstall", *pip_arguments(release)])
@@ -128,9 +132,9 @@ def advice(
 
 def _release_with(build: str, release: str) -> str:
     """Return `release`, or the last one before it that is known to have `build`."""
-    major, minor = last = _LAST_RELEASES[build]
+    major, minor = _LAST_RELEASES[build]
     numbers = tuple(map(int, re.findall(r"\d+", release)[:2]))
-    return release if numbers <= last else f"{major}.{minor}.0"
+    return release if numbers <= (major, minor) else f"{major}.{minor}.0"
 
 
 def _may_suit(build: str, gpus: Sequence[Gpu]) -> bool:

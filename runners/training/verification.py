@@ -14,7 +14,7 @@ from runners.blocks.whole_graph import WholeGraph
 from runners.comm.topology import Topology
 from runners.context import Context
 from runners.formats.records import RunFiles
-from runners.formats.verify_result import StepErrors, Verdict
+from runners.formats.verify_result import StepErrors, VerifyResult
 from runners.graph.csr import Ids, where
 from runners.methods.base import Method
 from runners.models.base import trained_parameters
@@ -63,7 +63,7 @@ class _OneProcess:
         return loss.item(), [gradient.flatten() for gradient in gradients]
 
 
-def verify(context: Context) -> Verdict:
+def verify(context: Context) -> VerifyResult:
     """Return each epoch's errors, on rank 0. Several steps count as their mean. Collective."""
     spec, topology = context.spec, context.topology
     trainer = set_up_trainer(context, RunFiles(Path()))
@@ -93,7 +93,7 @@ def verify(context: Context) -> Verdict:
         for own in trainer.optimizers:
             own.step()
     assert trainer.record.plan is not None
-    return Verdict(
+    return VerifyResult(
         forecast=trainer.record.plan["chosen"], dtype=spec.dtype, dropout=spec.dropout, steps=steps
     )
 

@@ -5,7 +5,7 @@ import torch
 from runners.comm.topology import Topology
 from runners.formats.records import WARM_UP_EPOCHS, RunRecord
 from runners.machine.devices import uses_mig
-from runners.machine.disturbance import WHOLE_RUN, Evidence, Report, Watch, joined, judge
+from runners.machine.disturbance import WHOLE_RUN, Evidence, Usage, Watch, joined, judge
 
 MIN_WINDOW_SECONDS = 0.25
 
@@ -54,6 +54,6 @@ class RunWatch:
         lengths = self._topology.all_gather(self._watch.lengths())[0]
         return [WHOLE_RUN, *(name for name in lengths if lengths[name] >= MIN_WINDOW_SECONDS)][-1]
 
-    def _record(self, report: Report, record: RunRecord) -> None:
+    def _record(self, report: Usage, record: RunRecord) -> None:
         record.disturbance = joined(self._earlier, judge(self._topology.all_gather(report)))
         record.disturbed = bool(record.disturbance["reasons"])
