@@ -60,7 +60,9 @@ def _arrives_intact(topology: Topology) -> bool:
     sent = {peer: message(topology.rank, peer) for peer in peers}
     received = {peer: torch.zeros_like(sent[peer]) for peer in peers}
     topology.transfer(sent, received)
-    return all(torch.equal(own, message(peer, topology.rank)) for peer, own in received.items())
+    return all(
+        torch.equal(tensor, message(peer, topology.rank)) for peer, tensor in received.items()
+    )
 
 
 def _answer(answer: dict[str, Any], code: int = 0) -> NoReturn:

@@ -172,10 +172,10 @@ def join_job(job: Job, token: str) -> tuple[Topology, list[Seat]]:
 
 
 def make_context(job: Job, topology: Topology, seats: list[Seat]) -> Context:
-    spec, own = job.spec.fitted(topology.workers), seats[topology.rank]
-    neighbours = [seat for seat in seats if seat.machine == own.machine]
+    spec, here = job.spec.fitted(topology.workers), seats[topology.rank]
+    neighbours = [seat for seat in seats if seat.machine == here.machine]
     torch.set_num_threads(job.spec.threads or share_of_cores(len(neighbours)))
-    num_sharers = sum(seat.gpu == own.gpu for seat in neighbours)
+    num_sharers = sum(seat.gpu == here.gpu for seat in neighbours)
     budget = spec.device_memory or memory_budget(topology.device, num_sharers)
     cache, data = Cache(job.cache), job.data
     if data is None:

@@ -5,7 +5,7 @@ vertices, those that it computes for its server, their neighbours, and a few *st
 rest of the graph. Every edge of a real row is there, with a stand-in at its far end if need be, so
 degrees are the whole graph's.
 
-A propagation is right for the first rows only. Its `Level` says how many, and fetches the other
+A propagation is right for the first rows only. Its *level* says how many, and fetches the other
 rows that later propagations read. Each level reads only rows that all earlier ones made right,
 so a model may join any of its earlier results with later ones.
 """
@@ -31,7 +31,7 @@ from runners.kernels.base.host import upload
 
 _EDGES_AT_ONCE = 1 << 18
 
-Edges = tuple[Ids, Ids, NDArray[Any] | None]
+PieceEdges = tuple[Ids, Ids, NDArray[Any] | None]
 """Sources, targets and weights. A negative end is a vertex that has no row."""
 
 
@@ -45,7 +45,7 @@ def filler(like: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Level:
+class PieceLevel:
     num_computed: int
     exchange: ExchangePlan | None = None
     halo: Tensor | None = None
@@ -65,8 +65,8 @@ class Level:
         def gathered(gradient: Tensor) -> Tensor:
             if exchange is None or halo is None or exchange.is_empty:
                 return gradient[:count]
-            own = gradient[:count].clone(memory_format=torch.contiguous_format)
-            return exchange.give_back(gradient.index_select(0, halo), own)
+            local = gradient[:count].clone(memory_format=torch.contiguous_format)
+            return exchange.give_back(gradient.index_select(0, halo), local)
 
         return linear_map(computed, extended, gathered)
 
@@ -82,7 +82,7 @@ class Piece:
     edge_index: Tensor
     """[2, edges], sorted by target."""
     edge_weight: Tensor | None
-    levels: Sequence[Level]
+    levels: Sequence[PieceLevel]
     """One for each propagation. The last also serves all later ones."""
     vertices: Ids
     """The ids of the rows that are no stand-ins."""
@@ -93,9 +93,9 @@ class Piece:
     def of(
         cls,
         vertices: Ids,
-        num_own: int,
-        edges: Edges,
-        levels: Sequence[Level],
+        num_local: int,
+        edges: PieceEdges,
+        levels: Sequence[PieceLevel],
         topology: Topology,
         taken: Container[int],
     ) -> "Piece":
@@ -119,7 +119,9 @@ class Piece:
         if weights is not None:
             weights = np.concatenate([weights, np.ones(len(ring), weights.dtype)])
         ids = np.concatenate([vertices, np.zeros(num_rows - first, np.int32)])
-        inputs, outputs = (Rows.of(own, num_own, topology) for own in (ids, ids[:num_own]))
+        inputs, outputs = (
+            Rows.of(vertex_ids, num_local, topology) for vertex_ids in (ids, ids[:num_local])
+        )
         device = topology.device
         on_device = upload(index, device), None if weights is None else upload(weights, device)
         return cls(inputs, outputs, *on_device, levels, vertices)
@@ -130,26 +132,26 @@ class Piece:
     ) -> "Piece":
         """Return the piece of a worker that owns `vertices`, among which all edges lie."""
         edges, alone = edges_of(graph, vertices), Topology(0, [1], device)
-        return cls.of(vertices, len(vertices), edges, [Level(len(vertices))], alone, taken)
+        return cls.of(vertices, len(vertices), edges, [PieceLevel(len(vertices))], alone, taken)
 
-    def level(self, index: int) -> Level:
+    def level(self, index: int) -> PieceLevel:
         return self.levels[min(index, len(self.levels) - 1)]
 
     def padded(self, features: Tensor) -> Tensor:
         """Return a row for each of the piece's, starting with `features`."""
-        return Level(len(features)).complete(features, len(self.inputs))
+        return PieceLevel(len(features)).complete(features, len(self.inputs))
 
 
 def lay_out_piece(
-    view: View, topology: Topology, own: Ids, depth: int, taken: Container[int]
+    view: View, topology: Topology, local: Ids, depth: int, taken: Container[int]
 ) -> Piece:
-    """Return the piece of the worker whose vertices are `own`, in that order. Collective.
+    """Return the piece of the worker whose vertices are `local`, in that order. Collective.
 
     Its server holds the features of `depth` hops, at least one, so nothing crosses servers after
     the first `depth - 1` propagations. The server's workers share that work as under `flx`.
     """
     graph, owners, near = view.graph, view.owners, topology.server_ranks
-    held, counts = own, [len(own)]
+    held, counts = local, [len(local)]
     if depth > 1:
         distances = graph.distances(where((owners >= near.start) & (owners < near.stop)), depth - 1)
         for hop in range(1, depth):
@@ -171,11 +173,11 @@ def lay_out_piece(
         holders = dealt(wanted, owners[wanted], ranks)
         exchange, halo = plan_exchange(topology, held[:count], wanted, holders, ranks)
         places = upload(positions[halo].astype(np.int64), topology.device)
-        levels.append(Level(count, exchange, places))
-    return Piece.of(vertices, len(own), edges_of(graph, vertices), levels, topology, taken)
+        levels.append(PieceLevel(count, exchange, places))
+    return Piece.of(vertices, len(local), edges_of(graph, vertices), levels, topology, taken)
 
 
-def edges_of(graph: Graph, vertices: Ids) -> Edges:
+def edges_of(graph: Graph, vertices: Ids) -> PieceEdges:
     """Return every edge with an end among `vertices`, by their places, sorted by target."""
     positions, inward = _positions(graph, vertices), graph.select(vertices)
     sources, weights = [positions[inward.indices]], list[Any]([inward.weights])

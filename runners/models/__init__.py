@@ -7,9 +7,9 @@ from torch import nn
 
 from runners.formats.weights_file import DECODER_NAME
 from runners.models.base import Model
-from runners.models.loading import load_own_model, refuse_lazy_weights
+from runners.models.loading import load_user_model, refuse_lazy_weights
 from runners.models.networks import GAT, GCN, GCNII, DeepGCN, GraphSAGE
-from runners.models.own import OwnModel
+from runners.models.user.model import UserModel
 from runners.settings.spec import RunSpec
 
 _MODELS: dict[str, Callable[[RunSpec, int, int], Model]] = {
@@ -33,10 +33,10 @@ def build_model(
     """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(spec.seed)
-        make = _MODELS.get(spec.model, load_own_model)
+        make = _MODELS.get(spec.model, load_user_model)
         model = make(spec, spec.input_width(num_features), num_outputs)
         if (decoder := decoder_for(model)) is not None:
             model.add_module(DECODER_NAME, decoder)
-    if isinstance(model, OwnModel):
+    if isinstance(model, UserModel):
         refuse_lazy_weights(model, spec)
     return model

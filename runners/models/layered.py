@@ -69,8 +69,8 @@ class LayeredModel(Model):
 
     def flat_positions(self, layers: range) -> Tensor:
         """Return the indices of the weights of `layers` in all trained parameters, flattened."""
-        own = {id(parameter) for layer in layers for parameter in self.parameters_of(layer)}
-        marks = [torch.full((p.numel(),), id(p) in own) for p in trained_parameters(self)]
+        wanted = {id(parameter) for layer in layers for parameter in self.parameters_of(layer)}
+        marks = [torch.full((p.numel(),), id(p) in wanted) for p in trained_parameters(self)]
         return torch.cat(marks).nonzero().squeeze(1)
 
     def _add_norms_and_linears(self, num_norms: int, num_classes: int) -> None:

@@ -31,8 +31,8 @@ class SAGEConv(nn.Module):
             h, outputs = _WithFirstRows.apply(h, len(block.outputs))
         else:
             outputs = output_rows(h, block)
-        own = linear(outputs, self.lin_r.weight, self.lin_l.bias)
-        return block.aggregate(h, self.lin_l.weight, "mean", onto=own)
+        self_term = linear(outputs, self.lin_r.weight, self.lin_l.bias)
+        return block.aggregate(h, self.lin_l.weight, "mean", onto=self_term)
 
 
 class GCNConv(nn.Module):

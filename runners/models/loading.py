@@ -5,11 +5,11 @@ import inspect
 from torch import nn
 
 from runners.base.errors import UserError
-from runners.models.on_blocks import BlockModel
-from runners.models.own import OwnModel
 from runners.models.plain.model import PlainModel
 from runners.models.trial_graph import NUM_VERTICES
 from runners.models.user.arguments import bound_arguments, stored_arguments
+from runners.models.user.model import UserModel
+from runners.models.user.on_blocks import BlockModel
 from runners.settings.spec import RunSpec
 from runners.user_code.importing import import_reference, user_errors
 
@@ -17,7 +17,7 @@ _SEE_DOCS = "docs/models.md shows what a model is given and must return."
 _WAS_TRIED = f"It was tried on a graph of {NUM_VERTICES} vertices. {_SEE_DOCS}"
 
 
-def load_own_model(spec: RunSpec, num_features: int, num_classes: int) -> OwnModel:
+def load_user_model(spec: RunSpec, num_features: int, num_classes: int) -> UserModel:
     assert spec.model_source is not None
     what, is_stored = f"--model {spec.model}", spec.model_interface == 1
     with user_errors(what, _SEE_DOCS):
@@ -45,7 +45,7 @@ def has_decoder(net: nn.Module, spec: RunSpec) -> bool:
     return bool(spec.decoder) and spec.model_interface != 1 and hasattr(net, "decode")
 
 
-def refuse_lazy_weights(model: OwnModel, spec: RunSpec) -> None:
+def refuse_lazy_weights(model: UserModel, spec: RunSpec) -> None:
     """Call it once the module and its decoder have run."""
     for name, weight in model.net.named_parameters():
         if nn.parameter.is_lazy(weight):
@@ -55,7 +55,7 @@ def refuse_lazy_weights(model: OwnModel, spec: RunSpec) -> None:
             )
 
 
-def _wrapped(spec: RunSpec, num_features: int, num_classes: int, net: nn.Module) -> OwnModel:
+def _wrapped(spec: RunSpec, num_features: int, num_classes: int, net: nn.Module) -> UserModel:
     what, names = f"--model {spec.model}", " ".join(inspect.signature(net.forward).parameters)
     if "edge_index" not in names:  # The blocks may have any name, and so may the edges.
         try:

@@ -8,7 +8,9 @@ _PLAIN = "a plain model, with forward(x, edge_index)"
 def advice_for(layer: nn.Module | None, is_plain: bool) -> str:
     """Return the likely reason for `layer`, or for code outside any layer."""
     kind = type(layer).__name__
-    if layer is not None and any(isinstance(own, nn.MultiheadAttention) for own in layer.modules()):
+    if layer is not None and any(
+        isinstance(module, nn.MultiheadAttention) for module in layer.modules()
+    ):
         return "It lets every vertex attend to all others, but a worker has only some."
     if hasattr(layer, "propagate") and is_plain:
         return (

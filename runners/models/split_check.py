@@ -22,10 +22,10 @@ from runners.comm.topology import Topology
 from runners.datasets.loaded import View
 from runners.graph.csr import Ids, where
 from runners.models.base import trained_parameters
-from runners.models.own import OwnModel
 from runners.models.randomness import WithoutChance, generator_states, seed_all
 from runners.models.split_advice import advice_for
 from runners.models.trial_graph import NUM_PARTS, TrialGraph
+from runners.models.user.model import UserModel
 from runners.user_code.importing import user_line
 
 # Whether the model trains, and the share of the vertices that it is asked for, as in a run.
@@ -53,7 +53,7 @@ class _Pass:
     gradients: tuple[Tensor, ...] = ()
 
     def calls_like(self, call: _LayerCall) -> list[_LayerCall]:
-        return [own for own in self.calls if _described(own) == _described(call)]
+        return [other for other in self.calls if _described(other) == _described(call)]
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Finding:
     """False if the model is too random to compare."""
 
 
-def check_split(model: OwnModel, graph: TrialGraph) -> Finding:
+def check_split(model: UserModel, graph: TrialGraph) -> Finding:
     """Compare the logits and gradients of copies of `model` on a small graph, whole and split."""
     restore_generators, num_threads = generator_states(), torch.get_num_threads()
     try:
@@ -87,7 +87,7 @@ class _CopyingActivations(TorchFunctionMode):
 
 
 class _Trial:
-    def __init__(self, model: OwnModel, graph: TrialGraph, dtype: torch.dtype) -> None:
+    def __init__(self, model: UserModel, graph: TrialGraph, dtype: torch.dtype) -> None:
         with _CopyingActivations():
             self._model = copy.deepcopy(model).to("cpu", dtype)
         self._model.draws, self._tolerance = False, _TOLERANCES[dtype]
@@ -121,17 +121,22 @@ class _Trial:
         return self._passes(model, seed, lambda step: (where(self._view.owners >= 0), run))
 
     def _on_part(self, topology: Topology) -> list[_Pass]:
-        model, own = self._model.sharing_weights(), where(self._view.owners == topology.rank)
+        model, local = self._model.sharing_weights(), where(self._view.owners == topology.rank)
 
         @cache
         def laid_out(step: int) -> tuple[Ids, Callable[[], Tensor]]:
-            wanted = own[own % step == 0]
-            return wanted, partial(model, *model.split(self._x, self._view, topology, own, wanted))
+            wanted = local[local % step == 0]
+            return wanted, partial(
+                model, *model.split(self._x, self._view, topology, local, wanted)
+            )
 
         return self._passes(model, 0, laid_out)
 
     def _passes(
-        self, model: OwnModel, seed: int, lay_out: Callable[[int], tuple[Ids, Callable[[], Tensor]]]
+        self,
+        model: UserModel,
+        seed: int,
+        lay_out: Callable[[int], tuple[Ids, Callable[[], Tensor]]],
     ) -> list[_Pass]:
         passes = []
         for index, (training, step) in enumerate(_PASSES):
@@ -151,11 +156,16 @@ class _Trial:
         return passes
 
     def _difference(self, whole: _Pass, split: list[_Pass]) -> str | None:
-        if any(self._rows_differ(whole.logits, own.logits, own.vertices) for own in split):
+        if any(self._rows_differ(whole.logits, part.logits, part.vertices) for part in split):
             return self._first_layer(whole, split)
-        names = [name for name, own in self._model.net.named_parameters() if own.requires_grad]
-        scale = max((float(own.abs().max()) for own in whole.gradients if own.numel()), default=0)
-        gradients = zip(names, whole.gradients, *(own.gradients for own in split), strict=False)
+        names = [
+            name for name, weight in self._model.net.named_parameters() if weight.requires_grad
+        ]
+        scale = max(
+            (float(gradient.abs().max()) for gradient in whole.gradients if gradient.numel()),
+            default=0,
+        )
+        gradients = zip(names, whole.gradients, *(part.gradients for part in split), strict=False)
         for name, true, *shares in reversed([*gradients]):
             if self._differ(true, torch.stack(shares).sum(0), scale):
                 return f"Its logits agree, but the gradient of {name} does not."
@@ -165,9 +175,9 @@ class _Trial:
         def differs(call: _LayerCall, side: str) -> bool:
             index = whole.calls_like(call).index(call)
             return any(
-                self._rows_differ(getattr(call, side), getattr(same, side), own.vertices)
-                for own in split
-                for same in own.calls_like(call)[index : index + 1]
+                self._rows_differ(getattr(call, side), getattr(same, side), part.vertices)
+                for part in split
+                for same in part.calls_like(call)[index : index + 1]
             )
 
         first = next((call for call in whole.calls if differs(call, "returned")), None)
@@ -189,12 +199,12 @@ class _Trial:
         """Compare two tensors at `vertices`, if they have a row per vertex."""
         if whole is None or part is None or whole.shape[:1] != self._x.shape[:1]:
             return False
-        true, own = whole[vertices].double(), part[: len(vertices)].double()
+        true, found = whole[vertices].double(), part[: len(vertices)].double()
         scale = float(true.nan_to_num(0, 0, 0).abs().max()) if true.numel() else 0
-        return true.shape != own.shape or self._differ(true, own, scale)
+        return true.shape != found.shape or self._differ(true, found, scale)
 
-    def _differ(self, true: Tensor, own: Tensor, scale: float) -> bool:
-        return not torch.allclose(own, true, rtol=0, atol=self._tolerance * scale, equal_nan=True)
+    def _differ(self, true: Tensor, found: Tensor, scale: float) -> bool:
+        return not torch.allclose(found, true, rtol=0, atol=self._tolerance * scale, equal_nan=True)
 
 
 def _described(call: _LayerCall) -> str:
@@ -206,7 +216,10 @@ def _described(call: _LayerCall) -> str:
 @contextmanager
 def _recording(net: nn.Module, calls: list[_LayerCall]) -> Iterator[None]:
     """Add this thread's calls of layers to `calls`, also of those that `net` makes on the fly."""
-    names, thread = {id(own): name for name, own in net.named_modules()}, threading.get_ident()
+    names, thread = (
+        {id(module): name for name, module in net.named_modules()},
+        threading.get_ident(),
+    )
     running: list[_LayerCall | None] = [None]
 
     def rows(value: Any) -> Tensor | None:
@@ -216,7 +229,7 @@ def _recording(net: nn.Module, calls: list[_LayerCall]) -> Iterator[None]:
         return rows(value) if isinstance(value, tuple | list) and value else None
 
     def is_watched(layer: nn.Module) -> bool:
-        is_whole = layer is net or isinstance(layer, OwnModel)
+        is_whole = layer is net or isinstance(layer, UserModel)
         return threading.get_ident() == thread and not is_whole
 
     def before(layer: nn.Module, given: Any) -> None:

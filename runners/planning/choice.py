@@ -22,7 +22,7 @@ def settle(planner: Planner, spec: RunSpec) -> Plan:
         plan = _fastest(planner, spec, timed=len(planner.grid.workers) > 1)
     else:
         plan = _preferred(planner, spec)
-    forecast = plan.chosen or min(plan.forecasts, key=lambda own: own.memory_share)
+    forecast = plan.chosen or min(plan.forecasts, key=lambda forecast: forecast.memory_share)
     if forecast.fits:
         return plan
     if spec.device_memory is None and forecast.memory_share * USABLE_SHARE <= 1:
@@ -44,23 +44,25 @@ def compare(planner: Planner, spec: RunSpec) -> Plan:
     plan, rows = _fastest(planner, auto, timed=True), []
     for method in (name for name in METHOD_RULES if name != DEFAULT_METHOD):
         usual = {"method": method} | METHOD_RULES[method](spec.model_dump()).usual()
-        own = usual | method_settings(spec) if method == spec.method else usual | shared
-        rows += _valid(planner, spec, own) or _valid(planner, spec, usual)
+        settings = usual | method_settings(spec) if method == spec.method else usual | shared
+        rows += _valid(planner, spec, settings) or _valid(planner, spec, usual)
     forecasts = planner.forecast(rows, timed=True)
     forecasts += [best for best in plan.forecasts if best.settings not in rows]
-    forecasts.sort(key=lambda own: list(METHOD_RULES).index(own.settings["method"]))
+    forecasts.sort(key=lambda forecast: list(METHOD_RULES).index(forecast.settings["method"]))
     return plan.model_copy(update={"forecasts": forecasts})
 
 
 def _fastest(planner: Planner, spec: RunSpec, timed: bool) -> Plan:
     choices = spec.rules.candidates(len(planner.grid.workers))
-    forecasts = planner.forecast([own for own in choices if _valid(planner, spec, own)], timed)
+    forecasts = planner.forecast(
+        [choice for choice in choices if _valid(planner, spec, choice)], timed
+    )
     if len(planner.grid.workers) > 1:
         forecasts += _priced(planner, spec, forecasts)
-    fastest = sorted(forecasts, key=lambda own: own.epoch_seconds or 0)
-    fitting = [own for own in fastest if own.fits]
-    smallest = sorted(forecasts, key=lambda own: own.memory_share)
-    best = {own.settings["method"]: own for own in reversed(fitting or smallest)}
+    fastest = sorted(forecasts, key=lambda forecast: forecast.epoch_seconds or 0)
+    fitting = [forecast for forecast in fastest if forecast.fits]
+    smallest = sorted(forecasts, key=lambda forecast: forecast.memory_share)
+    best = {forecast.settings["method"]: forecast for forecast in reversed(fitting or smallest)}
     if not fitting:
         reason = f"No exact method fits: {_shortage(planner, smallest[0])} {_advice(planner, spec)}"
         return _plan(planner, list(best.values()), None, reason, timed)
@@ -71,9 +73,9 @@ def _fastest(planner: Planner, spec: RunSpec, timed: bool) -> Plan:
     else:
         assert chosen.epoch_seconds is not None
         others = "".join(
-            f", against {format_seconds(own.epoch_seconds or 0)} for {own}"
-            for own in best.values()
-            if own is not chosen
+            f", against {format_seconds(forecast.epoch_seconds or 0)} for {forecast}"
+            for forecast in best.values()
+            if forecast is not chosen
         )
         reason += (
             f"the fastest exact plan that fits, at about {format_seconds(chosen.epoch_seconds)} "
@@ -90,14 +92,22 @@ def _priced(planner: Planner, spec: RunSpec, uniform: list[Forecast]) -> list[Fo
     A fetch is priced at twice its measured cost first, since all wait for the busiest link. Each
     halving of that needs less memory.
     """
-    if not any(_valid(planner, spec, own) for own in spec.rules.priced(1)):
+    if not any(_valid(planner, spec, choice) for choice in spec.rules.priced(1)):
         return []
     cost, fitting = min(2 * planner.fetch_cost(), MAX_FETCH_COST), list[Forecast]()
     while cost >= _LEAST_FETCH_COST and len(fitting) < 2:
-        fitting += [own for own in planner.forecast(spec.rules.priced(cost), True) if own.fits]
+        fitting += [
+            forecast
+            for forecast in planner.forecast(spec.rules.priced(cost), True)
+            if forecast.fits
+        ]
         cost //= 2
-    best = min((own.epoch_seconds or 0 for own in uniform if own.fits), default=math.inf)
-    return [own for own in fitting if (own.epoch_seconds or 0) < _CLEARLY_FASTER * best]
+    best = min(
+        (forecast.epoch_seconds or 0 for forecast in uniform if forecast.fits), default=math.inf
+    )
+    return [
+        forecast for forecast in fitting if (forecast.epoch_seconds or 0) < _CLEARLY_FASTER * best
+    ]
 
 
 def _preferred(planner: Planner, spec: RunSpec) -> Plan:
@@ -122,8 +132,10 @@ def _advice(planner: Planner, spec: RunSpec) -> str:
 
 
 def _first_fitting(planner: Planner, spec: RunSpec, method: str, more: Settings) -> Forecast | None:
-    choices = ({"method": method} | own | more for own in METHOD_RULES[method].low_memory_options)
-    valid = (settings for own in choices for settings in _valid(planner, spec, own))
+    choices = (
+        {"method": method} | options | more for options in METHOD_RULES[method].low_memory_options
+    )
+    valid = (settings for choice in choices for settings in _valid(planner, spec, choice))
     forecasts = (planner.forecast([settings], timed=False)[0] for settings in valid)
     return next((forecast for forecast in forecasts if forecast.fits), None)
 

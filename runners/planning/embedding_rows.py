@@ -17,10 +17,10 @@ def embedding_rows(spec: RunSpec, work: Workload, schedule: Schedule, first: Cou
     """Count the rows of `Embeddings.lookup`, from the counts of the `first` layer."""
     grid, width = work.grid, spec.learned_embeddings or 0
     owners = row_owners(spec, work.owners_under(spec), len(grid))
-    num_own, num_used = np.bincount(owners, minlength=len(grid)), first[:, c.ROWS_IN]
-    held = (_COPIES_OF_TABLE * num_own + _COPIES_IN_A_STEP * num_used) * width
+    num_local, num_used = np.bincount(owners, minlength=len(grid)), first[:, c.ROWS_IN]
+    held = (_COPIES_OF_TABLE * num_local + _COPIES_IN_A_STEP * num_used) * width
     sent, received = first[:, c.LENT], first[:, c.FOREIGN]
     # Each new batch sends every peer a count, and the ids that it wants from there.
     asking = 8 * (grid.server_of[:, None] != grid.server_of).sum() + 4 * received.sum()
     asking *= schedule.samplings_per_step
-    return ExtraRows(width, sent, received, held, 2 * (num_own + num_used), int(asking))
+    return ExtraRows(width, sent, received, held, 2 * (num_local + num_used), int(asking))

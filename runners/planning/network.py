@@ -15,7 +15,7 @@ _MOST_BYTES, _MOST_BYTES_ON_GPU = 1 << 25, 1 << 27
 
 
 @dataclass(frozen=True)
-class Network:
+class NetworkSpeeds:
     """Rates are bytes per second in one direction, with the other direction as busy."""
 
     across_rate: float
@@ -27,14 +27,14 @@ class Network:
     inside_round: float
 
     @classmethod
-    def described(cls, bits_per_second: float, workers: Sequence[int]) -> "Network":
+    def described(cls, bits_per_second: float, workers: Sequence[int]) -> "NetworkSpeeds":
         """Assume all but the link's rate: 2 GB/s inside a server, and 40 µs per message."""
         return cls(bits_per_second / 8, 2e9, 40e-6 * (sum(workers) + 2), 40e-6 * max(workers))
 
 
-def measure_network(topology: Topology) -> Network:
+def measure_network(topology: Topology) -> NetworkSpeeds:
     """Measure rates and latencies, in a few tenths of a second. Collective."""
-    return Network(
+    return NetworkSpeeds(
         across_rate=_rate(topology, topology.leaders),
         inside_rate=_rate(topology, topology.server_ranks),
         across_round=_round(topology, topology.ranks),

@@ -20,7 +20,7 @@ from runners.methods.workload import Schedule, Workload
 from runners.models.base import Model
 from runners.planning.embedding_rows import embedding_rows
 from runners.planning.forecaster import Forecaster, Speeds
-from runners.planning.network import Network, measure_network
+from runners.planning.network import NetworkSpeeds, measure_network
 from runners.planning.plain_probe import PlainProbe
 from runners.planning.probe import Costs, Probe, Shapes
 from runners.settings.rules.base import Settings
@@ -61,13 +61,15 @@ class Planner:
 
     def forecast(self, choices: Sequence[Settings], timed: bool) -> list[Forecast]:
         speeds = self.speeds if timed else None
-        specs = [variant(self._context.spec, own).fitted(self.grid.workers) for own in choices]
+        specs = [
+            variant(self._context.spec, choice).fitted(self.grid.workers) for choice in choices
+        ]
 
         def forecast_all() -> list[Any]:
             shapes, counts = self._shapes, self._counts(specs)
             return [
-                self._forecast(settings, spec, shapes, own, speeds).model_dump()
-                for settings, spec, own in zip(choices, specs, counts, strict=True)
+                self._forecast(settings, spec, shapes, of_spec, speeds).model_dump()
+                for settings, spec, of_spec in zip(choices, specs, counts, strict=True)
             ]
 
         return [Forecast(**forecast) for forecast in self._on_lead(forecast_all)]
@@ -81,7 +83,7 @@ class Planner:
 
         def estimate() -> int:
             sharing = max((len(ranks) / at_once for ranks, at_once in speeds.processors), default=1)
-            per_row = np.mean([own.layers[1:, 1:3].sum(1) for own in speeds.costs])
+            per_row = np.mean([costs.layers[1:, 1:3].sum(1) for costs in speeds.costs])
             computing = per_row * max(sharing, 1) / np.mean(self.grid.workers)
             width, wire = int(self._shapes.widths[1:].mean()), context.spec.wire
             size = row_bytes(wire, width) if wire else width * context.dtype.itemsize
@@ -99,11 +101,11 @@ class Planner:
         """The measured speed of the network, and of the model's layers on each machine or GPU."""
         topology, size = self._context.topology, len(self.grid)
         if self._described:
-            network = Network.described(self._described[1], self.grid.workers)
+            network = NetworkSpeeds.described(self._described[1], self.grid.workers)
             return Speeds(network, [self._costs()] * size, [])
-        network, own_name = measure_network(topology), topology.processors[topology.rank]
+        network, local_name = measure_network(topology), topology.processors[topology.rank]
         neighbours = {
-            name: [rank for rank, own in enumerate(topology.processors) if own == name]
+            name: [rank for rank, other in enumerate(topology.processors) if other == name]
             for name in topology.processors
         }
         capacities = topology.all_gather(num_at_once(topology.device))
@@ -113,7 +115,7 @@ class Planner:
             name: sorted(ranks, key=lambda rank: -self._sizes[rank])[: int(capacities[ranks[0]])]
             for name, ranks in neighbours.items()
         }
-        is_timer = topology.rank in timers[own_name] and len(self._vertices) > 0
+        is_timer = topology.rank in timers[local_name] and len(self._vertices) > 0
         measured = topology.all_gather(self._costs().as_json() if is_timer else None)
         costs = {
             name: Costs.mean([measured[rank] or measured[self._lead] for rank in ranks])

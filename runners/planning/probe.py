@@ -36,17 +36,17 @@ _SECONDS_PER_TIMING, _MOST_REPEATS = 0.02, 7
 # A layer that is timed alone finds its rows in a CPU's caches. Fitted by `benchmarks.planner grid`.
 _SLOWER_IN_TRAINING = 1.15
 
-Table = NDArray[np.float64]
+PerLayer = NDArray[np.float64]
 """A row per layer."""
 
 
 @dataclass(frozen=True)
 class Shapes:
-    widths: Table
+    widths: PerLayer
     """The width of the rows that each layer aggregates."""
-    directions: Table
+    directions: PerLayer
     """2 where those rows' gradients travel back, else 1."""
-    kept: Table
+    kept: PerLayer
     """Bytes that backward needs, per input row, per output row and per edge."""
     feature_bytes: float
     """Bytes of one row of input features."""
@@ -56,7 +56,7 @@ class Shapes:
 class Costs:
     """Measured seconds, forward and backward together."""
 
-    layers: Table
+    layers: PerLayer
     """For each layer: a fixed time, and times per input row, per output row and per edge."""
     sampled_edge: float
     """The time to sample an edge and lay it out."""
@@ -69,7 +69,9 @@ class Costs:
     @classmethod
     def mean(cls, measured: list[dict[str, Any]]) -> "Costs":
         """Average several results of `as_json`."""
-        return cls(**{name: np.mean([own[name] for own in measured], 0) for name in measured[0]})
+        return cls(
+            **{name: np.mean([costs[name] for costs in measured], 0) for name in measured[0]}
+        )
 
 
 class Probe:
@@ -95,7 +97,7 @@ class Probe:
         )
         vertices = arranged(view, self._vertices)
         ends = np.cumsum(view.graph.degrees(vertices))
-        own, summed = (
+        sampled, summed = (
             vertices[: max(np.searchsorted(ends, times * _MOST_EDGES), 1)] for times in (1, larger)
         )
         adjacency, num_edges = self._real_edges(summed, view.graph.neighbours(summed))
@@ -106,7 +108,7 @@ class Probe:
             both = self._seconds(lambda: adjacency.transposed.multiply(adjacency.multiply(x)))
             return both / num_edges / 2
 
-        def cost(layers: range) -> Table:
+        def cost(layers: range) -> PerLayer:
             table = self._slopes(self._pass_seconds, layers, n)
             if not self._model.reads_rows:  # A sum's time depends on where the real rows lie.
                 width = int(shapes.widths[layers].mean())
@@ -114,16 +116,18 @@ class Probe:
             return table * (_SLOWER_IN_TRAINING if self._alone.device.type == "cpu" else 1)
 
         def sample() -> Adjacency:
-            return self._real_edges(own, sample_neighbours(view.graph, own, -1, 0))[0].transposed
+            return self._real_edges(sampled, sample_neighbours(view.graph, sampled, -1, 0))[
+                0
+            ].transposed
 
         num_gathered = 16 * FEW_ROWS if larger == 1 else n
         rows = self._store.features(vertices[:num_gathered], dense=True).to_dense()
         order = torch.arange(len(rows), device=rows.device)
         gathering = self._seconds(lambda: rows.index_select(0, order)) / len(rows)
-        sampling = self._seconds(sample) / int(ends[len(own) - 1])
+        sampling = self._seconds(sample) / int(ends[len(sampled) - 1])
         return Costs(self._per_layer(cost), sampling, gathering)
 
-    def _exchanges(self, layers: range) -> Table:
+    def _exchanges(self, layers: range) -> PerLayer:
         """Return each layer's `widths` and `directions`."""
         blocks = self._blocks([FEW_ROWS] * (len(layers) + 1), 1)
         self._forward(layers, self._inputs(layers.start, FEW_ROWS), blocks)
@@ -141,7 +145,7 @@ class Probe:
         size = _MOST_ROWS * width * context.dtype.itemsize * num_matrices
         return max(min(context.memory_budget // size, _LARGER_ON_GPU), 1)
 
-    def _per_layer(self, measure: Callable[[range], Table]) -> Table:
+    def _per_layer(self, measure: Callable[[range], PerLayer]) -> PerLayer:
         last = self._model.num_layers - 1
         if not self._model.is_layered:
             return measure(range(last + 1))
@@ -151,7 +155,7 @@ class Probe:
 
     def _slopes(
         self, measure: Callable[[range, list[BlankBlock]], float], layers: range, n: int
-    ) -> Table:
+    ) -> PerLayer:
         """Fit `measure` for each layer as: fixed, per input row, per output row and per edge.
 
         Blocks grow from few rows to `n`, from the inputs up. A cost that cannot be assigned to one
@@ -176,11 +180,11 @@ class Probe:
             table[:, 3] = extra / (n * (DEGREE - 1) * count)
         return table
 
-    def _real_edges(self, own: Ids, edges: InEdges) -> tuple[Adjacency, int]:
+    def _real_edges(self, outputs: Ids, edges: InEdges) -> tuple[Adjacency, int]:
         graph = self._context.dataset.train.graph
         is_other = graph.mask(edges.sources)
-        is_other[own] = False
-        columns = np.concatenate([own, np.flatnonzero(is_other)])
+        is_other[outputs] = False
+        columns = np.concatenate([outputs, np.flatnonzero(is_other)])
         places = np.empty(graph.num_vertices, dtype=np.int32)
         places[columns] = np.arange(len(columns))
         adjacency = Adjacency(edges.indptr, places[edges.sources], len(columns), self._alone.device)
@@ -241,6 +245,10 @@ class Probe:
 
 
 def _storages(tensors: list[Any]) -> dict[int, int]:
-    dense = [own for own in tensors if isinstance(own, Tensor) and own.layout == torch.strided]
+    dense = [
+        tensor
+        for tensor in tensors
+        if isinstance(tensor, Tensor) and tensor.layout == torch.strided
+    ]
     storages = [tensor.untyped_storage() for tensor in dense]
     return {storage.data_ptr(): storage.nbytes() for storage in storages}

@@ -85,15 +85,15 @@ class Embeddings(nn.Module):
         )
 
         def inputs(features: Inputs) -> Tensor:
-            own = self.table.to(features.dtype)
-            rows = own if exchange.is_empty else torch.cat([own, exchange.gather(own)])
+            local = self.table.to(features.dtype)
+            rows = local if exchange.is_empty else torch.cat([local, exchange.gather(local)])
             return joined(self._spec, features, selection @ rows)
 
         return inputs
 
     def saved(self, tables: dict[str, Tensor]) -> dict[str, Tensor]:
         """Return `tables`, each with a row per vertex of this worker, for a checkpoint."""
-        rows = {name: own.detach().cpu().view(self.table.shape) for name, own in tables.items()}
+        rows = {name: table.detach().cpu().view(self.table.shape) for name, table in tables.items()}
         return rows | {"vertices": torch.from_numpy(self.vertices)}
 
     def restore(self, tables: dict[str, Tensor], shares: Iterable[dict[str, Any]]) -> None:

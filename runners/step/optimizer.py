@@ -13,11 +13,11 @@ from runners.models.base import trained_parameters
 @contextmanager
 def gradients_added_at_once(model: nn.Module) -> Iterator[None]:
     """Add the gradients of the backward passes in here by one launch, instead of one per weight."""
-    held = {own: own.grad for own in trained_parameters(model) if own.grad is not None}
+    held = {weight: weight.grad for weight in trained_parameters(model) if weight.grad is not None}
     for parameter in held:
         parameter.grad = None
     yield
-    added = {total: own.grad for own, total in held.items() if own.grad is not None}
+    added = {total: weight.grad for weight, total in held.items() if weight.grad is not None}
     for parameter, total in held.items():
         parameter.grad = total
     if added:

@@ -22,7 +22,9 @@ class TrainedTable:
     @property
     def nbytes(self) -> int:
         """The size of the rows, their gradients and their optimizer's state."""
-        return self.optimizer.gradients.nbytes + sum(own.nbytes for own in self._tables().values())
+        return self.optimizer.gradients.nbytes + sum(
+            table.nbytes for table in self._tables().values()
+        )
 
     def keep(self) -> None:
         self.best.copy_(self._embeddings.table.detach())

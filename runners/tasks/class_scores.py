@@ -25,9 +25,9 @@ def class_scores(
         counts = [flags.sum(axis=0) for flags in (chosen & true, chosen, true)]
     else:
         classes = (labels[chosen == labels], chosen, labels)
-        counts = [np.bincount(own, minlength=num_classes) for own in classes]
-    own = np.concatenate([*counts, [len(labels)]]).astype(np.int64)
-    per_worker = np.stack(gather(own))
+        counts = [np.bincount(indices, minlength=num_classes) for indices in classes]
+    local = np.concatenate([*counts, [len(labels)]]).astype(np.int64)
+    per_worker = np.stack(gather(local))
     totals = per_worker.sum(axis=0)
     (hits, predicted, actual), num_rows = totals[:-1].reshape(3, -1), int(totals[-1])
     if not num_rows:
@@ -64,7 +64,7 @@ def _roc_auc(
     twice_ordered = np.zeros(len(classes), dtype=np.int64)
     for place, index in enumerate(classes):
         negative = np.sort(scores[index][~is_in(index)])
-        positive = np.sort(np.concatenate([own[place] for own in pieces]))
+        positive = np.sort(np.concatenate([of_worker[place] for of_worker in pieces]))
         twice_ordered[place] = (
             negative.searchsorted(positive, "left") + negative.searchsorted(positive, "right")
         ).sum()

@@ -77,10 +77,10 @@ def collected_rows(
     for start in range(0, len(view.owners), _ROWS_PER_BLOCK):
         owners, width = view.owners[start : start + _ROWS_PER_BLOCK], rows.shape[1]
         places = {rank: where(owners == rank) for rank in topology.ranks}
-        own, rows = rows.tensor_split([len(places[0])])
-        pieces = {rank: own.new_empty(len(places[rank]), width) for rank in topology.ranks[1:]}
+        local, rows = rows.tensor_split([len(places[0])])
+        pieces = {rank: local.new_empty(len(places[rank]), width) for rank in topology.ranks[1:]}
         topology.transfer({}, pieces)
-        block = np.empty((len(owners), width), dtype=own.numpy().dtype)
-        for rank, piece in {0: own, **pieces}.items():
+        block = np.empty((len(owners), width), dtype=local.numpy().dtype)
+        for rank, piece in {0: local, **pieces}.items():
             block[places[rank]] = piece.numpy()
         yield start, block

@@ -18,7 +18,7 @@ _DIGITS = 9  # As many as a float32 output holds.
 _DEVIATIONS_TO_REACH = 5
 
 
-class Numbers(Labelling):
+class Targets(Labelling):
     """A label is a row of targets, with NaN where one is unknown. The loss is the squared error."""
 
     metrics = TASKS[REGRESSION].metrics
@@ -47,8 +47,8 @@ class Numbers(Labelling):
 
     def loss(self, outputs: Tensor, targets: Tensor, num_in_step: int) -> Tensor:
         """An unknown target counts as an error of 0."""
-        own = outputs[: len(targets)].to(torch.promote_types(outputs.dtype, torch.float32))
-        errors = torch.where(targets.isnan(), 0, own - targets.to(own.dtype))
+        predicted = outputs[: len(targets)].to(torch.promote_types(outputs.dtype, torch.float32))
+        errors = torch.where(targets.isnan(), 0, predicted - targets.to(predicted.dtype))
         return errors.square().sum() / (num_in_step * self.num_outputs)
 
     def scores(
@@ -60,8 +60,8 @@ class Numbers(Labelling):
         """
 
         def summed(*terms: Array) -> Array:
-            own = np.concatenate([np.nansum(term, axis=0, dtype=np.float64) for term in terms])
-            return np.asarray(np.sum(gather(own), axis=0).reshape(len(terms), -1))
+            local = np.concatenate([np.nansum(term, axis=0, dtype=np.float64) for term in terms])
+            return np.asarray(np.sum(gather(local), axis=0).reshape(len(terms), -1))
 
         targets = self.as_targets(labels)
         errors = outputs - targets
@@ -82,14 +82,16 @@ class Numbers(Labelling):
         return np.asarray(outputs * self._deviations + self._means)
 
     def label_cells(self, labels: Array, cell: Cell) -> list[str]:
-        texts = (("" if own != own else repr(own) for own in row) for row in labels.tolist())
-        return [",".join(own.removesuffix(".0") for own in row) for row in texts]
+        texts = (
+            ("" if value != value else repr(value) for value in row) for row in labels.tolist()
+        )
+        return [",".join(text.removesuffix(".0") for text in row) for row in texts]
 
     def prediction_cells(self, outputs: Array, cell: Cell) -> list[Iterable[str]]:
         """A target whose mean is far from 0 gets more digits, so that its variation shows."""
         more = np.log10(np.abs(self._means) / self._deviations + 1).astype(int)
         columns = zip(self.predict(outputs).T.tolist(), _DIGITS + more, strict=True)
-        return [[f"{own:.{digits}g}" for own in column] for column, digits in columns]
+        return [[f"{value:.{digits}g}" for value in column] for column, digits in columns]
 
     def translate(self, labels: Array, source: Labelling, is_scored: Array) -> Array:
         if len(self.names) == len(source.names) == 1 or self.names == source.names:
@@ -106,6 +108,6 @@ class Regression(VertexTask):
     drops_features = False  # That would shrink each feature's effect, and so bias the predictions.
 
     @staticmethod
-    def labelling_for(summary: Summary) -> Numbers:
+    def labelling_for(summary: Summary) -> Targets:
         means, deviations = summary["target_means"], summary["target_deviations"]
-        return Numbers(summary["target_names"], means, deviations)
+        return Targets(summary["target_names"], means, deviations)

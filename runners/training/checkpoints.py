@@ -24,9 +24,9 @@ class Checkpoints:
     def __init__(self, files: RunFiles, topology: Topology, identity: dict[str, Any]) -> None:
         self._files, self._topology, self._identity = files, topology, identity
 
-    def save(self, epoch: int, common: State, own: State) -> None:
-        """Save the state that is `common` to all ranks, and each rank's `own`. Collective."""
-        per_rank = self._collect(serialise(own))
+    def save(self, epoch: int, common: State, local: State) -> None:
+        """Save the state that is `common` to all ranks, and each rank's `local`. Collective."""
+        per_rank = self._collect(serialise(local))
         if self._topology.rank != 0:
             return
         path = self._files.checkpoint(epoch)
@@ -45,13 +45,13 @@ class Checkpoints:
             return None
         content = _deserialise(body)
         return content["common"], [
-            partial(_deserialise, own.numpy()) for own in content["per_rank"]
+            partial(_deserialise, saved.numpy()) for saved in content["per_rank"]
         ]
 
-    def _collect(self, own: bytes) -> list[torch.Tensor]:
+    def _collect(self, local: bytes) -> list[torch.Tensor]:
         topology = self._topology
-        sizes = topology.all_gather(len(own))
-        data = torch.from_numpy(np.frombuffer(own, dtype=np.uint8).copy())
+        sizes = topology.all_gather(len(local))
+        data = torch.from_numpy(np.frombuffer(local, dtype=np.uint8).copy())
         if topology.rank != 0:
             topology.transfer({0: data}, {})
             return []

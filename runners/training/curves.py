@@ -25,7 +25,7 @@ class Curves:
             "traffic/inter_server_bytes": record.inter_server_bytes,
         }
         for index in range(self._num_epochs, len(record.loss)):
-            self._add(index + 1, {name: own[index] for name, own in series.items() if own})
+            self._add(index + 1, {name: values[index] for name, values in series.items() if values})
         for index in range(self._num_validations, len(record.val_scores)):
             score = {f"validation/{record.metric}": record.val_scores[index]}
             self._add(record.val_epochs[index], score)

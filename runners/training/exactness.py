@@ -6,9 +6,9 @@ from runners.base import events
 from runners.base.errors import UserError
 from runners.context import Context
 from runners.models.base import Model
-from runners.models.own import OwnModel
 from runners.models.split_check import Finding, check_split
 from runners.models.trial_graph import TrialGraph, sample_of
+from runners.models.user.model import UserModel
 from runners.models.user.probes import Behaviour, probe
 from runners.step.inputs import InputStore
 from runners.tasks.base import Task
@@ -25,7 +25,7 @@ class Vetted(NamedTuple):
 
 def vet_model(task: Task, model: Model, store: InputStore, may_differ: bool) -> Vetted:
     """Run the split check. Unless the model `may_differ`, refuse one that does. Collective."""
-    if not isinstance(model, OwnModel):
+    if not isinstance(model, UserModel):
         return Vetted(True, [])
     context = task.context
     name, warnings, is_keyed = context.spec.model, list[str](), True
@@ -49,7 +49,7 @@ def vet_model(task: Task, model: Model, store: InputStore, may_differ: bool) -> 
     return Vetted(is_keyed and finding == Finding(), warnings)
 
 
-def _vet_training(task: Task, model: OwnModel, store: InputStore) -> Vetted:
+def _vet_training(task: Task, model: UserModel, store: InputStore) -> Vetted:
     """Refuse a model that would not be trained as its author means. Collective."""
     context, loss_input, found = task.context, task.loss_input(model), None
     spec, topology = context.spec, context.topology
@@ -94,7 +94,7 @@ def _in_words(lowest: float, highest: float) -> str:
 
 def vet_trained_model(context: Context, model: Model, store: InputStore) -> str | None:
     """Return a warning if training has made the model depend on the split. Collective."""
-    if not isinstance(model, OwnModel):
+    if not isinstance(model, UserModel):
         return None
     warning = None
     if context.topology.rank == 0 and (fault := _fault_once_trained(context, model, store)):
@@ -104,7 +104,7 @@ def vet_trained_model(context: Context, model: Model, store: InputStore) -> str 
     return warnings[0]
 
 
-def _fault_once_trained(context: Context, model: OwnModel, store: InputStore) -> str | None:
+def _fault_once_trained(context: Context, model: UserModel, store: InputStore) -> str | None:
     try:
         difference = _check(context, model, store).difference
     except UserError as error:  # That is no reason to lose the training.
@@ -112,7 +112,7 @@ def _fault_once_trained(context: Context, model: OwnModel, store: InputStore) ->
     return difference and f"gives other results when a graph is split. {difference}"
 
 
-def _check(context: Context, model: OwnModel, store: InputStore) -> Finding:
+def _check(context: Context, model: UserModel, store: InputStore) -> Finding:
     with user_errors(f"--model {context.spec.model}", _WAS_TRIED):
         return check_split(model, _trial_graph(context, store))
 

@@ -106,15 +106,15 @@ def _table(context: Context, files: RunFiles, trained: Summary) -> Embeddings | 
             "another order. Give --nodes the ids of the training in their order, which without a "
             "table of nodes was sorted as text. New vertices need a new training."
         )
-    own = torch.empty_like(embeddings.table, device="cpu", requires_grad=False)
+    share = torch.empty_like(embeddings.table, device="cpu", requires_grad=False)
     if topology.rank == 0:
         whole = np.load(files.trained_embeddings, mmap_mode="r")
-        own = torch.from_numpy(whole[embeddings.vertices])
+        share = torch.from_numpy(whole[embeddings.vertices])
         for rank in topology.ranks[1:]:
             topology.transfer({rank: torch.from_numpy(whole[dataset.train.owners == rank])}, {})
     else:
-        topology.transfer({}, {0: own})
-    embeddings.table.detach().copy_(own)
+        topology.transfer({}, {0: share})
+    embeddings.table.detach().copy_(share)
     return embeddings
 
 
@@ -153,7 +153,7 @@ def _feature_columns(trained: Summary, context: Context) -> list[int] | None:
     if context.dataset.id_texts is not None:  # What a table without features gets has no name.
         present = present or []
     if wanted and present is not None and wanted != present:
-        if (words := {own for own in wanted if own.startswith(WORD_PREFIX)}) & set(present):
+        if (words := {name for name in wanted if name.startswith(WORD_PREFIX)}) & set(present):
             present = [*present, *sorted(words.difference(present))]
         return match_names(wanted, present, context.spec.dataset)
     is_filled = context.dataset.prepared.has_filled_features

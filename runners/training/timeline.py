@@ -20,8 +20,8 @@ def gather_timeline(trace: Trace, topology: Topology, epoch: int) -> str:
     # A span is no longer than those around it, so keeping the longest leaves no orphans.
     spans = sorted(trace.spans, key=lambda span: span.end - span.start)[::-1]
     kept = spans[: MAX_SPANS // len(topology.ranks)]
-    own = {"machine": machine_name(), "start": trace.start, "spans": kept}
-    ranks = topology.all_gather(own | {"num_left_out": len(spans) - len(kept)})
+    local = {"machine": machine_name(), "start": trace.start, "spans": kept}
+    ranks = topology.all_gather(local | {"num_left_out": len(spans) - len(kept)})
     content = {
         "format_version": TIMELINE_VERSION,
         "traceEvents": trace_events(ranks, topology.server_of.tolist()),
@@ -43,14 +43,16 @@ def trace_events(ranks: Sequence[dict[str, Any]], server_of: Sequence[int]) -> l
         {"ph": "M", "name": "process_name", "pid": server + 1, "args": {"name": f"server {server}"}}
         for server in sorted(set(server_of))
     ]
-    for rank, own in enumerate(ranks):
-        zero = min(other["start"] for other in ranks if other["machine"] == own["machine"])
+    for rank, of_rank in enumerate(ranks):
+        zero = min(other["start"] for other in ranks if other["machine"] == of_rank["machine"])
         tracks = {}
-        for name, start, end, num_bytes, in_background in sorted(own["spans"], key=lambda s: s[1]):
+        for name, start, end, num_bytes, in_background in sorted(
+            of_rank["spans"], key=lambda s: s[1]
+        ):
             track = {"pid": server_of[rank] + 1, "tid": first_tid + 2 * rank + in_background}
             tracks[f"rank {rank}" + ", background" * in_background] = track
             # Rounding both ends, not the length, keeps the spans nested, as the format demands.
-            first, last = (round(1e6 * (own["start"] - zero + time)) for time in (start, end))
+            first, last = (round(1e6 * (of_rank["start"] - zero + time)) for time in (start, end))
             title = _TITLES.get(name, name.replace("_", " "))
             args = {"args": {"bytes_sent": num_bytes}} if num_bytes else {}
             events.append(

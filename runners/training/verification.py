@@ -24,6 +24,7 @@ from runners.tasks.base import OutputRanks
 from runners.tasks.outputs import collected_rows, send_rows
 from runners.tasks.table import task_for
 from runners.training.setup import set_up_trainer
+from runners.training.trainer import Trainer
 
 
 class _OneProcess:
@@ -69,33 +70,41 @@ def verify(context: Context) -> VerifyResult:
     trainer = set_up_trainer(context, RunFiles(Path()))
     features = _all_features(trainer.method)
     one = _OneProcess(trainer.method, features) if topology.rank == 0 else None
-    names = [name for name, own in trainer.model.named_parameters() if own.requires_grad]
-    optimizer, steps, table = trainer.optimizer, [], None
+    named = trainer.model.named_parameters()
+    names = [name for name, weight in named if weight.requires_grad]
     names += ["the learned embeddings"] if trainer.table else []
+    steps, table = [], None
     for epoch in range(spec.n_epochs):
-        losses, totals = [], {own: torch.zeros_like(own.gradients) for own in trainer.optimizers}
-        for loss in trainer.steps(epoch, updates=False):
-            losses.append(loss.item())
-            for own, total in totals.items():
-                total += own.gradients
-        for own, total in totals.items():
-            own.gradients.copy_(total / len(losses))
-        ours, loss_share = optimizer.gradients.clone(), sum(losses) / len(losses)
-        for values in (ours, optimizer.weights):
+        loss = sum(topology.all_gather(_mean_step(trainer, epoch)))
+        gradients = trainer.optimizer.gradients.clone()
+        for values in (gradients, trainer.optimizer.weights):
             trainer.method.complete(values)
-        our_loss = sum(topology.all_gather(loss_share))
+        gradients = gradients.cpu()
         if trainer.table:
-            own = trainer.table.optimizer
-            table, slopes = (_whole_table(context, flat) for flat in (own.weights, own.gradients))
-            ours = torch.cat([ours.cpu(), slopes.flatten()])
+            table = _whole_table(context, trainer.table.optimizer.weights)
+            of_table = _whole_table(context, trainer.table.optimizer.gradients)
+            gradients = torch.cat([gradients, of_table.flatten()])
         if one is not None:
-            steps.append(_compare(our_loss, ours.cpu(), *one.step(epoch, table), names))
-        for own in trainer.optimizers:
-            own.step()
+            steps.append(_compare(loss, gradients, *one.step(epoch, table), names))
+        for optimizer in trainer.optimizers:
+            optimizer.step()
     assert trainer.record.plan is not None
     return VerifyResult(
         forecast=trainer.record.plan["chosen"], dtype=spec.dtype, dropout=spec.dropout, steps=steps
     )
+
+
+def _mean_step(trainer: Trainer, epoch: int) -> float:
+    """Leave the mean gradients of an epoch's steps, and return this rank's share of their loss."""
+    losses, gradients = [], [optimizer.gradients for optimizer in trainer.optimizers]
+    totals = [torch.zeros_like(flat) for flat in gradients]
+    for loss in trainer.steps(epoch, updates=False):
+        losses.append(loss.item())
+        for total, flat in zip(totals, gradients, strict=True):
+            total += flat
+    for total, flat in zip(totals, gradients, strict=True):
+        flat.copy_(total / len(losses))
+    return float(sum(losses) / len(losses))
 
 
 def _compare(
@@ -104,7 +113,7 @@ def _compare(
     true = torch.cat(gradients).double()
     errors = (flat.double() - true).nan_to_num(torch.inf)
     per_weight = torch.stack(
-        [part.norm() for part in errors.split([len(own) for own in gradients])]
+        [part.norm() for part in errors.split([len(gradient) for gradient in gradients])]
     )
     return StepErrors(
         loss=loss,
@@ -120,7 +129,9 @@ def _whole_table(context: Context, flat: Tensor) -> Tensor:
     if context.topology.rank != 0:
         send_rows(context, view, rows)
         return rows
-    return torch.from_numpy(np.concatenate([own for _, own in collected_rows(context, view, rows)]))
+    return torch.from_numpy(
+        np.concatenate([block for _, block in collected_rows(context, view, rows)])
+    )
 
 
 def _all_features(method: Method) -> Tensor:
@@ -132,13 +143,13 @@ def _all_features(method: Method) -> Tensor:
         parts = context.spec.rules.input_parts(range(rank, rank + 1), len(topology.ranks))
         offers[rank] = where(np.isin(owners, parts) & is_left)
         is_left[offers[rank]] = False
-    own = method.store.on_host(offers[topology.rank]).to_dense()
+    offered = method.store.on_host(offers[topology.rank]).to_dense()
     if topology.rank != 0:
-        topology.transfer({0: own}, {})
-        return own
-    features = own.new_empty(len(members), own.shape[1])
+        topology.transfer({0: offered}, {})
+        return offered
+    features = offered.new_empty(len(members), offered.shape[1])
     for rank, ids in offers.items():
-        rows = own if rank == 0 else own.new_empty(len(ids), own.shape[1])
+        rows = offered if rank == 0 else offered.new_empty(len(ids), offered.shape[1])
         topology.transfer({}, {} if rank == 0 else {rank: rows})
         features[torch.from_numpy(np.searchsorted(members, ids))] = rows
     return features

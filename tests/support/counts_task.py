@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from runners.tasks.regression import Numbers
+from runners.tasks.regression import Targets
 from runners.tasks.vertices.task import VertexTask
 
 
-class Counts(Numbers):
+class Counts(Targets):
     metrics = ("mae",)
 
     def as_targets(self, labels):

@@ -35,8 +35,8 @@ class FeatureRows:
             return self.block, as_ids(np.searchsorted(self._held, vertices))
         wanted, rows, reads = np.unique(vertices, return_inverse=True, return_counts=True)
         features = self.cached.new_empty(len(wanted), self.cached.shape[1])
-        missing, own = np.arange(len(wanted)), (self._held, self.block.to_dense())
-        for ids, source in (own, (self._cache.ids, self.cached), *self._last_bulk):
+        missing, local = np.arange(len(wanted)), (self._held, self.block.to_dense())
+        for ids, source in (local, (self._cache.ids, self.cached), *self._last_bulk):
             _, found, places = np.intersect1d(
                 wanted[missing], ids, assume_unique=True, return_indices=True
             )
@@ -64,7 +64,9 @@ class FeatureRows:
             lent = _take(block, np.searchsorted(self._held, ids))
             answers[peer] = pack(lent) if seat.is_far[peer] else as_bytes(lent)
         sizes = {peer: torch.zeros(1, dtype=torch.int64) for peer in answers}
-        topology.transfer({peer: torch.tensor([len(own)]) for peer, own in answers.items()}, sizes)
+        topology.transfer(
+            {peer: torch.tensor([len(answer)]) for peer, answer in answers.items()}, sizes
+        )
         messages = {peer: torch.empty(int(size), dtype=torch.uint8) for peer, size in sizes.items()}
         topology.transfer(answers, messages)
         for peer, message in messages.items():

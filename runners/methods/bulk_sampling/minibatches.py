@@ -71,10 +71,10 @@ class HostMinibatches:
                     sampled, features, places = ahead.result()
                 if following is not None:
                     ahead = thread.submit(self._prepare, following)
-                for targets, layers, own in zip(bulk.targets, sampled, places, strict=True):
+                for targets, layers, rows in zip(bulk.targets, sampled, places, strict=True):
                     with topology.meter.span("training"):
                         blocks: list[Block] = [self._block(layer, len(targets)) for layer in layers]
-                        yield blocks, select_rows(features, own, topology.device)
+                        yield blocks, select_rows(features, rows, topology.device)
         self.features.end_epoch()
         topology.meter.absorb(self.background.meter, ("sampling", "fetching"))
 

@@ -18,7 +18,7 @@ from runners.kernels.sparse_rows import Inputs
 from runners.step.inputs import InputStore
 
 
-class Place(NamedTuple):
+class BatchId(NamedTuple):
     """A batch's round of sampling, and its step in the epoch."""
 
     round: int
@@ -43,19 +43,19 @@ class ServerShare:
     has_every_row: bool
     """Whether the one batch computes all of the server's vertices, and not only its examples."""
 
-    def examples_of(self, place: Place) -> Ids:
+    def examples_of(self, batch_id: BatchId) -> Ids:
         """Return the server's examples in a batch, ascending."""
         if self.num_steps == 1:
             return self.examples
-        return np.sort(self._order(place.round)[place.step :: self.num_steps])
+        return np.sort(self._order(batch_id.round)[batch_id.step :: self.num_steps])
 
     @cached_property
     def _order(self) -> Callable[[int], Ids]:
         seed, examples = self.context.spec.seed, self.examples
         return lru_cache(1)(lambda round_: shuffled(examples, make_key(seed, "batches", round_)))
 
-    def sample_key(self, place: Place) -> int:
-        return make_key(self.context.spec.seed, "sample", *place)
+    def sample_key(self, batch_id: BatchId) -> int:
+        return make_key(self.context.spec.seed, "sample", *batch_id)
 
     def within(self, hops: int) -> Ids:
         """Return the vertices within `hops` of those from which the sampler sets out."""
@@ -76,9 +76,9 @@ class Batches(ABC):
     """Every worker of a server asks for the same batches in the same order."""
 
     @abstractmethod
-    def sample(self, place: Place, targets: Ids) -> Sampled:
+    def sample(self, batch_id: BatchId, targets: Ids) -> Sampled:
         """Return this worker's share of a batch, whose output rows are `targets`."""
 
     @abstractmethod
-    def preparing(self, place: Place, targets: Ids) -> AbstractContextManager[None]:
+    def preparing(self, batch_id: BatchId, targets: Ids) -> AbstractContextManager[None]:
         """Work on the batch that `sample` will be asked for next, while a step runs in here."""

@@ -12,7 +12,7 @@ from runners.base.keys import make_key, shuffled
 from runners.blocks.counts import Counts
 from runners.graph.csr import Ids, Neighbours, where
 from runners.methods.base import Batch, Method
-from runners.methods.granndis.batches import Batches, Place, ServerShare
+from runners.methods.granndis.batches import Batches, BatchId, ServerShare
 from runners.methods.granndis.device_batches import DeviceBatches, bytes_on_device
 from runners.methods.granndis.host_batches import HostBatches
 from runners.methods.granndis.samplers import make_samplers
@@ -54,26 +54,31 @@ class CooperativeBatching(Method):
         )
         self.sampler = self._choose_sampler()
         self._deal = lru_cache(maxsize=2)(self._deal_examples)
-        self._drawn: dict[Place, Batch] = {}
+        self._drawn: dict[BatchId, Batch] = {}
         if spec.resample_every == 0:
-            places = (Place(0, step) for step in range(self._num_steps))
-            self._drawn = {place: self._sample(place) for place in places}
+            batch_ids = (BatchId(0, step) for step in range(self._num_steps))
+            self._drawn = {batch_id: self._sample(batch_id) for batch_id in batch_ids}
         else:
-            self._objective_of(Place(0, 0))  # It may take long to plan, and is often the only one.
+            self._objective_of(
+                BatchId(0, 0)
+            )  # It may take long to plan, and is often the only one.
 
     def batches(self, epoch: int) -> Iterator[Batch]:
         """An epoch prepares the next one's first batch, so no sampling falls between two epochs,
         where it would not be timed."""
         round_, next_round = self._round(epoch), self._round(epoch + 1)
-        places = [*(Place(round_, step) for step in range(self._num_steps)), Place(next_round, 0)]
-        for place, following in pairwise(places):
-            if place not in self._drawn:
+        batch_ids = [
+            *(BatchId(round_, step) for step in range(self._num_steps)),
+            BatchId(next_round, 0),
+        ]
+        for batch_id, following in pairwise(batch_ids):
+            if batch_id not in self._drawn:
                 with self.context.topology.meter.detail("sampling"):
-                    self._drawn[place] = self._sample(place)
+                    self._drawn[batch_id] = self._sample(batch_id)
             with self._preparing(following):
-                yield self._drawn[place]
+                yield self._drawn[batch_id]
                 if next_round != round_:
-                    del self._drawn[place]
+                    del self._drawn[batch_id]
 
     @classmethod
     def count(cls, spec: RunSpec, work: Workload) -> list[Counts]:
@@ -112,26 +117,28 @@ class CooperativeBatching(Method):
         every = self.context.spec.resample_every
         return epoch // every if every else 0
 
-    def _preparing(self, place: Place) -> AbstractContextManager[None]:
-        if place in self._drawn:
+    def _preparing(self, batch_id: BatchId) -> AbstractContextManager[None]:
+        if batch_id in self._drawn:
             return nullcontext()
-        return self.sampler.preparing(place, self._objective_of(place)[1])
+        return self.sampler.preparing(batch_id, self._objective_of(batch_id)[1])
 
-    def _sample(self, place: Place) -> Batch:
-        objective, targets = self._objective_of(place)
-        blocks, features = self.sampler.sample(place, targets)
+    def _sample(self, batch_id: BatchId) -> Batch:
+        objective, targets = self._objective_of(batch_id)
+        blocks, features = self.sampler.sample(batch_id, targets)
         self.details["rows_per_layer"] = [len(block.inputs) for block in blocks]
         return Batch(blocks, self.store.rows(blocks[0].inputs.ids, features), objective)
 
-    def _objective_of(self, place: Place) -> tuple[Objective, Ids]:
+    def _objective_of(self, batch_id: BatchId) -> tuple[Objective, Ids]:
         """Return this worker's objective in a batch, and the vertices that it computes for it."""
-        return self._deal(place if self._num_steps > 1 else Place(0, 0))
+        return self._deal(batch_id if self._num_steps > 1 else BatchId(0, 0))
 
-    def _deal_examples(self, place: Place) -> tuple[Objective, Ids]:
+    def _deal_examples(self, batch_id: BatchId) -> tuple[Objective, Ids]:
         if self.share.has_every_row:
             return self.whole_objective, self.targets(every_row=True)
-        examples, owners = self.share.examples_of(place), self.context.dataset.train.owners
+        examples, owners = self.share.examples_of(batch_id), self.context.dataset.train.owners
         local = examples[owners[examples] == self.context.topology.rank]
-        num_in_step = sum(len(range(place.step, count, self._num_steps)) for count in self._counts)
+        num_in_step = sum(
+            len(range(batch_id.step, count, self._num_steps)) for count in self._counts
+        )
         objective = self.objective(local, num_in_step)
         return objective, objective.vertices

@@ -9,7 +9,7 @@ from torch import Tensor
 from runners.base.keys import make_key
 from runners.blocks.device_layout import DeviceLayout, Draw
 from runners.graph.csr import Ids
-from runners.methods.granndis.batches import Batches, Place, Sampled, ServerShare
+from runners.methods.granndis.batches import Batches, BatchId, Sampled, ServerShare
 from runners.sampling.device_layers import DrawnNeighbours, InducedNeighbours, LayerSampler
 from runners.sampling.device_subgraphs import Expansion, random_walks
 from runners.sampling.server_graph import ServerGraph
@@ -55,24 +55,24 @@ class DeviceBatches(Batches):
         self._expansion = Expansion(graph, self._inside) if context.spec.sampler == "eas" else None
         self._layout = DeviceLayout(graph, topology)
         self._store = share.store.keeping(share.input_vertices(), on_device=True, dense=True)
-        self._prepared: dict[Place, Draw] = {}
+        self._prepared: dict[BatchId, Draw] = {}
 
-    def sample(self, place: Place, targets: Ids) -> Sampled:
-        draw = self._prepared.pop(place) if place in self._prepared else self._draw(place)
+    def sample(self, batch_id: BatchId, targets: Ids) -> Sampled:
+        draw = self._prepared.pop(batch_id) if batch_id in self._prepared else self._draw(batch_id)
         blocks = self._layout.build(draw, targets)
         return Sampled(blocks, self._store.features(blocks[0].inputs.ids))
 
     @contextmanager
-    def preparing(self, place: Place, targets: Ids) -> Iterator[None]:
+    def preparing(self, batch_id: BatchId, targets: Ids) -> Iterator[None]:
         with self._share.context.topology.meter.detail("sampling"):
-            self._prepared = {place: self._draw(place)}
+            self._prepared = {batch_id: self._draw(batch_id)}
         yield
 
-    def _draw(self, place: Place) -> Draw:
+    def _draw(self, batch_id: BatchId) -> Draw:
         share, graph = self._share, self._graph
         is_whole = share.num_steps == 1
-        examples = self._examples if is_whole else graph.numbers_of(share.examples_of(place))
-        samplers = self._samplers(examples, share.sample_key(place))
+        examples = self._examples if is_whole else graph.numbers_of(share.examples_of(batch_id))
+        samplers = self._samplers(examples, share.sample_key(batch_id))
         if share.has_every_row:
             return self._layout.draw(self._inside, graph.spare, samplers)
         return self._layout.draw(graph.mask(examples), len(examples), samplers)

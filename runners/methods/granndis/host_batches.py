@@ -9,7 +9,7 @@ import torch
 from runners.blocks.block import HaloBlock
 from runners.blocks.layout import LayerRule, LayoutBuilder
 from runners.graph.csr import Ids
-from runners.methods.granndis.batches import Batches, Place, Sampled, ServerShare
+from runners.methods.granndis.batches import Batches, BatchId, Sampled, ServerShare
 from runners.methods.granndis.samplers import make_samplers
 
 
@@ -30,13 +30,13 @@ class HostBatches(Batches):
             held = share.input_vertices()
             fits = len(held) * share.store.row_bytes <= context.spare_memory
             self._store = share.store.keeping(held, on_device=fits)
-        self._prepared: dict[Place, Sampled] = {}
+        self._prepared: dict[BatchId, Sampled] = {}
 
-    def sample(self, place: Place, targets: Ids) -> Sampled:
-        return self._prepared.pop(place, None) or self._sample(place, targets)
+    def sample(self, batch_id: BatchId, targets: Ids) -> Sampled:
+        return self._prepared.pop(batch_id, None) or self._sample(batch_id, targets)
 
     @contextmanager
-    def preparing(self, place: Place, targets: Ids) -> Iterator[None]:
+    def preparing(self, batch_id: BatchId, targets: Ids) -> Iterator[None]:
         """Draw the batch in a second thread during the step, and wait for it afterwards."""
         background, topology = self._background, self._share.context.topology
         if background is None:
@@ -46,7 +46,7 @@ class HostBatches(Batches):
         def draw() -> Sampled:
             # The current device is per thread.
             torch.get_device_module(topology.device).set_device(topology.device)
-            sampled = self._sample(place, targets)
+            sampled = self._sample(batch_id, targets)
             for block in sampled.blocks:
                 assert isinstance(block, HaloBlock)
                 block.prepare_backward()
@@ -56,16 +56,16 @@ class HostBatches(Batches):
             drawn = thread.submit(draw)
             yield
             with topology.meter.span("waiting"):
-                self._prepared = {place: drawn.result()}
+                self._prepared = {batch_id: drawn.result()}
         topology.meter.absorb(background.meter, ())
 
-    def _sample(self, place: Place, targets: Ids) -> Sampled:
+    def _sample(self, batch_id: BatchId, targets: Ids) -> Sampled:
         share, spec, graph = (
             self._share,
             self._share.context.spec,
             self._share.context.dataset.train.graph,
         )
-        examples, key = share.examples_of(place), share.sample_key(place)
+        examples, key = share.examples_of(batch_id), share.sample_key(batch_id)
         samplers = make_samplers(spec, graph, share.inside, examples, key)
         rules = [LayerRule(sampler, within_server=True) for sampler in samplers]
         layout = self._builder.build(targets, rules)

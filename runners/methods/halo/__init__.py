@@ -1,1 +1,1 @@
-"""Methods that change the halo exchange of whole-graph training: users' own, and their rivals."""
+"""Methods that change the halo exchange of whole-graph training, as bns and users' own do."""

@@ -40,33 +40,33 @@ class HaloTraining(Method):
         lent = torch.from_numpy(block.exchange.lent_rows).to(context.topology.device)
         halo = RoutedHalo.of(block.exchange.route, block.inputs.ids[lent], self._calls)
         with self._calls.calling("set_up"), torch.no_grad():
-            own = self._own = (self.built_in or _users_class(spec))()
-            values = spec.method_options or spec.model_dump(include=set(own.options))
-            vars(own).update(values, worker=RoutedWorker(halo, spec.seed), state={}, epoch=0)
-            own.set_up()
+            method = self._method = (self.built_in or _users_class(spec))()
+            values = spec.method_options or spec.model_dump(include=set(method.options))
+            vars(method).update(values, worker=RoutedWorker(halo, spec.seed), state={}, epoch=0)
+            method.set_up()
         self._sums_by_itself = (
-            getattr(own.sum_gradients, "__func__", None) is not HaloMethod.sum_gradients
+            getattr(method.sum_gradients, "__func__", None) is not HaloMethod.sum_gradients
         )
         if self._sums_by_itself and spec.rules.gradient_rounding():
             raise UserError(
                 f"--gradient-wire has no effect on {spec.method}, which has its own "
                 "sum_gradients(): leave out one of the two."
             )
-        self._exchange = _MethodExchange(block.exchange, own, self._calls)
+        self._exchange = _MethodExchange(block.exchange, method, self._calls)
         blocks = [replace(block, exchange=self._exchange)] * self.model.num_layers
         self.batch = self.whole_batch(Layout(blocks, targets))
 
     def batches(self, epoch: int) -> Iterator[Batch]:
-        own, self._exchange.next_layer = self._own, 0
+        method, self._exchange.next_layer = self._method, 0
         with self._calls.calling("begin_epoch"), torch.no_grad():
-            own.epoch = epoch
-            own.begin_epoch()
+            method.epoch = epoch
+            method.begin_epoch()
         yield self.batch
 
     def backward(self, loss: Tensor) -> None:
         super().backward(loss)
         with self._calls.calling("end_epoch"), torch.no_grad():
-            self._own.end_epoch()
+            self._method.end_epoch()
             if self._calls.num_open_transfers:
                 raise UserError(
                     "a transfer was started and never waited for. Call what send() or send_back() "
@@ -78,7 +78,7 @@ class HaloTraining(Method):
             super().sum_gradients()
             return
         with self._calls.calling("sum_gradients"), torch.no_grad():
-            self._own.sum_gradients(self.gradients)
+            self._method.sum_gradients(self.gradients)
 
     def complete(self, values: Tensor) -> None:
         """Check that a method's own gradient sync has kept the workers' weights together."""
@@ -92,10 +92,10 @@ class HaloTraining(Method):
 
     def state(self) -> dict[str, Any]:
         with self._calls.calling("state"):
-            return {"state": _moved(self._own.state, torch.device("cpu"))}
+            return {"state": _moved(self._method.state, torch.device("cpu"))}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._own.state = _moved(state["state"], self.context.topology.device)
+        self._method.state = _moved(state["state"], self.context.topology.device)
 
     @classmethod
     def schedule(cls, spec: RunSpec, work: Workload) -> Schedule:
@@ -141,7 +141,7 @@ def _users_class(spec: RunSpec) -> type[HaloMethod]:
         raise UserError("it must be a subclass of halograph.HaloMethod.")
     if (found.options, found.exact) != declared(spec.method, spec.method_source):
         raise UserError("write `options` and `exact` as literals in the class, or in its bases.")
-    hooks = [name for name, own in vars(HaloMethod).items() if inspect.isfunction(own)]
+    hooks = [name for name, member in vars(HaloMethod).items() if inspect.isfunction(member)]
     unused = [name for name in hooks if getattr(found, name) is getattr(HaloMethod, name)]
     for name in set(dir(found)) - set(dir(HaloMethod)):
         meant = get_close_matches(name.lower(), unused, n=1, cutoff=0.85)
@@ -158,9 +158,9 @@ def _moved(value: Any, device: torch.device) -> Any:
     if isinstance(value, Tensor):
         return value.detach().to(device)
     if type(value) is dict:
-        return {_moved(key, device): _moved(own, device) for key, own in value.items()}
+        return {_moved(key, device): _moved(item, device) for key, item in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(_moved(own, device) for own in value)
+        return type(value)(_moved(item, device) for item in value)
     if value is None or type(value) in (bool, int, float, str):
         return value
     raise UserError(

@@ -56,15 +56,17 @@ class MinCover(Method):
             return Layout([], ids)
         context = self.context
         view, topology = context.dataset.train, context.topology
-        own = context.owned(view)
+        local = context.owned(view)
         needs = _needs(context.spec, context.dataset, topology.server_of, num_layers)
         rows, blocks, counts = Rows.of(ids, len(ids), topology), list[Block](), []
         for hop in range(num_layers):
             if hop <= needs.last_hop:
-                above, below = (needs.copies(own, topology.server) for own in (hop, hop + 1))
+                above, below = (
+                    needs.copies(distance, topology.server) for distance in (hop, hop + 1)
+                )
                 copies = np.setdiff1d(below, above)
                 copies = copies[needs.holders(hop, topology.server)[copies] == topology.rank]
-                added = np.concatenate([own[needs.distances[own] == hop + 1], copies])
+                added = np.concatenate([local[needs.distances[local] == hop + 1], copies])
                 ids = np.concatenate([ids, arranged(view, added)])
                 block = cover_block(view, topology, needs, hop, ids, rows)
                 rows = block.inputs

@@ -173,10 +173,10 @@ class Pipeline(Method):
         return self._layers, self._peers
 
     def complete(self, values: Tensor) -> None:
-        topology, own = self.context.topology, values[self._stage_weights]
+        topology, of_stage = self.context.topology, values[self._stage_weights]
         values.zero_()
         if topology.rank == self._peers.start:
-            values[self._stage_weights] = own
+            values[self._stage_weights] = of_stage
         sum_over(topology.ranks, values, topology)
 
     def state(self) -> dict[str, Any]:

@@ -35,8 +35,8 @@ class MirrorBlock(Block):
         partial = self.adjacency @ x
         if self.reduce.is_empty:
             return partial
-        own, mirrored = partial.tensor_split([len(self.outputs)])
-        return own + self.reduce.sum_to_owner(mirrored)
+        of_masters, mirrored = partial.tensor_split([len(self.outputs)])
+        return of_masters + self.reduce.sum_to_owner(mirrored)
 
 
 class VertexCut(Method):
@@ -63,9 +63,11 @@ class VertexCut(Method):
         shape = len(masters) + reduce.num_halo_rows, len(masters) + broadcast.num_halo_rows
         weights = view.graph.weights_at(positions)
         adjacency = from_entries(rows, columns, shape, topology.device, weights)
-        own = Rows.of(masters, len(masters), topology)
+        master_rows = Rows.of(masters, len(masters), topology)
         degrees = view.graph.weighted_degrees(masters)
-        block = MirrorBlock(own, own, degrees, degrees, adjacency, broadcast, reduce)
+        block = MirrorBlock(
+            master_rows, master_rows, degrees, degrees, adjacency, broadcast, reduce
+        )
         self.details["num_partners"] = len(broadcast.partners | reduce.partners)
         self.batch = self.whole_batch(Layout([block] * self.model.num_layers, masters))
 
@@ -84,8 +86,8 @@ class VertexCut(Method):
                 grid.add_rows(counts, rank, masters[proxies[rank]], outward)
             crosses, moves = counts[:, [c.SENT, c.BORROWED]].sum(0) > before
             counts[:, c.ROUNDS_ACROSS if crosses else c.ROUNDS_INSIDE] += crosses or moves
-        own = np.bincount(masters[work.members], minlength=len(grid))
-        counts[:, [c.ROWS_IN, c.ROWS_OUT, c.EDGES]] += own[:, None]
+        num_masters = np.bincount(masters[work.members], minlength=len(grid))
+        counts[:, [c.ROWS_IN, c.ROWS_OUT, c.EDGES]] += num_masters[:, None]
         return [counts] * spec.num_convs
 
     def _mirrors(self, masters: Ids, ends: Ids, phase: str) -> tuple[ExchangePlan, Ids]:

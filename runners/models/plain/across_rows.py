@@ -1,6 +1,6 @@
 """torch's operations over all vertices, computed from each worker's own.
 
-Each takes `own`, a tensor cut down to this worker's vertices, and is collective.
+Each takes `local`, a tensor cut down to this worker's vertices, and is collective.
 """
 
 import math
@@ -14,53 +14,53 @@ from runners.comm.topology import Topology
 Dims = tuple[int, ...]
 
 
-def total(own: Tensor, dims: Dims, topology: Topology) -> Tensor:
-    return differentiable_sum(own.sum(dims, keepdim=True), topology)
+def total(local: Tensor, dims: Dims, topology: Topology) -> Tensor:
+    return differentiable_sum(local.sum(dims, keepdim=True), topology)
 
 
-def moments(own: Tensor, dims: Dims, topology: Topology) -> tuple[Tensor, Tensor, Tensor]:
+def moments(local: Tensor, dims: Dims, topology: Topology) -> tuple[Tensor, Tensor, Tensor]:
     """Return the mean, the biased variance and the count, in float64, with `dims` kept."""
-    count = math.prod(own.shape[dim] for dim in dims)
-    sums = own.sum(dims, keepdim=True)
-    squares = (own - sums / max(count, 1)).square().sum(dims, keepdim=True)
+    count = math.prod(local.shape[dim] for dim in dims)
+    sums = local.sum(dims, keepdim=True)
+    squares = (local - sums / max(count, 1)).square().sum(dims, keepdim=True)
     sums = sums.double()
-    local = [sums, squares + sums.square() / max(count, 1), torch.full_like(sums, count)]
-    sums, squares, counts = differentiable_sum(torch.stack(local), topology)
+    share = [sums, squares + sums.square() / max(count, 1), torch.full_like(sums, count)]
+    sums, squares, counts = differentiable_sum(torch.stack(share), topology)
     mean = sums / counts
     return mean, (squares / counts - mean.square()).clamp_min(0), counts.detach()
 
 
-def largest(own: Tensor, dims: Dims, topology: Topology) -> Tensor:
+def largest(local: Tensor, dims: Dims, topology: Topology) -> Tensor:
     """Return the maximum in float64. Equal entries share its gradient, as with `torch.amax`."""
-    shape = [1 if dim in dims else size for dim, size in enumerate(own.shape)]
-    table = own.new_zeros((len(topology.ranks), *shape), dtype=torch.float64)
-    table[topology.rank] = own.detach().amax(dims, keepdim=True) if own.numel() else -math.inf
+    shape = [1 if dim in dims else size for dim, size in enumerate(local.shape)]
+    table = local.new_zeros((len(topology.ranks), *shape), dtype=torch.float64)
+    table[topology.rank] = local.detach().amax(dims, keepdim=True) if local.numel() else -math.inf
     top = differentiable_sum(table, topology).amax(0)
-    if not own.requires_grad:
+    if not local.requires_grad:
         return top
-    is_top = own == top
-    mean = total(own.where(is_top, 0), dims, topology) / total(is_top, dims, topology)
+    is_top = local == top
+    mean = total(local.where(is_top, 0), dims, topology) / total(is_top, dims, topology)
     return top + (mean - mean.detach())
 
 
-def reduced(name: str, own: Tensor, dims: Dims, correction: float, topology: Topology) -> Tensor:
+def reduced(name: str, local: Tensor, dims: Dims, correction: float, topology: Topology) -> Tensor:
     """Return the result of torch's function `name`, with `dims` kept."""
     if name == "sum":
-        return total(own, dims, topology)
+        return total(local, dims, topology)
     if name in ("max", "amax"):
-        return largest(own, dims, topology).to(own.dtype)
+        return largest(local, dims, topology).to(local.dtype)
     if name in ("min", "amin"):
-        return -largest(-own, dims, topology).to(own.dtype)
-    mean, variance, count = moments(own, dims, topology)
+        return -largest(-local, dims, topology).to(local.dtype)
+    mean, variance, count = moments(local, dims, topology)
     if name == "mean":
-        return mean.to(own.dtype)
+        return mean.to(local.dtype)
     variance = variance * count / (count - correction)
-    return (variance.sqrt() if name == "std" else variance).to(own.dtype)
+    return (variance.sqrt() if name == "std" else variance).to(local.dtype)
 
 
 def batch_norm(
     x: Tensor,
-    own: Tensor,
+    local: Tensor,
     running: tuple[Tensor | None, Tensor | None],
     affine: tuple[Tensor | None, Tensor | None],
     momentum: float,
@@ -68,7 +68,7 @@ def batch_norm(
     topology: Topology,
 ) -> Tensor:
     """Normalise `x` [*, channels, *] by the cluster's statistics, and update the `running` ones."""
-    mean, variance, count = moments(own, (0, *range(2, x.dim())), topology)
+    mean, variance, count = moments(local, (0, *range(2, x.dim())), topology)
     for kept, latest in zip(running, (mean, variance * count / (count - 1)), strict=True):
         if kept is not None:
             kept.lerp_(latest.detach().flatten().to(kept.dtype), momentum)

@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from runners.base.errors import UserError
 from runners.base.keys import make_key
-from runners.blocks.piece import Level, Piece
+from runners.blocks.piece import Piece, PieceLevel
 from runners.comm.reduce import differentiable_sum
 from runners.kernels.device_attention import edge_ids
 from runners.kernels.dropout import Dropout
@@ -43,7 +43,7 @@ class Call(TorchFunctionMode):
         GPU, attention."""
         super().__init__()
         self._piece, self._key, self._limit, self._fuses = piece, key, limit, fuses
-        self._num_rows, self._num_own = len(piece.inputs), len(piece.outputs)
+        self._num_rows, self._num_local = len(piece.inputs), len(piece.outputs)
         self._topology, self._num_draws = piece.inputs.topology, 0
         self._edges: Needed | None = None  # Those of the propagation that is running.
         self._is_inside = self._is_ours = False
@@ -164,7 +164,7 @@ class Call(TorchFunctionMode):
         self._is_inside, self._edges = before
         return result
 
-    def _level(self) -> Level:
+    def _level(self) -> PieceLevel:
         done = len(self.results)
         if done == self._limit:
             raise UserError(
@@ -200,13 +200,13 @@ class Call(TorchFunctionMode):
         is_dense = isinstance(x, Tensor) and x.layout == torch.strided
         return x.shape.index(self._num_rows) if is_dense and self._num_rows in x.shape else None
 
-    def _own_part(self, x: Tensor) -> tuple[int, Tensor] | None:
+    def _local_part(self, x: Tensor) -> tuple[int, Tensor] | None:
         """Return the dimension that runs over the piece's vertices or edges, and this worker's."""
         if (dim := self._vertex_dim(x)) is not None:
-            return dim, x.narrow(dim, 0, self._num_own)
+            return dim, x.narrow(dim, 0, self._num_local)
         targets = self._piece.edge_index[1]
         if x.is_floating_point() and x.layout == torch.strided and x.shape[:1] == targets.shape:
-            return 0, x[: int((targets < self._num_own).sum())]
+            return 0, x[: int((targets < self._num_local).sum())]
         return None
 
     def _is_per_edge(self, x: Tensor) -> bool:
@@ -255,32 +255,32 @@ class Call(TorchFunctionMode):
         if not training:
             return NotImplemented
         if self._edges and self._is_per_edge(x):
-            own = x[self._edges.edge_index[self._edges.receiver] < self._num_own]
-        elif (part := self._own_part(x)) and part[0] != 1:
-            own = part[1]
+            local = x[self._edges.edge_index[self._edges.receiver] < self._num_local]
+        elif (part := self._local_part(x)) and part[0] != 1:
+            local = part[1]
         else:
             return NotImplemented
         running, affine = (running_mean, running_var), (weight, bias)
-        return across_rows.batch_norm(x, own, running, affine, momentum, eps, self._topology)
+        return across_rows.batch_norm(x, local, running, affine, momentum, eps, self._topology)
 
     def _instance_norm(self, x: Tensor, *, use_input_stats: bool = True, **more: Any) -> Any:
         return self._batch_norm(x, training=use_input_stats and len(x) == 1, **more)
 
     def _reduce(self, x: Tensor, *more: Any, name: str, **given: Any) -> Any:
-        part = self._own_part(x)
+        part = self._local_part(x)
         order = ["dim", "unbiased", "keepdim"] if name in ("var", "std") else ["dim", "keepdim"]
         given |= dict(zip(order[isinstance(next(iter(more), 0), bool) :], more, strict=False))
         dim = given.get("dim", given.get("axis"))
         if part is None or isinstance(dim, Tensor) or given.keys() & {"other", "out"}:
             return NotImplemented
         listed = [dim] if isinstance(dim, int) else dim or range(x.dim())
-        dims = tuple(own % x.dim() for own in listed)
+        dims = tuple(axis % x.dim() for axis in listed)
         if part[0] not in dims:
             return NotImplemented
-        own = part[1].to(given.get("dtype") or x.dtype)
+        local = part[1].to(given.get("dtype") or x.dtype)
         correction = given.get("correction", given.get("unbiased"))
         correction = 1 if correction is None else float(correction)
-        result = across_rows.reduced(name, own, dims, correction, self._topology)
+        result = across_rows.reduced(name, local, dims, correction, self._topology)
         result = result if given.get("keepdim", given.get("keepdims")) else result.squeeze(dims)
         if name in ("max", "min") and dim is not None:  # No worker has a place for every vertex.
             return getattr(torch.return_types, name)((result, None))
@@ -291,14 +291,14 @@ class Call(TorchFunctionMode):
         given |= dict(zip(("dim", "index", "src", "reduce"), more, strict=False))
         dim, index = given.pop("dim"), given.pop("index")
         values = given.pop("src") if "src" in given else given.pop("source")
-        from_rows, into_rows = (own.size(dim) == self._num_rows for own in (values, into))
+        from_rows, into_rows = (side.size(dim) == self._num_rows for side in (values, into))
         if into_rows and not from_rows and into.dim() > 1 and not self._is_inside:
             start = into.clone() if in_place else into
             result = self._completed(getattr(start, name)(dim, index, values, **given))
         elif from_rows and not into_rows and name.endswith("add"):
-            index = index.narrow(dim if index.dim() > 1 else 0, 0, self._num_own)
-            own = values.narrow(dim, 0, self._num_own)
-            share = getattr(torch.zeros_like(into), name)(dim, index, own, **given)
+            index = index.narrow(dim if index.dim() > 1 else 0, 0, self._num_local)
+            local = values.narrow(dim, 0, self._num_local)
+            share = getattr(torch.zeros_like(into), name)(dim, index, local, **given)
             result = into + differentiable_sum(share, self._topology)
         else:
             return NotImplemented

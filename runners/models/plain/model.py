@@ -16,15 +16,15 @@ from runners.comm.topology import Topology
 from runners.datasets.loaded import View
 from runners.graph.csr import Graph, Ids, as_ids, where
 from runners.kernels.sparse_rows import Inputs
-from runners.models.own import OwnModel
 from runners.models.plain.call import Call
 from runners.models.randomness import generator_states, seed_all
 from runners.models.trial_graph import TrialGraph
+from runners.models.user.model import UserModel
 
 _HOST = torch.device("cpu")
 
 
-class PlainModel(OwnModel):
+class PlainModel(UserModel):
     """Its one block is a `Piece`. Its layers are its propagations, however it groups them."""
 
     reads_rows = is_plain = True
@@ -54,9 +54,9 @@ class PlainModel(OwnModel):
         return self._call(x, edge_index, None if weights is None else torch.tensor(weights).to(x))
 
     def split(
-        self, x: Tensor, view: View, topology: Topology, own: Ids, wanted: Ids
+        self, x: Tensor, view: View, topology: Topology, local: Ids, wanted: Ids
     ) -> tuple[Tensor, Sequence[Piece]]:
-        first = np.concatenate([wanted, np.setdiff1d(own, wanted)])
+        first = np.concatenate([wanted, np.setdiff1d(local, wanted)])
         piece = lay_out_piece(view, topology, first, 1, self.sizes)
         return piece.padded(x[piece.vertices]), [piece]
 
@@ -91,7 +91,9 @@ class PlainModel(OwnModel):
         trial, piece = self.sharing_weights(), Piece.whole(graph, vertices, _HOST, self.sizes)
         with torch.no_grad():
             modes = enumerate((True, True, False))
-            calls = [trial.train(own).run(piece.padded(x), [piece], i)[1] for i, own in modes]
+            calls = [
+                trial.train(training).run(piece.padded(x), [piece], i)[1] for i, training in modes
+            ]
         restore_generators()
         counts = {len(call.results) for call in calls}
         self.num_layers, self.has_fixed_depth = max(*counts, 1), len(counts) == 1
@@ -126,22 +128,22 @@ class PlainModel(OwnModel):
         """Give the layers their part in `call`, and what they cached of this piece and no other."""
         cached = piece.memo.setdefault("attributes", {})
         modules = {name: vars(module) for name, module in self.net.named_modules()}
-        before = {name: dict(own) for name, own in modules.items()}
+        before = {name: dict(attributes) for name, attributes in modules.items()}
         lent = {
             name: call.attached(module) | cached.get(name, {})
             for name, module in self.net.named_modules()
         }
-        for name, own in modules.items():
-            own.update(lent[name])
+        for name, attributes in modules.items():
+            attributes.update(lent[name])
         try:
             yield
         finally:
-            for name, own in modules.items():
-                changed = {k: v for k, v in own.items() if v is not before[name].get(k)}
+            for name, attributes in modules.items():
+                changed = {k: v for k, v in attributes.items() if v is not before[name].get(k)}
                 cached[name] = {k: v for k, v in changed.items() if self._is_of_graph(v)}
                 for key in changed.keys() & {*cached[name], *lent[name]}:
-                    del own[key]
-                    own.update({key: before[name][key]} if key in before[name] else {})
+                    del attributes[key]
+                    attributes.update({key: before[name][key]} if key in before[name] else {})
 
     def _is_of_graph(self, value: Any) -> bool:
         if isinstance(value, Tensor):

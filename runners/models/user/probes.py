@@ -10,15 +10,15 @@ import torch
 from torch import Tensor
 
 from runners.models.base import Model, trained_parameters
-from runners.models.own import OwnModel
 from runners.models.randomness import generator_states, seed_all
 from runners.models.trial_graph import TrialGraph
+from runners.models.user.model import UserModel
 
 _NUM_PASSES = 8  # A layer that is skipped at random runs in one of these.
 _NUM_DRAWS = 64
 _WEIGHT_SCALES = (30, 1000, 1, 0.2)  # A deep model overflows with the large ones.
 
-Span = Callable[[float, float], bool]
+RangeCheck = Callable[[float, float], bool]
 """Says whether values from the first number to the second are wide enough for their use."""
 
 
@@ -26,7 +26,7 @@ Span = Callable[[float, float], bool]
 class LossInput:
     """What a task's loss gets from the user's code, and needs of it."""
 
-    is_wide: Span
+    is_wide: RangeCheck
     wanted: str
     """Says why values that are not `is_wide` cannot be trained."""
     function: str = "forward()"
@@ -46,7 +46,7 @@ class Behaviour:
     """The limits of its outputs, or of its `decode`'s, if they are not wide enough."""
 
 
-def probe(model: OwnModel, graph: TrialGraph, loss_input: LossInput) -> Behaviour:
+def probe(model: UserModel, graph: TrialGraph, loss_input: LossInput) -> Behaviour:
     restore_generators = generator_states()
     trial = _Trial(model, graph, loss_input)
     unused, has_hidden_weights = trial.unused_and_hidden_weights()
@@ -56,7 +56,7 @@ def probe(model: OwnModel, graph: TrialGraph, loss_input: LossInput) -> Behaviou
 
 
 class _Trial:
-    def __init__(self, model: OwnModel, graph: TrialGraph, loss_input: LossInput) -> None:
+    def __init__(self, model: UserModel, graph: TrialGraph, loss_input: LossInput) -> None:
         self._loss_input = loss_input
         self._model, self._graph = copy.deepcopy(model).to("cpu", torch.float32), graph
         self._model.draws = self.has_drawn = False

@@ -42,12 +42,12 @@ class PairTable:
             return
         columns = np.broadcast_arrays(*pairs, *map(np.asarray, more), scores)
         for start in range(0, len(scores), _LINES_AT_ONCE):
-            piece = [own[start : start + _LINES_AT_ONCE].tolist() for own in columns]
+            piece = [column[start : start + _LINES_AT_ONCE].tolist() for column in columns]
             self._write(partial(self._lines, piece))
 
     def _lines(self, columns: list[list[int]], cell: Cell) -> str:
         sources, targets, *more, scores = columns
         ids = self._ids
-        ends = ([cell(ids[own]) for own in end] if ids else end for end in (sources, targets))
-        rows = zip(*ends, *more, (f"{own:.9g}" for own in scores), strict=True)
+        ends = ([cell(ids[vertex]) for vertex in end] if ids else end for end in (sources, targets))
+        rows = zip(*ends, *more, (f"{score:.9g}" for score in scores), strict=True)
         return "".join(",".join(map(str, row)) + "\n" for row in rows)

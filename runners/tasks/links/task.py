@@ -15,7 +15,7 @@ from runners.formats.job import Job
 from runners.formats.records import RunFiles
 from runners.graph.csr import Ids
 from runners.models.base import Model
-from runners.models.own import OwnModel
+from runners.models.user.model import UserModel
 from runners.models.user.probes import LossInput
 from runners.tasks.base import Baselines, ExtraRows, OutputRanks, Summary, Task, by_record_key
 from runners.tasks.links.common_neighbours import common_neighbours, degree_product
@@ -46,7 +46,9 @@ class LinkPrediction(Task):
     def decoder(self, model: Model) -> PairDecoder:
         spec = self.context.spec
         assert spec.decoder is not None
-        users = user_decoder(model, spec, self.num_outputs) if isinstance(model, OwnModel) else None
+        users = (
+            user_decoder(model, spec, self.num_outputs) if isinstance(model, UserModel) else None
+        )
         return users or PairDecoder(spec.decoder, self.num_outputs)
 
     def objective(

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from runners.base.errors import UserError
 from runners.models.loading import has_decoder
-from runners.models.own import OwnModel
 from runners.models.randomness import WithoutChance
+from runners.models.user.model import UserModel
 from runners.settings.spec import RunSpec
 from runners.tasks.links.decoder import PairDecoder, pairs_at_once
 from runners.user_code.importing import user_errors
@@ -20,7 +20,7 @@ _NUM_TRIAL_ROWS, _NUM_TRIAL_PAIRS = 13, 29
 _OUR_DECODER = "It is called as decode(z, pairs). To score pairs without it, give --decoder dot."
 
 
-def user_decoder(model: OwnModel, spec: RunSpec, width: int) -> "UserDecoder | None":
+def user_decoder(model: UserModel, spec: RunSpec, width: int) -> "UserDecoder | None":
     """Return the module's `decode` as a decoder, unless it has none or `--decoder` was given."""
     if not has_decoder(model.net, spec) or "decoder" in (spec.model_settings or ()):
         return None

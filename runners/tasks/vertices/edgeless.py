@@ -70,7 +70,7 @@ class EdgelessModel:
         """Return the outputs of `vertices`, which this worker owns."""
         pieces = np.array_split(vertices, len(vertices) // BATCH_SIZE + 1)
         outputs = (self._forward(weights, self._rows(piece))[0] for piece in pieces)
-        return np.concatenate([own.astype(np.float32) for own in outputs])
+        return np.concatenate([piece.astype(np.float32) for piece in outputs])
 
     def _parts(self, flat: Array) -> tuple[Array, Array, Array]:
         """View `flat` as [W A] for scaled features, [b c], and B."""
@@ -105,8 +105,8 @@ class EdgelessModel:
             0
         ].numpy()
         below = np.hstack([errors, (errors @ top.T) * (hidden > 0)])
-        own = (below.T @ rows).T, below.sum(axis=0), hidden.T @ errors
-        total = self._summed(np.concatenate([part.ravel() for part in own]))
+        local = (below.T @ rows).T, below.sum(axis=0), hidden.T @ errors
+        total = self._summed(np.concatenate([part.ravel() for part in local]))
         of_slopes, of_biases, of_top = self._parts(total)
         num_terms = len(self._order) * self._labelling.num_terms_per_vertex
         of_slopes -= np.outer(self._means, of_biases)
@@ -122,7 +122,7 @@ class EdgelessModel:
         sums, total = np.zeros((3, self._context.dataset.features.width)), 0
         for number in range(min(self._num_batches, _NUM_BATCHES_FOR_SCALING)):
             rows, _, count = self._batch(number)
-            sums += [own.sum(axis=0) for own in (rows, rows * rows, rows != 0)]
+            sums += [term.sum(axis=0) for term in (rows, rows * rows, rows != 0)]
             total += count
         means, squares, densities = self._summed(sums) / total
         variances = squares - means**2
@@ -132,9 +132,9 @@ class EdgelessModel:
     def _read_batch(self, number: int) -> tuple[Any, torch.Tensor, int]:
         """Return this worker's rows and targets of a batch, and the size of the whole batch."""
         context, batch = self._context, self._order[number :: self._num_batches]
-        own = np.sort(batch[self._view.owners[batch] == context.topology.rank])
-        targets = torch.from_numpy(self._labelling.as_targets(context.dataset.labels[own]))
-        return self._rows(own), targets, len(batch)
+        local = np.sort(batch[self._view.owners[batch] == context.topology.rank])
+        targets = torch.from_numpy(self._labelling.as_targets(context.dataset.labels[local]))
+        return self._rows(local), targets, len(batch)
 
     def _rows(self, vertices: Ids) -> Array | sparse.csr_array:
         features = self._context.dataset.features

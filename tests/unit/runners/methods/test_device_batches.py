@@ -15,7 +15,7 @@ from support.thread_ranks import on_ranks
 from runners.context import Context
 from runners.datasets.loaded import View
 from runners.graph.csr import Graph, as_ids, where
-from runners.methods.granndis.batches import Place, ServerShare
+from runners.methods.granndis.batches import BatchId, ServerShare
 from runners.methods.granndis.device_batches import DeviceBatches
 from runners.methods.granndis.host_batches import HostBatches
 from runners.settings.spec import make_spec
@@ -86,7 +86,7 @@ def test_the_device_draws_and_lays_out_what_the_host_does(options, seed, workers
         )
         targets = {
             place: shuffled[np.isin(shuffled, share.examples_of(place))]
-            for place in (Place(0, 0), Place(3, num_steps - 1))
+            for place in (BatchId(0, 0), BatchId(3, num_steps - 1))
         }
         sources = HostBatches(share), DeviceBatches(share)
         return [[described(source.sample(*at)) for at in targets.items()] for source in sources]

@@ -13,14 +13,14 @@ from runners.kernels.dropout import Dropout
 
 
 @dataclass
-class OwnBlock:
+class UserBlock:
     _block: Block
     _dtype: torch.dtype
     _dropout_keys: Iterator[int] | None
     """Yields a key for each call of `dropout`. None outside training."""
     _reads_rows: bool = False
 
-    def __deepcopy__(self, memo: object) -> "OwnBlock":
+    def __deepcopy__(self, memo: object) -> "UserBlock":
         """A copy of a model that has kept its blocks shares them."""
         return self
 

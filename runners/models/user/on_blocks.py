@@ -19,12 +19,12 @@ from runners.datasets.loaded import View
 from runners.graph.csr import Graph, Ids
 from runners.kernels.sparse_rows import Inputs
 from runners.models.layers import BatchNorm
-from runners.models.own import OwnModel
-from runners.models.own_block import OwnBlock
 from runners.models.randomness import seed_torch
+from runners.models.user.block import UserBlock
+from runners.models.user.model import UserModel
 
 
-class BlockModel(OwnModel):
+class BlockModel(UserModel):
     def forward(self, x: Inputs, blocks: Sequence[Block], dropout_key: int = 0) -> Tensor:
         h, rows = x.to_dense(), blocks[-1].outputs
         for module in self.net.modules():
@@ -34,7 +34,7 @@ class BlockModel(OwnModel):
             seed_torch(make_key(dropout_key, rows.topology.rank), h.device)
         keys = (make_key(dropout_key, site) for site in count()) if self.training else None
         with self._autocast(h), self._without_caches():
-            given = [OwnBlock(block, h.dtype, keys) for block in blocks]
+            given = [UserBlock(block, h.dtype, keys) for block in blocks]
             outputs: Tensor = self._as_rows(self.net(h, given))
         return outputs
 
@@ -43,9 +43,9 @@ class BlockModel(OwnModel):
         return self.forward(x, [block] * self.num_layers)
 
     def split(
-        self, x: Tensor, view: View, topology: Topology, own: Ids, wanted: Ids
+        self, x: Tensor, view: View, topology: Topology, local: Ids, wanted: Ids
     ) -> tuple[Tensor, Sequence[Block]]:
-        others = np.setdiff1d(own, wanted) if self._spec.norm == "batch" else own[:0]
+        others = np.setdiff1d(local, wanted) if self._spec.norm == "batch" else local[:0]
         rules = [LayerRule(view.graph.neighbours, within_server=False)] * self.num_layers
         layout = LayoutBuilder(view, topology).build(np.concatenate([wanted, others]), rules)
         return x[layout.input_ids], layout.blocks
@@ -54,7 +54,7 @@ class BlockModel(OwnModel):
     def _try_out(self, num_features: int, num_classes: int) -> None:
         sizes, host = range(self.num_layers + 2, 1, -1), torch.device("cpu")
         blanks = [BlankBlock.of(size, size - 1, host, degree=2) for size in sizes[:-1]]
-        blocks = [OwnBlock(blank, torch.float32, None) for blank in blanks]
+        blocks = [UserBlock(blank, torch.float32, None) for blank in blanks]
         x = torch.ones(sizes[0], num_features)
         advice = (
             f"--n-layers {self._spec.n_layers} with --n-linear {self._spec.n_linear} gives it "
@@ -81,7 +81,7 @@ class BlockModel(OwnModel):
     @contextmanager
     def _without_caches(self) -> Iterator[None]:
         """Undo what PyG's layers cache in here, since the next call may have other blocks."""
-        layers = [own for own in self.net.modules() if getattr(own, "cached", False)]
+        layers = [module for module in self.net.modules() if getattr(module, "cached", False)]
         yield
         for layer in layers:
             for name in vars(layer).keys() & {"_cached_edge_index", "_cached_x", "_cached_h"}:

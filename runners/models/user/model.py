@@ -20,7 +20,7 @@ from runners.settings.spec import RunSpec
 _DECODER = f"{DECODER_NAME}."
 
 
-class OwnModel(Model):
+class UserModel(Model):
     """Wraps a user's module. It runs only as a whole, and its weights keep the user's names."""
 
     is_layered = False
@@ -47,9 +47,9 @@ class OwnModel(Model):
 
     @abstractmethod
     def split(
-        self, x: Tensor, view: View, topology: Topology, own: Ids, wanted: Ids
+        self, x: Tensor, view: View, topology: Topology, local: Ids, wanted: Ids
     ) -> tuple[Tensor, Sequence[Any]]:
-        """Return the rows of `x` and the blocks from which a worker computes its `own` vertices.
+        """Return the rows of `x` and the blocks from which a worker computes its `local` vertices.
 
         The `wanted` ones among them come first, and the others may be left out. Collective.
         """
