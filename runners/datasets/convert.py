@@ -146,11 +146,9 @@ def convert(
     else:
         of_degrees = of_links if found["filled"] else None  # They count only training edges.
         matrix = cache.entry("features", [key, of_degrees], lambda: features(read()))
-    told = [found, cache.open(encoding) if encoding else {}]
-    notes, warnings = (
-        [line for entry in told for line in (Texts.among(entry, kind) or Texts.of([])).strings()]
-        for kind in ("notes", "warnings")
-    )
+    fitted = cache.open(encoding) if encoding else {}
+    notes = Texts.strings_among(found, "notes") + Texts.strings_among(fitted, "notes")
+    warnings = Texts.strings_among(found, "warnings") + Texts.strings_among(fitted, "warnings")
     return Converted(labelling, graph, split, matrix, encoding, notes, warnings)
 
 

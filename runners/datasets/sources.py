@@ -26,7 +26,6 @@ from runners.datasets.tables.files import (
     part_files,
 )
 from runners.settings.named_files import files_in
-from runners.settings.tasks import EDGES
 
 
 @dataclass(frozen=True)
@@ -35,37 +34,21 @@ class Format:
     find: Callable[[Path], list[Path] | None]
     read: Callable[..., RawGraph]
     has_weights: bool = False
-    """Whether `read` takes `--weight-column` after the files, and may warn about weights."""
-    has_edge_arrays: bool = False
-    """Whether `read` takes `for_links`, to look for a split or times among the edges' arrays."""
+    """Whether its files can hold weights. Then `read` takes the `Chosen` flags after them."""
     optional_file: str | None = None
 
 
 # The first format that finds files reads them. Tables are tried before all of these.
 _FORMATS = (
     Format("Planetoid", planetoid.find_planetoid, planetoid.read_planetoid),
-    Format(
-        "OGB",
-        ogb.find_ogb_links,
-        ogb.read_ogb_links,
-        has_weights=True,
-        optional_file="node-feat.csv.gz",
-    ),
+    Format("OGB", ogb.find_ogb_links, ogb.read_ogb_links, True, "node-feat.csv.gz"),
     Format("OGB", ogb.find_ogb, ogb.read_ogb, optional_file="node-feat.csv.gz"),
     Format("OGB", ogb.find_binary_ogb, ogb.read_binary_ogb),
     Format("Reddit", npz.find_reddit, npz.read_reddit),
     Format("GraphSAINT", saint.find_graphsaint, saint.read_graphsaint, optional_file="feats.npy"),
-    Format(
-        "npz", npz.find_named_arrays, npz.read_named_arrays, has_weights=True, has_edge_arrays=True
-    ),
+    Format("npz", npz.find_named_arrays, npz.read_named_arrays, has_weights=True),
     Format("npz", npz.find_npz, npz.read_npz),
-    Format(
-        "DGL",
-        dgl_file.find_dgl_file,
-        dgl_file.read_dgl_file,
-        has_weights=True,
-        has_edge_arrays=True,
-    ),
+    Format("DGL", dgl_file.find_dgl_file, dgl_file.read_dgl_file, has_weights=True),
 )
 
 _MAX_BYTES_HASHED_AGAIN = 256 << 20
@@ -178,14 +161,11 @@ def _source_of(
         )
     contents = [None if file in missing else _content_hash(file, cache) for file in files]
     lost = tuple(_LOST_FEATURES.format(file.name) for file in missing if not known)
-    if format_.has_edge_arrays:
-        read = partial(read, for_links=chosen.label_kind == EDGES and not chosen.is_stored_run)
-    weight = chosen.weight
-    flags = Chosen(weight="none" if is_none(weight) else weight)
+    flags = Chosen(weight="none" if is_none(chosen.weight) else chosen.weight)
     return Source(
         origin=str(path),
         fingerprint=[format_.title, contents, flags.key() if format_.has_weights else {}],
-        read=partial(read, files, weight) if format_.has_weights else partial(read, files),
+        read=partial(read, files, chosen) if format_.has_weights else partial(read, files),
         has_weights=format_.has_weights,
         warnings=lost,
         files=tuple(files),

@@ -12,7 +12,7 @@ from typing import Any
 from runners.base.errors import UserError, suggest
 from runners.datasets.base.typed_names import typed_name
 from runners.formats.encoding import Encoding
-from runners.settings.tasks import CLASSES, LabelKind
+from runners.settings.tasks import CLASSES, EDGES, LabelKind
 
 # For each role the usual names, in groups: a later group counts only if no earlier one matches.
 Usual = tuple[tuple[str, ...], ...]
@@ -74,6 +74,11 @@ class Chosen:
     label_kind: LabelKind = field(default=CLASSES, kw_only=True)
     encoding: Encoding | None = field(default=None, kw_only=True)
     """For a prediction, that of the run. It says which columns are features, and of what kind."""
+
+    @property
+    def finds_edge_split(self) -> bool:
+        """Whether the edges' columns and arrays are searched for a split or for times."""
+        return self.label_kind == EDGES and not self.is_stored_run
 
     def key(self) -> dict[str, str | int]:
         """Return the column flags that were given, for a fingerprint."""

@@ -18,6 +18,7 @@ from runners.settings.tasks import CLASSES, EDGES, NUMBERS, LabelKind
 UNLABELLED = -1
 UNUSED, TRAIN, VAL, TEST = range(4)
 SPLIT_NAMES = ("", "train", "val", "test")
+SOURCE_SIDE, TARGET_SIDE, NEITHER_SIDE = range(3)
 CLASS_SEPARATOR = "|"
 """Between the classes of a vertex that has several."""
 WORD_PREFIX = "has word "
@@ -44,9 +45,8 @@ class RawGraph:
     """Whether the source says that each edge goes both ways, and lists it only once. Such edges
     are two-way under `--directed` too, and the weights of `a b` and `b a` add up."""
     sides: NDArray[np.uint8] | None = None
-    """None for one kind of vertex. Else 0 for each vertex on the sources' side, and 1 for each on
-    the targets'; 2 if it has no edge to tell by. The sides have separate ids, so `ids` may then
-    hold one twice."""
+    """Each vertex's side, or None for one kind of vertex. One without an edge to tell by is on
+    `NEITHER_SIDE`. The sides have separate ids, so `ids` may hold one twice."""
     edge_roles: NDArray[np.uint8] | None = None
     """For links: each edge's split, if the source has one."""
     edge_times: NDArray[np.float64] | None = None

@@ -28,6 +28,11 @@ class Texts:
             return None
         return cls(arrays[f"{name}_offsets"], arrays[f"{name}_utf8"])
 
+    @classmethod
+    def strings_among(cls, arrays: Arrays, name: str) -> list[str]:
+        texts = cls.among(arrays, name)
+        return texts.strings() if texts else []
+
     def arrays(self, name: str) -> Arrays:
         return {f"{name}_offsets": self.offsets, f"{name}_utf8": self.utf8}
 

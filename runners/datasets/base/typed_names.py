@@ -20,10 +20,6 @@ class TypedName(NamedTuple):
     """The kind of vertex that the column's ids belong to."""
 
 
-def is_typed(name: str) -> bool:
-    return _TYPED.fullmatch(name) is not None
-
-
 def typed_name(name: str) -> TypedName:
     """Split a column's name. One without a type is returned whole."""
     if (match := _TYPED.fullmatch(name)) is None:

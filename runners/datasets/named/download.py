@@ -55,10 +55,6 @@ def download_dataset(remotes: tuple[Remote, ...], folder: Path) -> None:
 def _fetch(remote: Remote, staging: Path, destination: Path) -> Path:
     """Download into `staging`, continuing from what an earlier attempt left there."""
     target = staging / remote.name
-    if target.exists():
-        with target.open("rb") as file:
-            if _WEB_PAGE.match(file.read(1024)):  # Earlier releases kept a proxy's web page.
-                target.unlink()
     if not target.exists():
         mirror = os.environ.get(MIRROR_VARIABLE)
         url = f"{mirror.rstrip('/')}/{remote.name}" if mirror else remote.url

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Collection
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -119,14 +118,6 @@ def refuse_unread_split(of_edges: Collection[str], origin: object) -> None:
             "random split would ignore. Save the graph as npz, with an edge_time or an edge_split "
             "(1 train, 2 val, 3 test) for each edge; or without those arrays to split at random."
         )
-
-
-def at_most_one(files: list[Path], path: Path) -> list[Path] | None:
-    """Return `files`, or None if there are none. Refuse several, as each holds a whole graph."""
-    if len(files) > 1:
-        names = ", ".join(file.name for file in files)
-        raise UserError(f"{path} holds several graphs ({names}). Give --dataset one of the files.")
-    return files or None
 
 
 def edge_ends(edges: NDArray[Any], origin: object, by_row: bool = False) -> tuple[Any, Any]:

@@ -13,9 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runners.base.errors import UserError
+from runners.datasets.base.columns import Chosen
 from runners.datasets.base.npy import expanded
 from runners.datasets.base.raw import RawGraph, check_ids, reading
-from runners.datasets.readers.arrays import FEATURES, NamedArrays, at_most_one, refuse_unread_split
+from runners.datasets.readers.arrays import FEATURES, NamedArrays, refuse_unread_split
+from runners.datasets.tables.files import at_most_one
 
 _FILE, _TENSOR = 0xDD2E4FF046B4A13F, 0xDD5E40F096B4A13F
 _GRAPH, _TYPE_GRAPH, _RELATION = 0xDD589FBE35224ABF, 0xDD3C5FFE20046ABF, 0xDD2E60F0F6B4A127
@@ -34,7 +36,7 @@ def _is_dgl_file(path: Path) -> bool:
     return path.is_file() and np.fromfile(path, "<u8", 1).tolist() == [_FILE]
 
 
-def read_dgl_file(files: list[Path], weight_column: str | None, for_links: bool) -> RawGraph:
+def read_dgl_file(files: list[Path], chosen: Chosen) -> RawGraph:
     path = files[0]
     with reading(path):
         stream = _Stream(np.asarray(np.memmap(path, mode="r")))
@@ -57,9 +59,9 @@ def read_dgl_file(files: list[Path], weight_column: str | None, for_links: bool)
         of_vertices = stream.tensors()
         stream.expect(1)
         of_edges = stream.tensors()
-        refuse_unread_split(of_edges if for_links else (), path)
+        refuse_unread_split(of_edges if chosen.finds_edge_split else (), path)
         edge_arrays = NamedArrays(of_edges, of_edges.get, path)
-        weights, warnings = edge_arrays.weights(weight_column, of_edges)
+        weights, warnings = edge_arrays.weights(chosen.weight, of_edges)
         if weights is not None and len(order):
             check_ids(order, len(weights), f"{path}: an edge's number")
             weights = weights[order]

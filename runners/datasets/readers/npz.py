@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from runners.base.errors import UserError
-from runners.datasets.base.columns import TIME_WORDS
+from runners.datasets.base.columns import TIME_WORDS, Chosen
 from runners.datasets.base.npy import CSR_PARTS, open_npz
 from runners.datasets.base.raw import TEST, RawGraph
 from runners.datasets.readers.arrays import (
@@ -12,11 +12,11 @@ from runners.datasets.readers.arrays import (
     FEATURES,
     SPLITS,
     NamedArrays,
-    at_most_one,
     edge_ends,
     refuse_unread_split,
 )
 from runners.datasets.readers.edge_labels import with_edge_labels
+from runners.datasets.tables.files import at_most_one
 
 _HINT = "An npz graph has edge_index, or else adj_*, labels, and attr_* or attr_matrix. "
 
@@ -50,17 +50,17 @@ def find_named_arrays(path: Path) -> list[Path] | None:
     return None
 
 
-def read_named_arrays(files: list[Path], weight_column: str | None, for_links: bool) -> RawGraph:
+def read_named_arrays(files: list[Path], chosen: Chosen) -> RawGraph:
     with open_npz(files[0]) as arrays:
         named = NamedArrays(arrays.names, arrays.read, arrays.path)
         of_edges = [name for name in arrays.names if name.startswith("edge")]
-        weights, warnings = named.weights(weight_column, of_edges)
+        weights, warnings = named.weights(chosen.weight, of_edges)
         size = named.first(("num_nodes",))
         if name := next((name for name in EDGES if name in arrays.names), None):
             sources, targets = edge_ends(arrays.read(name, True), arrays.path, name == "edges")
         elif "format" in arrays.names:
             sources, targets, size = arrays.entries()
-            weights, warnings = (arrays.read("data") if weight_column is None else weights), ()
+            weights, warnings = (arrays.read("data") if chosen.weight is None else weights), ()
         else:
             arrays.require(*(f"adj_{part}" for part in CSR_PARTS), hint=_HINT)
             edges = arrays.csr("adj_").tocoo()
@@ -68,7 +68,7 @@ def read_named_arrays(files: list[Path], weight_column: str | None, for_links: b
         features = arrays.csr("attr_") if "attr_data" in arrays.names else named.first(FEATURES)
         raw = named.graph(sources, targets, features, weights, None if size is None else int(size))
         raw = replace(raw, warnings=warnings)
-        if not for_links:
+        if not chosen.finds_edge_split:
             return raw
         raw = with_edge_labels(raw, named, arrays.path)
         if raw.held_out is None and raw.edge_roles is None and raw.edge_times is None:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runners.base.errors import UserError
-from runners.datasets.base.columns import is_none
+from runners.datasets.base.columns import Chosen, is_none
 from runners.datasets.base.limits import require_memory, require_vertices
 from runners.datasets.base.npy import open_npz
 from runners.datasets.base.pickles import read_torch_file
@@ -61,24 +61,19 @@ def _with_split(path: Path, files: list[Path], ending: str = ".csv.gz") -> list[
 
 def read_ogb(files: list[Path]) -> RawGraph:
     edge_file, feature_file, label_file, num_vertices_file, num_edges_file, *split_files = files
-    num_vertices, sources, targets = _edges(edge_file, num_vertices_file, num_edges_file)
-    labels = _table(label_file, np.float64, num_vertices)
-    raw = RawGraph(sources, targets, None, labels, _split(split_files, num_vertices))
-    raw = _by_its_rules(raw, edge_file)
-    if not feature_file.exists():
-        return raw
-    if feature_file.name == _EDGE_FEATURES:
-        return _with_edge_means(raw, _table(feature_file, np.float32, len(sources)))
-    return replace(raw, features=_table(feature_file, np.float32, num_vertices))
+    raw = _from_tables(edge_file, feature_file, num_vertices_file, num_edges_file)
+    labels = _table(label_file, np.float64, len(raw.labels))
+    raw = replace(raw, labels=labels, split=_split(split_files, len(labels)))
+    return _by_its_rules(raw, edge_file)
 
 
-def read_ogb_links(files: list[Path], weight_column: str | None = None) -> RawGraph:
+def read_ogb_links(files: list[Path], chosen: Chosen) -> RawGraph:
     """The graph holds the training edges, so the file of that split is not needed."""
-    raw = _binary_links(files[0]) if files[0].suffix == ".npz" else _table_links(*files[:4])
+    raw = _binary_links(files[0]) if files[0].suffix == ".npz" else _from_tables(*files[:4])
     has_weights = files[-1].name == _WEIGHTS
-    if weight_column is not None and not is_none(weight_column):
+    if chosen.weight is not None and not is_none(chosen.weight):
         raise UserError(f"OGB's weights are in raw/{_WEIGHTS}. Leave out --weight-column.")
-    if has_weights and weight_column is None:
+    if has_weights and chosen.weight is None:
         raw = replace(raw, weights=_table(files[-1], np.float32, len(raw.sources), 1)[:, 0])
     held_out, (_, *split_files) = {}, [file for file in files if file.suffix == ".pt"]
     for split, file in zip(("val", "test"), split_files, strict=True):
@@ -88,10 +83,21 @@ def read_ogb_links(files: list[Path], weight_column: str | None = None) -> RawGr
     return _by_its_rules(replace(raw, held_out=held_out), files[0])
 
 
-def _table_links(edge_file: Path, feature_file: Path, *size_files: Path) -> RawGraph:
-    num_vertices, sources, targets = _edges(edge_file, *size_files)
-    features = _table(feature_file, np.float32, num_vertices) if feature_file.exists() else None
-    return RawGraph(sources, targets, features, np.full(num_vertices, np.nan), None)
+def _from_tables(
+    edge_file: Path, feature_file: Path, num_vertices_file: Path, num_edges_file: Path
+) -> RawGraph:
+    """Return the edges and the features, without labels."""
+    num_vertices = sum(_list(num_vertices_file).tolist())
+    num_edges = sum(_list(num_edges_file).tolist())
+    require_vertices(num_vertices, num_vertices_file)
+    require_memory(8 * num_edges, f"{num_edges_file}, with {num_edges:,} edges,")
+    sources, targets = _table(edge_file, np.int32, num_edges, 2, ids_below=num_vertices).T
+    raw = RawGraph(sources, targets, None, np.full(num_vertices, np.nan), None)
+    if not feature_file.exists():
+        return raw
+    if feature_file.name == _EDGE_FEATURES:
+        return _with_edge_means(raw, _table(feature_file, np.float32, num_edges))
+    return replace(raw, features=_table(feature_file, np.float32, num_vertices))
 
 
 def _binary_links(data_file: Path) -> RawGraph:
@@ -121,15 +127,6 @@ def _held_out(path: Path) -> dict[str, NDArray[Any]]:
             return {name: np.stack(edge_ends(content[n], path, True)) for name, n in names.items()}
         pairs = np.stack([content["source_node"], content["target_node"]])
         return {"pairs": pairs, "rivals": content["target_node_neg"].reshape(pairs.shape[1], -1)}
-
-
-def _edges(edge_file: Path, num_vertices_file: Path, num_edges_file: Path) -> tuple[int, Any, Any]:
-    """Return the number of vertices, the sources and the targets."""
-    num_vertices, num_edges = (sum(_list(f).tolist()) for f in (num_vertices_file, num_edges_file))
-    require_vertices(num_vertices, num_vertices_file)
-    require_memory(8 * num_edges, f"{num_edges_file}, with {num_edges:,} edges,")
-    sources, targets = _table(edge_file, np.int32, num_edges, 2, ids_below=num_vertices).T
-    return num_vertices, sources, targets
 
 
 def read_binary_ogb(files: list[Path]) -> RawGraph:

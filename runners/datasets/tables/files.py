@@ -32,11 +32,16 @@ def find_published_tables(path: Path) -> list[Path] | None:
     )
     if tables := _one_of_each(path, nodes, edges):
         return tables
-    graphs = list(filter(graph_format, [path, *_named(path, _GRAPH_FILE)]))
-    if len(graphs) > 1:
-        names = ", ".join(file.name for file in graphs)
+    graphs = at_most_one(list(filter(graph_format, [path, *_named(path, _GRAPH_FILE)])), path)
+    return graphs and 2 * graphs  # It is both the nodes' file and the edges'.
+
+
+def at_most_one(files: list[Path], path: Path) -> list[Path] | None:
+    """Return `files`, or None if there are none. Refuse several, as each holds a whole graph."""
+    if len(files) > 1:
+        names = ", ".join(file.name for file in files)
         raise UserError(f"{path} holds several graphs ({names}). Give --dataset one of the files.")
-    return 2 * graphs or None
+    return files or None
 
 
 def graph_format(path: Path) -> str:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
@@ -15,7 +14,7 @@ from runners.datasets.base.raw import RawGraph, reading
 from runners.datasets.tables.cells.combined import WithMoreRows
 from runners.datasets.tables.cells.id_index import IdIndex, as_texts
 from runners.datasets.tables.cells.opening import open_nodes
-from runners.datasets.tables.cells.rows import Table, first_true
+from runners.datasets.tables.cells.rows import Table, first_repeat
 from runners.datasets.tables.edges.alone import read_edges_alone
 from runners.datasets.tables.edges.opening import open_edges
 from runners.datasets.tables.edges.reading import read_edges
@@ -83,17 +82,15 @@ def _with_features(
 
 def _repeated_id(table: Table, ids: pa.Array) -> UserError:
     """Return the error for the first repeated id. It rereads the table for the line numbers."""
-    firsts = compute.index_in(ids, ids).to_numpy()
-    repeat = first_true(firsts != np.arange(len(ids)))
+    repeat = first_repeat(ids)
     assert repeat is not None
     places, start = [], 0
     for rows in table.read():
-        wanted = (int(firsts[repeat]) - start, repeat - start)
-        places += [rows.place(row) for row in wanted if 0 <= row < len(rows)]
+        places += [rows.place(row - start) for row in repeat if 0 <= row - start < len(rows)]
         start += len(rows)
-        if len(places) == len(wanted):
+        if len(places) == len(repeat):
             break
     return UserError(
-        f"{table.path}, {places[1]}: the id {columns.shown(ids[repeat].as_py())} is also in "
+        f"{table.path}, {places[1]}: the id {columns.shown(ids[repeat[0]].as_py())} is also in "
         f"{places[0]}. Give each vertex one row, or choose other ids with --id-column."
     )

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pyarrow import compute
 
 from runners.base.errors import UserError
-from runners.datasets.base.columns import Chosen, NodeColumns, listing, shown
+from runners.datasets.base.columns import Chosen, listing, shown
 from runners.datasets.base.limits import MAX_CLASSES, require_memory
 from runners.datasets.base.parsed import is_literal, placeholders_in
 from runners.datasets.base.raw import (
@@ -90,22 +90,22 @@ def read_flags(
     return np.where(unknown[:, None], UNLABELLED, values).astype(np.int8)
 
 
-def read_split(rows: Rows, columns: NodeColumns, numbers: Numbers) -> NDArray[np.uint8]:
-    """Read the column of split names, or else the true/false mask columns."""
-    if columns.split is None:
+def read_split(
+    rows: Rows, column: int | None, masks: Sequence[int | None], numbers: Numbers, item: str
+) -> NDArray[np.uint8]:
+    """Read the `column` of split names, or else the masks of training, validation and test.
+
+    `item` is what a row stands for.
+    """
+    if column is None:
         split = np.full(len(rows), UNUSED, dtype=np.uint8)
-        for role, column in zip((TRAIN, VAL, TEST), columns.masks, strict=True):
-            if column is not None:
-                members = read_flags(rows, [column], numbers)[:, 0] == 1
+        for role, mask in zip((TRAIN, VAL, TEST), masks, strict=True):
+            if mask is not None:
+                members = read_flags(rows, [mask], numbers)[:, 0] == 1
                 if (row := first_true(members & (split != UNUSED))) is not None:
-                    raise rows.error(row, "the vertex is in two splits. Keep it in only one.")
+                    raise rows.error(row, f"the {item} is in two splits. Keep it in only one.")
                 split[members] = role
         return split
-    return read_roles(rows, columns.split)
-
-
-def read_roles(rows: Rows, column: int) -> NDArray[np.uint8]:
-    """Read a column of split names."""
     words = rows.text(column)
     found = compute.index_in(compute.utf8_lower(words), pa.array(list(_ROLES)))
     if (row := first_true(found.is_null())) is not None:

@@ -7,7 +7,7 @@ import pyarrow as pa
 from pyarrow import compute
 
 from runners.base.errors import UserError
-from runners.datasets.base.columns import Chosen, NodeColumns, is_unnamed, listing
+from runners.datasets.base.columns import Chosen, NodeColumns, is_unnamed
 from runners.datasets.base.limits import require_memory
 from runners.datasets.base.raw import FOR_NUMBERS, RawGraph
 from runners.datasets.base.texts import Texts
@@ -53,7 +53,7 @@ def read_nodes(
         elif columns.labels:
             labels.append(read_flags(rows, columns.labels, numbers, f" {FOR_NUMBERS}"))
         if columns.split is not None or any(mask is not None for mask in columns.masks):
-            splits.append(read_split(rows, columns, numbers))
+            splits.append(read_split(rows, columns.split, columns.masks, numbers, "vertex"))
         features.add(rows)
         size += 4 * ids[-1].nbytes
         require_memory(size + features.num_bytes, table.path)
@@ -104,12 +104,7 @@ def _describe(table: Table, columns: NodeColumns, matrix: Matrix | None) -> list
     used = {column for chosen in roles.values() for column in chosen}
     unused = [column for column in range(len(table.names)) if column not in used]
     roles["not used"] = [column for column in unused if not is_unnamed(table.names[column])]
-    parts = [
-        f"{role} {listing([table.names[column] for column in chosen])}"
-        for role, chosen in roles.items()
-        if chosen
-    ]
-    notes = [f"Columns of {table.path.name}: {'; '.join(parts)}."]
+    notes = [table.describe(roles)]
     if unnamed := [str(column + 1) for column in unused if is_unnamed(table.names[column])]:
         notes.append(f"Columns without a name are not used: number {', '.join(unnamed[:8])}.")
     return notes + ([matrix.note] if matrix else [])

@@ -9,13 +9,24 @@ import pyarrow as pa
 from runners.base.errors import UserError
 from runners.datasets.base.columns import listing
 from runners.datasets.tables.cells.id_index import IdIndex
-from runners.datasets.tables.cells.rows import Rows, Table
+from runners.datasets.tables.cells.rows import CELLS_PER_BATCH, Rows, Table
 from runners.datasets.tables.files import part_files
 
-_CELLS_PER_BATCH = 1 << 20
+
+class _Wrapper(Table):
+    """Starts with the attributes of `table`, and shares its notes."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self.path, self.names, self.notes = table.path, table.names, table.notes
+        self.delimiter, self.has_header, self.hints = table.delimiter, table.has_header, table.hints
+
+    @property
+    def _batch_size(self) -> int:
+        return max(CELLS_PER_BATCH // len(self.names), 1)
 
 
-class TextParts:
+class TextParts(_Wrapper):
     """A folder of text files with the same columns, as Spark and Dask write a table."""
 
     def __init__(self, folder: Path, open_part: Callable[[Path], Table]) -> None:
@@ -25,15 +36,13 @@ class TextParts:
                 f"{folder} has text in subfolders, such as {nested[0].parent.name}. Save the table "
                 "as Parquet, or without partitions."
             )
-        self._first = first = open_part(self._files[0])
-        self.path, self.names, self.delimiter = folder, list(first.names), first.delimiter
-        self.has_header, self.hints = first.has_header, first.hints
-        self.notes = first.notes
+        super().__init__(open_part(self._files[0]))
+        self.path = folder
 
     def read(self) -> Iterator[Rows]:
-        columns = _columns_of(self._first)
+        columns = _columns_of(self._table)
         for file in self._files:
-            part = self._first if file == self._files[0] else self._open_part(file)
+            part = self._table if file == self._files[0] else self._open_part(file)
             if _columns_of(part) != columns:
                 raise UserError(
                     f"{file} starts with {listing(part.names)}, unlike {self._files[0].name}. Give "
@@ -47,26 +56,12 @@ def _columns_of(table: Table) -> list[str] | int:
     return table.names if table.has_header else len(table.names)
 
 
-class _Over:
-    """Has the attributes of `table`, and shares its notes."""
-
-    def __init__(self, table: Table, id_column: int) -> None:
-        self._table, self._id = table, id_column
-        self.path, self.names, self.delimiter = table.path, table.names, table.delimiter
-        self.has_header, self.hints = table.has_header, table.hints
-        self.notes = table.notes
-
-    @property
-    def _batch_size(self) -> int:
-        return max(_CELLS_PER_BATCH // len(self.names), 1)
-
-
-class WithMoreRows(_Over):
+class WithMoreRows(_Wrapper):
     """`table`, and then a row for each of `ids` in which all other cells are gaps."""
 
     def __init__(self, table: Table, id_column: int, ids: pa.Array) -> None:
-        super().__init__(table, id_column)
-        self._ids = ids
+        super().__init__(table)
+        self._id, self._ids = id_column, ids
 
     def read(self) -> Iterator[Rows]:
         kinds = []
@@ -80,7 +75,7 @@ class WithMoreRows(_Over):
             yield Rows(self, columns, lambda _: "a vertex that only the edges name")
 
 
-class WithMoreColumns(_Over):
+class WithMoreColumns(_Wrapper):
     """`table`, and beside each row the `cells` of `other` that have its id, or else gaps.
 
     `cells` has whole columns by their numbers in `other`, and `ids` the id of each of their rows.
@@ -89,8 +84,8 @@ class WithMoreColumns(_Over):
     def __init__(
         self, table: Table, id_column: int, other: Table, ids: IdIndex, cells: dict[int, pa.Array]
     ) -> None:
-        super().__init__(table, id_column)
-        self._other, self._ids, self._cells = other, ids, list(cells.values())
+        super().__init__(table)
+        self._id, self._other, self._ids, self._cells = id_column, other, ids, list(cells.values())
         self.names = [*table.names, *(other.names[column] for column in cells)]
         self.delimiter = other.delimiter  # It says how to read the features' numbers.
 

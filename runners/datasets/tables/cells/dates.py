@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from itertools import product
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import compute
+
+from runners.datasets.tables.cells.rows import matches
 
 _ISO = r"\d{4}[-/]\d\d?[-/]\d\d?([T ]\d.*)?|\d{4}-\d\d"
 DATE = (
@@ -43,7 +44,7 @@ def read_days(cells: pa.Array, day_first: bool) -> NDArray[np.float64]:
         compute.replace_substring_regex(coded.dictionary, _UTC, "").to_pylist(), dtype=object
     )
     days = np.full(len(texts), np.nan)
-    open_: NDArray[Any] = np.array(compute.match_substring_regex(coded.dictionary, DATE))
+    open_ = matches(coded.dictionary, DATE)
     # A column may mix a few formats. Each round takes that of the first cell that is left.
     for _ in range(_MAX_FORMATS):
         if not len(left := np.flatnonzero(open_)):
@@ -59,7 +60,7 @@ def read_days(cells: pa.Array, day_first: bool) -> NDArray[np.float64]:
 
 def has_order(cells: pa.Array) -> bool:
     """Whether some dates start with either the day or the month."""
-    return bool(compute.match_substring_regex(cells, r"^\d\d?[-/]\d\d?[-/]").true_count)
+    return bool(matches(cells, r"^\d\d?[-/]\d\d?[-/]").any())
 
 
 def _formats(cell: str, day_first: bool) -> Iterator[str]:

@@ -25,7 +25,7 @@ from runners.datasets.base.limits import MAX_LINE_BYTES
 from runners.datasets.base.raw import reading
 from runners.datasets.tables.cells.headers import Start, cells_of, is_comment
 from runners.datasets.tables.cells.id_index import IdIndex
-from runners.datasets.tables.cells.rows import Rows, as_text
+from runners.datasets.tables.cells.rows import Rows, Table, as_text
 from runners.datasets.tables.cells.text_blocks import TextBlocks
 
 _LINES_SEARCHED = 50
@@ -36,7 +36,7 @@ _COMMENT = re.compile(rb"^[ \t]*#.*", re.MULTILINE)
 _ATTRIBUTES = re.compile(rb"""(?<=[ \t,;|])\{(?:['"].*['"]:.*)?\}(?=[ \t]*$)""", re.MULTILINE)
 
 
-class DelimitedTable:
+class DelimitedTable(Table):
     """A table that begins where `find_start` says, given the file's first lines.
 
     Lines that start with `#`, and not with one of `ids`, are comments only if there is no header,

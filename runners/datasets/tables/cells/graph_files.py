@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from runners.base.errors import UserError
 from runners.datasets.base.columns import plain, shown
-from runners.datasets.tables.cells.rows import Hints, Rows
+from runners.datasets.tables.cells.rows import Hints, Rows, Table
 from runners.datasets.tables.cells.text_blocks import TextBlocks
 from runners.datasets.tables.files import graph_format
 
@@ -24,15 +24,13 @@ _DRAWING: dict[str, tuple[str, ...]] = {
 }
 
 
-class RecordTable:
+class RecordTable(Table):
     """A table with a row for each record. `keys` are its first columns."""
 
-    has_header, delimiter = True, ""
-
     def __init__(self, path: Path, keys: list[str], records: list[Record], hints: Hints) -> None:
-        self.path, self.hints, self._keys, self._records = path, hints, keys, records
-        self.names = list(dict.fromkeys([*keys, *(name for record in records for name in record)]))
-        self.notes: list[str] = []
+        attributes = (name for record in records for name in record)
+        super().__init__(path, list(dict.fromkeys([*keys, *attributes])))
+        self.hints, self._keys, self._records = hints, keys, records
 
     def read(self) -> Iterator[Rows]:
         if self._records:

@@ -50,6 +50,17 @@ def is_comment(line: str, ids: IdIndex | None, delimiters: Sequence[str] = DELIM
     return True
 
 
+def row_lines(lines: list[str], ids: IdIndex | None) -> list[int]:
+    """Return the indices of the lines that are neither empty nor comments."""
+    filled = (index for index, line in enumerate(lines) if line.strip(" \t,;|"))
+    return [index for index in filled if not is_comment(lines[index], ids)]
+
+
+def counts_up(cells: list[str], start: int = 0) -> bool:
+    """Whether the cells are the numbers from `start`, as in an index."""
+    return cells == [str(start + place) for place in range(len(cells))]
+
+
 def find_header(
     lines: list[str], roles: Sequence[Usual], min_roles: int, last: int | None = None
 ) -> Start | None:

@@ -16,7 +16,10 @@ from pyarrow import compute
 
 from runners.compiling.jit import INDPTR, array, compiled, output
 from runners.datasets.base.texts import Texts
+from runners.datasets.tables.cells.rows import matches
 from runners.graph.csr import Ids, Offsets
+
+INTEGER = r"^-?\d+$"
 
 _BYTES, _SLOTS = array(types.uint8), array(types.int64)
 _EMPTY, _ROW_BITS = -1, 31
@@ -40,7 +43,7 @@ def as_texts(cells: pa.Array) -> Texts:
 def as_integers(cells: pa.Array) -> pa.Array:
     """Write ids that were saved as floats, as in 54.0 or 5.400e+01, as whole numbers."""
     cells = compute.replace_substring_regex(cells, _WITH_ZEROS, r"\1")
-    has_exponent = np.asarray(compute.match_substring_regex(cells, _WITH_EXPONENT))
+    has_exponent = matches(cells, _WITH_EXPONENT)
     if not has_exponent.any():
         return cells
     is_exact = has_exponent & ~are_rounded(cells)
@@ -83,7 +86,7 @@ class IdIndex:
         found = self._exact_rows(cells)
         if len(unknown := np.flatnonzero(found < 0)):
             integers = as_integers(cells.take(unknown))
-            if compute.match_substring_regex(integers, r"^-?\d+$").true_count:
+            if matches(integers, INTEGER).any():
                 found[unknown] = self._of_integers._exact_rows(integers)
         return found
 

@@ -16,7 +16,7 @@ from runners.datasets.base.parsed import Column, DateColumn, NumberColumn, WordC
 from runners.datasets.base.raw import LARGEST_FLOAT
 from runners.datasets.tables.cells import dates, lists
 from runners.datasets.tables.cells.numbers import GROUPED, NUMBER, Numbers, is_gap
-from runners.datasets.tables.cells.rows import Rows, as_text, first_true, joined
+from runners.datasets.tables.cells.rows import Rows, as_text, first_true, joined, matches
 from runners.formats.encoding import Date, Encoder, Number
 
 FIX = ", name the column in --category-columns, or leave it out with --feature-columns"
@@ -57,7 +57,7 @@ class WholeColumn:
         filled = self._cells.filter(~self._is_gap)
 
         def count(pattern: str) -> int:
-            return int(compute.match_substring_regex(filled, pattern).true_count)
+            return int(matches(filled, pattern).sum())
 
         def is_nearly_all(number: int) -> bool:
             return len(filled) - number <= min(max(_MAX_STRAY_SHARE * len(filled), 1), number - 1)
@@ -79,8 +79,7 @@ class WholeColumn:
         if not (is_quantity and num_with_units) and (separator := self._separator()):
             return [self.bag(separator)]
         if is_quantity and (num_with_units or len(compute.unique(filled)) > _MAX_LEVELS):
-            is_number = compute.match_substring_regex(filled, NUMBER)
-            stray = filled.filter(compute.invert(is_number))[0].as_py()
+            stray = filled.filter(~matches(filled, NUMBER))[0].as_py()
             self.refusals.append(
                 f"the column {shown(self._name)} looks like numbers, but has cells such as "
                 f"{shown(stray)}. Leave only plain numbers and gaps in it{self._fix}."
@@ -136,8 +135,8 @@ class WholeColumn:
         lengths = compute.list_value_length(split).fill_null(0).to_numpy()
         items = split.flatten()
         if self._lists is None:
-            is_empty = compute.match_substring_regex(self._cells, r"^[\[{]\s*[\]}]$")
-            lengths = np.where(self._is_gap | np.asarray(is_empty), 0, lengths)
+            is_empty = matches(self._cells, r"^[\[{]\s*[\]}]$")
+            lengths = np.where(self._is_gap | is_empty, 0, lengths)
             items = _items(split.filter(lengths > 0))
             items = compute.if_else(is_gap(items), None, items)
         width = int(lengths.max())
@@ -163,13 +162,11 @@ class WholeColumn:
         if brackets_vectors:
             spaced = compute.replace_substring_regex(cells, r"[;|, ]+", " ")
             bracketed = compute.replace_substring_regex(spaced, "^(.+)$", r"[\1]")
-            is_vector = compute.match_substring_regex(cells, _BARE_VECTOR)
-            cells = compute.if_else(is_vector, bracketed, cells)
+            cells = compute.if_else(matches(cells, _BARE_VECTOR), bracketed, cells)
         return lists.split_cells(cells, separator)
 
     def _separator(self) -> str | None:
-        is_bare = ~np.asarray(compute.match_substring_regex(self._cells, lists.BRACKETED))
-        cells = self._cells.filter(is_bare & ~self._is_gap)
+        cells = self._cells.filter(~matches(self._cells, lists.BRACKETED) & ~self._is_gap)
         return lists.separator_of(cells) if len(cells) else None
 
     def _coded(

@@ -18,9 +18,10 @@ from runners.datasets.base.columns import (
 from runners.datasets.tables.cells.headers import (
     Start,
     cells_of,
+    counts_up,
     find_header,
     is_above_numbers,
-    is_comment,
+    row_lines,
     start_at,
     steady_start,
 )
@@ -41,7 +42,7 @@ def start_of_nodes(lines: list[str], chosen: Chosen, path: Path) -> Start:
 
 def start_of_features(lines: list[str], ids: IdIndex, id_name: str, path: Path) -> Start:
     """The table has no header if it starts with an id or a fraction, and names no ids."""
-    rows = [i for i, line in enumerate(lines) if line.strip(" \t,;|") and not is_comment(line, ids)]
+    rows = row_lines(lines, ids)
     first, roles = steady_start(lines, rows), [ID, ((plain(id_name),),)]
     cells = cells_of(lines[first.index], first.delimiter) if rows else [""]
     is_row = cells[0] in ids or any(re.match(NUMBER, cell) and "." in cell for cell in cells)
@@ -49,7 +50,7 @@ def start_of_features(lines: list[str], ids: IdIndex, id_name: str, path: Path) 
 
 
 def _header_or_row(lines: list[str], chosen: Chosen, path: Path) -> Start:
-    rows = [i for i, own in enumerate(lines) if own.strip(" \t,;|") and not is_comment(own, None)]
+    rows = row_lines(lines, None)
     if not rows:
         raise UserError(f"{path} is empty. Give each vertex a row.")
     first, roles = steady_start(lines, rows), node_roles(Chosen())
@@ -68,7 +69,7 @@ def _header_or_row(lines: list[str], chosen: Chosen, path: Path) -> Start:
     is_named = chosen.label in cells and column_numbers(chosen.label or "")[0] >= len(cells)
     if is_named or not cells[0] or is_above_numbers(lines, rows, first.delimiter):
         return replace(first, has_header=True)
-    counts = any(cells == [str(n + start) for n in range(len(cells))] for start in (0, 1))
+    counts = counts_up(cells, 0) or counts_up(cells, 1)
     if counts and len(cells) >= _MIN_COUNTED_COLUMNS and {chosen.id, chosen.label} <= set(cells):
         raise UserError(
             f"{path}: line {first.index + 1} only counts the columns, so it could be their names "

@@ -9,11 +9,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import compute
 
-from runners.base.errors import UserError
 from runners.datasets.base.columns import shown
 from runners.datasets.base.parsed import GAP_WORDS
 from runners.datasets.base.raw import LARGEST_FLOAT
-from runners.datasets.tables.cells.rows import Rows, as_text, first_true
+from runners.datasets.tables.cells.lists import is_list
+from runners.datasets.tables.cells.rows import Rows, as_text, first_true, matches
 
 NUMBER = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?$"
 
@@ -35,19 +35,18 @@ class Numbers:
         self, rows: Rows, columns: Sequence[int], fix: str, gaps: bool = False
     ) -> NDArray[Any]:
         """Return `columns` as a matrix. `fix` ends a bad cell's error; `gaps` allows NaN gaps."""
-        if all(pa.types.is_string(rows.columns[column].type) for column in columns):
-            return self._checked(rows, columns, self._from_text(rows, columns), fix, gaps)
-        parts = [self._checked(rows, [c], self._from_any(rows, c), fix, gaps) for c in columns]
-        return np.concatenate(parts, axis=1)
+        values = self._parse(rows, columns)
+        bad = ~(np.abs(values) <= LARGEST_FLOAT)
+        if gaps and bad.any():
+            bad &= np.stack([compute.not_equal(rows.text(c), "") for c in columns], axis=1)
+        _refuse_any(bad, rows, columns, fix)
+        return values.astype(np.float32, order="C")
 
     def read_with_gaps(
         self, rows: Rows, columns: Sequence[int], fix: str, dtype: Any = np.float32
     ) -> NDArray[Any]:
         """Like `read` for columns that are not lists, with NaN for `NA` and other `GAP_WORDS`."""
-        if all(pa.types.is_string(rows.columns[column].type) for column in columns):
-            values = self._from_text(rows, columns)
-        else:
-            values = np.concatenate([self._from_any(rows, column) for column in columns], axis=1)
+        values = self._parse(rows, columns)
         bad = ~(np.abs(values) <= LARGEST_FLOAT)
         for place in np.flatnonzero(bad.any(axis=0)).tolist():
             cells = rows.columns[columns[place]].filter(bad[:, place])
@@ -55,8 +54,7 @@ class Numbers:
                 bad[:, place] &= ~np.isnan(values[:, place])
             else:
                 bad[bad[:, place], place] = ~is_gap(as_text(cells))
-        if (row := first_true(bad.any(axis=1))) is not None:
-            raise self._refusal(rows, row, columns[bad[row].argmax()], fix)
+        _refuse_any(bad, rows, columns, fix)
         return values.astype(dtype, order="C")
 
     def finish(self) -> None:
@@ -70,9 +68,14 @@ class Numbers:
                     "or fewer than three decimals.",
                 )
 
+    def _parse(self, rows: Rows, columns: Sequence[int]) -> NDArray[np.float64]:
+        if all(pa.types.is_string(rows.columns[column].type) for column in columns):
+            return self._from_text(rows, columns)
+        return np.concatenate([self._from_any(rows, column) for column in columns], axis=1)
+
     def _from_any(self, rows: Rows, column: int) -> NDArray[np.float64]:
         cells = rows.columns[column]
-        if hasattr(cells, "values") and not pa.types.is_map(cells.type):  # A vector per row.
+        if is_list(cells):  # A vector per row.
             lengths = compute.list_value_length(cells).fill_null(0).to_numpy()
             if (row := first_true((lengths != lengths[0]) | (lengths == 0))) is not None:
                 name = rows.name(column)
@@ -93,9 +96,7 @@ class Numbers:
             text = compute.replace_substring(compute.utf8_lower(text), "\N{MINUS SIGN}", "-")
             for word, digit in _WORDS.items():
                 text = compute.if_else(compute.equal(text, word), digit, text)
-            values = _floats(
-                compute.if_else(compute.match_substring_regex(text, NUMBER), text, None)
-            )
+            values = _floats(compute.if_else(matches(text, NUMBER), text, None))
         for mark in ".,":
             if mark.encode() in content and not (self._is_certain and mark in self._seen):
                 self._note_mark(mark, rows, cells, ~np.isnan(values))
@@ -107,8 +108,7 @@ class Numbers:
             return
         first = int(marked[np.argmin(marked % len(rows))])
         self._seen.setdefault(mark, (rows, first % len(rows), cells[first].as_py()))
-        doubtful = compute.match_substring_regex(cells.take(marked), _COULD_BE_THOUSANDS)
-        self._is_certain |= doubtful.false_count > 0
+        self._is_certain |= not matches(cells.take(marked), _COULD_BE_THOUSANDS).all()
         if len(self._seen) > 1:
             (early, early_row, early_cell), (late, late_row, late_cell) = self._seen.values()
             raise late.error(
@@ -117,27 +117,21 @@ class Numbers:
                 "different decimal marks. Use only one, and no thousands separators.",
             )
 
-    def _checked(
-        self, rows: Rows, columns: Sequence[int], values: NDArray[Any], fix: str, gaps: bool
-    ) -> NDArray[np.float32]:
-        bad = ~(np.abs(values) <= LARGEST_FLOAT)
-        if gaps and bad.any():
-            bad &= np.stack([compute.not_equal(rows.text(c), "") for c in columns], axis=1)
-        if (row := first_true(bad.any(axis=1))) is not None:
-            raise self._refusal(rows, row, columns[min(bad[row].argmax(), len(columns) - 1)], fix)
-        return values.astype(np.float32, order="C")
 
-    def _refusal(self, rows: Rows, row: int, column: int, fix: str) -> UserError:
-        value, name = rows.columns[column][row].as_py(), rows.name(column)
-        cell = "" if value is None else str(value).strip()
-        if not cell:
-            return rows.error(row, f"the column {name} has a gap. Fill it{fix}.")
-        if re.fullmatch(GROUPED, cell):
-            return rows.error(
-                row, f"{shown(cell)} in the column {name} has thousands separators. Remove them."
-            )
-        what = "is too large" if re.match(NUMBER, cell) else "is not a number"
-        return rows.error(row, f"{shown(cell)} in the column {name} {what}. Correct it{fix}.")
+def _refuse_any(bad: NDArray[np.bool_], rows: Rows, columns: Sequence[int], fix: str) -> None:
+    """Raise the error for the first cell that is `bad`, if there is one."""
+    if (row := first_true(bad.any(axis=1))) is None:
+        return
+    column = columns[min(bad[row].argmax(), len(columns) - 1)]  # A list gives several values.
+    value, name = rows.columns[column][row].as_py(), rows.name(column)
+    cell = "" if value is None else str(value).strip()
+    if not cell:
+        raise rows.error(row, f"the column {name} has a gap. Fill it{fix}.")
+    place = f"{shown(cell)} in the column {name}"
+    if re.fullmatch(GROUPED, cell):
+        raise rows.error(row, f"{place} has thousands separators. Remove them.")
+    what = "is too large" if re.match(NUMBER, cell) else "is not a number"
+    raise rows.error(row, f"{place} {what}. Correct it{fix}.")
 
 
 def is_gap(texts: pa.Array) -> NDArray[np.bool_]:

@@ -9,11 +9,9 @@ from pyarrow import dataset, parquet
 
 from runners.base import events
 from runners.datasets.base.limits import require_memory
-from runners.datasets.tables.cells.rows import Hints, Rows
+from runners.datasets.tables.cells.rows import CELLS_PER_BATCH, Rows, Table
 from runners.datasets.tables.cells.text_blocks import first_bytes
 from runners.datasets.tables.files import part_files
-
-_CELLS_PER_BATCH = 1 << 20
 
 
 def is_parquet(path: Path) -> bool:
@@ -21,13 +19,11 @@ def is_parquet(path: Path) -> bool:
     return first_bytes(first).startswith(b"PAR1") or first.suffix.lower() in (".parquet", ".pq")
 
 
-class ParquetTable:
+class ParquetTable(Table):
     """In a folder, a subfolder such as `split=train` gives its rows a column."""
 
-    has_header, delimiter, hints = True, "", Hints()
-
     def __init__(self, path: Path) -> None:
-        self.path, files = path, part_files(path)
+        files = part_files(path)
         self._size = sum(file.stat().st_size for file in files)
         self._parts = dataset.dataset(
             list(map(str, files)),
@@ -40,14 +36,13 @@ class ParquetTable:
         self._parts = self._parts.replace_schema(
             pa.unify_schemas(schemas, promote_options="permissive") if files[1:] else schemas[0]
         )
-        self.names = [name.strip() for name in self._parts.schema.names]
-        self.notes: list[str] = []
+        super().__init__(path, [name.strip() for name in self._parts.schema.names])
         self._num_rows = num_rows = self._parts.count_rows()
         require_memory(4 * num_rows * len(self.names), f"{path}, with {num_rows:,} rows,")
 
     def read(self) -> Iterator[Rows]:
         progress, done = events.Progress(self.path.name, self._size), 0
-        batch_size = max(_CELLS_PER_BATCH // max(len(self.names), 16), 1024)
+        batch_size = max(CELLS_PER_BATCH // max(len(self.names), 16), 1024)
         batches = self._parts.to_batches(
             batch_size=batch_size, batch_readahead=1, fragment_readahead=1, use_threads=False
         )

@@ -1,16 +1,20 @@
 """The interface that CSV and Parquet tables share: a `Table` yields batches of `Rows`."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyarrow import compute
 
 from runners.base.errors import UserError
-from runners.datasets.base.columns import shown
+from runners.datasets.base.columns import listing, shown
+
+CELLS_PER_BATCH = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -47,15 +51,26 @@ class Hints:
     """Whether the first row, `0,1`, may be the header that pandas gives unnamed columns."""
 
 
-class Table(Protocol):
-    path: Path
-    names: list[str]
-    has_header: bool
-    delimiter: str
-    hints: Hints
-    notes: list[str]
+class Table(ABC):
+    """A file of rows. Only text has a delimiter, and may lack a header."""
 
+    has_header, delimiter, hints = True, "", Hints()
+
+    def __init__(self, path: Path, names: list[str]) -> None:
+        self.path, self.names = path, names
+        self.notes: list[str] = []
+
+    @abstractmethod
     def read(self) -> Iterator[Rows]: ...
+
+    def describe(self, roles: dict[str, list[int]]) -> str:
+        """Return a note that names the columns of each role."""
+        parts = [
+            f"{role} {listing([self.names[column] for column in columns])}"
+            for role, columns in roles.items()
+            if columns
+        ]
+        return f"Columns of {self.path.name}: {'; '.join(parts)}."
 
 
 def as_text(cells: pa.Array) -> pa.Array:
@@ -70,6 +85,18 @@ def as_text(cells: pa.Array) -> pa.Array:
 def first_true(flags: Any) -> int | None:
     found = np.flatnonzero(np.asarray(flags))
     return int(found[0]) if len(found) else None
+
+
+def first_repeat(cells: pa.Array) -> tuple[int, int] | None:
+    """Return the two rows of the first cell that occurs again, or None if all differ."""
+    first_rows = compute.index_in(cells, cells).to_numpy()
+    row = first_true(first_rows != np.arange(len(cells)))
+    return None if row is None else (int(first_rows[row]), row)
+
+
+def matches(cells: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    """Return which cells match a regular expression. They must have no nulls."""
+    return np.asarray(compute.match_substring_regex(cells, pattern))
 
 
 def joined(pieces: Sequence[pa.Array]) -> pa.Array:

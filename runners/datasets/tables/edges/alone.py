@@ -10,7 +10,7 @@ from runners.base.errors import UserError
 from runners.datasets.base.columns import Chosen, listing, shown
 from runners.datasets.base.raw import RawGraph, reading
 from runners.datasets.tables.cells.id_index import IdIndex, as_texts
-from runners.datasets.tables.cells.rows import first_true
+from runners.datasets.tables.cells.rows import first_repeat, matches
 from runners.datasets.tables.edges.dangling import without_gaps
 from runners.datasets.tables.edges.opening import open_edges
 from runners.datasets.tables.edges.reading import read_edges
@@ -46,7 +46,7 @@ def read_edges_alone(path: Path, chosen: Chosen) -> RawGraph:
 def _names(ids: pa.Array, chosen: Chosen) -> pa.Array:
     """Leave out the gaps. `NA` is none under `--dangling add`, or among codes such as `DE`."""
     filled = ids.filter(compute.not_equal(ids, ""))
-    are_codes = not compute.match_substring_regex(filled, _CODE).false_count
+    are_codes = matches(filled, _CODE).all()
     keeps_words = chosen.dangling == "add" or (are_codes and chosen.dangling is None)
     if keeps_words and not chosen.is_stored_run:
         return filled
@@ -67,8 +67,5 @@ def _check_spellings(ids: pa.Array, path: Path) -> list[str]:
 
 def _twins(ids: pa.Array, normalised: pa.Array) -> list[str]:
     """Return the first two ids that are equal once `normalised`, if there are any."""
-    if normalised.equals(ids):
-        return []
-    firsts = compute.index_in(normalised, normalised).to_numpy()
-    row = first_true(firsts != np.arange(len(ids)))
-    return [] if row is None else ids.take([firsts[row], row]).to_pylist()
+    rows = None if normalised.equals(ids) else first_repeat(normalised)
+    return [] if rows is None else ids.take(list(rows)).to_pylist()

@@ -22,9 +22,10 @@ from runners.datasets.tables.cells.headers import (
     DELIMITERS,
     Start,
     cells_of,
+    counts_up,
     find_header,
     is_above_numbers,
-    is_comment,
+    row_lines,
     start_at,
     steady_start,
 )
@@ -38,7 +39,7 @@ _MIN_ROWS_BELOW = 10
 
 def start_of_edges(lines: list[str], ids: IdIndex, chosen: Chosen, path: Path) -> Start:
     """Find the header, which names a source and a target above every edge, or the first edge."""
-    rows = [i for i, line in enumerate(lines) if line.strip(" \t,;|") and not is_comment(line, ids)]
+    rows = row_lines(lines, ids)
     kinds = []
     while rows and _is_konect_comment(lines[rows[0]], ids):
         kinds += re.findall(r"^% *(sym|bip)\b", lines[rows.pop(0)])
@@ -125,7 +126,7 @@ def _is_unusual_header(lines: list[str], rows: list[int], delimiter: str, ids: I
 
 
 def _counts_columns(cells: list[str]) -> bool:
-    return len(cells) > 1 and cells == list(map(str, range(len(cells))))
+    return len(cells) > 1 and counts_up(cells)
 
 
 def _header_or_edge(header: Start, edge: Start, leading: list[list[str]], path: Path) -> Start:
@@ -138,18 +139,17 @@ def _header_or_edge(header: Start, edge: Start, leading: list[list[str]], path: 
             return edge
         if re.match(NUMBER, under):
             return header
-    doubt = (
-        f"line {edge.index + 1} could be a header or an edge, as {shown(cells[0])} and "
-        f"{shown(cells[1])} are also vertices"
-    )
-    fix = "To settle it, start the file with a header that has `source_id` and `target_id`."
     is_edge_list = edge.delimiter == " " or bool({".txt", ".edgelist"} & set(path.suffixes))
     is_usual_header = {plain(cell) for cell in cells[:2]} == {"source", "target"}
     if is_usual_header and not is_edge_list:
         return replace(header, note=f"{path.name}: line {edge.index + 1} is taken as the header.")
     if is_edge_list and not is_usual_header:
         return replace(edge, note=f"{path.name}: line {edge.index + 1} is taken as an edge.")
-    raise UserError(f"{path}: {doubt}. {fix}")
+    raise UserError(
+        f"{path}: line {edge.index + 1} could be a header or an edge, as {shown(cells[0])} and "
+        f"{shown(cells[1])} are also vertices. To settle it, start the file with a header that has "
+        "`source_id` and `target_id`."
+    )
 
 
 def _checked_header(

@@ -13,9 +13,10 @@ from pyarrow import compute
 
 from runners.base.errors import UserError
 from runners.datasets.base.columns import listing, words_of
-from runners.datasets.tables.cells.id_index import as_integers
+from runners.datasets.tables.cells.headers import counts_up
+from runners.datasets.tables.cells.id_index import INTEGER, as_integers
 from runners.datasets.tables.cells.numbers import NUMBER
-from runners.datasets.tables.cells.rows import Rows, Table
+from runners.datasets.tables.cells.rows import Rows, Table, matches
 from runners.datasets.tables.edges.sides import PARTS
 from runners.datasets.tables.edges.times import look_like_times
 
@@ -45,8 +46,8 @@ def check_third_column(rows: Rows) -> None:
     first, second, third, *others = (set(compute.unique(cells).to_pylist()) for cells in columns)
     if look_like_times(columns[2]) or columns[2][0].as_py().startswith("{"):
         return
-    are_numbers = not compute.match_substring_regex(columns[2], NUMBER).false_count
-    are_integers = not compute.match_substring_regex(columns[2], r"^-?\d+$").false_count
+    are_numbers = matches(columns[2], NUMBER).all()
+    are_integers = matches(columns[2], INTEGER).all()
     are_many = len(third) > _MIN_IDS and (are_integers or not are_numbers)
     are_ids = len(third & first.union(second, *others)) > len(third) / 2
     if are_numbers:  # Small counts are also ids, but there are few of them.
@@ -54,7 +55,7 @@ def check_third_column(rows: Rows) -> None:
         has_relations = len(third) > _IDS_PER_RELATION * len(second)
     else:
         has_relations = len(third) > 2 * min(len(first), len(second))
-    if are_many and _counts_rows(columns[0]):
+    if are_many and any(counts_up(columns[0].to_pylist(), start) for start in (0, 1)):
         doubt, ends = "its first column counts the rows, like an index", (2, 3)
     elif are_many and has_relations:
         doubt = "it looks like triples of head, relation and tail"
@@ -132,13 +133,6 @@ def _may_be_header(table: Table, ends: NDArray[np.int32], num_listed: int) -> bo
     if table.delimiter == " ":  # Very many edge lists start like that, and very few of pandas'.
         return bool((edge >= num_listed).all() and not np.isin(others, edge).any())
     return not any((others == pair).all(axis=0).any() for pair in (edge, edge[::-1]))
-
-
-def _counts_rows(cells: pa.Array) -> bool:
-    return any(
-        cells.equals(pa.array(np.arange(start, start + len(cells))).cast(cells.type))
-        for start in (0, 1)
-    )
 
 
 def _is_numbered_like_others(cells: pa.Array) -> bool:

@@ -12,19 +12,16 @@ from scipy import io, sparse
 from runners.base.errors import UserError
 from runners.datasets.base.limits import require_memory, require_vertices
 from runners.datasets.tables.cells.id_index import IdIndex
-from runners.datasets.tables.cells.rows import Hints, Rows
+from runners.datasets.tables.cells.rows import CELLS_PER_BATCH, Rows, Table
 
 _BYTES_PER_ENTRY = 32  # Two indices and a value, mirrored.
-_ENTRIES_PER_BATCH = 1 << 20
 
 
 def is_matrix_market(path: Path, start: bytes) -> bool:
     return ".mtx" in path.suffixes[-2:] or re.match(rb"%%?MatrixMarket", start) is not None
 
 
-class MatrixTable:
-    has_header, delimiter, hints = True, "", Hints()
-
+class MatrixTable(Table):
     def __init__(self, path: Path, ids: IdIndex, is_stored_run: bool) -> None:
         size, width, num_entries, _, field, symmetry = io.mminfo(path)
         if size != width:
@@ -42,16 +39,18 @@ class MatrixTable:
                 f"{len(ids.cells):,} nodes, one with the id 0. So its index 1 could be the id 0 or "
                 "1. Save the matrix with a row and a column for each node."
             )
-        self.path = path
-        self.names = ["source", "target", *([] if field == "pattern" else ["weight"])]
-        self.notes = [f"{path.name} is {symmetry}, so each entry counts in both directions."]
-        self.notes = [] if symmetry == "general" else self.notes
+        weight = [] if field == "pattern" else ["weight"]
+        super().__init__(path, ["source", "target", *weight])
+        if symmetry != "general":
+            self.notes.append(
+                f"{path.name} is {symmetry}, so each entry counts in both directions."
+            )
         self._ids = self._id_of_each_index(size, ids)
 
     def read(self) -> Iterator[Rows]:
         matrix = sparse.coo_array(io.mmread(self.path))
-        for start in range(0, matrix.nnz, _ENTRIES_PER_BATCH):
-            batch = slice(start, start + _ENTRIES_PER_BATCH)
+        for start in range(0, matrix.nnz, CELLS_PER_BATCH):
+            batch = slice(start, start + CELLS_PER_BATCH)
             rows, columns = matrix.row[batch], matrix.col[batch]
             cells = [self._ids.take(rows), self._ids.take(columns), pa.array(matrix.data[batch])]
             yield Rows(self, cells[: len(self.names)], partial(_place, rows, columns))

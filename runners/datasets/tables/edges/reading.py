@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from runners.datasets.base.columns import Chosen, listing, shown
+from runners.datasets.base.columns import Chosen, shown
 from runners.datasets.base.limits import require_memory
 from runners.datasets.base.raw import RawGraph
 from runners.datasets.tables.cells.rows import Table
@@ -19,10 +19,9 @@ from runners.datasets.tables.edges.opening import ends_of
 from runners.datasets.tables.edges.sides import Vertices, check_one_side, sides_of
 from runners.datasets.tables.edges.split import EdgeSplit
 from runners.datasets.tables.edges.unused import UnusedColumns
-from runners.datasets.tables.edges.weights import Weights
+from runners.datasets.tables.edges.weights import THIRD, Weights
 
 _BYTES_PER_EDGE = 16  # Both ends, twice while their pieces are joined.
-_THIRD = 2
 
 
 @dataclass(frozen=True)
@@ -65,12 +64,12 @@ def read_edges(table: Table, vertices: Vertices, nodes_file: Path, chosen: Chose
     used = [*columns, *split.columns, *([] if weights.column is None else [weights.column])]
     if not table.has_header:
         table.names = [f"number {column + 1}" for column in range(len(table.names))]
-    is_third_named = _THIRD in split.columns or (chosen.weight and weights.column == _THIRD)
-    if are_ends_guessed and len(table.names) > _THIRD and not is_third_named:
+    is_third_named = THIRD in split.columns or (chosen.weight and weights.column == THIRD)
+    if are_ends_guessed and len(table.names) > THIRD and not is_third_named:
         layout.check_third_column(first)
     unused = UnusedColumns(first, used, bool(split.columns), chosen)
     if weights.key is not None:
-        unused.check_attributes(_THIRD)
+        unused.check_attributes(THIRD)
 
     pieces, num_edges = [], 0
     for rows in chain([first], batches):
@@ -121,20 +120,17 @@ def _with_undirected(edges: Edges, is_undirected: NDArray[np.bool_]) -> Edges:
 
 def _describe(table: Table, ends: tuple[int, int], weights: Weights, split: EdgeSplit) -> str:
     source, target = ends
-    roles = {"source": [source], "target": [target]}
-    roles |= {} if weights.column is None else {"weight": [weights.column]}
-    roles |= {split.role: split.columns} if split.columns else {}
-    used = {column for columns in roles.values() for column in columns}
-    unused = [name for column, name in enumerate(table.names) if name and column not in used]
+    of_weights = [] if weights.column is None else [weights.column]
+    used = {*ends, *of_weights, *split.columns}
+    unused = [column for column, name in enumerate(table.names) if name and column not in used]
     if table.has_header:
-        parts = [f"{role} {listing([table.names[c] for c in roles[role]])}" for role in roles]
-        parts += [f"not used {listing(unused)}"] if unused else []
-        return f"Columns of {table.path.name}: {'; '.join(parts)}."
+        roles = {"source": [source], "target": [target], "weight": of_weights}
+        return table.describe(roles | {split.role: split.columns, "not used": unused})
     which = f"columns {source + 1} and {target + 1}" if source or target > 1 else "first columns"
     parts = [f"its {which} are taken as source, target"]
     if weights.column is not None:
         key = f", under {shown(weights.key)}" if weights.key else ""
         parts.append(f"weight is {table.names[weights.column]}{key}")
     parts += [f"{split.role} is {table.names[column]}" for column in split.columns]
-    parts += [f"not used: {', '.join(unused[:8])}"] if unused else []
+    parts += [f"not used: {', '.join(table.names[c] for c in unused[:8])}"] if unused else []
     return f"{table.path.name} has no header, so {'; '.join(parts)}."

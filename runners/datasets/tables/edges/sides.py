@@ -10,15 +10,15 @@ from pyarrow import compute
 
 from runners.base.errors import UserError
 from runners.datasets.base.columns import SOURCE, TARGET, Chosen, listing, plain, shown, words_of
+from runners.datasets.base.raw import NEITHER_SIDE, SOURCE_SIDE, TARGET_SIDE
 from runners.datasets.base.typed_names import typed_name
-from runners.datasets.tables.cells.id_index import IdIndex, are_rounded, as_integers
-from runners.datasets.tables.cells.rows import Table, first_true, joined
+from runners.datasets.tables.cells.id_index import INTEGER, IdIndex, are_rounded, as_integers
+from runners.datasets.tables.cells.rows import Table, first_true, joined, matches
 from runners.datasets.tables.edges.dangling import without_gaps
 from runners.datasets.tables.edges.opening import ends_of, open_edges
 from runners.graph.csr import Ids
 from runners.settings.tasks import EDGES
 
-_NEITHER_SIDE = 2
 _NO_IDS = pa.array([], pa.large_string())
 # Words that say what part a vertex has in an edge, and not what kind of thing it is.
 PARTS = {group[0] for group in (*SOURCE, *TARGET)} | {
@@ -51,7 +51,7 @@ class Vertices:
     def of_graph(cls, ids: pa.Array, sides: NDArray[np.uint8] | None) -> "Vertices":
         if sides is None or len(compute.unique(ids)) == len(ids):
             return cls(IdIndex(ids))
-        members = [np.flatnonzero(sides != 1), np.flatnonzero(sides == 1)]
+        members = [np.flatnonzero(sides != TARGET_SIDE), np.flatnonzero(sides == TARGET_SIDE)]
         order = np.concatenate(members).astype(np.int32)
         return cls(IdIndex(ids.take(members[0])), IdIndex(ids.take(members[1])), order=order)
 
@@ -96,7 +96,7 @@ def _unfloated(ids: pa.Array, path: Path) -> pa.Array:
             "vertices may have it. Save the ids as integers or as text."
         )
     integers = as_integers(ids)
-    are_whole = not compute.match_substring_regex(without_gaps(integers), r"^-?\d+$").false_count
+    are_whole = matches(without_gaps(integers), INTEGER).all()
     return compute.unique(integers) if are_whole else ids
 
 
@@ -126,12 +126,12 @@ def vertices_of_nodes(
 
 def sides_of(ends: NDArray[np.int32], vertices: Vertices, num_vertices: int) -> NDArray[np.uint8]:
     """Return `RawGraph.sides` for edges that join two sides."""
-    sides = np.full(num_vertices, _NEITHER_SIDE, np.uint8)
+    sides = np.full(num_vertices, NEITHER_SIDE, np.uint8)
     if vertices.other_ids:
         sides[:] = 1 - vertices.other_end
         sides[len(vertices.ids.cells) : len(vertices)] = vertices.other_end
     else:
-        sides[ends[0]], sides[ends[1]] = 0, 1
+        sides[ends[0]], sides[ends[1]] = SOURCE_SIDE, TARGET_SIDE
     return sides
 
 
@@ -186,7 +186,7 @@ def _are_numbered_apart(
     counts = is_member.sum(axis=1)
     if counts.min() < _MIN_NUMBERED or counts.max() < _MIN_RATIO * counts.min():
         return False
-    if compute.match_substring_regex(ids, r"^\d{1,18}$").false_count:
+    if not matches(ids, r"^\d{1,18}$").all():
         return False
     numbers = ids.cast(pa.int64()).to_numpy()
     lasts = np.array([numbers[members].max() for members in is_member])

@@ -16,11 +16,10 @@ from runners.datasets.base.columns import (
     select,
     usual_column,
 )
-from runners.datasets.base.raw import TEST, TRAIN, UNUSED, VAL
 from runners.datasets.tables.cells.numbers import Numbers
-from runners.datasets.tables.cells.rows import Rows, first_true
+from runners.datasets.tables.cells.rows import Rows
 from runners.datasets.tables.edges.times import Times, look_like_times
-from runners.datasets.tables.labels import read_flags, read_roles
+from runners.datasets.tables.labels import read_split
 from runners.settings.tasks import EDGES
 
 _TIME: Usual = (("timestamp", "datetime", "date", "unixtime", "createdat", "creationdate"),)
@@ -34,20 +33,18 @@ class EdgeSplit:
         self._table, self._ends = first.table, ends
         self._names = first.table.names if first.table.has_header else [""] * len(first.columns)
         self._pieces: list[NDArray[np.uint8]] = []
-        self._masks: dict[int, int] = {}
-        """The column of each role's mask."""
+        self._masks: list[int | None] = []
         self._split = self._chosen(chosen.edge_split, "--edge-split-column")
         self._time = self._chosen(chosen.time, "--time-column")
         if chosen.label_kind == EDGES and not self.columns and chosen.edge_split is None:
             self._find_split(chosen.is_stored_run)
-        if chosen.label_kind == EDGES and not (self.columns or chosen.time or chosen.is_stored_run):
+        if chosen.finds_edge_split and not (self.columns or chosen.time):
             self._find_time(first)
         self._times = None if self._time is None else Times(self._time, first, chosen.is_stored_run)
 
     @property
     def columns(self) -> list[int]:
-        single = [column for column in (self._split, self._time) if column is not None]
-        return [*single, *self._masks.values()]
+        return [column for column in (self._split, self._time, *self._masks) if column is not None]
 
     @property
     def role(self) -> str:
@@ -56,11 +53,9 @@ class EdgeSplit:
     def add(self, rows: Rows) -> None:
         if self._times:
             self._times.add(rows)
-        elif self._masks:
-            self._pieces.append(self._read_masks(rows))
-        elif self._split is not None:
+        elif self.columns:
             try:
-                self._pieces.append(read_roles(rows, self._split))
+                self._pieces.append(read_split(rows, self._split, self._masks, Numbers(), "edge"))
             except UserError as error:
                 raise UserError(f"{error} To ignore it, give --edge-split-column none.") from None
 
@@ -88,21 +83,10 @@ class EdgeSplit:
     def _find_split(self, is_stored_run: bool) -> None:
         self._split = self._usual(SPLIT[:1] if is_stored_run else SPLIT, "--edge-split-column")
         if self._split is None and not is_stored_run:
-            for role, names in zip((TRAIN, VAL, TEST), MASKS, strict=True):
-                if (column := self._usual(names, "--edge-split-column")) is not None:
-                    self._masks[role] = column
+            self._masks = [self._usual(names, "--edge-split-column") for names in MASKS]
 
     def _find_time(self, first: Rows) -> None:
         self._time = self._usual(_TIME, "--time-column")
         column = self._usual(_TIME_OR_OTHER, "--time-column") if self._time is None else None
         if column is not None and look_like_times(first.text(column)):
             self._time = column
-
-    def _read_masks(self, rows: Rows) -> NDArray[np.uint8]:
-        roles = np.full(len(rows), UNUSED, np.uint8)
-        for role, column in self._masks.items():
-            members = read_flags(rows, [column], Numbers())[:, 0] == 1
-            if (row := first_true(members & (roles != UNUSED))) is not None:
-                raise rows.error(row, "the edge is in two splits. Keep it in only one.")
-            roles[members] = role
-        return roles

@@ -11,7 +11,7 @@ from runners.base.errors import UserError
 from runners.datasets.base.columns import shown
 from runners.datasets.tables.cells.dates import DATE, has_order, read_days
 from runners.datasets.tables.cells.numbers import NUMBER, Numbers
-from runners.datasets.tables.cells.rows import Rows, first_true
+from runners.datasets.tables.cells.rows import Rows, first_true, matches
 
 FIRST_UNIX_TIME = 1e8
 
@@ -39,9 +39,9 @@ def kind_of_numbers(values: NDArray[Any]) -> str | None:
 
 def look_like_times(cells: pa.Array) -> bool:
     cells = cells.filter(compute.not_equal(cells, ""))
-    if compute.match_substring_regex(cells, f"{DATE}|{_MONTH}").true_count > len(cells) / 2:
+    if matches(cells, f"{DATE}|{_MONTH}").sum() > len(cells) / 2:
         return True
-    numbers = cells.filter(compute.match_substring_regex(cells, NUMBER))
+    numbers = cells.filter(matches(cells, NUMBER))
     values = compute.replace_substring(numbers, ",", ".").cast(pa.float64()).to_numpy()
     return len(numbers) > len(cells) / 2 and kind_of_numbers(values[values > 0]) is not None
 
@@ -53,11 +53,11 @@ class Times:
         cells = first.text(column)
         self._column, self._numbers, self._is_stored_run = column, Numbers(), is_stored_run
         self._name = f"{first.table.path}: the dates in {first.name(column)}"
-        self._has_months = not is_stored_run and _all_match(cells, _MONTH)
-        self._has_dates = compute.match_substring_regex(cells, DATE).true_count > 0
+        self._has_months = not is_stored_run and matches(cells, _MONTH).all()
+        self._has_dates = matches(cells, DATE).any()
         self._pieces: dict[bool, list[NDArray[np.float64]]] = {True: [], False: []}
         """The times if the day comes first, and if the month does, until a date rules one out."""
-        if _all_match(cells, _YEAR_LAST) and not _all_match(cells, r"^(19|20)\d{6}$"):
+        if matches(cells, _YEAR_LAST).all() and not matches(cells, r"^(19|20)\d{6}$").all():
             raise UserError(f"{self._name} seem to end in the year. Write them as 2024-01-31.")
 
     def add(self, rows: Rows) -> None:
@@ -102,7 +102,3 @@ class Times:
             return read_days(cells, day_first)
         fix = ", or give --time-column none"
         return self._numbers.read_with_gaps(rows, [self._column], fix, np.float64)[:, 0]
-
-
-def _all_match(cells: pa.Array, pattern: str) -> bool:
-    return not compute.match_substring_regex(cells, pattern).false_count

@@ -36,7 +36,7 @@ class UnusedColumns:
 
     def __init__(self, first: Rows, used: list[int], is_split: bool, chosen: Chosen) -> None:
         self._first, self._chosen = first, chosen
-        self._is_random = chosen.label_kind == EDGES and not is_split
+        self._is_random = chosen.finds_edge_split and not is_split
         self._columns = columns = [
             column
             for column, cells in enumerate(first.columns)
@@ -90,12 +90,7 @@ class UnusedColumns:
             (self._chosen.edge_split, "--edge-split-column", SPLIT_WORDS | {"set"}),
             (self._chosen.time, "--time-column", TIME_WORDS),
         ):
-            if (
-                self._is_random
-                and choice is None
-                and keys & words
-                and not self._chosen.is_stored_run
-            ):
+            if self._is_random and choice is None and keys & words:
                 self._refuse(
                     column,
                     f"has the attribute {shown(min(keys & words))}, which a random split would "

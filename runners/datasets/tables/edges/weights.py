@@ -10,11 +10,11 @@ from pyarrow import compute
 from runners.base.errors import UserError
 from runners.datasets.base.columns import WEIGHT, Chosen, is_none, select, shown, usual_column
 from runners.datasets.tables.cells.numbers import NUMBER, Numbers
-from runners.datasets.tables.cells.rows import Rows, Table, first_true
+from runners.datasets.tables.cells.rows import Rows, Table, first_true, matches
 from runners.datasets.tables.edges.times import FIRST_UNIX_TIME, kind_of_numbers
 from runners.settings.tasks import EDGES
 
-_THIRD = 2
+THIRD = 2
 _SETTLE = "Give --weight-column none to leave it out, or --weight-column 3 if it holds weights."
 _MIN_STEPS = 20
 
@@ -28,11 +28,11 @@ class Weights:
         self.key: str | None = None
         """The weight's name, if the column holds dicts of attributes, as networkx writes them."""
         self._has_key = False
-        self._fix = _SETTLE + " If it holds times, give --time-column 3." * (
-            chosen.label_kind == EDGES
-        )
+        self._fix = _SETTLE
+        if chosen.label_kind == EDGES:
+            self._fix += " If it holds times, give --time-column 3."
         # Without a header, the third column is a guess only where it follows the two ends.
-        is_third_free = max(taken[:2]) < _THIRD < len(table.names) and _THIRD not in taken
+        is_third_free = max(taken[:2]) < THIRD < len(table.names) and THIRD not in taken
         guesses = chosen.weight is None and not table.has_header and is_third_free
         is_named = chosen.weight is not None or table.has_header
         is_wanted = not is_none(chosen.weight) and (is_named or guesses)
@@ -44,9 +44,9 @@ class Weights:
             )
 
     def add(self, rows: Rows) -> None:
-        if self._checks_guess and self.column is None:
-            self._check_unused(rows)
         if self.column is None:
+            if self._checks_guess:
+                self._check_unused(rows)
             return
         if self.key is not None:
             rows.columns[self.column] = self._from_dicts(rows.text(self.column), self.key)
@@ -84,14 +84,14 @@ class Weights:
             return select(names, chosen, "--weight-column", table.path)[0]
         if chosen is not None and chosen.isdecimal() and 1 <= int(chosen) <= len(names):
             return int(chosen) - 1
-        third = names[_THIRD] if len(names) > _THIRD else ""
+        third = names[THIRD] if len(names) > THIRD else ""
         if third.startswith("{"):
             self.key = chosen or "weight"
-            return _THIRD
+            return THIRD
         if chosen is None:
-            return _THIRD if re.match(NUMBER, third) else None
+            return THIRD if re.match(NUMBER, third) else None
         if chosen == "weight" and third:
-            return _THIRD
+            return THIRD
         raise UserError(
             f"{table.path} has no header, and {len(names)} columns. For --weight-column, give a "
             f"column's number, counting from 1, or none, in place of {shown(chosen)}."
@@ -106,12 +106,9 @@ class Weights:
 
     def _check_unused(self, rows: Rows) -> None:
         """Refuse numbers below a first cell that is none, as it may just be a gap."""
-        if (
-            row := first_true(compute.match_substring_regex(rows.text(_THIRD), NUMBER))
-        ) is not None:
-            raise rows.error(
-                row, f"the third column has a number, unlike in the first row. {_SETTLE}"
-            )
+        if (row := first_true(matches(rows.text(THIRD), NUMBER))) is not None:
+            cause = "the third column has a number, unlike in the first row"
+            raise rows.error(row, f"{cause}. {_SETTLE}")
 
     def _check_guess(self, weights: NDArray[np.float32]) -> None:
         """Refuse an unnamed third column that may be times, row numbers, or marks of non-edges."""

@@ -102,7 +102,6 @@ def test_a_web_page_is_not_kept_for_the_file(server, unchecked, tmp_path):
     server.answers = [(200, {"Content-Type": "text/html"}, page)]
     with pytest.raises(UserError, match="a web page came in its place"):
         find_source("arxiv", tmp_path / "data")
-    (tmp_path / "data/.ogbn_arxiv.download/arxiv.zip").write_bytes(page)
     assert len(find_source("arxiv", tmp_path / "data").read().labels) == 3000
 
 
