@@ -1,37 +1,8 @@
-"""Threads that carry transfers: gloo's, and our own."""
+"""Scheduling the threads that carry gloo's transfers."""
 
 import os
-import weakref
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from queue import SimpleQueue
-from threading import Thread
-
-_Tasks = SimpleQueue[tuple[Callable[[], None], Future[None]] | None]
-
-
-class Helper:
-    """A thread that runs tasks in turn. Unlike an executor's, it does not hold up the exit of a
-    worker that fails while the thread waits for a peer."""
-
-    def __init__(self) -> None:
-        self._tasks: _Tasks = SimpleQueue()
-        Thread(target=_serve, args=(self._tasks,), daemon=True).start()
-        weakref.finalize(self, self._tasks.put, None).atexit = False
-
-    def submit(self, task: Callable[[], None]) -> Future[None]:
-        future = Future[None]()
-        self._tasks.put((task, future))
-        return future
-
-
-def _serve(tasks: _Tasks) -> None:
-    for task, future in iter(tasks.get, None):
-        try:
-            future.set_result(task())
-        except Exception as error:
-            future.set_exception(error)
 
 
 @contextmanager

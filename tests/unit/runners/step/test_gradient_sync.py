@@ -36,7 +36,7 @@ def test_gradients_that_cross_in_a_moment_travel_in_one_bucket():
     def program(topology):
         shared = range(model.num_layers), topology.ranks, topology, None
         syncs = (module.gradient_sync(copy.deepcopy(model), *shared, own) for own in (1e8, 1e10))
-        return [len(own._parcels) for own in syncs]
+        return [len(own._buffers) for own in syncs]
 
     slow, fast = on_ranks([1, 1], program)[0]
     assert slow > fast == 1

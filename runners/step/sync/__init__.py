@@ -1,0 +1,1 @@
+"""All-reducing the weights' gradients in buckets, while backward is still running."""
