@@ -22,10 +22,12 @@ class BlankBlock(WholeRowBlock):
         cls, num_inputs: int, num_outputs: int, device: torch.device, degree: int = 1
     ) -> "BlankBlock":
         """Build a block in which output row i reads the `degree` input rows from i on."""
-        ids, alone = as_ids(np.arange(num_inputs)), Topology(0, [1], device)
+        ids = as_ids(np.arange(num_inputs))
         sources = as_ids((ids[:num_outputs, None] + np.arange(degree)).ravel() % num_inputs)
         adjacency = Adjacency(np.arange(num_outputs + 1) * degree, sources, num_inputs, device)
-        inputs, outputs = (Rows.of(own, num_outputs, alone) for own in (ids, ids[:num_outputs]))
+        alone = Topology(0, [1], device)
+        inputs = Rows.of(ids, num_outputs, alone)
+        outputs = Rows.of(ids[:num_outputs], num_outputs, alone)
         degrees = np.full(num_inputs, float(degree))
         return cls(inputs, outputs, degrees, degrees[:num_outputs], adjacency, [])
 

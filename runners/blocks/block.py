@@ -43,12 +43,13 @@ class Rows:
 
     def moments(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return each column's mean and variance over all workers' targets, and their count."""
-        own = x[: self.num_targets].double()
-        count = own.new_full((own.shape[1],), len(own))
-        local = torch.stack([own.sum(0), own.square().sum(0), count])
+        targets = x[: self.num_targets].double()
+        count = targets.new_full((targets.shape[1],), len(targets))
+        local = torch.stack([targets.sum(0), targets.square().sum(0), count])
         total, squares, count = differentiable_sum(local, self.topology)
         mean = total / count
-        return mean, (squares / count - mean.square()).clamp_min(0), count.detach()
+        variance = (squares / count - mean.square()).clamp_min(0)
+        return mean, variance, count.detach()
 
 
 @dataclass(frozen=True)
@@ -179,8 +180,9 @@ class HaloBlock(WholeRowBlock):
         return self.adjacency @ self.gather_narrowed(x, weight)
 
     def _sums_first(self, x: Inputs, weight: Tensor) -> bool:
-        kind = WholeRowBlock if self.exchange.is_empty else Block  # Rows that travel go narrow.
-        return kind._sums_first(self, x, weight)
+        if self.exchange.is_empty:
+            return super()._sums_first(x, weight)
+        return Block._sums_first(self, x, weight)  # Rows that travel are narrowed first.
 
     def prepare_backward(self) -> None:
         """Build the transposes now, which the first backward would otherwise wait for."""

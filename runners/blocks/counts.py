@@ -17,8 +17,8 @@ ROWS_IN, ROWS_OUT, EDGES, BORROWED, SENT, RECEIVED, ROUNDS_INSIDE, ROUNDS_ACROSS
 """Rows are BORROWED inside a server, and SENT and RECEIVED between servers. A round is one
 exchange that every worker waits for."""
 FOREIGN, LENT = 8, 9
-"""Of the input rows, those that a worker holds for another server, and its own that others hold.
-In the first layer, their learned embeddings cross servers."""
+"""FOREIGN input rows are those that a worker holds for another server, and LENT ones those that
+other servers hold for it. In the first layer, their learned embeddings cross servers."""
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,10 @@ class Grid:
         per_peer = np.bincount(holders, minlength=len(self))
         per_peer[rank] = 0
         is_near = self.server_of == self.server_of[rank]
-        own, theirs = (SENT, RECEIVED) if outward else (RECEIVED, SENT)
+        local_column, peer_column = (SENT, RECEIVED) if outward else (RECEIVED, SENT)
         counts[rank, BORROWED] += per_peer[is_near].sum()
-        counts[rank, own] += per_peer[~is_near].sum()
-        counts[~is_near, theirs] += per_peer[~is_near]
+        counts[rank, local_column] += per_peer[~is_near].sum()
+        counts[~is_near, peer_column] += per_peer[~is_near]
 
     def add_copies(self, counts: Counts, holders: Ids, owners: Ids) -> None:
         """Count input rows that `holders` have, and whose vertices belong to `owners`."""
@@ -66,11 +66,11 @@ def halo_layer(
     counts, is_input = grid.no_counts(), np.zeros(len(holders), dtype=bool)
     computers = holders[outputs]
     for rank in np.flatnonzero(np.bincount(computers)).tolist():
-        own = outputs[computers == rank]
-        sources = neighbours(own).sources
+        rows = outputs[computers == rank]
+        sources = neighbours(rows).sources
         is_read = np.zeros_like(is_input)
         is_read[sources] = True
-        counts[rank, [ROWS_OUT, EDGES]] = len(own), len(sources)
+        counts[rank, [ROWS_OUT, EDGES]] = len(rows), len(sources)
         grid.add_rows(counts, rank, holders[is_read])
         is_input |= is_read
     counts[:, ROWS_IN] = np.bincount(holders[is_input], minlength=len(grid))
@@ -90,6 +90,8 @@ def server_layers(
         if sampler != settled:
             counts, inputs = halo_layer(grid, sampler, targets, holders)
             grid.add_copies(counts, holders[inputs], owners[inputs])
-            settled, targets = sampler if len(inputs) == len(targets) else None, inputs
+            # If it added no row, the next layer with this sampler is the same.
+            settled = sampler if len(inputs) == len(targets) else None
+            targets = inputs
         layers.append(counts)
     return layers

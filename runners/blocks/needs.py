@@ -29,7 +29,8 @@ class Needs:
         fetch_cost: int | None = None,
     ) -> None:
         self._num_layers, self._fetch_cost = num_layers, fetch_cost
-        self._dataset, self._server_of, view = dataset, server_of, dataset.train
+        self._dataset, self._server_of = dataset, server_of
+        view = dataset.train
         targets = where(view.owners != NO_OWNER if every_row else dataset.split == TRAIN)
         self.distances = view.derived(
             "distances", targets, num_layers, lambda: view.graph.distances(targets, num_layers)
@@ -38,7 +39,8 @@ class Needs:
         """Layers this far from the top, or farther, all have the same rows."""
         self._key = [dataset.prepared.train_owners, np.bincount(server_of).tolist(), every_row]
         if fetch_cost:
-            self.last_hop, self._key = num_layers, [*self._key, num_layers, fetch_cost]
+            self.last_hop = num_layers
+            self._key += [num_layers, fetch_cost]
 
     def rows(self, hop: int, server: int) -> Ids:
         needed = where(self.distances <= hop)
@@ -51,10 +53,10 @@ class Needs:
         view, cache, cost = self._dataset.train, self._dataset.cache, self._fetch_cost
 
         def build() -> dict[str, np.ndarray]:
-            outputs = [self.rows(own, server) for own in range(self._num_layers)]
+            outputs = [self.rows(layer, server) for layer in range(self._num_layers)]
             chosen = choose_copies(view.graph, self._server_of[view.owners], server, outputs, cost)
             nested = accumulate(chosen, np.union1d)  # Even if the cut ran out of capacity.
-            return {str(own): copies for own, copies in enumerate(nested, 1)}
+            return {str(layer): copies for layer, copies in enumerate(nested, 1)}
 
         return cache.open(cache.entry("copies", [self._key, server], build))[str(hop)]
 
@@ -64,9 +66,11 @@ class Needs:
 
     def holders(self, hop: int, server: int) -> Ids:
         """Return the rank from which `server` takes each of a layer's input rows."""
-        holders, copies = self._dataset.train.owners, self.copies(hop + 1, server)
+        holders = self._dataset.train.owners
+        copies = self.copies(hop + 1, server)
         if len(copies):
-            ranks, holders = where(self._server_of == server).tolist(), holders.copy()
+            ranks = where(self._server_of == server).tolist()
+            holders = holders.copy()
             holders[copies] = dealt(copies, holders[copies], range(ranks[0], ranks[-1] + 1))
         return holders
 

@@ -45,7 +45,8 @@ class Exchange:
 
     def give_back(self, halo: Tensor, total: Tensor | None = None) -> Tensor:
         """Compute `sum_to_owner` outside autograd, adding to `total` if it is given."""
-        returned, summing = self._move(halo, self.route.reversed), self.selection.transposed
+        returned = self._move(halo, self.route.reversed)
+        summing = self.selection.transposed
         return summing.multiply(returned) if total is None else summing.add_product(returned, total)
 
     def _move(self, rows: Tensor, route: Route) -> Tensor:
@@ -75,14 +76,15 @@ class ExchangePlan(Exchange):
 
 
 def plan_exchange(
-    topology: Topology, own: Ids, wanted: Ids, holders: Ids, ranks: range, phase: str | None = None
+    topology: Topology, held: Ids, wanted: Ids, holders: Ids, ranks: range, phase: str | None = None
 ) -> tuple[ExchangePlan, Ids]:
     """Return a plan that fetches the `wanted` vertices from their `holders`, and the halo's ids.
 
-    `own` holds the vertex ids of this worker's rows. Collective over `ranks`.
+    `held` lists the vertex ids of this worker's rows. Collective over `ranks`.
     """
     borrowed = {peer: wanted[holders == peer] for peer in ranks if peer != topology.rank}
-    lent = {peer: places(own, ids) for peer, ids in topology.swap_ids(borrowed, ranks).items()}
+    asked = topology.swap_ids(borrowed, ranks)
+    lent = {peer: places(held, ids) for peer, ids in asked.items()}
     counts = {peer: len(ids) for peer, ids in borrowed.items()}
     halo = np.concatenate([wanted[:0], *borrowed.values()])
-    return ExchangePlan(topology, len(own), lent, counts, phase), halo
+    return ExchangePlan(topology, len(held), lent, counts, phase), halo

@@ -19,7 +19,7 @@ class MismatchError(Exception):
     """A rank waits for something that no other sends."""
 
 
-class _Post:
+class _Mailbox:
     """The messages under way. Only the thread that holds `turn` runs."""
 
     def __init__(self, size: int, pause: Pause) -> None:
@@ -33,20 +33,20 @@ class _Post:
 
 
 class _Rank(Topology):
-    def __init__(self, rank: int, size: int, post: _Post) -> None:
+    def __init__(self, rank: int, size: int, mailbox: _Mailbox) -> None:
         super().__init__(rank, [1] * size, torch.device("cpu"))
-        self._post = post
+        self._mailbox = mailbox
 
     def begin(self, sends: Tensors, receives: Tensors, lane: int = 0) -> Wait:
-        post = self._post
+        mailbox = self._mailbox
         for peer, tensor in sends.items():
             if tensor.numel():
-                post.queues[self.rank, peer].append(tensor.detach().clone())
+                mailbox.queues[self.rank, peer].append(tensor.detach().clone())
 
         def wait() -> None:
             for peer, tensor in receives.items():
                 if tensor.numel():
-                    arrived = self._next_of(post.queues[peer, self.rank])
+                    arrived = self._next_of(mailbox.queues[peer, self.rank])
                     if (arrived.numel(), arrived.dtype) != (tensor.numel(), tensor.dtype):
                         raise MismatchError
                     tensor.copy_(arrived.view_as(tensor))
@@ -54,13 +54,14 @@ class _Rank(Topology):
         return wait
 
     def _next_of(self, queue: deque[Tensor]) -> Tensor:
-        post = self._post
+        mailbox = self._mailbox
         if not queue:
-            post.awaited[self.rank], resume = queue, post.pause()
-            post.turn.notify_all()
-            post.turn.wait_for(lambda: queue or post.is_stuck())
+            mailbox.awaited[self.rank] = queue
+            resume = mailbox.pause()
+            mailbox.turn.notify_all()
+            mailbox.turn.wait_for(lambda: queue or mailbox.is_stuck())
             resume()
-            del post.awaited[self.rank]
+            del mailbox.awaited[self.rank]
         if not queue:
             raise MismatchError
         return queue.popleft()
@@ -69,18 +70,19 @@ class _Rank(Topology):
 def run_ranks(size: int, work: Callable[[Topology], Result], pause: Pause) -> list[Result]:
     """Return `work(topology)` of `size` servers with a worker each, which only transfer tensors.
 
-    A rank calls `pause` before it gives way, and the result when it goes on, to keep global state
-    of its own. If ranks fail, the error that is raised is a cause, and no `MismatchError` after it.
+    A rank calls `pause` before it lets another run, and calls the result when it continues, so
+    that it can save and restore global state. If ranks fail, the first real error is raised, and
+    not the `MismatchError` that it caused on the others.
     """
-    post = _Post(size, pause)
+    mailbox = _Mailbox(size, pause)
 
     def run(rank: int) -> Result:
-        with post.turn:
+        with mailbox.turn:
             try:
-                return work(_Rank(rank, size, post))
+                return work(_Rank(rank, size, mailbox))
             finally:
-                post.running.remove(rank)
-                post.turn.notify_all()
+                mailbox.running.remove(rank)
+                mailbox.turn.notify_all()
 
     with ThreadPoolExecutor(size) as pool:
         futures = [pool.submit(run, rank) for rank in range(size)]

@@ -37,7 +37,7 @@ class Reading(NamedTuple):
 class Meter:
     """Sums named spans of time and the bytes sent to each peer, since the last reading.
 
-    On a GPU a span is a pair of CUDA events, so timing does not make the host wait. A span that
+    On a GPU a span lies between two CUDA events, so timing does not make the host wait. A span that
     lies directly in another is also summed as "outer/inner".
     """
 
@@ -57,10 +57,11 @@ class Meter:
 
     @contextmanager
     def span(self, name: str) -> Iterator[None]:
-        outer, self._open, start = self._open, name, self._mark()
-        before = self._num_bytes
+        outer, self._open = self._open, name
+        start, before = self._mark(), self._num_bytes
         yield
-        self._open, end, sent = outer, self._mark(), self._num_bytes - before
+        self._open = outer
+        end, sent = self._mark(), self._num_bytes - before
         self._spans.append((outer, name, start, end, sent))
         if self._trace_start:
             self._traced.append((name, start, end, sent, False))
@@ -81,18 +82,19 @@ class Meter:
 
     def stop_trace(self) -> Trace:
         """Return the spans since `start_trace`. It waits for the device."""
-        mark, end, spans = self._trace_start, self._mark(), []
+        first, last = self._trace_start, self._mark()
         self.wait_for_device()
         # A device may have been behind the host when the trace began, but is not now.
-        now = time.perf_counter() - self._elapsed(mark, end) if self._gpu else mark
+        origin = time.perf_counter() - self._elapsed(first, last) if self._gpu else first
+        spans = []
         for name, start, end, sent, in_background in self._traced:
             if in_background:  # Such a thread is timed by the host's clock.
-                times = start - now, end - now
+                times = start - origin, end - origin
             else:
-                times = self._elapsed(mark, start), self._elapsed(mark, end)
+                times = self._elapsed(first, start), self._elapsed(first, last)
             spans.append(Span(name, *times, sent, in_background))
         self._trace_start, self._traced = None, []
-        return Trace(now, [span for span in spans if span.start >= 0])
+        return Trace(origin, [span for span in spans if span.start >= 0])
 
     def collect(self) -> Reading:
         """Return the sums, and reset them. It waits for the device."""
@@ -108,7 +110,8 @@ class Meter:
         def read() -> Reading:
             for outer, name, start, end, _ in spans:
                 elapsed = self._elapsed(start, end)
-                for key in (name, f"{outer}/{name}") if outer else (name,):
+                keys = [name, f"{outer}/{name}"] if outer else [name]
+                for key in keys:
                     seconds[key] = seconds.get(key, 0.0) + elapsed
             return Reading(seconds, sent)
 
@@ -121,7 +124,8 @@ class Meter:
     def absorb(self, other: "Meter", names: Sequence[str]) -> None:
         """Take over a background thread's bytes and `names` spans. Its waits delay no step."""
         if self._trace_start:
-            self._traced += [(*span[1:], True) for span in other._spans]
+            for _, name, start, end, num_bytes in other._spans:
+                self._traced.append((name, start, end, num_bytes, True))
         seconds, sent = other.collect()
         self._bytes.update(sent)
         self._num_bytes += sum(sent.values())

@@ -37,9 +37,6 @@ def new_group(device: torch.device, timeout: timedelta) -> Any:
 def begin(sends: Mapping[int, Tensor], receives: Mapping[int, Tensor], group: Any) -> list[Any]:
     """Queue the transfers as one operation. A group runs its operations in order, and waiting for
     one holds up the current stream, not the host."""
-    operations = [
-        dist.P2POp(operation, tensor, peer, group)
-        for operation, tensors in ((dist.irecv, receives), (dist.isend, sends))
-        for peer, tensor in tensors.items()
-    ]
+    operations = [dist.P2POp(dist.irecv, tensor, peer, group) for peer, tensor in receives.items()]
+    operations += [dist.P2POp(dist.isend, tensor, peer, group) for peer, tensor in sends.items()]
     return list(dist.batch_isend_irecv(operations))

@@ -52,7 +52,8 @@ class AllReduce:
         self.advance()
 
     def advance(self) -> None:
-        """Run until bytes are crossing between servers, as they do twice. Collective."""
+        """Start the next phase between servers (reduce-scatter, then all-gather), and return
+        without waiting for it. Collective."""
         next(self._phases, None)
 
     def complete(self) -> None:
@@ -60,55 +61,75 @@ class AllReduce:
             pass
 
     def _run(self, ranks: range, values: Tensor) -> Iterator[None]:
+        """Yield three times: when set up, and when each phase between servers has started."""
         topology, rank = self._topology, self._topology.rank
-        servers = [list(own) for _, own in groupby(ranks, topology.server_of.item)]
-        (local,) = (own for own in servers if rank in own)
-        count, place = num_shares(values.nbytes, list(map(len, servers))), local.index(rank)
-        shares = dict(zip(local, values.tensor_split(count), strict=False))
-        share, neighbours = shares.pop(rank, values[:0]), [own for own in local if own != rank]
-        carriers = [own[place] for own in servers] if place < count else [rank]
+        servers = [list(group) for _, group in groupby(ranks, topology.server_of.item)]
+        (local_ranks,) = (server for server in servers if rank in server)
+        local_peers = [peer for peer in local_ranks if peer != rank]
+        count = num_shares(values.nbytes, [len(server) for server in servers])
+        place = local_ranks.index(rank)
+        peers_shares = dict(zip(local_ranks, values.tensor_split(count), strict=False))
+        share = peers_shares.pop(rank, values[:0])
         errors = self.errors.tensor_split(count)[min(place, count - 1)]
+        # The ranks that have this share, one on each server.
+        carriers = [server[place] for server in servers] if place < count else [rank]
 
-        parts = {peer: torch.empty_like(share) for peer in neighbours}
+        # Receives are expected in the order of their phases, in which gloo will match them.
+        parts = {peer: torch.empty_like(share) for peer in local_peers}
         collect = self._expect(parts)
-        crossing = self._swap if len(carriers) == 2 else self._scatter_and_gather
-        across = crossing(carriers, share, errors) if len(carriers) > 1 else iter([None] * 3)
-        next(across)
-        spread = self._expect(shares)
+        if len(carriers) == 1:
+            across = _no_phases()
+        elif len(carriers) == 2:
+            across = self._swap(carriers, share, errors)
+        else:
+            across = self._scatter_and_gather(carriers, share, errors)
+        spread = self._expect(peers_shares)
         yield
-        collect(shares)()
+
+        wait = collect(peers_shares)
+        wait()
         _add(share, parts.values())
         yield from across
-        spread(dict.fromkeys(neighbours, share))()
+        wait = spread(dict.fromkeys(local_peers, share))
+        wait()
 
     def _swap(self, carriers: list[int], share: Tensor, errors: Tensor) -> Iterator[None]:
+        """Expect the other server's share now, and return the phases that exchange the two."""
         (peer,) = set(carriers) - {self._topology.rank}
         theirs = torch.empty_like(share)
         swap = self._expect_across({peer: theirs})
-        yield
-        wait = swap({peer: self._round(share, errors)})
-        yield from (None, None)
-        wait()
-        share.add_(theirs)
+
+        def phases() -> Iterator[None]:
+            wait = swap({peer: self._round(share, errors)})
+            yield
+            yield  # The swap does the work of both phases.
+            wait()
+            share.add_(theirs)
+
+        return phases()
 
     def _scatter_and_gather(
         self, carriers: list[int], share: Tensor, errors: Tensor
     ) -> Iterator[None]:
-        pieces, lost = (
-            dict(zip(carriers, whole.tensor_split(len(carriers)), strict=True))
-            for whole in (share, errors)
-        )
-        own = pieces.pop(self._topology.rank)
-        parts = {peer: torch.empty_like(own) for peer in pieces}
-        scatter, gather = self._expect_across(parts), self._expect_across(pieces)
-        yield
-        wait = scatter({peer: self._round(piece, lost[peer]) for peer, piece in pieces.items()})
-        yield
-        wait()
-        _add(own, parts.values())
-        wait = gather(dict.fromkeys(pieces, self._round(own, lost[self._topology.rank])))
-        yield
-        wait()
+        """Expect the other servers' pieces now, and return the reduce-scatter and all-gather."""
+        rank = self._topology.rank
+        pieces = dict(zip(carriers, share.tensor_split(len(carriers)), strict=True))
+        lost = dict(zip(carriers, errors.tensor_split(len(carriers)), strict=True))
+        local_piece = pieces.pop(rank)
+        parts = {peer: torch.empty_like(local_piece) for peer in pieces}
+        scatter = self._expect_across(parts)
+        gather = self._expect_across(pieces)
+
+        def phases() -> Iterator[None]:
+            wait = scatter({peer: self._round(piece, lost[peer]) for peer, piece in pieces.items()})
+            yield
+            wait()
+            _add(local_piece, parts.values())
+            wait = gather(dict.fromkeys(pieces, self._round(local_piece, lost[rank])))
+            yield
+            wait()
+
+        return phases()
 
     def _round(self, rows: Tensor, errors: Tensor) -> Tensor:
         """Return `rows` as they travel, and make them what their receivers will read."""
@@ -154,24 +175,31 @@ class AllReduce:
 
             def wait() -> None:
                 transfer()
-                for peer, own in packed.items():
-                    wire.decode(own, receives[peer])
+                for peer, message in packed.items():
+                    wire.decode(message, receives[peer])
 
             return wait
 
         return send
 
 
+def _no_phases() -> Iterator[None]:
+    """Pause as often as the ranks that send between servers, so that all stay in step."""
+    yield
+    yield
+
+
 def _add(total: Tensor, parts: Iterable[Tensor]) -> None:
-    for part in parts if len(total) else ():
-        total.add_(part)
+    if len(total):
+        for part in parts:
+            total.add_(part)
 
 
 def differentiable_sum(values: Tensor, topology: Topology) -> Tensor:
     """Return the sum of `values` over all ranks. Backward sums the gradients in the same way."""
 
-    def summed(own: Tensor) -> Tensor:
-        total = own.detach().clone(memory_format=torch.contiguous_format)
+    def summed(local: Tensor) -> Tensor:
+        total = local.detach().clone(memory_format=torch.contiguous_format)
         sum_over(topology.ranks, total.view(-1), topology)
         return total
 

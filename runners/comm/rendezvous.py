@@ -46,9 +46,10 @@ def join(
     """Meet the other ranks, which must hold the same `token`, on a `--device` and `--backend`."""
     _adopt_slurm_variables()
     rank, size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-    backend, own, problem = backend or "auto", torch.device("cpu"), None
+    backend = backend or "auto"
+    local_device, problem = torch.device("cpu"), None
     try:
-        own = choose_device(needed_device(device, backend), in_sandbox)
+        local_device = choose_device(needed_device(device, backend), in_sandbox)
     except UserError as error:  # Told to all ranks below, or the others would wait for this one.
         problem = f"On {socket.gethostname()}, {error}"
     timeout = timedelta(seconds=float(os.environ.get(TIMEOUT_VARIABLE, 1800)))
@@ -56,29 +57,34 @@ def join(
         run_id = os.environ.get("TORCHELASTIC_RUN_ID")
         _start_group(f"{run_id}/{token}/{backend}", rank, size, timeout)
     group = dist.group.WORLD if size > 1 else None
-    reports = all_gather_json([problem, vars(own_seat(own))], group)
+    reports = all_gather_json([problem, vars(own_seat(local_device))], group)
     if problems := [text for text, _ in reports if text]:
         raise UserError(problems[0])
-    seats = [Seat(**seat) for _, seat in reports]
-    servers = [seat.server for seat in seats]
+    workers = [Seat(**fields) for _, fields in reports]
+    servers = [worker.server for worker in workers]
     if servers != sorted(servers):
         raise UserError("Ranks must be numbered server by server: use srun --distribution=block.")
-    topology = Topology(rank, list(Counter(servers).values()), own, timeout, group)
-    topology.processors = [seat.gpu or seat.machine for seat in seats]
-    if settle_backend(backend, seats, rank, in_sandbox) == "nccl":
+    topology = Topology(rank, list(Counter(servers).values()), local_device, timeout, group)
+    topology.processors = [worker.gpu or worker.machine for worker in workers]
+    if settle_backend(backend, workers, rank, in_sandbox) == "nccl":
         topology.use_nccl()
-    return topology, seats
+    return topology, workers
 
 
-def settle_backend(backend: str, seats: list[Seat], rank: int, in_sandbox: bool) -> str:
+def settle_backend(backend: str, workers: list[Seat], rank: int, in_sandbox: bool) -> str:
     """Return `nccl` or `gloo` for a `--backend`. For NCCL, also set its environment variables."""
-    own_gpus = len({seat.gpu for seat in seats if not seat.is_slice} - {None}) == len(seats)
-    suits_nccl = own_gpus and all(seat.has_nccl for seat in seats)
-    if len(seats) == 1 or not (backend == "nccl" or (backend == "auto" and suits_nccl)):
+    whole_gpus = {worker.gpu for worker in workers if worker.gpu and not worker.is_slice}
+    has_gpu_each = len(whole_gpus) == len(workers)
+    suits_nccl = has_gpu_each and all(worker.has_nccl for worker in workers)
+    wants_nccl = backend == "nccl" or (backend == "auto" and suits_nccl)
+    if len(workers) == 1 or not wants_nccl:
         return "gloo"
-    # NCCL refuses two ranks of one host on one GPU, and would bypass the sandbox's links.
-    server = f"server-{seats[rank].server}" if in_sandbox and seats[-1].server > 0 else None
-    nccl.configure(server if own_gpus else f"rank-{rank}")
+    if not has_gpu_each:  # NCCL refuses two ranks of one host on one GPU.
+        nccl.configure(f"rank-{rank}")
+    elif in_sandbox and workers[-1].server > 0:  # It would bypass the sandbox's network.
+        nccl.configure(f"server-{workers[rank].server}")
+    else:
+        nccl.configure(None)
     return "nccl"
 
 

@@ -35,11 +35,13 @@ def _listen(address: str, port: int) -> socket.socket | None:
     """
     leaves_loopback = os.environ.get("GLOO_SOCKET_IFNAME", "lo") != "lo"
     found = socket.getaddrinfo(address, None, type=socket.SOCK_STREAM)
-    for family, *_, (own, _, *scope) in sorted(found, key=lambda each: each[0] != socket.AF_INET):
-        if leaves_loopback and ip_address(own).is_loopback:
+    ipv4_first = sorted(found, key=lambda info: info[0] != socket.AF_INET)
+    for family, _, _, _, socket_address in ipv4_first:
+        ip, _, *scope = socket_address
+        if leaves_loopback and ip_address(ip).is_loopback:
             continue
         try:
-            return socket.create_server((own, port, *scope), family=family)
+            return socket.create_server((ip, port, *scope), family=family)
         except OSError as error:
             if error.errno not in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):
                 raise

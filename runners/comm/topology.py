@@ -78,7 +78,7 @@ class Topology:
         NCCL runs a lane's transfers in order, so a receive that is begun ahead of time holds up
         all later ones in its lane. gloo orders only those between two ranks, and needs no lanes.
         """
-        while 0 < len(self._nccl_groups) <= count:
+        while self._nccl_groups and len(self._nccl_groups) <= count:
             self._nccl_groups.append(nccl.new_group(self.device, self._timeout))
 
     def background(self) -> "Topology":
@@ -114,9 +114,8 @@ class Topology:
             return lambda: None
         for peer, tensor in sends.items():
             self.meter.count(peer, tensor.nbytes)
-        if self._nccl_groups and not any(
-            own.is_cpu for own in (*sends.values(), *receives.values())
-        ):
+        tensors = [*sends.values(), *receives.values()]
+        if self._nccl_groups and not any(tensor.is_cpu for tensor in tensors):
             return self._begin_nccl(sends, receives, lane)
         return self._begin_gloo(sends, receives)
 
@@ -128,16 +127,17 @@ class Topology:
         outgoing = {peer: tensor.cpu() for peer, tensor in sends.items()}
         # gloo sends only once the peer has announced its receive. With sends posted first, the
         # announcement queues behind the data, and the link carries one direction at a time.
-        group = self._gloo_group
+        group, tag = self._gloo_group, self._tag
+        pending: list[tuple[int, Any]] = []
         with self.meter.span(self._kind({*sends, *receives})):
-            pending: list[tuple[int, Any]] = [
-                (peer, operation([_bytes(tensor)], peer, self._tag))
-                for operation, tensors in ((group.recv, landing), (group.send, outgoing))
-                for peer, tensor in tensors.items()
-            ]
+            for peer, tensor in landing.items():
+                pending.append((peer, group.recv([_bytes(tensor)], peer, tag)))
+            for peer, tensor in outgoing.items():
+                pending.append((peer, group.send([_bytes(tensor)], peer, tag)))
 
         def wait() -> None:
-            for peer, work in sorted(pending, key=lambda item: item[0] not in self.server_ranks):
+            near_first = sorted(pending, key=lambda item: item[0] not in self.server_ranks)
+            for peer, work in near_first:
                 with self.meter.span(self._kind({peer})):
                     work.wait()
             for peer, tensor in receives.items():
@@ -197,16 +197,17 @@ def all_gather_json(value: Any, group: Any) -> list[Any]:
     message = b"%*d%b" % (_LENGTH_DIGITS, len(text), text)
 
     def gathered(size: int) -> list[bytes]:
-        own = torch.frombuffer(bytearray(message[:size].ljust(size)), dtype=torch.uint8)
-        parts = [torch.empty_like(own) for _ in range(group.size())]
-        dist.all_gather(parts, own, group)
+        local = torch.frombuffer(bytearray(message[:size].ljust(size)), dtype=torch.uint8)
+        parts = [torch.empty_like(local) for _ in range(group.size())]
+        dist.all_gather(parts, local, group)
         return [part.numpy().tobytes() for part in parts]
 
     slot = _SLOT_BYTES + _SLOT_BYTES_PER_RANK * group.size()
     messages = gathered(slot)
-    if (longest := _LENGTH_DIGITS + max(int(own[:_LENGTH_DIGITS]) for own in messages)) > slot:
+    longest = _LENGTH_DIGITS + max(int(received[:_LENGTH_DIGITS]) for received in messages)
+    if longest > slot:
         messages = gathered(longest)
-    return [json.loads(own[_LENGTH_DIGITS:]) for own in messages]
+    return [json.loads(received[_LENGTH_DIGITS:]) for received in messages]
 
 
 def _bytes(tensor: Tensor) -> Tensor:

@@ -59,15 +59,16 @@ class _Activation(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
-        x, weight, *_ = saved = ctx.saved_tensors
+        saved = ctx.saved_tensors
+        x, weight = saved[:2]
         result = new_rows(x, *x.shape)
         arguments = (*map(flat, saved), *ctx.dropout.arguments(x), flat(gradient), flat(result))
 
         def task(start: int, stop: int) -> Tensor:
             tops = range(start, stop, _ROWS_PER_SUM)
             sums = np.zeros((len(tops), 3, len(weight)), arguments[1].dtype)
-            for top, own in zip(tops, sums, strict=True):
-                _backward(*arguments, *own, top, min(top + _ROWS_PER_SUM, stop))
+            for top, run_sums in zip(tops, sums, strict=True):
+                _backward(*arguments, *run_sums, top, min(top + _ROWS_PER_SUM, stop))
             return torch.from_numpy(sums.sum(0))
 
         sums = summed_in_threads(task, shares(len(x), x.numel()))
@@ -111,11 +112,8 @@ def _forward(
         for column in range(width):
             normal = (get(x, place + column) - mean) * inverse
             value = normal * get(weight, column) + get(bias, column)
-            put(
-                result,
-                place + column,
-                (zero if value <= zero else value) * get(table, window + column),
-            )
+            value = zero if value <= zero else value
+            put(result, place + column, value * get(table, window + column))
 
 
 @kernel(lambda s, r: (*_arguments(s, r), array(s), output(s), *[output(r)] * 3, INT, INT))
@@ -151,14 +149,16 @@ def _backward(
         for column in range(width):
             normal = (get(x, place + column) - mean) * inverse
             value = normal * get(weight, column) + get(bias, column)
-            own = get(gradient, place + column) * get(table, window + column)
-            own = zero if value <= zero else own
-            put(passed, column, own)
-            total += own * get(weight, column)
-            along += own * get(weight, column) * normal
+            upstream = get(gradient, place + column) * get(table, window + column)
+            upstream = zero if value <= zero else upstream
+            put(passed, column, upstream)
+            total += upstream * get(weight, column)
+            along += upstream * get(weight, column) * normal
         for column in range(width):
-            normal, own = (get(x, place + column) - mean) * inverse, get(passed, column)
-            put(for_weight, column, get(for_weight, column) + own * normal)
-            put(for_bias, column, get(for_bias, column) + own)
+            normal = (get(x, place + column) - mean) * inverse
+            upstream = get(passed, column)
+            put(for_weight, column, get(for_weight, column) + upstream * normal)
+            put(for_bias, column, get(for_bias, column) + upstream)
+            for_normal = upstream * get(weight, column)
             through_moments = (total + normal * along) * share
-            put(result, place + column, (own * get(weight, column) - through_moments) * inverse)
+            put(result, place + column, (for_normal - through_moments) * inverse)

@@ -64,10 +64,11 @@ class Adjacency(Matrix):
         return np.add.reduceat(self._values, self._indptr[:-1], dtype=np.float64)
 
     def rows(self, start: int, stop: int) -> "Adjacency":
-        own = self._indptr[start : stop + 1]
-        edges = slice(own[0], own[-1])
+        bounds = self._indptr[start : stop + 1]
+        edges = slice(bounds[0], bounds[-1])
         values = None if self._values is None else self._values[edges]
-        return Adjacency(own - own[0], self._indices[edges], self.num_columns, self._device, values)
+        indptr = bounds - bounds[0]
+        return Adjacency(indptr, self._indices[edges], self.num_columns, self._device, values)
 
     def multiply(self, x: Tensor) -> Tensor:
         if not is_compiled_for(x):

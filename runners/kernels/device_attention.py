@@ -82,10 +82,8 @@ class _WeightedSum(torch.autograd.Function):
     ) -> Tensor:
         ctx.save_for_backward(z, weights)
         size = max(_NUMBERS_AT_ONCE // z.shape[1:].numel(), 1)
-        ctx.pieces = [
-            (edges, sources[edges], targets[edges])
-            for edges in (slice(start, start + size) for start in range(0, len(sources), size))
-        ]
+        pieces = [slice(start, start + size) for start in range(0, len(sources), size)]
+        ctx.pieces = [(edges, sources[edges], targets[edges]) for edges in pieces]
         total = z.new_zeros(num_outputs, *z.shape[1:])
         for edges, u, v in ctx.pieces:
             total.index_add_(0, v, z.index_select(0, u).mul_(weights[edges, :, None]))

@@ -51,8 +51,9 @@ class DeviceMatrix(Matrix):
         def uploaded(array: NDArray[Any]) -> Tensor:
             return upload(np.require(array, None, "W"), device)
 
-        own, longest = None if values is None else uploaded(values), np.diff(indptr).max(initial=0)
-        return cls(uploaded(indptr), uploaded(indices), own, num_columns, int(longest))
+        on_device = None if values is None else uploaded(values)
+        longest_row = int(np.diff(indptr).max(initial=0))
+        return cls(uploaded(indptr), uploaded(indices), on_device, num_columns, longest_row)
 
     @cached_property
     def transposed(self) -> "DeviceMatrix":

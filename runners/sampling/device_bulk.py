@@ -6,7 +6,7 @@ the device a few times per layer and bulk, to learn sizes, and reads no sample.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -63,15 +63,17 @@ class DeviceSampler:
         """
         codes = [b * self._num_vertices + ids.astype(np.int64) for b, ids in enumerate(batches)]
         frontier = upload(np.concatenate(codes), self._device)
-        bounds, layers = [0, *accumulate(map(len, batches))], []
+        bounds = [0, *accumulate(map(len, batches))]
+        samples: list[list[DeviceLayer]] = [[] for _ in batches]
         draw = self._ladies if self._kind == "ladies" else self._neighbours
         for depth, fanout in enumerate(self._fanouts):
-            own_keys = upload(np.array([make_key(key, depth) for key in keys]), self._device)
-            entries = draw(frontier, fanout, own_keys)
+            layer_keys = upload(np.array([make_key(key, depth) for key in keys]), self._device)
+            entries = draw(frontier, fanout, layer_keys)
             longest_row = fanout + 1 if self._kind == "sage" and fanout >= 0 else None
-            frontier, bounds, extracted = self._extract(frontier, bounds, entries, longest_row)
-            layers.append(extracted)
-        return [list(own) for own in zip(*reversed(layers), strict=True)]
+            frontier, bounds, layers = self._extract(frontier, bounds, entries, longest_row)
+            for sample, layer in zip(samples, layers, strict=True):
+                sample.insert(0, layer)
+        return samples
 
     def _degrees(self, vertices: Tensor) -> Tensor:
         return self._indptr[vertices + 1] - self._indptr[vertices]
@@ -81,7 +83,8 @@ class DeviceSampler:
         batches, vertices = frontier // self._num_vertices, frontier % self._num_vertices
         degrees = self._degrees(vertices)
         lengths = 1 + (degrees if fanout < 0 else degrees.clamp_max(fanout))
-        starts, rows = lengths.cumsum(0) - lengths, torch.repeat_interleave(lengths)
+        starts = lengths.cumsum(0) - lengths
+        rows = torch.repeat_interleave(lengths)
         places = self._range(len(rows)) - starts[rows]
         (crowded,) = (degrees >= lengths).nonzero(as_tuple=True)
         if len(crowded):
@@ -136,18 +139,19 @@ class DeviceSampler:
         edge_ends = indptr[upload(np.array(bounds), self._device)]
         new_bounds, edge_bounds = torch.stack([ends, edge_ends]).tolist()
         ids, values = following % num_vertices, entries.values
-        layers = [
-            DeviceLayer(
-                ids[first:last],
-                indptr[top : bottom + 1] - start,
-                columns[start:stop] - first,
-                None if values is None else values[start:stop],
+        layers = []
+        for batch in range(len(bounds) - 1):
+            first_row, last_row = bounds[batch : batch + 2]
+            first_id, last_id = new_bounds[batch : batch + 2]
+            edges = slice(*edge_bounds[batch : batch + 2])
+            layer = DeviceLayer(
+                ids[first_id:last_id],
+                indptr[first_row : last_row + 1] - edges.start,
+                columns[edges] - first_id,
+                None if values is None else values[edges],
                 longest_row,
             )
-            for (top, bottom), (first, last), (start, stop) in zip(
-                *map(pairwise, (bounds, new_bounds, edge_bounds)), strict=True
-            )
-        ]
+            layers.append(layer)
         return following, new_bounds, layers
 
     def _range(self, stop: int) -> Tensor:

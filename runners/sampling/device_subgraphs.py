@@ -48,7 +48,7 @@ class Expansion:
         return chosen
 
     def _ranks(self, chosen: Tensor, key: int) -> Tensor:
-        """Rank the vertices that are not `chosen` by their edges to others such, the most first."""
+        """Rank the vertices by their number of neighbours that are not `chosen`, highest first."""
         graph = self._graph
         num_open = graph.whole_lengths - graph.count_neighbours(chosen)
         priorities: Tensor = (num_open << 32) | keyed_hash(graph.ids, key)

@@ -1,5 +1,6 @@
 """Which weights' gradients travel together, and their size between servers."""
 
+import math
 from dataclasses import dataclass, field
 
 from torch import nn
@@ -28,7 +29,8 @@ class Bucket:
         return sum(parameter.nbytes for parameter in self.parameters)
 
     def num_blocks(self, wire: str | None) -> int:
-        return -(-sum(parameter.numel() for parameter in self.parameters) // block_size(wire))
+        size = sum(parameter.numel() for parameter in self.parameters)
+        return math.ceil(size / block_size(wire))
 
     def bytes_on(self, wire: str | None) -> int:
         """Return the bytes of one copy of the gradients, rounded to `wire` if that is given."""
@@ -43,13 +45,16 @@ def layer_bytes(model: Model) -> list[int]:
 def gradient_buckets(model: Model, layers: range, num_servers: int) -> list[Bucket]:
     """Return the buckets of `layers`, in backward's order. A large weight starts one, so none
     waits for it. More servers cut a bucket into more messages, so they get larger buckets."""
+    weights: list[tuple[int, nn.Parameter]] = []
     if model.is_layered:
-        weights = [(layer, own) for layer in reversed(layers) for own in model.parameters_of(layer)]
+        for layer in reversed(layers):
+            weights += [(layer, parameter) for parameter in model.parameters_of(layer)]
     else:  # Most models make their weights in the order in which they use them.
-        weights = [(0, own) for own in reversed(trained_parameters(model))]
+        weights = [(0, parameter) for parameter in reversed(trained_parameters(model))]
     remaining = sum(parameter.nbytes for _, parameter in weights)
+    enough = remaining / _NUM_BUCKETS
     least = _MIN_BUCKET_BYTES * max((num_servers - 1) / 4, 1) if num_servers > 1 else remaining
-    enough, buckets = remaining / _NUM_BUCKETS, [Bucket()]
+    buckets = [Bucket()]
     for layer, parameter in weights:
         size = buckets[-1].nbytes
         if max(size, parameter.nbytes) >= enough and min(size, remaining) >= least:

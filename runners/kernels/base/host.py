@@ -65,8 +65,9 @@ def upload_into(target: Tensor, source: Tensor) -> Tensor:
     torch reuses pinned buffers but never frees them, so a large tensor goes in pieces.
     """
     size = _PINNED_BYTES // source.itemsize
-    for piece, own in zip(target.view(-1).split(size), source.reshape(-1).split(size), strict=True):
-        piece.copy_(own.pin_memory(), non_blocking=True)
+    targets, sources = target.view(-1).split(size), source.reshape(-1).split(size)
+    for on_device, on_host in zip(targets, sources, strict=True):
+        on_device.copy_(on_host.pin_memory(), non_blocking=True)
     return target
 
 
@@ -109,7 +110,8 @@ def new_rows(like: Tensor, num_rows: int, width: int) -> Tensor:
 def aligned(size: int, dtype: Any) -> Any:
     """Return an uninitialised array that starts at a cache line boundary."""
     spacious = np.empty(size + _LINE_BYTES, dtype)
-    start = -spacious.__array_interface__["data"][0] % _LINE_BYTES // spacious.itemsize
+    address = spacious.__array_interface__["data"][0]
+    start = -address % _LINE_BYTES // spacious.itemsize
     return spacious[start : start + size]
 
 
@@ -121,12 +123,13 @@ def shares(size: int, work: int) -> list[int]:
 
 def in_threads(task: Callable[[int, int], _Result], bounds: Sequence[int]) -> list[_Result]:
     """Run `task(start, stop)` for each range in a thread of its own. Kernels release the GIL."""
-    own, *others = pairwise(bounds)
+    first, *others = pairwise(bounds)
     if not others:
-        return [task(*own)]
-    futures = [_pool(os.getpid(), torch.get_num_threads()).submit(task, *span) for span in others]
+        return [task(*first)]
+    pool = _pool(os.getpid(), torch.get_num_threads())
+    futures = [pool.submit(task, *span) for span in others]
     try:
-        return [task(*own), *(future.result() for future in futures)]
+        return [task(*first), *(future.result() for future in futures)]
     except BaseException:
         wait(futures)  # They write to the caller's tensors.
         raise

@@ -53,7 +53,7 @@ class Pass(NamedTuple):
     kind: int
     x: Tensor
     """The rows that are summed, [columns, width]: z, or g for SOURCES."""
-    own: Tensor
+    factors: Tensor
     """The rows that the sums are multiplied with: g for TARGETS, and z for SOURCES."""
     total: Tensor
     """Gets the result for FORWARD, and z's gradient for SOURCES."""
@@ -121,7 +121,7 @@ def _attend(
     heads: int,
     kind: int,
     x: Any,
-    own: Any,
+    factors: Any,
     total: Any,
     bias: Any,
     scores: Any,
@@ -182,22 +182,25 @@ def _attend(
                 column, size = get(slots, slot + 1), get(slots, slot + 2)
                 if size == 0:
                     break
-                own_head, (summed, summed_sloped) = get(slots, slot), a
+                slot_head = get(slots, slot)
+                summed, summed_sloped = a
                 a, b, c = b, c, d
-                scale = lane(inverse, own_head - head)
-                subtracted = lane(sloped_sum, own_head - head)
+                scale = lane(inverse, slot_head - head)
+                subtracted = lane(sloped_sum, slot_head - head)
                 place = row * width + column
                 if kind != TARGETS:
                     base = load_part(zero, bias, column, size) if kind == FORWARD else zero
                     store_part(total, place, size, add_scaled(base, scale, summed))
                 if kind == FORWARD:
                     continue
-                numbers = load_part(zero, own, place, size)
+                numbers = load_part(zero, factors, place, size)
                 if kind == TARGETS:
-                    share, place = dot(numbers, summed) * scale, (row * 4 + 3) * heads + own_head
+                    share = dot(numbers, summed) * scale
+                    place = (row * 4 + 3) * heads + slot_head
                     put(softmax, place, get(softmax, place) + share)
                     subtracted *= share
-                elif column * heads != own_head * width:  # Only a head's first slot subtracts.
+                elif column * heads != slot_head * width:  # Only a head's first slot subtracts.
                     subtracted = real(x, 0)
-                share, place = dot(numbers, summed_sloped) - subtracted, score_place + own_head
+                share = dot(numbers, summed_sloped) - subtracted
+                place = score_place + slot_head
                 put(for_scores, place, get(for_scores, place) + share * scale)

@@ -45,7 +45,8 @@ def multiply(
     x: Tensor, matrix: Tensor, scale: Tensor | None, bias: Tensor | None, total: Tensor, adds: bool
 ) -> None:
     """Write `scale * (x @ matrix) + bias` to `total`, or add it if `adds`. `x` is [rows, in]."""
-    (depth, width), kind = matrix.shape, computed_type(x)
+    depth, width = matrix.shape
+    kind = computed_type(x)
     numbers = matrix.detach().to(kind).numpy()
     size = _TILE_REGISTERS * REGISTER_BYTES // numbers.itemsize
     padded = np.zeros((depth + 1, width + -width % size), numbers.dtype)
@@ -64,7 +65,8 @@ def multiply(
 
 def correlate(x: Tensor, y: Tensor, scale: Tensor | None) -> Tensor:
     """Return the weight gradient `x.T @ (scale * y)`, for `x` [rows, m] and `y` [rows, n]."""
-    height, width, (numbers, step) = x.shape[1], y.shape[1], factors(scale, x)
+    height, width = x.shape[1], y.shape[1]
+    numbers, step = factors(scale, x)
     padded = width + -width % (_TILE_REGISTERS * REGISTER_BYTES // numbers.itemsize)
     arguments = (flat(x), height, flat(y), width, numbers, step)
 
@@ -138,17 +140,16 @@ def _multiply(
             for sums in _tile(zero, source, rows, 1, panels, panel, depth):
                 if row == end:
                     break
-                place, own = row * width + column, add_scaled(bias, get(scale, row * step), sums)
+                place = row * width + column
+                result = add_scaled(bias, get(scale, row * step), sums)
                 prefetch(total, place + 2 * _TILE_ROWS * width)
                 row += 1
                 if column + size <= width:
-                    store(
-                        total,
-                        place,
-                        add_scaled(own, one, load(zero, total, place)) if adds else own,
-                    )
+                    if adds:
+                        result = add_scaled(result, one, load(zero, total, place))
+                    store(total, place, result)
                     continue
-                store(scratch, spare, own)
+                store(scratch, spare, result)
                 for lane in range(width - column):
                     before = get(total, place + lane) if adds else real(x, 0)
                     put(total, place + lane, before + get(scratch, spare + lane))

@@ -39,7 +39,8 @@ plus, minus, times, divided = map(_instruction, ("fadd", "fsub", "fmul", "fdiv")
 def four(typing: Any, array: Any, number: Any) -> Any:
     """Return a vector of four times `number`, in the computed type of `array`."""
     real = simd._real(array)
-    return Vector(real, 4)(array, real), lambda _, builder, __, own: _filled(builder, own[1], 4)
+    signature = Vector(real, 4)(array, real)
+    return signature, lambda context, builder, _, values: _filled(builder, values[1], 4)
 
 
 @_operation
@@ -62,9 +63,12 @@ def if_above(typing: Any, left: Any, right: Any, chosen: Any, other: Any) -> Any
 def dot(typing: Any, left: Any, right: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         terms, count = builder.fmul(*values), left.num_lanes
-        while count := count // 2:
-            halves = (ir.VectorType(_I32, count)(list(range(n, n + count))) for n in (0, count))
-            terms = builder.fadd(*[builder.shuffle_vector(terms, terms, own) for own in halves])
+        while count > 1:
+            count //= 2
+            indices = ir.VectorType(_I32, count)
+            low = builder.shuffle_vector(terms, terms, indices(list(range(count))))
+            high = builder.shuffle_vector(terms, terms, indices(list(range(count, 2 * count))))
+            terms = builder.fadd(low, high)
         return builder.extract_element(terms, _I32(0))
 
     return left.dtype(left, left), build

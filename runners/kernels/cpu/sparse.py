@@ -86,10 +86,10 @@ def _sum_rows(
         while column < width and (column if adds else 0) + lanes(narrow) <= width:
             column = _sum_panel(narrow, task, row, min(column, width - lanes(narrow)))
         for rest in range(column, width):
-            own = get(total, row * width + rest) if adds else real(x, 0)
+            summed = get(total, row * width + rest) if adds else real(x, 0)
             for edge in range(first, last):
-                own += get(values, edge * step) * get(x, get(indices, edge) * width + rest)
-            put(total, row * width + rest, own)
+                summed += get(values, edge * step) * get(x, get(indices, edge) * width + rest)
+            put(total, row * width + rest, summed)
 
 
 @kernel(lambda _, r: (INDPTR, IDS, array(r), array(r), INT, output(r), INT, INT))

@@ -33,14 +33,17 @@ class _Activation(torch.autograd.Function):
     ) -> Tensor:
         ctx.save_for_backward(x, weight, bias)
         ctx.mask = mask_arguments(x, dropout)
-        result, (num_tiles, constants) = torch.empty_like(x), row_tiles(x)
+        result = torch.empty_like(x)
+        num_tiles, constants = row_tiles(x)
         _forward[(num_tiles,)](x, weight, bias, *ctx.mask, result, len(x), **constants)
         return result
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
-        x, *_ = saved = ctx.saved_tensors
-        result, (num_tiles, constants) = torch.empty_like(x), row_tiles(x)
+        saved = ctx.saved_tensors
+        x = saved[0]
+        result = torch.empty_like(x)
+        num_tiles, constants = row_tiles(x)
         sums = x.new_empty(min(num_tiles, MOST_PROGRAMS), 2, x.shape[1], dtype=computed_type(x))
         _backward[(len(sums),)](
             *saved, *ctx.mask, gradient.contiguous(), result, sums, len(x), **constants
@@ -99,6 +102,6 @@ def _backward(
         for_x = (passed - through_moments / WIDTH) * inverse
         tl.store(result + places, for_x.to(result.dtype.element_ty), exists)
         tile += tl.num_programs(0)
-    own = sums + tl.program_id(0) * 2 * WIDTH + columns
-    tl.store(own, tl.sum(for_weight, 0)[None, :], columns < WIDTH)
-    tl.store(own + WIDTH, tl.sum(for_bias, 0)[None, :], columns < WIDTH)
+    program_sums = sums + tl.program_id(0) * 2 * WIDTH + columns
+    tl.store(program_sums, tl.sum(for_weight, 0)[None, :], columns < WIDTH)
+    tl.store(program_sums + WIDTH, tl.sum(for_bias, 0)[None, :], columns < WIDTH)

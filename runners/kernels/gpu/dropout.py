@@ -22,7 +22,8 @@ def mask_arguments(x: Tensor, dropout: Dropout | None) -> tuple[Tensor | None, T
 def mask_rows(x: Tensor, dropout: Dropout) -> Tensor:
     """Return `x` [rows, width] times its dropout mask, outside autograd."""
     x = x.contiguous()
-    result, (num_tiles, constants) = torch.empty_like(x), row_tiles(x, _TILE_COLUMNS)
+    result = torch.empty_like(x)
+    num_tiles, constants = row_tiles(x, _TILE_COLUMNS)
     grid = num_tiles, triton.cdiv(x.shape[1], _TILE_COLUMNS)
     _mask[grid](x, *mask_arguments(x, dropout), result, len(x), **constants)
     return result

@@ -20,7 +20,8 @@ def cross_entropy(logits: Tensor, labels: Tensor, divisor: int) -> Tensor:
 class _CrossEntropy(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, logits: Tensor, labels: Tensor, divisor: int) -> Tensor:
-        gradient, (num_tiles, constants) = torch.empty_like(logits), row_tiles(logits)
+        gradient = torch.empty_like(logits)
+        num_tiles, constants = row_tiles(logits)
         losses = logits.new_empty(num_tiles, dtype=computed_type(logits))
         _loss_and_gradient[(num_tiles,)](
             logits, labels, losses, gradient, len(logits), len(labels), divisor, **constants

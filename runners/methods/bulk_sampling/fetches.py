@@ -38,21 +38,24 @@ def rehearsing_rows(spec: RunSpec, work: Workload) -> list[list[Seat]]:
     num_blocks = len(work.grid) // copies
     count = min(num_blocks, max(1, _MAX_REHEARSING_RANKS // copies))
     block_of = work.owners_under(spec) if num_blocks > 1 else np.zeros_like(work.owners)
-    return [
-        [Seat(rank, workers, copies, block_of) for rank in range(block, sum(workers), num_blocks)]
-        for block in (index * num_blocks // count for index in range(count))
-    ]
+    rows = []
+    for index in range(count):
+        ranks = range(index * num_blocks // count, sum(workers), num_blocks)
+        rows.append([Seat(rank, workers, copies, block_of) for rank in ranks])
+    return rows
 
 
 def forecast_fetches(spec: RunSpec, work: Workload) -> Fetches:
     """Forecast a run with more than one block."""
     rows, message_row_bytes = rehearsing_rows(spec, work), _message_row_bytes(work)
-    found = np.array([_Rehearsal(spec, work, own, message_row_bytes).run() for own in rows])
+    found = np.array([_Rehearsal(spec, work, row, message_row_bytes).run() for row in rows])
     seat = rows[0][0]
+    # [blocks, 2, grid columns]. A grid row that did not rehearse gets the mean of those that did.
     table = np.tile(found.mean(0), (seat.num_blocks, 1, 1))
-    table[[own[0].block for own in rows]] = found
-    table[:, 1] += seat.block_sizes[:, None]
-    return Fetches(*table.transpose(1, 2, 0).reshape(2, -1))
+    table[[row[0].block for row in rows]] = found
+    num_bytes = table[:, 0]
+    num_held_rows = table[:, 1] + seat.block_sizes[:, None]
+    return Fetches(num_bytes.T.ravel(), num_held_rows.T.ravel())
 
 
 class _Rehearsal:
@@ -82,15 +85,17 @@ class _Rehearsal:
 
     def _epoch(self, epoch: int) -> NDArray[np.float64]:
         """Rehearse the first bulk, the second, which stands for all in the middle, and the last."""
-        dealers = (Dealer(self._spec, seat) for seat in self._seats)
-        bulks = list(zip(*(own.bulks(self._work.training, epoch) for own in dealers), strict=True))
-        self._last_bulks = [self._work.training[:0]] * len(self._seats)
-        total, last = np.zeros(len(self._seats)), len(bulks) - 1
+        training = self._work.training
+        bulks = [Dealer(self._spec, seat).bulks(training, epoch) for seat in self._seats]
+        self._last_bulks = [training[:0]] * len(self._seats)
+        total, last = np.zeros(len(self._seats)), len(bulks[0]) - 1
         for index in sorted({0, min(1, last), last}):
-            sampled = [bulk.sample(self._sampler) for bulk in bulks[index]]
-            own = np.array([self._feature_bytes(*pair) for pair in enumerate(sampled)])
-            own += 0 if self._spec.replicate_graph else self._graph_bytes(sampled)
-            total += own * (last - 1 if 0 < index < last else 1)
+            sampled = [of_rank[index].sample(self._sampler) for of_rank in bulks]
+            num_bytes = np.array([self._feature_bytes(i, steps) for i, steps in enumerate(sampled)])
+            if not self._spec.replicate_graph:
+                num_bytes += self._graph_bytes(sampled)
+            num_alike = last - 1 if 0 < index < last else 1
+            total += num_alike * num_bytes
         return total
 
     def _feature_bytes(self, index: int, steps: list[list[SampledLayer]]) -> float:
@@ -113,15 +118,16 @@ class _Rehearsal:
         known = [self._work.training[:0]] * len(seats)
 
         def crossing(seat: Seat, vertices: Ids, providers: Ids) -> int:
-            return _ID_BYTES * int((graph.degrees(vertices[seat.is_far[providers]]) + 1).sum())
+            far = vertices[seat.is_far[providers]]
+            return _ID_BYTES * int((graph.degrees(far) + 1).sum())
 
         for layer in reversed(range(self._spec.num_convs)):
             frontiers = [
-                np.unique(np.concatenate([own[layer].row_ids for own in steps]))
+                np.unique(np.concatenate([layers[layer].row_ids for layers in steps]))
                 for steps in sampled
             ]
-            new = [np.setdiff1d(*pair) for pair in zip(frontiers, known, strict=True)]
-            relays = [seat.relays(own) for seat, own in zip(seats, new, strict=True)]
+            new = [np.setdiff1d(now, before) for now, before in zip(frontiers, known, strict=True)]
+            relays = [seat.relays(ids) for seat, ids in zip(seats, new, strict=True)]
             for index, seat in enumerate(seats):
                 relayed = np.unique(np.concatenate(new)[np.concatenate(relays) == seat.rank])
                 total[index] += crossing(seat, new[index], relays[index])
@@ -133,10 +139,11 @@ class _Rehearsal:
 def _message_row_bytes(work: Workload) -> float:
     """Return a feature row's mean size in a message, going by some rows that this rank has."""
     context = work.context
-    rank, row_bytes = context.topology.rank, context.dataset.features.width * context.dtype.itemsize
+    rank = context.topology.rank
+    row_bytes = context.dataset.features.width * context.dtype.itemsize
     parts = context.spec.rules.input_parts(range(rank, rank + 1), len(work.grid))
-    own = where(np.isin(work.owners, parts))
-    probed = own[:: 1 + len(own) * row_bytes // _MAX_PROBED_BYTES]
+    held = where(np.isin(work.owners, parts))
+    probed = held[:: 1 + len(held) * row_bytes // _MAX_PROBED_BYTES]
     if not len(probed):
         return row_bytes
     return message_bytes(InputStore(context).on_host(probed).to_dense()) / len(probed)

@@ -31,7 +31,8 @@ def unpack(message: Tensor, num_rows: int, like: Tensor) -> Tensor:
         return message.view(like.dtype).view(shape)
     values, mask = message.tensor_split([len(message) - _mask_bytes(size)])
     entries = torch.zeros(size, dtype=_INTEGERS[like.itemsize]).numpy()
-    entries[np.unpackbits(mask.numpy(), count=size).view(bool)] = values.numpy().view(entries.dtype)
+    is_set = np.unpackbits(mask.numpy(), count=size).view(bool)
+    entries[is_set] = values.numpy().view(entries.dtype)
     return torch.from_numpy(entries).view(like.dtype).view(shape)
 
 

@@ -54,11 +54,11 @@ class RowBlocks:
         requests = {rank: wanted[providers == rank] for rank in ranks}
         asked = topology.swap_ids(requests, ranks) | {topology.rank: requests[topology.rank]}
         matrix, ids = provide(np.unique(np.concatenate(list(asked.values()))))
-        answers = {rank: matrix.select(places(ids, own)) for rank, own in asked.items()}
-        # A message is the rows' lengths followed by their entries.
-        packed = {
-            r: as_ids(np.concatenate([np.diff(a.indptr), a.indices])) for r, a in answers.items()
-        }
+        packed = {}
+        for rank, vertices in asked.items():
+            answer = matrix.select(places(ids, vertices))
+            # A message is the rows' lengths followed by their entries.
+            packed[rank] = as_ids(np.concatenate([np.diff(answer.indptr), answer.indices]))
         packed |= topology.swap_ids(packed, ranks)
         lengths = np.concatenate([packed[rank][: len(requests[rank])] for rank in ranks])
         entries = np.concatenate([packed[rank][len(requests[rank]) :] for rank in ranks])

@@ -36,13 +36,16 @@ class RowCache:
         if not self._capacity:
             return reads[:0], reads[:0]
         self._reads[vertices] += reads.astype(np.uint32)
-        num_used, new = len(self.ids), np.flatnonzero(~np.isin(vertices, self.ids))
+        num_used = len(self.ids)
+        new = np.flatnonzero(~np.isin(vertices, self.ids))
         candidates = np.concatenate([self.ids, vertices[new]])
         scores = self._reads[candidates] - 1 / self._graph.degrees(candidates)
         is_kept = np.zeros(len(candidates), dtype=bool)
         is_kept[np.argsort(-scores, kind="stable")[: self._capacity]] = True
         self.ids = candidates[: self._capacity].copy()
-        slots = np.flatnonzero(~is_kept[: len(self.ids)] | (np.arange(len(self.ids)) >= num_used))
+        is_free = ~is_kept[: len(self.ids)]
+        is_free[num_used:] = True
+        slots = np.flatnonzero(is_free)
         admitted = new[is_kept[num_used:]]
         self.ids[slots] = vertices[admitted]
         return slots, admitted

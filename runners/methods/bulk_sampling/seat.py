@@ -43,5 +43,6 @@ class Seat:
     def relays(self, vertices: Ids) -> Ids:
         """Return the rank of this grid row that gets each vertex's edges from its grid column."""
         blocks = self._block_of[vertices]
-        relays = self.block + blocks * len(self.row) // self.num_blocks * self.num_blocks
+        grid_columns = blocks * len(self.row) // self.num_blocks
+        relays = self.block + grid_columns * self.num_blocks
         return as_ids(np.where(blocks == self.block, self.rank, relays))

@@ -1,5 +1,6 @@
 """Which training vertices a worker computes in each step."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,7 +62,7 @@ class Dealer:
         spec = self._spec
         assert spec.batch_size and spec.bulk
         order = shuffled(training, make_key(spec.seed, "minibatches", epoch))
-        steps = range(-(-len(order) // (spec.batch_size * self._seat.num_workers)))
+        steps = range(math.ceil(len(order) / (spec.batch_size * self._seat.num_workers)))
         shares = [self.share(order, step, spec.batch_size) for step in steps]
         firsts = steps[:: spec.bulk]
         return [Bulk(shares[first : first + spec.bulk], spec.seed, epoch) for first in firsts]
@@ -69,14 +70,16 @@ class Dealer:
     def share(self, order: Ids, step: int, size: int) -> Share:
         """Return this rank's share of a step. It may have no targets."""
         seat = self._seat
-        first, own = (step * seat.num_workers + rank for rank in (seat.column.start, seat.rank))
+        first = step * seat.num_workers + seat.column.start
+        local = step * seat.num_workers + seat.rank
+        # The targets of all minibatches of this grid column.
         targets = order[first * size : (first + seat.num_blocks) * size]
         if self._spec.local_targets:
-            return {own: targets[seat.holders(targets) == seat.rank]}
+            return {local: targets[seat.holders(targets) == seat.rank]}
         if not self._follows_servers:
-            return {own: order[own * size : (own + 1) * size]}
-        places = np.flatnonzero(~seat.is_far[seat.holders(targets)])
-        places = np.array_split(places, len(self._near))[self._near.index(seat.rank)]
+            return {local: order[local * size : (local + 1) * size]}
+        in_server = np.flatnonzero(~seat.is_far[seat.holders(targets)])
+        places = np.array_split(in_server, len(self._near))[self._near.index(seat.rank)]
         numbers = first + places // size
         share = {int(number): targets[places[numbers == number]] for number in np.unique(numbers)}
-        return share or {own: targets[:0]}
+        return share or {local: targets[:0]}

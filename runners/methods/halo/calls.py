@@ -41,19 +41,19 @@ class Calls:
 
     def __init__(self, reference: str | None, timeout: float | None) -> None:
         self._reference, self._group = reference, default_group()
-        self.is_users = reference is not None
+        self.is_user_method = reference is not None
         self.num_open_transfers = 0
         self._running: tuple[int, float] | None = None
         """The thread that is in the method's own code, and the time at which it entered."""
-        if self.is_users and timeout is not None:
+        if self.is_user_method and timeout is not None:
             threading.Thread(target=self._watch, args=(timeout,), daemon=True).start()
 
     @contextmanager
     def calling(self, name: str) -> Iterator[None]:
         """Run the method's function `name` in here."""
-        self._running, what = (threading.get_ident(), time.monotonic()), f"{self._reference}.{name}"
+        self._running = threading.get_ident(), time.monotonic()
         try:
-            with _guarded(what) if self.is_users else nullcontext():
+            with _guarded(f"{self._reference}.{name}") if self.is_user_method else nullcontext():
                 yield
         except _TransferError as error:
             raise error.args[0] from None
@@ -63,19 +63,26 @@ class Calls:
     @contextmanager
     def waiting(self) -> Iterator[None]:
         """Wait for other workers in here. That time does not count as the method's own."""
-        running, self._running, started = self._running, None, time.monotonic()
+        running, self._running = self._running, None
+        started = time.monotonic()
         try:
             with as_default(self._group):
                 yield
         except RuntimeError as error:
             raise _TransferError(error) from None
         if running is not None:
-            self._running = running[0], running[1] + time.monotonic() - started
+            thread, entered = running
+            self._running = thread, entered + time.monotonic() - started
 
     def _watch(self, timeout: float) -> None:
-        while (running := self._running) is None or time.monotonic() - running[1] < timeout:
+        while True:
+            running = self._running
+            if running is not None:
+                thread, entered = running
+                if time.monotonic() - entered >= timeout:
+                    break
             time.sleep(_WATCH_SECONDS)
-        frames = list(traceback.walk_stack(sys._current_frames()[running[0]]))
+        frames = list(traceback.walk_stack(sys._current_frames()[thread]))
         where = user_line(frames[::-1]) or self._reference
         events.emit(
             "error",

@@ -29,9 +29,8 @@ class _Side:
         sizes, device = list(counts.values()), self.ids.device
         rows = torch.arange(len(self.ids), device=device) if self.kept is None else self.kept
         is_far = [peer not in route.topology.server_ranks for peer in counts]
-        crosses = torch.tensor(is_far, dtype=torch.bool).repeat_interleave(
-            torch.tensor(sizes, dtype=torch.int64)
-        )
+        repeats = torch.tensor(sizes, dtype=torch.int64)
+        crosses = torch.tensor(is_far, dtype=torch.bool).repeat_interleave(repeats)
         mask = keep(self.ids[rows], crosses.to(device))
         if not isinstance(mask, Tensor) or (mask.dtype, mask.shape) != (torch.bool, rows.shape):
             raise UserError("only() needs a function that returns a boolean tensor, one per id.")
@@ -71,7 +70,7 @@ class RoutedHalo:
         outgoing, sent = self._outgoing.narrowed(keep, route.sent, route)
         incoming, received = self._incoming.narrowed(keep, route.received, route)
         narrow = Route(route.topology, sent, received)
-        if self._calls.is_users:
+        if self._calls.is_user_method:
             self._check_agreement(narrow, outgoing, incoming)
         return RoutedHalo(narrow, outgoing, incoming, self._calls)
 
@@ -85,8 +84,9 @@ class RoutedHalo:
 
         ours, expected = digests(outgoing, narrow.sent), digests(incoming, narrow.received)
         theirs = {peer: torch.zeros(1, dtype=torch.int64) for peer in expected}
+        sends = {peer: torch.tensor([digest]) for peer, digest in ours.items()}
         with self._calls.waiting():
-            narrow.topology.transfer({p: torch.tensor([own]) for p, own in ours.items()}, theirs)
+            narrow.topology.transfer(sends, theirs)
         if any(int(theirs[peer]) != expected[peer] for peer in expected):
             raise UserError(
                 "the function given to only() kept other rows at the sender than at the receiver. "
@@ -138,8 +138,8 @@ class RoutedWorker:
             sum_over(self._topology.ranks, flat, self._topology)
 
     def all_gather(self, values: Tensor) -> list[Tensor]:
-        own, topology = values.detach().contiguous(), self._topology
-        others = {peer: torch.empty_like(own) for peer in topology.ranks if peer != self.rank}
+        local, topology = values.detach().contiguous(), self._topology
+        others = {peer: torch.empty_like(local) for peer in topology.ranks if peer != self.rank}
         with self._calls.waiting():
-            topology.transfer(dict.fromkeys(others, own), others)
-        return [others[peer] if peer in others else own.clone() for peer in topology.ranks]
+            topology.transfer(dict.fromkeys(others, local), others)
+        return [others[peer] if peer in others else local.clone() for peer in topology.ranks]

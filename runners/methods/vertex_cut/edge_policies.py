@@ -46,7 +46,8 @@ def edge_blocks(graph: Graph) -> Iterator[tuple[Ids, Ids]]:
     """Yield the s and d of all edges, a block at a time."""
     for start in range(0, graph.num_edges, _EDGES_PER_BLOCK):
         d = graph.indices[start : start + _EDGES_PER_BLOCK]
-        s = np.searchsorted(graph.indptr, np.arange(start, start + len(d)), "right") - 1
+        positions = np.arange(start, start + len(d))
+        s = np.searchsorted(graph.indptr, positions, "right") - 1
         yield as_ids(s), d
 
 
