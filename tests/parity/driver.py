@@ -199,7 +199,7 @@ def main(out, device, backend):
         lower_thresholds()
         os.environ["HALOGRAPH_CACHE"] = f"{out}/cache"  # Its partitions differ.
     if Path(out).name == "3x2":  # Buckets travel as on GPUs, for the replay under NCCL's rules.
-        gradient_sync._InThreads = gradient_sync._InOrder
+        gradient_sync.InThreads = gradient_sync.InOrder
     keep_freed_memory()
     open_cache_entries_once()
     check = exactness._check
