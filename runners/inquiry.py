@@ -21,12 +21,12 @@ from runners.worker import join_job, make_context
 
 def main(question: str) -> None:
     job = Job.model_validate_json(os.environ[JOB_VARIABLE])
-    topology, seats = join_job(job, question)
+    topology, workers = join_job(job, question)
     if question == "plan":
         auto = job.model_copy(update={"spec": variant(job.spec, {"method": "auto"})})
-        answer = _plan(job, make_context(auto, topology, seats)).model_dump()
+        answer = _plan(job, make_context(auto, topology, workers)).model_dump()
     else:
-        answer = verify(make_context(job, topology, seats)).model_dump()
+        answer = verify(make_context(job, topology, workers)).model_dump()
     if topology.rank == 0:
         events.emit("answer", answer=answer)
     leave()

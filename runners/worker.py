@@ -17,7 +17,7 @@ from runners.base.cache import Cache
 from runners.base.errors import UserError
 from runners.base.exits import advising_on_memory
 from runners.base.files import digest
-from runners.comm.rendezvous import Seat, join, leave
+from runners.comm.rendezvous import WorkerInfo, join, leave
 from runners.comm.topology import Topology
 from runners.context import Context
 from runners.datasets.loaded import Dataset
@@ -42,30 +42,33 @@ check_imports()  # Before workers are forked, after which an edit no longer reac
 
 
 def run_job(job: Job, show: Callable[[RunRecord], None] | None = None) -> RunRecord:
-    topology, seats = join_job(job, digest(job.spec.computation()))
+    topology, workers = join_job(job, digest(job.spec.computation()))
     files = RunFiles(Path(job.out))
     with ExitStack() as stack:
         if topology.rank == 0 and job.data is None:  # Our launcher has claimed it already.
             stack.enter_context(claim_folder(files, job.resume))
         if job.for_training:
-            record = _train(job, topology, seats, show)
+            record = _train(job, topology, workers, show)
         else:
             with _refusing(), advising_on_memory("loading the graph", "Use more servers."):
                 _require_same_code(job, topology)
-                context = make_context(job, topology, seats)
+                context = make_context(job, topology, workers)
             record = predict(context, files, job)
-            _write_record(record, job, context, seats)
+            _write_record(record, job, context, workers)
     leave()
     return record
 
 
 def _train(
-    job: Job, topology: Topology, seats: list[Seat], show: Callable[[RunRecord], None] | None
+    job: Job,
+    topology: Topology,
+    workers: list[WorkerInfo],
+    show: Callable[[RunRecord], None] | None,
 ) -> RunRecord:
     files, started = RunFiles(Path(job.out)), time.perf_counter()
     with _refusing(), advising_on_memory("setting up", _memory_advice(job.spec)):
         _require_same_code(job, topology)
-        context = make_context(job, topology, seats)
+        context = make_context(job, topology, workers)
         trainer = set_up_trainer(context, files)
         setup_seconds = max(topology.all_gather(time.perf_counter() - started))
         _begin(trainer, job, topology)
@@ -75,7 +78,8 @@ def _train(
         finish(trainer)
     record = trainer.record
     record.setup_seconds = job.prepare_seconds + setup_seconds
-    _write_record(record, job, context, seats)  # The run is complete, even if stopped from here on.
+    # The run is complete, even if stopped from here on.
+    _write_record(record, job, context, workers)
     if show is None and not job.spec.no_eval:  # The artifact's output has no summary.
         if not job.spec.no_baselines:
             with advising_on_memory("scoring the baselines", "Give --no-baselines."):
@@ -106,7 +110,7 @@ def _memory_advice(spec: RunSpec) -> str:
     return f"Use {', '.join(remedies)}, or a smaller {' or '.join(map(flag, sizes))}."
 
 
-def _write_record(record: RunRecord, job: Job, context: Context, seats: list[Seat]) -> None:
+def _write_record(record: RunRecord, job: Job, context: Context, workers: list[WorkerInfo]) -> None:
     """Add where and with what the run was made, and let rank 0 write it. Collective."""
     topology, files = context.topology, RunFiles(Path(job.out))
     report = [context.kernels, describe_transport(topology.backend)]
@@ -115,7 +119,7 @@ def _write_record(record: RunRecord, job: Job, context: Context, seats: list[Sea
         record.code = record.code or fingerprint(job.spec)
         record.kernels = kernels if any(kernels) else []
         record.spec["threads"] = torch.get_num_threads()
-        record.environment = _environment(topology, seats) | job.environment
+        record.environment = _environment(topology, workers) | job.environment
         if len(topology.leaders) > 1:
             record.environment["transports"] = [transports[rank] for rank in topology.leaders]
         record.checksums = files.checksums()
@@ -162,20 +166,20 @@ def _inherited(job: Job, topology: Topology) -> Inherited:
     return Inherited.model_validate_json(stored)
 
 
-def join_job(job: Job, token: str) -> tuple[Topology, list[Seat]]:
+def join_job(job: Job, token: str) -> tuple[Topology, list[WorkerInfo]]:
     keep_freed_memory()
-    topology, seats = join(token, job.spec.device, job.spec.backend, job.in_sandbox)
+    topology, workers = join(token, job.spec.device, job.spec.backend, job.in_sandbox)
     if topology.rank == 0:
-        devices = " and ".join(sorted({seat.device for seat in seats}))
+        devices = " and ".join(sorted({worker.device for worker in workers}))
         events.note(f"Device: {devices}. Backend: {topology.backend}.")
-    return topology, seats
+    return topology, workers
 
 
-def make_context(job: Job, topology: Topology, seats: list[Seat]) -> Context:
-    spec, here = job.spec.fitted(topology.workers), seats[topology.rank]
-    neighbours = [seat for seat in seats if seat.machine == here.machine]
+def make_context(job: Job, topology: Topology, workers: list[WorkerInfo]) -> Context:
+    spec, here = job.spec.fitted(topology.workers), workers[topology.rank]
+    neighbours = [worker for worker in workers if worker.machine == here.machine]
     torch.set_num_threads(job.spec.threads or share_of_cores(len(neighbours)))
-    num_sharers = sum(seat.gpu == here.gpu for seat in neighbours)
+    num_sharers = sum(worker.gpu == here.gpu for worker in neighbours)
     budget = spec.device_memory or memory_budget(topology.device, num_sharers)
     cache, data = Cache(job.cache), job.data
     if data is None:
@@ -198,15 +202,15 @@ def make_context(job: Job, topology: Topology, seats: list[Seat]) -> Context:
     return with_device_set_up(context, job.for_training)
 
 
-def _environment(topology: Topology, seats: list[Seat]) -> dict[str, Any]:
+def _environment(topology: Topology, workers: list[WorkerInfo]) -> dict[str, Any]:
     return {
         "halograph": __version__,
         "python": platform.python_version(),
         "torch": str(torch.__version__),
         "numpy": np.__version__,
         "backend": topology.backend,
-        "hosts": [seats[leader].host for leader in topology.leaders],
+        "hosts": [workers[leader].host for leader in topology.leaders],
         "workers": list(topology.workers),
-        "devices": [seat.device for seat in seats],
+        "devices": [worker.device for worker in workers],
         "link_bits_per_second": None,
     }

@@ -10,7 +10,7 @@ import torch.distributed as dist
 
 from benchmarks.gpu.plan import PLANS
 from benchmarks.gpu.report import FAILED, Report
-from runners.comm.rendezvous import Seat, join, leave
+from runners.comm.rendezvous import WorkerInfo, join, leave
 from runners.comm.topology import Topology
 from runners.context import Context
 from runners.formats.job import Job
@@ -53,7 +53,7 @@ _REPEATED = {"method": "cob", "model": "gat", "fanout": 3, "dtype": "float32"}
 
 
 class _Checks:
-    def __init__(self, dataset: str, on_gpus: Topology, seats: list[Seat]) -> None:
+    def __init__(self, dataset: str, on_gpus: Topology, seats: list[WorkerInfo]) -> None:
         self._dataset, self._on_gpus, self._seats = dataset, on_gpus, seats
         host, timeout = torch.device("cpu"), timedelta(minutes=5)
         self._on_cpus = Topology(on_gpus.rank, on_gpus.workers, host, timeout, dist.group.WORLD)

@@ -52,8 +52,8 @@ def arranged(view: View, vertices: Ids) -> Ids:
     return order
 
 
-def dealt(vertices: Ids, owners: Ids, ranks: range) -> Ids:
-    """Return each vertex's holder among `ranks`: its owner if that is there, else one by its id."""
+def holders_among(vertices: Ids, owners: Ids, ranks: range) -> Ids:
+    """Return each vertex's holder: its owner if that is among `ranks`, else one chosen by id."""
     is_foreign = (owners < ranks.start) | (owners >= ranks.stop)
     return np.where(is_foreign, ranks.start + vertices % len(ranks), owners)
 
@@ -68,17 +68,22 @@ class LayoutBuilder:
     def holders(self, vertices: Ids, within_server: bool) -> Ids:
         """Return the rank that holds each vertex's row."""
         owners = self._view.owners[vertices]
-        return dealt(vertices, owners, self._topology.server_ranks) if within_server else owners
+        if not within_server:
+            return owners
+        return holders_among(vertices, owners, self._topology.server_ranks)
 
-    def build(self, targets: Ids, rules: Sequence[LayerRule], num_own: int | None = None) -> Layout:
+    def build(
+        self, targets: Ids, rules: Sequence[LayerRule], num_counted: int | None = None
+    ) -> Layout:
         """Build the blocks that compute this worker's `targets`, one per rule, input layer first.
 
-        Batch norm counts the first `num_own` of them, by default all.
+        Batch norm counts the first `num_counted` of them, by default all.
         Collective: over the server when all rules stay within it, else over the cluster.
         """
         topology = self._topology
-        num_own = len(targets) if num_own is None else num_own
-        ids, rows = targets, Rows.of(targets, num_own, topology)
+        num_counted = len(targets) if num_counted is None else num_counted
+        ids = targets
+        rows = Rows.of(targets, num_counted, topology)
         blocks: list[Block] = []
         settled_rule = None
         for rule in reversed(rules):

@@ -4,7 +4,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from runners.blocks.layout import dealt
+from runners.blocks.layout import holders_among
 from runners.datasets.base.raw import TRAIN
 from runners.datasets.loaded import Dataset
 from runners.graph.copies import choose_copies
@@ -71,7 +71,7 @@ class Needs:
         if len(copies):
             ranks = where(self._server_of == server).tolist()
             holders = holders.copy()
-            holders[copies] = dealt(copies, holders[copies], range(ranks[0], ranks[-1] + 1))
+            holders[copies] = holders_among(copies, holders[copies], range(ranks[0], ranks[-1] + 1))
         return holders
 
     def crossings(self, hop: int, first_server: int = 0) -> Crossings:

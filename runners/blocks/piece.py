@@ -21,7 +21,7 @@ from torch import Tensor
 
 from runners.base.mapped import release_pages
 from runners.blocks.block import Rows
-from runners.blocks.layout import arranged, dealt
+from runners.blocks.layout import arranged, holders_among
 from runners.comm.exchange import ExchangePlan, plan_exchange
 from runners.comm.topology import Topology
 from runners.datasets.loaded import View
@@ -156,7 +156,7 @@ def lay_out_piece(
         distances = graph.distances(where((owners >= near.start) & (owners < near.stop)), depth - 1)
         for hop in range(1, depth):
             ring = where(distances == hop)
-            ring = ring[dealt(ring, owners[ring], near) == topology.rank]
+            ring = ring[holders_among(ring, owners[ring], near) == topology.rank]
             held = np.concatenate([held, arranged(view, ring)])
             counts.insert(0, len(held))
 
@@ -170,7 +170,7 @@ def lay_out_piece(
     for index, count in enumerate(counts):
         wanted = others(counts[min(index + 1, depth - 1)], count)
         ranks = near if index < depth - 1 else topology.ranks
-        holders = dealt(wanted, owners[wanted], ranks)
+        holders = holders_among(wanted, owners[wanted], ranks)
         exchange, halo = plan_exchange(topology, held[:count], wanted, holders, ranks)
         places = upload(positions[halo].astype(np.int64), topology.device)
         levels.append(PieceLevel(count, exchange, places))

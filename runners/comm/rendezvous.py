@@ -25,7 +25,7 @@ _TOKEN_KEY = "halograph/token"
 
 
 @dataclass(frozen=True)
-class Seat:
+class WorkerInfo:
     """Where a worker runs."""
 
     server: int
@@ -42,7 +42,7 @@ class Seat:
 
 def join(
     token: str, device: str | None = None, backend: str | None = None, in_sandbox: bool = False
-) -> tuple[Topology, list[Seat]]:
+) -> tuple[Topology, list[WorkerInfo]]:
     """Meet the other ranks, which must hold the same `token`, on a `--device` and `--backend`."""
     _adopt_slurm_variables()
     rank, size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
@@ -57,10 +57,10 @@ def join(
         run_id = os.environ.get("TORCHELASTIC_RUN_ID")
         _start_group(f"{run_id}/{token}/{backend}", rank, size, timeout)
     group = dist.group.WORLD if size > 1 else None
-    reports = all_gather_json([problem, vars(own_seat(local_device))], group)
+    reports = all_gather_json([problem, vars(describe_worker(local_device))], group)
     if problems := [text for text, _ in reports if text]:
         raise UserError(problems[0])
-    workers = [Seat(**fields) for _, fields in reports]
+    workers = [WorkerInfo(**fields) for _, fields in reports]
     servers = [worker.server for worker in workers]
     if servers != sorted(servers):
         raise UserError("Ranks must be numbered server by server: use srun --distribution=block.")
@@ -71,7 +71,7 @@ def join(
     return topology, workers
 
 
-def settle_backend(backend: str, workers: list[Seat], rank: int, in_sandbox: bool) -> str:
+def settle_backend(backend: str, workers: list[WorkerInfo], rank: int, in_sandbox: bool) -> str:
     """Return `nccl` or `gloo` for a `--backend`. For NCCL, also set its environment variables."""
     whole_gpus = {worker.gpu for worker in workers if worker.gpu and not worker.is_slice}
     has_gpu_each = len(whole_gpus) == len(workers)
@@ -117,14 +117,14 @@ def _start_group(token: str, rank: int, size: int, timeout: timedelta) -> None:
         dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=timeout)
 
 
-def own_seat(device: torch.device) -> Seat:
+def describe_worker(device: torch.device) -> WorkerInfo:
     host, machine = socket.gethostname(), machine_name()
     server = int(os.environ.get("GROUP_RANK", 0))
     if device.type == "cpu":
-        return Seat(server, host, machine, "cpu", None)
+        return WorkerInfo(server, host, machine, "cpu", None)
     properties = torch.get_device_module(device).get_device_properties(device)
     name, uuid = properties.name, str(properties.uuid)
-    return Seat(server, host, machine, name, uuid, uses_mig(), dist.is_nccl_available())
+    return WorkerInfo(server, host, machine, name, uuid, uses_mig(), dist.is_nccl_available())
 
 
 def _adopt_slurm_variables() -> None:

@@ -14,7 +14,14 @@ from runners.base import events
 from runners.base.cache import Cache
 from runners.base.events import JOB_VARIABLE
 from runners.base.files import digest, write_json
-from runners.comm.rendezvous import TIMEOUT_VARIABLE, Seat, join, leave, own_seat, settle_backend
+from runners.comm.rendezvous import (
+    TIMEOUT_VARIABLE,
+    WorkerInfo,
+    describe_worker,
+    join,
+    leave,
+    settle_backend,
+)
 from runners.comm.topology import Topology
 from runners.command.metrics_file import read_metrics
 from runners.command.program import enter_program, run_program
@@ -42,9 +49,10 @@ def run_command(job: Job) -> None:
     # One rank's program may end long before another's. The launcher notices a hang.
     os.environ[TIMEOUT_VARIABLE] = str(_MONTH_SECONDS)
     topology, _ = join(digest(spec.computation()), "cpu", "gloo", job.in_sandbox)
-    seats = [Seat(**seat) for seat in topology.all_gather(vars(local))]
-    backend = settle_backend(spec.backend or "auto", seats, topology.rank, job.in_sandbox)
-    threads = spec.threads or share_of_cores(sum(seat.machine == local.machine for seat in seats))
+    workers = [WorkerInfo(**fields) for fields in topology.all_gather(vars(local))]
+    backend = settle_backend(spec.backend or "auto", workers, topology.rank, job.in_sandbox)
+    num_on_machine = sum(worker.machine == local.machine for worker in workers)
+    threads = spec.threads or share_of_cores(num_on_machine)
     row = describe_row(spec, dataset, list(topology.workers))
     row |= {"device": device, "backend": backend, "threads": threads}
     row_file = Path(job.program_out) / f"halograph-spec-{topology.rank}.json"
@@ -72,21 +80,21 @@ def run_command(job: Job) -> None:
         record = _record(job, dataset, seconds, disturbance.judge(reports))
         record.spec["threads"] = threads
         record.code = combined(codes)
-        record.environment = _environment(seats, backend) | job.environment
+        record.environment = _environment(workers, backend) | job.environment
         record.link_bytes = [link_after - link_before] if LINK_VARIABLE in os.environ else None
         record.write(RunFiles(Path(job.out)).result)
 
 
-def _probe_device(job: Job) -> tuple[str, Seat]:
-    """Return the device and seat that a method would get. A child process finds out, because
+def _probe_device(job: Job) -> tuple[str, WorkerInfo]:
+    """Return the device that a method would get, and where it is. A child finds out, because
     that takes GPU memory until the process ends."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
-        return child.submit(_take_seat, job).result()
+        return child.submit(_describe, job).result()
 
 
-def _take_seat(job: Job) -> tuple[str, Seat]:
+def _describe(job: Job) -> tuple[str, WorkerInfo]:
     device = choose_device(needed_device(job.spec.device, job.spec.backend), job.in_sandbox)
-    return str(device), own_seat(device)
+    return str(device), describe_worker(device)
 
 
 def _reserve_port(reserved: socket.socket) -> int:
@@ -126,10 +134,10 @@ def _record(job: Job, dataset: Dataset, seconds: float, evidence: dict[str, Any]
     )
 
 
-def _environment(seats: list[Seat], backend: str) -> dict[str, Any]:
+def _environment(workers: list[WorkerInfo], backend: str) -> dict[str, Any]:
     return {
         "halograph": __version__,
         "python": platform.python_version(),
         "backend": backend,
-        "devices": [seat.device for seat in seats],
+        "devices": [worker.device for worker in workers],
     }

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runners.blocks.counts import Counts, Grid, halo_layer, server_layers
-from runners.blocks.layout import dealt
+from runners.blocks.layout import holders_among
 from runners.blocks.needs import Needs
 from runners.graph.csr import Ids, Neighbours, where
 from runners.models.base import Model
@@ -102,7 +102,7 @@ class Workload:
         grid, vertices = self.grid, np.arange(len(self.owners), dtype=np.int32)
 
         def counts(server: int) -> Counts:
-            holders = dealt(vertices, self.owners, grid.ranks(server))
+            holders = holders_among(vertices, self.owners, grid.ranks(server))
             return np.array(server_layers(grid, *work_of(server), holders, self.owners))
 
         return list(sum(map(counts, range(1, len(grid.workers))), counts(0)))

@@ -8,21 +8,23 @@ from runners.comm.topology import Topology
 from runners.context import Context
 from runners.graph.csr import Ids, as_ids
 from runners.kernels.sparse_rows import Inputs
+from runners.methods.bulk_sampling.grid_cell import GridCell
 from runners.methods.bulk_sampling.packing import as_bytes, pack, unpack
 from runners.methods.bulk_sampling.row_cache import RowCache, cache_capacity
-from runners.methods.bulk_sampling.seat import Seat
 from runners.step.inputs import InputStore
 
 
 class FeatureRows:
     """A bulk fetches a row only if it is in neither the block, the cache nor the bulk before."""
 
-    def __init__(self, context: Context, store: InputStore, topology: Topology, seat: Seat) -> None:
-        self._topology, self._seat, self._held = topology, seat, seat.held()
-        self.block = store.on_host(self._held, dense=seat.num_blocks > 1)
+    def __init__(
+        self, context: Context, store: InputStore, topology: Topology, cell: GridCell
+    ) -> None:
+        self._topology, self._cell, self._held = topology, cell, cell.held()
+        self.block = store.on_host(self._held, dense=cell.num_blocks > 1)
         width, capacity = (
             context.dataset.features.width,
-            cache_capacity(context.spec, seat, store.row_bytes),
+            cache_capacity(context.spec, cell, store.row_bytes),
         )
         self._cache = RowCache(capacity, context.dataset.train.graph)
         self.cached = torch.empty(capacity, width, dtype=context.dtype)
@@ -30,8 +32,8 @@ class FeatureRows:
 
     def fetch(self, vertices: Ids) -> tuple[Inputs, Ids]:
         """Return a matrix with the features of `vertices`, and each one's row in it. Collective."""
-        seat = self._seat
-        if seat.num_blocks == 1:
+        cell = self._cell
+        if cell.num_blocks == 1:
             return self.block, as_ids(np.searchsorted(self._held, vertices))
         wanted, rows, reads = np.unique(vertices, return_inverse=True, return_counts=True)
         features = self.cached.new_empty(len(wanted), self.cached.shape[1])
@@ -43,7 +45,7 @@ class FeatureRows:
             _put(features, missing[found], _take(source, places))
             missing = np.delete(missing, found)
         self._fetch_into(features, missing, wanted[missing])
-        far = np.flatnonzero(seat.is_far[seat.holders(wanted)])
+        far = np.flatnonzero(cell.is_far[cell.holders(wanted)])
         slots, admitted = self._cache.admit(wanted[far], reads[far])
         _put(self.cached, slots, _take(features, far[admitted]))
         # These rows stay in memory anyway, for training, while the next bulk is fetched.
@@ -56,13 +58,13 @@ class FeatureRows:
 
     def _fetch_into(self, features: Tensor, rows: np.ndarray, vertices: Ids) -> None:
         """Fill `rows` of `features` from the holders of `vertices`, and answer their requests."""
-        seat, topology, block = self._seat, self._topology, self.block.to_dense()
-        holders = seat.holders(vertices)
-        requests = {peer: vertices[holders == peer] for peer in seat.column}
+        cell, topology, block = self._cell, self._topology, self.block.to_dense()
+        holders = cell.holders(vertices)
+        requests = {peer: vertices[holders == peer] for peer in cell.column}
         answers = {}
-        for peer, ids in topology.swap_ids(requests, seat.column).items():
+        for peer, ids in topology.swap_ids(requests, cell.column).items():
             lent = _take(block, np.searchsorted(self._held, ids))
-            answers[peer] = pack(lent) if seat.is_far[peer] else as_bytes(lent)
+            answers[peer] = pack(lent) if cell.is_far[peer] else as_bytes(lent)
         sizes = {peer: torch.zeros(1, dtype=torch.int64) for peer in answers}
         topology.transfer(
             {peer: torch.tensor([len(answer)]) for peer, answer in answers.items()}, sizes

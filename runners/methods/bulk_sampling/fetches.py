@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runners.graph.csr import Ids, where
+from runners.methods.bulk_sampling.grid_cell import GridCell
 from runners.methods.bulk_sampling.packing import message_bytes
 from runners.methods.bulk_sampling.row_cache import RowCache, cache_capacity
-from runners.methods.bulk_sampling.seat import Seat
-from runners.methods.bulk_sampling.targets import Dealer
+from runners.methods.bulk_sampling.targets import TargetSplitter
 from runners.methods.workload import Workload
 from runners.sampling.bulk import BulkSampler, SampledLayer
 from runners.settings.spec import RunSpec
@@ -31,8 +31,8 @@ class Fetches:
     """Feature rows in the block, the cache, the bulk that trains and the one that is fetched."""
 
 
-def rehearsing_rows(spec: RunSpec, work: Workload) -> list[list[Seat]]:
-    """Return the seats of some evenly spaced grid rows, which stand for the others."""
+def rehearsing_rows(spec: RunSpec, work: Workload) -> list[list[GridCell]]:
+    """Return the cells of some evenly spaced grid rows, which stand for the others."""
     assert spec.replication
     copies, workers = spec.replication, work.grid.workers
     num_blocks = len(work.grid) // copies
@@ -41,7 +41,7 @@ def rehearsing_rows(spec: RunSpec, work: Workload) -> list[list[Seat]]:
     rows = []
     for index in range(count):
         ranks = range(index * num_blocks // count, sum(workers), num_blocks)
-        rows.append([Seat(rank, workers, copies, block_of) for rank in ranks])
+        rows.append([GridCell(rank, workers, copies, block_of) for rank in ranks])
     return rows
 
 
@@ -49,12 +49,12 @@ def forecast_fetches(spec: RunSpec, work: Workload) -> Fetches:
     """Forecast a run with more than one block."""
     rows, message_row_bytes = rehearsing_rows(spec, work), _message_row_bytes(work)
     found = np.array([_Rehearsal(spec, work, row, message_row_bytes).run() for row in rows])
-    seat = rows[0][0]
+    cell = rows[0][0]
     # [blocks, 2, grid columns]. A grid row that did not rehearse gets the mean of those that did.
-    table = np.tile(found.mean(0), (seat.num_blocks, 1, 1))
+    table = np.tile(found.mean(0), (cell.num_blocks, 1, 1))
     table[[row[0].block for row in rows]] = found
     num_bytes = table[:, 0]
-    num_held_rows = table[:, 1] + seat.block_sizes[:, None]
+    num_held_rows = table[:, 1] + cell.block_sizes[:, None]
     return Fetches(num_bytes.T.ravel(), num_held_rows.T.ravel())
 
 
@@ -62,21 +62,21 @@ class _Rehearsal:
     """The ranks of one grid row sample as they will in the run, and count what they would fetch."""
 
     def __init__(
-        self, spec: RunSpec, work: Workload, seats: list[Seat], message_row_bytes: float
+        self, spec: RunSpec, work: Workload, cells: list[GridCell], message_row_bytes: float
     ) -> None:
         assert spec.sampler
         graph, context = work.graph, work.context
-        self._spec, self._work, self._seats = spec, work, seats
+        self._spec, self._work, self._cells = spec, work, cells
         self._message_row_bytes = message_row_bytes
         self._sampler = BulkSampler(lambda ids: (graph, ids), graph, spec.sampler, spec.fanouts())
         row_bytes = context.dataset.features.width * context.dtype.itemsize
-        self._capacities = np.array([cache_capacity(spec, seat, row_bytes) for seat in seats])
+        self._capacities = np.array([cache_capacity(spec, cell, row_bytes) for cell in cells])
         self._caches = [RowCache(capacity, graph) for capacity in self._capacities]
         self._last_bulks: list[Ids] = []
-        self._most_rows = np.zeros(len(seats))
+        self._most_rows = np.zeros(len(cells))
 
     def run(self) -> NDArray[np.float64]:
-        """Return [2, seats]: bytes per epoch, and rows held outside the block."""
+        """Return [2, cells]: bytes per epoch, and rows held outside the block."""
         num_epochs = max(self._spec.n_epochs, 1)
         total = self._epoch(0)
         if num_epochs > 1:
@@ -86,9 +86,9 @@ class _Rehearsal:
     def _epoch(self, epoch: int) -> NDArray[np.float64]:
         """Rehearse the first bulk, the second, which stands for all in the middle, and the last."""
         training = self._work.training
-        bulks = [Dealer(self._spec, seat).bulks(training, epoch) for seat in self._seats]
-        self._last_bulks = [training[:0]] * len(self._seats)
-        total, last = np.zeros(len(self._seats)), len(bulks[0]) - 1
+        bulks = [TargetSplitter(self._spec, cell).bulks(training, epoch) for cell in self._cells]
+        self._last_bulks = [training[:0]] * len(self._cells)
+        total, last = np.zeros(len(self._cells)), len(bulks[0]) - 1
         for index in sorted({0, min(1, last), last}):
             sampled = [of_rank[index].sample(self._sampler) for of_rank in bulks]
             num_bytes = np.array([self._feature_bytes(i, steps) for i, steps in enumerate(sampled)])
@@ -99,12 +99,12 @@ class _Rehearsal:
         return total
 
     def _feature_bytes(self, index: int, steps: list[list[SampledLayer]]) -> float:
-        seat, cache, last = self._seats[index], self._caches[index], self._last_bulks[index]
+        cell, cache, last = self._cells[index], self._caches[index], self._last_bulks[index]
         inputs = np.concatenate([layers[0].ids for layers in steps])
         wanted, reads = np.unique(inputs, return_counts=True)
-        holders = seat.holders(wanted)
-        is_far = seat.is_far[holders]
-        is_missing = (holders != seat.rank) & ~np.isin(wanted, np.concatenate([cache.ids, last]))
+        holders = cell.holders(wanted)
+        is_far = cell.is_far[holders]
+        is_missing = (holders != cell.rank) & ~np.isin(wanted, np.concatenate([cache.ids, last]))
         cache.admit(wanted[is_far], reads[is_far])
         self._last_bulks[index] = wanted
         # A rank lends about as many rows as it borrows, and both have a copy while they travel.
@@ -113,12 +113,12 @@ class _Rehearsal:
         return float((is_missing & is_far).sum() * (_ID_BYTES + self._message_row_bytes))
 
     def _graph_bytes(self, sampled: list[list[list[SampledLayer]]]) -> NDArray[np.float64]:
-        """Return the bytes of each seat's requests for edges, in its grid row and its column."""
-        seats, graph, total = self._seats, self._work.graph, np.zeros(len(self._seats))
-        known = [self._work.training[:0]] * len(seats)
+        """Return the bytes of each cell's requests for edges, in its grid row and its column."""
+        cells, graph, total = self._cells, self._work.graph, np.zeros(len(self._cells))
+        known = [self._work.training[:0]] * len(cells)
 
-        def crossing(seat: Seat, vertices: Ids, providers: Ids) -> int:
-            far = vertices[seat.is_far[providers]]
+        def crossing(cell: GridCell, vertices: Ids, providers: Ids) -> int:
+            far = vertices[cell.is_far[providers]]
             return _ID_BYTES * int((graph.degrees(far) + 1).sum())
 
         for layer in reversed(range(self._spec.num_convs)):
@@ -127,11 +127,11 @@ class _Rehearsal:
                 for steps in sampled
             ]
             new = [np.setdiff1d(now, before) for now, before in zip(frontiers, known, strict=True)]
-            relays = [seat.relays(ids) for seat, ids in zip(seats, new, strict=True)]
-            for index, seat in enumerate(seats):
-                relayed = np.unique(np.concatenate(new)[np.concatenate(relays) == seat.rank])
-                total[index] += crossing(seat, new[index], relays[index])
-                total[index] += crossing(seat, relayed, seat.holders(relayed))
+            relays = [cell.relays(ids) for cell, ids in zip(cells, new, strict=True)]
+            for index, cell in enumerate(cells):
+                relayed = np.unique(np.concatenate(new)[np.concatenate(relays) == cell.rank])
+                total[index] += crossing(cell, new[index], relays[index])
+                total[index] += crossing(cell, relayed, cell.holders(relayed))
             known = frontiers
         return total
 

@@ -13,9 +13,9 @@ from runners.methods.bulk_sampling.minibatches import (
     DeviceMinibatches,
     HostMinibatches,
     fits_on_device,
-    own_seat,
+    local_cell,
 )
-from runners.methods.bulk_sampling.targets import Bulk, Dealer
+from runners.methods.bulk_sampling.targets import Bulk, TargetSplitter
 from runners.methods.workload import Schedule, Workload
 from runners.sampling.bulk import BulkSampler
 from runners.settings.spec import RunSpec
@@ -31,7 +31,7 @@ class BulkSampling(Method):
         context, ranks = self.context, self.context.topology.ranks
         on_host = context.topology.any(not fits_on_device(context, context.spec, len(ranks)), ranks)
         self.minibatches = (HostMinibatches if on_host else DeviceMinibatches)(context, self.store)
-        self._dealer = Dealer(context.spec, own_seat(context))
+        self._splitter = TargetSplitter(context.spec, local_cell(context))
         self.details["graph_bytes"] = self.minibatches.graph_bytes
         self.details["feature_bytes"] = self.minibatches.feature_bytes
         self.details["row_cache_bytes"] = self.minibatches.row_cache_bytes
@@ -39,7 +39,7 @@ class BulkSampling(Method):
     def batches(self, epoch: int) -> Iterator[Batch]:
         spec, examples = self.context.spec, self.task.examples
         assert spec.batch_size
-        bulks = self._dealer.bulks(examples, epoch)
+        bulks = self._splitter.bulks(examples, epoch)
         local_examples = [targets for bulk in bulks for targets in bulk.targets]
         per_step = spec.batch_size * len(self.context.topology.ranks)
         for step, (blocks, features) in enumerate(self.minibatches.of(bulks)):
@@ -54,12 +54,12 @@ class BulkSampling(Method):
         graph, size = work.graph, len(work.training) // (_num_steps(spec, work) * len(work.grid))
         sampler = BulkSampler(lambda ids: (graph, ids), graph, spec.sampler, spec.fanouts())
         order, found = shuffled(work.training, make_key("plan")), {}
-        for seat, *_ in rehearsing_rows(spec, work):
-            share = Dealer(spec, seat).share(order, 0, max(size, 1))
+        for cell, *_ in rehearsing_rows(spec, work):
+            share = TargetSplitter(spec, cell).share(order, 0, max(size, 1))
             (layers,) = Bulk([share], seed=0, epoch=0).sample(sampler)
-            found[seat.block] = [(len(a.ids), len(a.row_ids), len(a.columns)) for a in layers]
+            found[cell.block] = [(len(a.ids), len(a.row_ids), len(a.columns)) for a in layers]
         mean = np.mean(list(found.values()), axis=0)
-        blocks = (rank % seat.num_blocks for rank in range(len(work.grid)))
+        blocks = (rank % cell.num_blocks for rank in range(len(work.grid)))
         sizes = [np.asarray(found.get(block, mean)) for block in blocks]
         counts = np.array([work.grid.no_counts()] * spec.num_convs)
         counts[:, :, [c.ROWS_IN, c.ROWS_OUT, c.EDGES]] = np.stack(sizes, axis=1)

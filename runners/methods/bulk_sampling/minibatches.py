@@ -13,8 +13,8 @@ from runners.kernels.base.host import upload
 from runners.kernels.device_sparse import DeviceMatrix
 from runners.kernels.sparse_rows import Inputs, select_rows
 from runners.methods.bulk_sampling.feature_rows import FeatureRows
+from runners.methods.bulk_sampling.grid_cell import GridCell
 from runners.methods.bulk_sampling.row_blocks import RowBlocks
-from runners.methods.bulk_sampling.seat import Seat
 from runners.methods.bulk_sampling.targets import Bulk
 from runners.sampling.bulk import BulkSampler, SampledLayer
 from runners.sampling.device_bulk import DeviceLayer, DeviceSampler
@@ -24,10 +24,10 @@ from runners.step.inputs import InputStore
 Minibatch = tuple[list[Block], Inputs]
 
 
-def own_seat(context: Context) -> Seat:
+def local_cell(context: Context) -> GridCell:
     topology, copies = context.topology, context.spec.replication
     assert copies
-    return Seat(topology.rank, topology.workers, copies, context.dataset.train.owners)
+    return GridCell(topology.rank, topology.workers, copies, context.dataset.train.owners)
 
 
 def fits_on_device(context: Context, spec: RunSpec, num_workers: int) -> bool:
@@ -49,9 +49,9 @@ class HostMinibatches:
         spec, graph = context.spec, context.dataset.train.graph
         assert spec.sampler
         self._context, self.background = context, context.topology.background()
-        seat = own_seat(context)
-        self.features = FeatureRows(context, store, self.background, seat)
-        self.row_blocks = None if spec.replicate_graph else RowBlocks(graph, self.background, seat)
+        cell = local_cell(context)
+        self.features = FeatureRows(context, store, self.background, cell)
+        self.row_blocks = None if spec.replicate_graph else RowBlocks(graph, self.background, cell)
         if self.row_blocks is None:
             held, rows_of = graph, lambda vertices: (graph, vertices)
         else:

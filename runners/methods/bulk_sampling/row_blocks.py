@@ -6,14 +6,14 @@ import numpy as np
 
 from runners.comm.topology import Topology
 from runners.graph.csr import Graph, Ids, as_ids, places
-from runners.methods.bulk_sampling.seat import Seat
+from runners.methods.bulk_sampling.grid_cell import GridCell
 
 
 class RowBlocks:
     """This rank's rows of the graph, and those of other ranks that the current bulk has read."""
 
-    def __init__(self, graph: Graph, topology: Topology, seat: Seat) -> None:
-        self._topology, self._seat, self._held = topology, seat, seat.held()
+    def __init__(self, graph: Graph, topology: Topology, cell: GridCell) -> None:
+        self._topology, self._cell, self._held = topology, cell, cell.held()
         self.adjacency = graph.without_edge_data().select(self._held)
         """A copy of this rank's rows. Other rows' edges are fetched, never read from `graph`."""
         self.end_bulk()
@@ -31,10 +31,10 @@ class RowBlocks:
         are disjoint, so summing over the grid row is putting the pieces together. Rows that an
         earlier layer of the bulk read are not asked for again. Collective.
         """
-        seat, before = self._seat, self._fetched
+        cell, before = self._cell, self._fetched
         distinct, rows = np.unique(vertices, return_inverse=True)
         wanted = np.setdiff1d(distinct, self._fetched_ids, assume_unique=True)
-        matrix, ids = self._ask(seat.row, wanted, seat.relays(wanted), self._from_owners)
+        matrix, ids = self._ask(cell.row, wanted, cell.relays(wanted), self._from_owners)
         self._fetched = Graph(
             np.concatenate([before.indptr, before.num_edges + matrix.indptr[1:]]),
             np.concatenate([before.indices, matrix.indices]),
@@ -43,8 +43,8 @@ class RowBlocks:
         return self._fetched, places(self._fetched_ids, distinct)[rows]
 
     def _from_owners(self, wanted: Ids) -> tuple[Graph, Ids]:
-        seat, held = self._seat, (self.adjacency, self._held)
-        return self._ask(seat.column, wanted, seat.holders(wanted), lambda _: held)
+        cell, held = self._cell, (self.adjacency, self._held)
+        return self._ask(cell.column, wanted, cell.holders(wanted), lambda _: held)
 
     def _ask(
         self, ranks: range, wanted: Ids, providers: Ids, provide: Callable[[Ids], tuple[Graph, Ids]]

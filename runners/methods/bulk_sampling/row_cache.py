@@ -3,18 +3,18 @@
 import numpy as np
 
 from runners.graph.csr import Graph, Ids, Offsets
-from runners.methods.bulk_sampling.seat import Seat
+from runners.methods.bulk_sampling.grid_cell import GridCell
 from runners.settings.spec import RunSpec
 
 _DEFAULT_SHARE_OF_BLOCK = 0.25
 
 
-def cache_capacity(spec: RunSpec, seat: Seat, row_bytes: int) -> int:
+def cache_capacity(spec: RunSpec, cell: GridCell, row_bytes: int) -> int:
     """Return how many rows a rank keeps: what `--row-cache` holds, or a quarter of a mean block."""
-    sizes = seat.block_sizes
+    sizes = cell.block_sizes
     default = int(_DEFAULT_SHARE_OF_BLOCK * sizes.mean())
     capacity = default if spec.row_cache is None else spec.row_cache // row_bytes
-    return min(capacity, int(sizes[seat.is_far[seat.column]].sum()))
+    return min(capacity, int(sizes[cell.is_far[cell.column]].sum()))
 
 
 class RowCache:

@@ -7,7 +7,7 @@ import numpy as np
 
 from runners.base.keys import make_key, shuffled
 from runners.graph.csr import Ids
-from runners.methods.bulk_sampling.seat import Seat
+from runners.methods.bulk_sampling.grid_cell import GridCell
 from runners.sampling.bulk import BulkSampler, SampledLayer
 from runners.settings.rules.bulk_sampling import EVEN_PLACEMENTS
 from runners.settings.spec import RunSpec
@@ -42,7 +42,7 @@ class Bulk:
         return [sampler.join([next(sampled) for _ in share]) for share in self.shares]
 
 
-class Dealer:
+class TargetSplitter:
     """Cuts an epoch's shuffled training vertices into minibatches, P for each step.
 
     Rank r takes minibatch t·P + r in step t, unless the blocks follow the graph's clusters. Then
@@ -50,36 +50,36 @@ class Dealer:
     are near. Each is still sampled with its minibatch's key, so the step's loss is the same.
     """
 
-    def __init__(self, spec: RunSpec, seat: Seat) -> None:
-        self._spec, self._seat = spec, seat
-        self._near = [rank for rank in seat.column if not seat.is_far[rank]]
-        is_clustered = spec.rules.placement(seat.workers)[0] not in EVEN_PLACEMENTS
+    def __init__(self, spec: RunSpec, cell: GridCell) -> None:
+        self._spec, self._cell = spec, cell
+        self._near = [rank for rank in cell.column if not cell.is_far[rank]]
+        is_clustered = spec.rules.placement(cell.workers)[0] not in EVEN_PLACEMENTS
         # What LADIES draws for a target depends on the rest of its minibatch.
         self._follows_servers = is_clustered and spec.sampler == "sage"
-        self._follows_servers &= len(self._near) < seat.num_blocks
+        self._follows_servers &= len(self._near) < cell.num_blocks
 
     def bulks(self, training: Ids, epoch: int) -> list[Bulk]:
         spec = self._spec
         assert spec.batch_size and spec.bulk
         order = shuffled(training, make_key(spec.seed, "minibatches", epoch))
-        steps = range(math.ceil(len(order) / (spec.batch_size * self._seat.num_workers)))
+        steps = range(math.ceil(len(order) / (spec.batch_size * self._cell.num_workers)))
         shares = [self.share(order, step, spec.batch_size) for step in steps]
         firsts = steps[:: spec.bulk]
         return [Bulk(shares[first : first + spec.bulk], spec.seed, epoch) for first in firsts]
 
     def share(self, order: Ids, step: int, size: int) -> Share:
         """Return this rank's share of a step. It may have no targets."""
-        seat = self._seat
-        first = step * seat.num_workers + seat.column.start
-        local = step * seat.num_workers + seat.rank
+        cell = self._cell
+        first = step * cell.num_workers + cell.column.start
+        local = step * cell.num_workers + cell.rank
         # The targets of all minibatches of this grid column.
-        targets = order[first * size : (first + seat.num_blocks) * size]
+        targets = order[first * size : (first + cell.num_blocks) * size]
         if self._spec.local_targets:
-            return {local: targets[seat.holders(targets) == seat.rank]}
+            return {local: targets[cell.holders(targets) == cell.rank]}
         if not self._follows_servers:
             return {local: order[local * size : (local + 1) * size]}
-        in_server = np.flatnonzero(~seat.is_far[seat.holders(targets)])
-        places = np.array_split(in_server, len(self._near))[self._near.index(seat.rank)]
+        in_server = np.flatnonzero(~cell.is_far[cell.holders(targets)])
+        places = np.array_split(in_server, len(self._near))[self._near.index(cell.rank)]
         numbers = first + places // size
         share = {int(number): targets[places[numbers == number]] for number in np.unique(numbers)}
         return share or {local: targets[:0]}

@@ -11,7 +11,7 @@ import numpy as np
 
 from runners.base.keys import make_key, shuffled
 from runners.blocks.block import Block
-from runners.blocks.layout import dealt
+from runners.blocks.layout import holders_among
 from runners.context import Context
 from runners.graph.csr import Ids, Mask, where
 from runners.kernels.sparse_rows import Inputs
@@ -64,7 +64,7 @@ class ServerShare:
 
     def holders(self, vertices: Ids) -> Ids:
         owners = self.context.dataset.train.owners[vertices]
-        return dealt(vertices, owners, self.context.topology.server_ranks)
+        return holders_among(vertices, owners, self.context.topology.server_ranks)
 
     def input_vertices(self) -> Ids:
         """Return every vertex whose features this worker could need, ascending."""

@@ -30,7 +30,7 @@ class MinCover(Method):
         targets = self.targets(every_row=spec.norm == "batch")
         upper = self._cover_layout(targets, num_layers - depth)
         rules = [LayerRule(view.graph.neighbours, within_server=True)] * depth
-        lower = LayoutBuilder(view, topology).build(upper.input_ids, rules, num_own=len(targets))
+        lower = LayoutBuilder(view, topology).build(upper.input_ids, rules, len(targets))
         layout = Layout([*lower.blocks, *upper.blocks], lower.input_ids)
         self.batch = self.whole_batch(layout)
 

@@ -9,10 +9,10 @@ from support.strategies import graphs
 
 from runners.base.errors import UserError
 from runners.graph.csr import Graph, as_ids
+from runners.methods.bulk_sampling.grid_cell import GridCell
 from runners.methods.bulk_sampling.packing import message_bytes, pack, unpack
 from runners.methods.bulk_sampling.row_cache import RowCache, cache_capacity
-from runners.methods.bulk_sampling.seat import Seat
-from runners.methods.bulk_sampling.targets import Dealer
+from runners.methods.bulk_sampling.targets import TargetSplitter
 from runners.sampling.bulk import BulkSampler
 from runners.settings.spec import make_spec
 
@@ -54,8 +54,8 @@ def test_the_cache_trades_a_row_only_for_one_that_is_read_more(capacity, bulks):
     [([1, 1], None, 12), ([1, 1], "1KB", 10), ([1, 1], "1GB", 50), ([1, 1], 0, 0), ([2], "1GB", 0)],
 )
 def test_the_cache_is_no_larger_than_asked_nor_than_other_servers_rows(workers, size, num_rows):
-    seat = Seat(0, workers, 1, as_ids(np.arange(100) % 2))
-    assert cache_capacity(bulk_spec(row_cache=size), seat, row_bytes=100) == num_rows
+    cell = GridCell(0, workers, 1, as_ids(np.arange(100) % 2))
+    assert cache_capacity(bulk_spec(row_cache=size), cell, row_bytes=100) == num_rows
 
 
 @pytest.mark.parametrize("local_targets", [None, True])
@@ -65,12 +65,12 @@ def test_a_step_s_targets_go_to_their_servers(local_targets, workers, copies, nu
     spec = bulk_spec(replication=copies, local_targets=local_targets)
     rng, size = np.random.default_rng(seed), 3 * sum(workers)
     block_of = as_ids(rng.integers(sum(workers) // copies, size=num_targets))
-    order, seats = rng.permutation(num_targets), range(sum(workers))
+    order, ranks = rng.permutation(num_targets), range(sum(workers))
     for step in range(-(-num_targets // size)):
         found = {}
-        for seat in (Seat(rank, workers, copies, block_of) for rank in seats):
-            for number, targets in Dealer(spec, seat).share(order, step, 3).items():
-                assert not seat.is_far[seat.holders(targets)].any()
+        for cell in (GridCell(rank, workers, copies, block_of) for rank in ranks):
+            for number, targets in TargetSplitter(spec, cell).share(order, step, 3).items():
+                assert not cell.is_far[cell.holders(targets)].any()
                 assert not found.keys() & set(targets)
                 found |= dict.fromkeys(targets, number)
         numbers = {v: i // 3 for i, v in enumerate(order) if i // size == step}

@@ -7,8 +7,8 @@ import pytest
 from support.thread_ranks import on_ranks
 
 from runners.graph.csr import SELF_LOOP, Graph, as_ids
+from runners.methods.bulk_sampling.grid_cell import GridCell
 from runners.methods.bulk_sampling.row_blocks import RowBlocks
-from runners.methods.bulk_sampling.seat import Seat
 from runners.methods.vertex_cut.edge_policies import local_edges
 from runners.sampling.bulk import BulkSampler
 from runners.sampling.neighbours import sample_neighbours
@@ -51,7 +51,7 @@ def test_rows_have_positions_only_if_the_graph_has_edge_data(kind):
 @pytest.mark.parametrize(("kind", "fanouts"), [("sage", [3, 2]), ("ladies", [8, 8])])
 def test_rows_from_other_ranks_have_their_positions_in_the_whole_graph(kind, fanouts):
     def sample(topology):
-        blocks = RowBlocks(GRAPH, topology, Seat(topology.rank, [1, 1], 1, IDS % 2))
+        blocks = RowBlocks(GRAPH, topology, GridCell(topology.rank, [1, 1], 1, IDS % 2))
         return BulkSampler(blocks.select_rows, GRAPH, kind, fanouts).sample(BATCHES, [1, 2, 3])
 
     for first, _, last in on_ranks([1, 1], sample):

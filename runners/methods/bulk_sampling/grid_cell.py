@@ -9,7 +9,7 @@ from runners.blocks.counts import Grid
 from runners.graph.csr import Ids, Offsets, as_ids, where
 
 
-class Seat:
+class GridCell:
     """P ranks form a P/c × c grid, and rank (i, j) holds block i.
 
     A grid column holds every block once. Its ranks are consecutive, so that features, the larger
