@@ -20,12 +20,12 @@ from runners.datasets.base.raw import TRAIN, RawGraph, checked
 from runners.datasets.base.texts import Texts
 from runners.datasets.encoding.cached import Fitting, encoded_entries
 from runners.datasets.features import pack_features
-from runners.datasets.links.splitting import Recipe, split_edges
+from runners.datasets.links.splitting import SplitRecipe, split_edges
 from runners.datasets.sources import Source
 from runners.datasets.summary import DEFAULT_WIDTH, NO_FEATURES, dropped_edges, uneven_features
 from runners.graph.csr import Graph
 
-_READER_VERSION = 1  # Raise it when the same files and flags give other arrays, notes or errors.
+_READER_VERSION = 2  # Raise it when the same files and flags give other arrays, notes or errors.
 _BYTES_PER_EDGE = 16  # Both directions, before and after sorting.
 
 
@@ -47,7 +47,7 @@ def convert(
     cache: Cache,
     split_of: Callable[[str], str],
     fitting: Fitting,
-    links: Recipe | None = None,
+    links: SplitRecipe | None = None,
 ) -> Converted:
     """Return the names of the cache entries, reading the source only if one is missing.
 

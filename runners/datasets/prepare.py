@@ -28,7 +28,7 @@ from runners.datasets.label_checks import (
     check_targets,
     check_validation,
 )
-from runners.datasets.links.splitting import Recipe
+from runners.datasets.links.splitting import SplitRecipe
 from runners.datasets.links.stored import Links
 from runners.datasets.sources import Source, find_source
 from runners.datasets.stored_keys import is_stored_run
@@ -193,7 +193,7 @@ def _converted(
     if spec.task_rules.labels == EDGES:
         holds_out = for_training or is_stored or digest(source.fingerprint) == trained_on
         shares = edge_shares(spec.edge_shares or "") if holds_out else None
-        links = Recipe(spec.seed, shares, spec.sides)
+        links = SplitRecipe(spec.seed, shares, spec.sides)
     split_of = partial(_split, cache, seed=spec.seed)
     # A model that stored no encoding was trained on numbers as they were.
     scale = spec.scale if for_training and not is_stored else "none"

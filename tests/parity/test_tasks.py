@@ -96,7 +96,9 @@ class OneProcess:
         if self.links:
             own = self.links.held_out[role]
             positive, negative = (self.scored(z, *pairs) for pairs in (own.pairs, own.negatives))
-            return ogb_scores(positive, negative, self.scored(z, own.pairs[0, :, None], own.rivals))
+            return ogb_scores(
+                positive, negative, self.scored(z, own.pairs[0, :, None], own.candidates)
+            )
         true, ours = (
             self.y[self.split == role],
             z.numpy()[self.split == role] * self.std + self.mean,

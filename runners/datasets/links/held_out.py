@@ -7,26 +7,28 @@ from runners.base.errors import UserError
 from runners.base.keys import make_key
 from runners.datasets.links.negatives import NonEdges
 from runners.datasets.links.sides import SOURCE, TARGET, Sides
-from runners.datasets.links.stored import NO_RIVAL
+from runners.datasets.links.stored import NO_CANDIDATE
 from runners.graph.csr import Ids
 
-_MOST_RIVALS, _FEWEST_RIVALS, _RIVALS_IN_ALL = 100, 10, 20_000_000
+_MOST_CANDIDATES, _FEWEST_CANDIDATES, _CANDIDATES_IN_ALL = 100, 10, 20_000_000
 _SPLITS = ("val", "test")
 
 
 def missing_negatives(
     arrays: Arrays, size: int, sides: Sides | None, seed: int, origin: str
 ) -> Arrays:
-    """Return the negatives and rivals that `arrays` lacks, and any pairs that had to turn."""
+    """Return the negatives and candidates that `arrays` lacks, and any pairs that had to turn."""
     known = np.concatenate([pairs for name, pairs in arrays.items() if name.endswith("_pairs")], 1)
     draw = _OneSide(known, size) if sides is None else _TwoSides(known, sides)
     num_held_out = sum(arrays[f"{split}_pairs"].shape[1] for split in _SPLITS)
-    count = min(max(_RIVALS_IN_ALL // max(num_held_out, 1), _FEWEST_RIVALS), _MOST_RIVALS)
+    count = min(
+        max(_CANDIDATES_IN_ALL // max(num_held_out, 1), _FEWEST_CANDIDATES), _MOST_CANDIDATES
+    )
     found = {}
     for split in _SPLITS:
-        listed, rivals = arrays[f"{split}_pairs"], arrays.get(f"{split}_rivals")
-        if rivals is not None:
-            found[f"{split}_negatives"] = np.stack([listed[0], rivals[:, 0]])
+        listed, candidates = arrays[f"{split}_pairs"], arrays.get(f"{split}_candidates")
+        if candidates is not None:
+            found[f"{split}_negatives"] = np.stack([listed[0], candidates[:, 0]])
             continue
         if (pairs := draw.with_negatives(listed)) is None:
             raise UserError(
@@ -34,7 +36,9 @@ def missing_negatives(
                 "to every vertex that they could be, which leaves no negative to compare them with."
             )
         found[f"{split}_pairs"] = pairs
-        found[f"{split}_rivals"] = draw.rivals(pairs, count, make_key(seed, split, "rivals"))
+        found[f"{split}_candidates"] = draw.candidates(
+            pairs, count, make_key(seed, split, "rivals")
+        )
         if f"{split}_negatives" not in arrays:
             found[f"{split}_negatives"] = draw.shared(pairs, make_key(seed, split, "negatives"))
     return found
@@ -50,7 +54,7 @@ class _OneSide:
         pairs = np.where(counts[pairs[0]], pairs, pairs[::-1])
         return pairs if counts[pairs[0]].all() else None
 
-    def rivals(self, pairs: Ids, count: int, key: int) -> Ids:
+    def candidates(self, pairs: Ids, count: int, key: int) -> Ids:
         return self._non_edges.partners(pairs[0], count, key)
 
     def shared(self, pairs: Ids, key: int) -> Ids:
@@ -71,15 +75,15 @@ class _TwoSides:
             self._kept, self._of_kept = TARGET, NonEdges(known, len(sides), sides == SOURCE)
 
     def with_negatives(self, pairs: Ids) -> Ids | None:
-        has_rivals = self._of_sources.counts[pairs[0]].any()
+        has_candidates = self._of_sources.counts[pairs[0]].any()
         has_shared = self._of_kept.counts[pairs[self._kept]].any()
-        return pairs if (has_rivals and has_shared) or not pairs.size else None
+        return pairs if (has_candidates and has_shared) or not pairs.size else None
 
-    def rivals(self, pairs: Ids, count: int, key: int) -> Ids:
-        rivals = np.full((pairs.shape[1], count), NO_RIVAL, np.int32)
+    def candidates(self, pairs: Ids, count: int, key: int) -> Ids:
+        candidates = np.full((pairs.shape[1], count), NO_CANDIDATE, np.int32)
         has_some = self._of_sources.counts[pairs[0]] > 0
-        rivals[has_some] = self._of_sources.partners(pairs[0, has_some], count, key)
-        return rivals
+        candidates[has_some] = self._of_sources.partners(pairs[0, has_some], count, key)
+        return candidates
 
     def shared(self, pairs: Ids, key: int) -> Ids:
         kept = pairs[self._kept]

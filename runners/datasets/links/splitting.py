@@ -31,7 +31,7 @@ Roles = NDArray[np.uint8]
 
 
 @dataclass(frozen=True)
-class Recipe:
+class SplitRecipe:
     seed: int
     shares: tuple[float, float, float] | None
     """Of training, validation and test. None holds out nothing, for a prediction's new graph."""
@@ -39,7 +39,7 @@ class Recipe:
     """As `--sides` gives it."""
 
 
-def split_edges(raw: RawGraph, recipe: Recipe, origin: str) -> tuple[RawGraph, Arrays]:
+def split_edges(raw: RawGraph, recipe: SplitRecipe, origin: str) -> tuple[RawGraph, Arrays]:
     """Return the graph without its held-out edges, and the arrays of `Links`."""
     if MEANS_NOTE in raw.notes:
         raise UserError(
@@ -98,7 +98,7 @@ def _sides(
     raw: RawGraph, is_edge: Mask, given: Arrays, wanted: int | None, notes: list[str], origin: str
 ) -> Sides | None:
     """Return the sides that the reader found, or else those that the edges show."""
-    if wanted == 1 or any(name.endswith("_rivals") for name in given):
+    if wanted == 1 or any(name.endswith("_candidates") for name in given):
         return None
     if raw.sides is not None:
         return raw.sides

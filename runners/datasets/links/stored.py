@@ -13,7 +13,7 @@ from runners.datasets.links.sides import SOURCE, TARGET, Sides
 from runners.graph.csr import Ids, as_ids, where
 from runners.settings.metrics import HITS, METRICS
 
-NO_RIVAL = -1
+NO_CANDIDATE = -1
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,9 @@ class HeldOut:
     pairs: Ids
     negatives: Ids
     """Pairs that are no edges, for ROC-AUC and Hits@K."""
-    rivals: Ids
+    candidates: Ids
     """[pairs, count]: for MRR, the vertices that compete with each pair's second end.
-    `NO_RIVAL` throughout where the first end is linked to the whole other side."""
+    `NO_CANDIDATE` throughout where the first end is linked to the whole other side."""
 
 
 class Links:
@@ -78,7 +78,7 @@ class Links:
         summary = {f"num_{name}": pairs.shape[1] for name, pairs in splits.items()}
         if self.sides is not None:
             summary |= {"num_sources": len(self.sources), "num_targets": len(self.targets)}
-        return summary | {"num_rivals": test.rivals.shape[1], "source": self.source}
+        return summary | {"num_rivals": test.candidates.shape[1], "source": self.source}
 
     def _side(self, side: int) -> Ids:
         if self.sides is None:

@@ -126,7 +126,10 @@ def _held_out(path: Path) -> dict[str, NDArray[Any]]:
             names = {"pairs": "edge", "negatives": "edge_neg"}
             return {name: np.stack(edge_ends(content[n], path, True)) for name, n in names.items()}
         pairs = np.stack([content["source_node"], content["target_node"]])
-        return {"pairs": pairs, "rivals": content["target_node_neg"].reshape(pairs.shape[1], -1)}
+        return {
+            "pairs": pairs,
+            "candidates": content["target_node_neg"].reshape(pairs.shape[1], -1),
+        }
 
 
 def read_binary_ogb(files: list[Path]) -> RawGraph:

@@ -28,7 +28,7 @@ _BYTES_PER_JSON_BYTE = 16  # As Python's lists and numbers.
 
 
 @dataclass(frozen=True)
-class Matrix:
+class FeatureMatrix:
     """A row of features for each vertex."""
 
     values: Any
@@ -39,7 +39,7 @@ class Matrix:
     """See `Parsed.feature_refusals`."""
 
 
-def read_matrix(path: Path, ids: IdIndex, num_added: int, nodes_file: Path) -> Matrix | None:
+def read_matrix(path: Path, ids: IdIndex, num_added: int, nodes_file: Path) -> FeatureMatrix | None:
     """Read an array or JSON; None for a table. The last `num_added` ids are not in `nodes_file`."""
     start = first_bytes(path)
     if path.suffix.lower() == ".npy" or start.startswith(b"\x93NUMPY"):
@@ -75,7 +75,7 @@ def with_feature_table(
     return both, replace(layout, features=features)
 
 
-def _from_array(path: Path, num_rows: int, num_added: int, nodes_file: Path) -> Matrix:
+def _from_array(path: Path, num_rows: int, num_added: int, nodes_file: Path) -> FeatureMatrix:
     matrix = read_npy(path)
     if matrix.shape[:1] != (num_rows,) or matrix.ndim > 2 or matrix.dtype.kind not in "biuf":
         raise UserError(
@@ -85,7 +85,7 @@ def _from_array(path: Path, num_rows: int, num_added: int, nodes_file: Path) -> 
     matrix, note = matrix.reshape(num_rows, -1), f"Features come from {path.name}."
     if num_added:
         matrix, note = np.pad(matrix, ((0, num_added), (0, 0))), f"{note} Added vertices get zeros."
-    return Matrix(matrix, _numbered(path, matrix.shape[1]), note)
+    return FeatureMatrix(matrix, _numbered(path, matrix.shape[1]), note)
 
 
 def _numbered(path: Path, width: int) -> list[str]:
@@ -94,7 +94,7 @@ def _numbered(path: Path, width: int) -> list[str]:
     return [f"{name}[{index}]" for index in range(width)]
 
 
-def _from_json(path: Path, ids: IdIndex, num_added: int) -> Matrix:
+def _from_json(path: Path, ids: IdIndex, num_added: int) -> FeatureMatrix:
     keys, lists = _lists_in(path)
     rows, warnings = _match(pa.array(keys, pa.large_string()), ids, num_added, path, "zeros")
     lists, rows = [own for own, row in zip(lists, rows, strict=True) if row >= 0], rows[rows >= 0]
@@ -107,7 +107,7 @@ def _from_json(path: Path, ids: IdIndex, num_added: int) -> Matrix:
         values = np.zeros((len(ids.cells), lengths[0]))
         values[rows] = lists
         note = f"Features come from {path.name}, whose lists are vectors."
-        return Matrix(values, _numbered(path, lengths[0]), note, warnings)
+        return FeatureMatrix(values, _numbered(path, lengths[0]), note, warnings)
     if float in kinds:
         raise UserError(
             f"{path} has lists with fractions, so they are no words, but of {lengths.min()} to "
@@ -125,7 +125,7 @@ def _from_json(path: Path, ids: IdIndex, num_added: int) -> Matrix:
     bag = sparse.csr_array((np.ones(len(items), bool), entries), (len(ids.cells), len(words)))
     note = f"Features come from {path.name}: 1 or 0 for each of its {len(words):,} words."
     names = [WORD_PREFIX + word for word in words]
-    return Matrix(bag.astype(np.float32), names, note, warnings, tuple(refusals))
+    return FeatureMatrix(bag.astype(np.float32), names, note, warnings, tuple(refusals))
 
 
 def _lists_in(path: Path) -> tuple[list[str], list[list[Any]]]:

@@ -17,7 +17,7 @@ from runners.datasets.base.typed_names import typed_name
 from runners.datasets.tables.cells.kinds import FIX, FIX_FOR_MODEL, WholeColumn
 from runners.datasets.tables.cells.lists import is_list
 from runners.datasets.tables.cells.numbers import Numbers
-from runners.datasets.tables.cells.rows import Rows, Table
+from runners.datasets.tables.cells.rows import RowBatch, Table
 from runners.formats.encoding import Encoder, Number
 
 # Another task's answer, or Gephi's name to display and the times at which the vertex exists.
@@ -49,9 +49,9 @@ class FeatureReader:
             self.columns = list(self._trained)
         self._numeric: list[int] = []
         self._blocks: list[Any] = []
-        self._kept: list[Rows] = []
+        self._kept: list[RowBatch] = []
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: RowBatch) -> None:
         if not self._blocks:
             self._numeric = self._numeric_columns(rows)
         block = np.empty((len(rows), 0), np.float32)
@@ -125,7 +125,7 @@ class FeatureReader:
                 kept.append(column)
         self.columns = kept
 
-    def _numeric_columns(self, rows: Rows) -> list[int]:
+    def _numeric_columns(self, rows: RowBatch) -> list[int]:
         """Decide from the first rows which columns are numbers."""
         names = self._table.names
         others = [c for c in self.columns if c not in self._forced and not is_list(rows.columns[c])]
@@ -161,7 +161,7 @@ def _is_named(name: str, chosen: Chosen) -> bool:
     return chosen.features is not None and not is_only_matched(name, chosen.features)
 
 
-def _numeric_among(rows: Rows, columns: list[int]) -> list[int]:
+def _numeric_among(rows: RowBatch, columns: list[int]) -> list[int]:
     """Return the columns that hold some numbers, and otherwise only gaps."""
     try:
         values = Numbers().read_with_gaps(rows, columns, "") if columns else np.empty((0, 0))

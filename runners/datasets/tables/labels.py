@@ -27,7 +27,7 @@ from runners.datasets.base.raw import (
 )
 from runners.datasets.base.typed_names import typed_name
 from runners.datasets.tables.cells.numbers import Numbers
-from runners.datasets.tables.cells.rows import Rows, first_true, joined
+from runners.datasets.tables.cells.rows import RowBatch, first_true, joined
 
 _ROLES = (
     dict.fromkeys(("", "none", "unused", "unlabelled", "unlabeled", "predict"), UNUSED)
@@ -46,7 +46,7 @@ class Placeholders:
         self._whole = (text or "").strip()  # A placeholder may have a comma in it.
         self._met: set[str] = set()
 
-    def empty(self, rows: Rows, labels: Sequence[int]) -> None:
+    def empty(self, rows: RowBatch, labels: Sequence[int]) -> None:
         if not self._words:
             return
         spellings = pa.array([self._whole, *map(_without_zeros, self._words)])
@@ -77,7 +77,7 @@ def _without_zeros(name: str) -> str:
 
 
 def read_flags(
-    rows: Rows, columns: Sequence[int], numbers: Numbers, hint: str = ""
+    rows: RowBatch, columns: Sequence[int], numbers: Numbers, hint: str = ""
 ) -> NDArray[np.int8]:
     """Read columns of 0 and 1. A row that is empty in all of them becomes `UNLABELLED`."""
     values = numbers.read(rows, columns, ", as 0 or 1", gaps=True)
@@ -91,7 +91,7 @@ def read_flags(
 
 
 def read_split(
-    rows: Rows, column: int | None, masks: Sequence[int | None], numbers: Numbers, item: str
+    rows: RowBatch, column: int | None, masks: Sequence[int | None], numbers: Numbers, item: str
 ) -> NDArray[np.uint8]:
     """Read the `column` of split names, or else the masks of training, validation and test.
 

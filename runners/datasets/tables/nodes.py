@@ -14,7 +14,7 @@ from runners.datasets.base.texts import Texts
 from runners.datasets.tables.cells.id_index import as_texts
 from runners.datasets.tables.cells.numbers import Numbers
 from runners.datasets.tables.cells.rows import Table, first_true, joined
-from runners.datasets.tables.feature_files import Matrix
+from runners.datasets.tables.feature_files import FeatureMatrix
 from runners.datasets.tables.features import FeatureReader
 from runners.datasets.tables.labels import (
     Placeholders,
@@ -27,7 +27,7 @@ from runners.settings.tasks import EDGES, NUMBERS
 
 
 def read_nodes(
-    table: Table, columns: NodeColumns, matrix: Matrix | None, chosen: Chosen
+    table: Table, columns: NodeColumns, matrix: FeatureMatrix | None, chosen: Chosen
 ) -> tuple[pa.Array, RawGraph]:
     """Return the ids, and a graph of these vertices that has no edges yet."""
     if chosen.label_kind == EDGES:  # They are not read, and are no features either.
@@ -93,7 +93,7 @@ def read_nodes(
     return all_ids, graph
 
 
-def _describe(table: Table, columns: NodeColumns, matrix: Matrix | None) -> list[str]:
+def _describe(table: Table, columns: NodeColumns, matrix: FeatureMatrix | None) -> list[str]:
     split = [columns.split] if columns.split is not None else columns.masks
     roles = {
         "id": [columns.id],

@@ -11,7 +11,7 @@ from runners.comm.exchange import plan_exchange
 from runners.comm.topology import Topology
 from runners.context import Context
 from runners.datasets.base.raw import SPLIT_NAMES
-from runners.datasets.links.stored import NO_RIVAL, HeldOut, Links
+from runners.datasets.links.stored import NO_CANDIDATE, HeldOut, Links
 from runners.datasets.loaded import View
 from runners.formats.records import RunFiles
 from runners.graph.csr import Ids, as_ids, where
@@ -104,13 +104,13 @@ def link_scores(
     positive, negative = np.split(_scores_everywhere(topology, view, score, both), [count])
     scores = scores_among_negatives(positive, negative)
     if needed in (None, "mrr"):
-        has_rivals = held_out.rivals[:, 0] != NO_RIVAL
-        is_local = has_rivals & (view.owners[held_out.pairs[0]] == topology.rank)
-        # Scored again beside their rivals, so that a tie is exact.
+        has_candidates = held_out.candidates[:, 0] != NO_CANDIDATE
+        is_local = has_candidates & (view.owners[held_out.pairs[0]] == topology.rank)
+        # Scored again beside their candidates, so that a tie is exact.
         first, second = held_out.pairs[:, is_local]
-        ranked = score(first, np.column_stack([second, held_out.rivals[is_local]]))
+        ranked = score(first, np.column_stack([second, held_out.candidates[is_local]]))
         total = float(reciprocal_ranks(ranked[:, 0], ranked[:, 1:]).sum())
-        scores["mrr"] = sum(topology.all_gather(total)) / int(has_rivals.sum())
+        scores["mrr"] = sum(topology.all_gather(total)) / int(has_candidates.sum())
     return scores
 
 

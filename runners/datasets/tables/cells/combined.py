@@ -9,7 +9,7 @@ import pyarrow as pa
 from runners.base.errors import UserError
 from runners.datasets.base.columns import listing
 from runners.datasets.tables.cells.id_index import IdIndex
-from runners.datasets.tables.cells.rows import CELLS_PER_BATCH, Rows, Table
+from runners.datasets.tables.cells.rows import CELLS_PER_BATCH, RowBatch, Table
 from runners.datasets.tables.files import part_files
 
 
@@ -39,7 +39,7 @@ class TextParts(_Wrapper):
         super().__init__(open_part(self._files[0]))
         self.path = folder
 
-    def read(self) -> Iterator[Rows]:
+    def read(self) -> Iterator[RowBatch]:
         columns = _columns_of(self._table)
         for file in self._files:
             part = self._table if file == self._files[0] else self._open_part(file)
@@ -63,16 +63,16 @@ class WithMoreRows(_Wrapper):
         super().__init__(table)
         self._id, self._ids = id_column, ids
 
-    def read(self) -> Iterator[Rows]:
+    def read(self) -> Iterator[RowBatch]:
         kinds = []
         for rows in self._table.read():
             kinds = [column.type for column in rows.columns]
-            yield Rows(self, rows.columns, rows.place)
+            yield RowBatch(self, rows.columns, rows.place)
         for start in range(0, len(self._ids), self._batch_size):
             ids = self._ids[start : start + self._batch_size].cast(pa.string())
             columns = [pa.nulls(len(ids), kind) for kind in kinds]
             columns[self._id] = ids
-            yield Rows(self, columns, lambda _: "a vertex that only the edges name")
+            yield RowBatch(self, columns, lambda _: "a vertex that only the edges name")
 
 
 class WithMoreColumns(_Wrapper):
@@ -89,7 +89,7 @@ class WithMoreColumns(_Wrapper):
         self.names = [*table.names, *(other.names[column] for column in cells)]
         self.delimiter = other.delimiter  # It says how to read the features' numbers.
 
-    def read(self) -> Iterator[Rows]:
+    def read(self) -> Iterator[RowBatch]:
         for rows in self._table.read():
             found = self._ids.rows(rows.text(self._id))
             for start in range(0, len(rows), self._batch_size):
@@ -97,7 +97,7 @@ class WithMoreColumns(_Wrapper):
                 places = pa.array(found[own], mask=found[own] < 0)
                 columns = [column[own] for column in rows.columns]
                 columns += [column.take(places) for column in self._cells]
-                yield Rows(self, columns, partial(self._place, rows, start))
+                yield RowBatch(self, columns, partial(self._place, rows, start))
 
-    def _place(self, rows: Rows, start: int, row: int) -> str:
+    def _place(self, rows: RowBatch, start: int, row: int) -> str:
         return f"{rows.place(start + row)}, or its row in {self._other.path.name}"

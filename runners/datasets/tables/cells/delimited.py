@@ -25,7 +25,7 @@ from runners.datasets.base.limits import MAX_LINE_BYTES
 from runners.datasets.base.raw import reading
 from runners.datasets.tables.cells.headers import Start, cells_of, is_comment
 from runners.datasets.tables.cells.id_index import IdIndex
-from runners.datasets.tables.cells.rows import Rows, Table, as_text
+from runners.datasets.tables.cells.rows import RowBatch, Table, as_text
 from runners.datasets.tables.cells.text_blocks import TextBlocks
 
 _LINES_SEARCHED = 50
@@ -78,11 +78,11 @@ class DelimitedTable(Table):
                 self.names += [""] * (len(next(reader, [])) - len(self.names))
         self._blocks = chain([(start + 1, b"\n".join([*lines[start:], b""]))], blocks)
 
-    def read(self) -> Iterator[Rows]:
+    def read(self) -> Iterator[RowBatch]:
         for first_line, block in self._whole_records():
             columns = self._parse_with_arrow(block) or self._parse_with_csv(first_line, block)
             if columns and len(columns[0]):
-                yield Rows(self, columns, partial(self._place, first_line, block))
+                yield RowBatch(self, columns, partial(self._place, first_line, block))
 
     def _without_comment(self, match: re.Match[bytes]) -> bytes:
         line, ids = match[0].decode(), self._ids

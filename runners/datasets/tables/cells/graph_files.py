@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from runners.base.errors import UserError
 from runners.datasets.base.columns import plain, shown
-from runners.datasets.tables.cells.rows import Hints, Rows, Table
+from runners.datasets.tables.cells.rows import Hints, RowBatch, Table
 from runners.datasets.tables.cells.text_blocks import TextBlocks
 from runners.datasets.tables.files import graph_format
 
@@ -32,12 +32,12 @@ class RecordTable(Table):
         super().__init__(path, list(dict.fromkeys([*keys, *attributes])))
         self.hints, self._keys, self._records = hints, keys, records
 
-    def read(self) -> Iterator[Rows]:
+    def read(self) -> Iterator[RowBatch]:
         if self._records:
             columns = [
                 [_as_cell(record.get(name)) for record in self._records] for name in self.names
             ]
-            yield Rows(self, [pa.array(cells, pa.string()) for cells in columns], self._place)
+            yield RowBatch(self, [pa.array(cells, pa.string()) for cells in columns], self._place)
 
     def _place(self, row: int) -> str:
         return ", ".join(f"{key} {shown(str(self._records[row][key]))}" for key in self._keys)

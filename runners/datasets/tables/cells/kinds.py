@@ -16,7 +16,7 @@ from runners.datasets.base.parsed import Column, DateColumn, NumberColumn, WordC
 from runners.datasets.base.raw import LARGEST_FLOAT
 from runners.datasets.tables.cells import dates, lists
 from runners.datasets.tables.cells.numbers import GROUPED, NUMBER, Numbers, is_gap
-from runners.datasets.tables.cells.rows import Rows, as_text, first_true, joined, matches
+from runners.datasets.tables.cells.rows import RowBatch, as_text, first_true, joined, matches
 from runners.formats.encoding import Date, Encoder, Number
 
 FIX = ", name the column in --category-columns, or leave it out with --feature-columns"
@@ -33,7 +33,7 @@ _ALSO_CATEGORIES = ("na", "none")  # North America, Namibia, or no plan.
 class WholeColumn:
     """One column of every batch of rows. Each method parses it as one kind."""
 
-    def __init__(self, batches: list[Rows], column: int, numbers: Numbers, fix: str) -> None:
+    def __init__(self, batches: list[RowBatch], column: int, numbers: Numbers, fix: str) -> None:
         self._batches, self._column, self._numbers, self._fix = batches, column, numbers, fix
         self._name = batches[0].table.names[column]
         self.refusals: list[str] = []

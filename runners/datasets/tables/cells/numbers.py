@@ -13,7 +13,7 @@ from runners.datasets.base.columns import shown
 from runners.datasets.base.parsed import GAP_WORDS
 from runners.datasets.base.raw import LARGEST_FLOAT
 from runners.datasets.tables.cells.lists import is_list
-from runners.datasets.tables.cells.rows import Rows, as_text, first_true, matches
+from runners.datasets.tables.cells.rows import RowBatch, as_text, first_true, matches
 
 NUMBER = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?$"
 
@@ -27,12 +27,12 @@ class Numbers:
     """Reads one table's numbers. Whether 1,234 is a fraction depends on the rest of the file."""
 
     def __init__(self) -> None:
-        self._seen: dict[str, tuple[Rows, int, str]] = {}
+        self._seen: dict[str, tuple[RowBatch, int, str]] = {}
         """For each decimal mark, the first cell that has it."""
         self._is_certain = False
 
     def read(
-        self, rows: Rows, columns: Sequence[int], fix: str, gaps: bool = False
+        self, rows: RowBatch, columns: Sequence[int], fix: str, gaps: bool = False
     ) -> NDArray[Any]:
         """Return `columns` as a matrix. `fix` ends a bad cell's error; `gaps` allows NaN gaps."""
         values = self._parse(rows, columns)
@@ -43,7 +43,7 @@ class Numbers:
         return values.astype(np.float32, order="C")
 
     def read_with_gaps(
-        self, rows: Rows, columns: Sequence[int], fix: str, dtype: Any = np.float32
+        self, rows: RowBatch, columns: Sequence[int], fix: str, dtype: Any = np.float32
     ) -> NDArray[Any]:
         """Like `read` for columns that are not lists, with NaN for `NA` and other `GAP_WORDS`."""
         values = self._parse(rows, columns)
@@ -68,12 +68,12 @@ class Numbers:
                     "or fewer than three decimals.",
                 )
 
-    def _parse(self, rows: Rows, columns: Sequence[int]) -> NDArray[np.float64]:
+    def _parse(self, rows: RowBatch, columns: Sequence[int]) -> NDArray[np.float64]:
         if all(pa.types.is_string(rows.columns[column].type) for column in columns):
             return self._from_text(rows, columns)
         return np.concatenate([self._from_any(rows, column) for column in columns], axis=1)
 
-    def _from_any(self, rows: Rows, column: int) -> NDArray[np.float64]:
+    def _from_any(self, rows: RowBatch, column: int) -> NDArray[np.float64]:
         cells = rows.columns[column]
         if is_list(cells):  # A vector per row.
             lengths = compute.list_value_length(cells).fill_null(0).to_numpy()
@@ -85,7 +85,7 @@ class Numbers:
             return _floats(cells)[:, None]
         return self._from_text(rows, [column])
 
-    def _from_text(self, rows: Rows, columns: Sequence[int]) -> NDArray[np.float64]:
+    def _from_text(self, rows: RowBatch, columns: Sequence[int]) -> NDArray[np.float64]:
         """Parse text cells, giving NaN for one that is not a number."""
         cells = as_text(pa.concat_arrays([rows.columns[column] for column in columns]))
         content = cells.buffers()[2].to_pybytes() if cells.buffers()[2] else b""
@@ -102,7 +102,9 @@ class Numbers:
                 self._note_mark(mark, rows, cells, ~np.isnan(values))
         return values.reshape(len(columns), -1).T
 
-    def _note_mark(self, mark: str, rows: Rows, cells: pa.Array, is_number: NDArray[Any]) -> None:
+    def _note_mark(
+        self, mark: str, rows: RowBatch, cells: pa.Array, is_number: NDArray[Any]
+    ) -> None:
         marked = np.flatnonzero(np.asarray(compute.match_substring(cells, mark)) & is_number)
         if not len(marked):
             return
@@ -118,7 +120,7 @@ class Numbers:
             )
 
 
-def _refuse_any(bad: NDArray[np.bool_], rows: Rows, columns: Sequence[int], fix: str) -> None:
+def _refuse_any(bad: NDArray[np.bool_], rows: RowBatch, columns: Sequence[int], fix: str) -> None:
     """Raise the error for the first cell that is `bad`, if there is one."""
     if (row := first_true(bad.any(axis=1))) is None:
         return

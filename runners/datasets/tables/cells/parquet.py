@@ -9,7 +9,7 @@ from pyarrow import dataset, parquet
 
 from runners.base import events
 from runners.datasets.base.limits import require_memory
-from runners.datasets.tables.cells.rows import CELLS_PER_BATCH, Rows, Table
+from runners.datasets.tables.cells.rows import CELLS_PER_BATCH, RowBatch, Table
 from runners.datasets.tables.cells.text_blocks import first_bytes
 from runners.datasets.tables.files import part_files
 
@@ -40,7 +40,7 @@ class ParquetTable(Table):
         self._num_rows = num_rows = self._parts.count_rows()
         require_memory(4 * num_rows * len(self.names), f"{path}, with {num_rows:,} rows,")
 
-    def read(self) -> Iterator[Rows]:
+    def read(self) -> Iterator[RowBatch]:
         progress, done = events.Progress(self.path.name, self._size), 0
         batch_size = max(CELLS_PER_BATCH // max(len(self.names), 16), 1024)
         batches = self._parts.to_batches(
@@ -52,7 +52,7 @@ class ParquetTable(Table):
                 column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
                 for column in batch.columns
             ]
-            yield Rows(self, columns, partial(_place, done))
+            yield RowBatch(self, columns, partial(_place, done))
             done += len(batch)
             progress.update(self._size * done // max(self._num_rows, done))
 

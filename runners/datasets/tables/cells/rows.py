@@ -1,4 +1,4 @@
-"""The interface that CSV and Parquet tables share: a `Table` yields batches of `Rows`."""
+"""What all tables share: a `Table` yields one `RowBatch` after another."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +18,7 @@ CELLS_PER_BATCH = 1 << 20
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowBatch:
     """Some consecutive rows of a table, none of them empty."""
 
     table: "Table"
@@ -61,7 +61,7 @@ class Table(ABC):
         self.notes: list[str] = []
 
     @abstractmethod
-    def read(self) -> Iterator[Rows]: ...
+    def read(self) -> Iterator[RowBatch]: ...
 
     def describe(self, roles: dict[str, list[int]]) -> str:
         """Return a note that names the columns of each role."""

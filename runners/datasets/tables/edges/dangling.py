@@ -10,7 +10,7 @@ from pyarrow import compute
 from runners.base.errors import UserError
 from runners.datasets.base.columns import Chosen, listing, shown
 from runners.datasets.tables.cells.id_index import IdIndex, as_integers
-from runners.datasets.tables.cells.rows import Rows, first_true, joined
+from runners.datasets.tables.cells.rows import RowBatch, first_true, joined
 
 IF_HEADER = (
     "If this line is a header, call the columns `source` and `target`, or name them with "
@@ -39,7 +39,7 @@ class Dangling:
         """The ids of the new vertices, which follow all others."""
         self.notes: list[str] = []
 
-    def add(self, rows: Rows, cells: list[pa.Array], ends: NDArray[np.int32]) -> None:
+    def add(self, rows: RowBatch, cells: list[pa.Array], ends: NDArray[np.int32]) -> None:
         """`cells` are the sources and the targets, and `ends` their rows: -1 if unknown."""
         is_unknown, is_first = ends < 0, not rows.table.has_header and not self._unknown[0]
         row = first_true(is_unknown.any(axis=0))

@@ -16,7 +16,7 @@ from runners.datasets.base.columns import listing, words_of
 from runners.datasets.tables.cells.headers import counts_up
 from runners.datasets.tables.cells.id_index import INTEGER, as_integers
 from runners.datasets.tables.cells.numbers import NUMBER
-from runners.datasets.tables.cells.rows import Rows, Table, matches
+from runners.datasets.tables.cells.rows import RowBatch, Table, matches
 from runners.datasets.tables.edges.sides import PARTS
 from runners.datasets.tables.edges.times import look_like_times
 
@@ -40,7 +40,7 @@ def check_width(table: Table) -> None:
         )
 
 
-def check_third_column(rows: Rows) -> None:
+def check_third_column(rows: RowBatch) -> None:
     """Refuse a table without a header whose third column may be an end."""
     columns = [as_integers(rows.text(c)[:_ROWS_COMPARED]) for c in range(len(rows.columns))]
     first, second, third, *others = (set(compute.unique(cells).to_pylist()) for cells in columns)
@@ -71,7 +71,7 @@ def check_third_column(rows: Rows) -> None:
     )
 
 
-def check_first_row(rows: Rows, ends: NDArray[np.int32], num_listed: int) -> None:
+def check_first_row(rows: RowBatch, ends: NDArray[np.int32], num_listed: int) -> None:
     """Refuse a first row of numbers that may be a header. See `check_first_ids`."""
     first, others = ends[:, :1], ends[:, 1:]
     cells = [rows.text(column)[0].as_py() for column in range(2)]
@@ -91,7 +91,11 @@ def check_first_row(rows: Rows, ends: NDArray[np.int32], num_listed: int) -> Non
 
 
 def check_first_ids(
-    rows: Rows, columns: tuple[int, int], ends: NDArray[np.int32], num_listed: int, are_chosen: bool
+    rows: RowBatch,
+    columns: tuple[int, int],
+    ends: NDArray[np.int32],
+    num_listed: int,
+    are_chosen: bool,
 ) -> None:
     """Refuse a first row that may be a header, as its ids are nowhere else.
 

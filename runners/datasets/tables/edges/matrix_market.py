@@ -12,7 +12,7 @@ from scipy import io, sparse
 from runners.base.errors import UserError
 from runners.datasets.base.limits import require_memory, require_vertices
 from runners.datasets.tables.cells.id_index import IdIndex
-from runners.datasets.tables.cells.rows import CELLS_PER_BATCH, Rows, Table
+from runners.datasets.tables.cells.rows import CELLS_PER_BATCH, RowBatch, Table
 
 _BYTES_PER_ENTRY = 32  # Two indices and a value, mirrored.
 
@@ -47,13 +47,13 @@ class MatrixTable(Table):
             )
         self._ids = self._id_of_each_index(size, ids)
 
-    def read(self) -> Iterator[Rows]:
+    def read(self) -> Iterator[RowBatch]:
         matrix = sparse.coo_array(io.mmread(self.path))
         for start in range(0, matrix.nnz, CELLS_PER_BATCH):
             batch = slice(start, start + CELLS_PER_BATCH)
             rows, columns = matrix.row[batch], matrix.col[batch]
             cells = [self._ids.take(rows), self._ids.take(columns), pa.array(matrix.data[batch])]
-            yield Rows(self, cells[: len(self.names)], partial(_place, rows, columns))
+            yield RowBatch(self, cells[: len(self.names)], partial(_place, rows, columns))
 
     def _id_of_each_index(self, size: int, ids: IdIndex) -> pa.Array:
         """Take the indices for ids, unless the nodes have a row for each under other ids."""

@@ -19,7 +19,7 @@ from runners.datasets.tables.edges.opening import ends_of
 from runners.datasets.tables.edges.sides import Vertices, check_one_side, sides_of
 from runners.datasets.tables.edges.split import EdgeSplit
 from runners.datasets.tables.edges.unused import UnusedColumns
-from runners.datasets.tables.edges.weights import THIRD, Weights
+from runners.datasets.tables.edges.weights import THIRD, WeightColumn
 
 _BYTES_PER_EDGE = 16  # Both ends, twice while their pieces are joined.
 
@@ -60,7 +60,7 @@ def read_edges(table: Table, vertices: Vertices, nodes_file: Path, chosen: Chose
         return Edges(np.empty((2, 0), np.int32), {}, dangling.added, table.notes)
 
     split = EdgeSplit(first, chosen, columns)
-    weights = Weights(table, chosen, [*columns, *split.columns])
+    weights = WeightColumn(table, chosen, [*columns, *split.columns])
     used = [*columns, *split.columns, *([] if weights.column is None else [weights.column])]
     if not table.has_header:
         table.names = [f"number {column + 1}" for column in range(len(table.names))]
@@ -118,7 +118,7 @@ def _with_undirected(edges: Edges, is_undirected: NDArray[np.bool_]) -> Edges:
     return both
 
 
-def _describe(table: Table, ends: tuple[int, int], weights: Weights, split: EdgeSplit) -> str:
+def _describe(table: Table, ends: tuple[int, int], weights: WeightColumn, split: EdgeSplit) -> str:
     source, target = ends
     of_weights = [] if weights.column is None else [weights.column]
     used = {*ends, *of_weights, *split.columns}

@@ -17,7 +17,7 @@ from runners.datasets.base.columns import (
     usual_column,
 )
 from runners.datasets.tables.cells.numbers import Numbers
-from runners.datasets.tables.cells.rows import Rows
+from runners.datasets.tables.cells.rows import RowBatch
 from runners.datasets.tables.edges.times import Times, look_like_times
 from runners.datasets.tables.labels import read_split
 from runners.settings.tasks import EDGES
@@ -29,7 +29,7 @@ _TIME_OR_OTHER: Usual = (("time", "ts", "year", "created"),)  # A `time` may be 
 class EdgeSplit:
     """Collects one table's split, given its `first` rows. It has none unless the task is links."""
 
-    def __init__(self, first: Rows, chosen: Chosen, ends: tuple[int, int]) -> None:
+    def __init__(self, first: RowBatch, chosen: Chosen, ends: tuple[int, int]) -> None:
         self._table, self._ends = first.table, ends
         self._names = first.table.names if first.table.has_header else [""] * len(first.columns)
         self._pieces: list[NDArray[np.uint8]] = []
@@ -50,7 +50,7 @@ class EdgeSplit:
     def role(self) -> str:
         return "time" if self._times else "split"
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: RowBatch) -> None:
         if self._times:
             self._times.add(rows)
         elif self.columns:
@@ -85,7 +85,7 @@ class EdgeSplit:
         if self._split is None and not is_stored_run:
             self._masks = [self._usual(names, "--edge-split-column") for names in MASKS]
 
-    def _find_time(self, first: Rows) -> None:
+    def _find_time(self, first: RowBatch) -> None:
         self._time = self._usual(_TIME, "--time-column")
         column = self._usual(_TIME_OR_OTHER, "--time-column") if self._time is None else None
         if column is not None and look_like_times(first.text(column)):

@@ -11,7 +11,7 @@ from runners.base.errors import UserError
 from runners.datasets.base.columns import shown
 from runners.datasets.tables.cells.dates import DATE, has_order, read_days
 from runners.datasets.tables.cells.numbers import NUMBER, Numbers
-from runners.datasets.tables.cells.rows import Rows, first_true, matches
+from runners.datasets.tables.cells.rows import RowBatch, first_true, matches
 
 FIRST_UNIX_TIME = 1e8
 
@@ -49,7 +49,7 @@ def look_like_times(cells: pa.Array) -> bool:
 class Times:
     """Collects a column of numbers, months or dates, as numbers in the same order."""
 
-    def __init__(self, column: int, first: Rows, is_stored_run: bool) -> None:
+    def __init__(self, column: int, first: RowBatch, is_stored_run: bool) -> None:
         cells = first.text(column)
         self._column, self._numbers, self._is_stored_run = column, Numbers(), is_stored_run
         self._name = f"{first.table.path}: the dates in {first.name(column)}"
@@ -60,7 +60,7 @@ class Times:
         if matches(cells, _YEAR_LAST).all() and not matches(cells, r"^(19|20)\d{6}$").all():
             raise UserError(f"{self._name} seem to end in the year. Write them as 2024-01-31.")
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: RowBatch) -> None:
         cells = rows.text(self._column)
         if has_order(cells):
             read = {day_first: self._read(rows, day_first) for day_first in self._pieces}
@@ -94,7 +94,7 @@ class Times:
             return np.floor(np.round(times * _SECONDS_PER_DAY, 5))
         return times
 
-    def _read(self, rows: Rows, day_first: bool) -> NDArray[np.float64]:
+    def _read(self, rows: RowBatch, day_first: bool) -> NDArray[np.float64]:
         cells = rows.text(self._column)
         if self._has_months:
             return read_days(compute.replace_substring_regex(cells, _MONTH, r"\2-\1-01"), day_first)

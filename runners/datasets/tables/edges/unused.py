@@ -20,7 +20,7 @@ from runners.datasets.base.columns import (
     words_of,
 )
 from runners.datasets.base.typed_names import typed_name
-from runners.datasets.tables.cells.rows import Rows
+from runners.datasets.tables.cells.rows import RowBatch
 from runners.datasets.tables.edges.times import look_like_times
 from runners.settings.tasks import EDGES
 
@@ -34,7 +34,7 @@ _ATTRIBUTE = re.compile(r"""['"](\w+)['"]:""")
 class UnusedColumns:
     """`used` are the columns that have a role, and `is_split` whether one holds edges out."""
 
-    def __init__(self, first: Rows, used: list[int], is_split: bool, chosen: Chosen) -> None:
+    def __init__(self, first: RowBatch, used: list[int], is_split: bool, chosen: Chosen) -> None:
         self._first, self._chosen = first, chosen
         self._is_random = chosen.finds_edge_split and not is_split
         self._columns = columns = [
@@ -47,7 +47,7 @@ class UnusedColumns:
         self._gephi_type = next((c for c in columns if plain(self._name(c)) == "type"), None)
         self._is_undirected: list[NDArray[np.bool_]] = []
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: RowBatch) -> None:
         if self._gephi_type is not None:
             kinds = compute.utf8_lower(rows.text(self._gephi_type))
             self._is_undirected.append(np.asarray(compute.equal(kinds, "undirected")))

@@ -10,7 +10,7 @@ from pyarrow import compute
 from runners.base.errors import UserError
 from runners.datasets.base.columns import WEIGHT, Chosen, is_none, select, shown, usual_column
 from runners.datasets.tables.cells.numbers import NUMBER, Numbers
-from runners.datasets.tables.cells.rows import Rows, Table, first_true, matches
+from runners.datasets.tables.cells.rows import RowBatch, Table, first_true, matches
 from runners.datasets.tables.edges.times import FIRST_UNIX_TIME, kind_of_numbers
 from runners.settings.tasks import EDGES
 
@@ -19,7 +19,7 @@ _SETTLE = "Give --weight-column none to leave it out, or --weight-column 3 if it
 _MIN_STEPS = 20
 
 
-class Weights:
+class WeightColumn:
     """Collects one table's weights. `taken` are the columns of the ends and of the split."""
 
     def __init__(self, table: Table, chosen: Chosen, taken: list[int]) -> None:
@@ -43,7 +43,7 @@ class Weights:
                 f"{table.path}: --weight-column names a column of ids or splits. Name another."
             )
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: RowBatch) -> None:
         if self.column is None:
             if self._checks_guess:
                 self._check_unused(rows)
@@ -104,7 +104,7 @@ class Weights:
         self._has_key |= found.null_count < len(found)
         return found.fill_null("1")
 
-    def _check_unused(self, rows: Rows) -> None:
+    def _check_unused(self, rows: RowBatch) -> None:
         """Refuse numbers below a first cell that is none, as it may just be a gap."""
         if (row := first_true(matches(rows.text(THIRD), NUMBER))) is not None:
             cause = "the third column has a number, unlike in the first row"

@@ -17,7 +17,7 @@ from runners.datasets.base.columns import Chosen
 from runners.datasets.base.raw import TEST, VAL, RawGraph
 from runners.datasets.base.texts import Texts
 from runners.datasets.links.negatives import NonEdges
-from runners.datasets.links.splitting import Recipe, split_edges
+from runners.datasets.links.splitting import SplitRecipe, split_edges
 from runners.datasets.tables.pairs import read_pairs
 
 TOY = random_graph(60, degree=3)
@@ -53,15 +53,17 @@ def test_every_pair_is_in_one_split_and_no_negative_is_an_edge(size, seed):
     ends = np.random.default_rng(seed).integers(size, size=(2, 3 * size))
     ends = np.c_[ends, ends[::-1, :9]]
     raw = RawGraph(*ends, None, np.zeros(size), None)
-    graph, arrays = split_edges(raw, Recipe(seed, (0.6, 0.2, 0.2)), "g")
+    graph, arrays = split_edges(raw, SplitRecipe(seed, (0.6, 0.2, 0.2)), "g")
     splits = [as_set(arrays[f"{name}_pairs"]) for name in ("train", "val", "test")]
     edges = as_set(ends[:, ends[0] != ends[1]])
     assert set().union(*splits) == edges and sum(map(len, splits)) == len(edges)
     assert as_set([graph.sources, graph.targets]) == splits[0]
     for name in ("val", "test"):
-        pairs, rivals = arrays[f"{name}_pairs"], arrays[f"{name}_rivals"]
-        assert rivals.shape == (len(edges) // 5, 100)
-        drawn = as_set(np.c_[arrays[f"{name}_negatives"], [pairs[0].repeat(100), rivals.ravel()]])
+        pairs, candidates = arrays[f"{name}_pairs"], arrays[f"{name}_candidates"]
+        assert candidates.shape == (len(edges) // 5, 100)
+        drawn = as_set(
+            np.c_[arrays[f"{name}_negatives"], [pairs[0].repeat(100), candidates.ravel()]]
+        )
         assert not drawn & edges and {len(pair) for pair in drawn} == {2}
 
 
@@ -161,7 +163,7 @@ def test_ogbs_link_datasets_keep_their_split_and_negatives(load, tmp_path, kind,
     for role, name, vertex in ((VAL, "valid", 58), (TEST, "test", 59)):
         own = links.held_out[role]
         assert own.pairs.tolist() == [list(range(7)), [vertex] * 7]
-        ours = own.rivals if kind == "own" else own.negatives.T
+        ours = own.candidates if kind == "own" else own.negatives.T
         np.testing.assert_equal(
             ours, saved[name]["target_node_neg" if kind == "own" else "edge_neg"]
         )

@@ -96,7 +96,7 @@ def test_the_best_new_neighbours_and_the_baseline(tmp_path, monkeypatch, decoder
     ranked = (
         shared[*test.pairs],
         shared[*test.negatives],
-        shared[test.pairs[0, :, None], test.rivals],
+        shared[test.pairs[0, :, None], test.candidates],
     )
     ours = task_for(context).baselines("mrr")["common_neighbours"]
     for name, score in ogb_scores(*ranked).items():

@@ -6,8 +6,8 @@ import pytest
 from runners.base.errors import UserError
 from runners.datasets.base.raw import RawGraph
 from runners.datasets.links.sides import NEITHER, find_sides
-from runners.datasets.links.splitting import Recipe, split_edges
-from runners.datasets.links.stored import NO_RIVAL
+from runners.datasets.links.splitting import SplitRecipe, split_edges
+from runners.datasets.links.stored import NO_CANDIDATE
 
 SHARES = (0.6, 0.2, 0.2)
 
@@ -20,7 +20,7 @@ def two_sided(num_sources, num_targets, num_edges):
 
 def split(edges, sides=None, **more):
     raw = RawGraph(*edges, None, np.zeros(edges.max() + 1), None, **more)
-    return split_edges(raw, Recipe(0, SHARES, sides), "g")[1]
+    return split_edges(raw, SplitRecipe(0, SHARES, sides), "g")[1]
 
 
 def as_set(pairs):
@@ -56,8 +56,8 @@ def test_pairs_and_negatives_go_from_a_source_to_a_target(sizes):
     edges = two_sided(*sizes, 130)
     arrays = split(edges)
     for name in ("val", "test"):
-        pairs, rivals = arrays[f"{name}_pairs"], arrays[f"{name}_rivals"]
-        drawn = np.c_[arrays[f"{name}_negatives"], [pairs[0].repeat(100), rivals.ravel()]]
+        pairs, candidates = arrays[f"{name}_pairs"], arrays[f"{name}_candidates"]
+        drawn = np.c_[arrays[f"{name}_negatives"], [pairs[0].repeat(100), candidates.ravel()]]
         assert not as_set(drawn) & as_set(edges)
         for sources, targets in (pairs, drawn, arrays["train_pairs"]):
             assert 0 <= sources.min() <= sources.max() < sizes[0] <= targets.min()
@@ -66,7 +66,7 @@ def test_pairs_and_negatives_go_from_a_source_to_a_target(sizes):
 def test_a_source_that_has_every_target_is_ranked_against_none():
     arrays = split(np.c_[two_sided(30, 12, 60), [[0] * 12, range(30, 42)]])
     is_full = arrays["test_pairs"][0] == 0
-    assert is_full.any() and (is_full == (arrays["test_rivals"] == NO_RIVAL).T).all()
+    assert is_full.any() and (is_full == (arrays["test_candidates"] == NO_CANDIDATE).T).all()
     assert arrays["test_negatives"].shape == arrays["test_pairs"].shape
     with pytest.raises(UserError, match="too dense"):
         split(two_sided(5, 5, 900))
