@@ -440,6 +440,12 @@ _SIMULATED = {
 }
 _APPROXIMATE_ON_GPUS = {name: own for name, own in ON_GPUS.items() if name not in EXACT_CASES}
 _THROUGH_HOST = {name: _SIMULATED[name] for name in ("cvc/gcn-directed", "stale/gcnii")}
+# On CPUs, threads carry a gradient's buckets. On GPUs, they must be begun in one order.
+IN_BUCKETS = {
+    name: settings | {"kernels": "torch"}
+    for name, settings in LATER.items()
+    if name.startswith("cover-overlapped")
+}
 ABOVE_THRESHOLDS = {
     name: own | {"threads": 2}
     for name, own in (
@@ -460,6 +466,7 @@ RUNS = {
     "above-thresholds": ("2+1", "cpu", "gloo", ABOVE_THRESHOLDS),
     "reference": ("2x2", "cpu", "gloo", _APPROXIMATE_ON_GPUS),
     "simulated-nccl": ("2x2", "cuda", "nccl", _SIMULATED),
+    "simulated-buckets": ("3x2", "cuda", "nccl", IN_BUCKETS),
     "simulated-gloo": ("2x2", "cuda", "gloo", _THROUGH_HOST),
     "nccl": ("2x2", "cuda", "nccl", ON_GPUS | CASES["2x2"]),
     "gloo": ("2x2", "cuda", "gloo", _THROUGH_HOST),

@@ -1,5 +1,7 @@
 import functools
 import json
+from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -30,6 +32,32 @@ def write_graph(path, toy):
     return np.savez(path, edge_index=np.stack([toy.sources, toy.targets]), y=toy.labels, **arrays)
 
 
+class Runner:
+    """Starts the driver. Runs share a site, so that all their ranks share one import."""
+
+    def __init__(self, folder, sites):
+        self.folder, self._sites = folder, sites
+        self._site = functools.cache(self._open_site)
+        self.failure_of = functools.cache(self._run)
+
+    def _open_site(self, is_simulated):
+        env = ENVIRONMENT if is_simulated else {"PYTHONPATH": str(ROOT / "tests")}
+        hosts = ["sandbox"] * max(map(len, SHAPES.values()))
+        config = parse_config({"hosts": hosts, "link": None, "env": env}, self.folder)
+        return self._sites.enter_context(open_site(config))
+
+    def _run(self, name):
+        shape, device, backend, cases = RUNS[name]
+        out, workers = self.folder / "runs" / name, SHAPES[shape]
+        data = {"dataset_path": str(self.folder)}
+        out.mkdir(parents=True)
+        (out / "cases.json").write_text(json.dumps({c: COMMON | cases[c] | data for c in cases}))
+        site = self._site("simulated" in name)
+        plan = site.plan(["parity.driver", str(out), device, backend], [""] * len(workers), workers)
+        plan = replace(plan, preload=(*plan.preload, "parity.cases", "runners.datasets.prepare"))
+        return supervise(site.session, plan, out / "logs", lambda _, line: line)
+
+
 @pytest.fixture(scope="session")
 def traces(tmp_path_factory):
     """`traces(run, case)`. All cases of a run go together, the first time that one is asked for."""
@@ -38,27 +66,13 @@ def traces(tmp_path_factory):
         write_graph(folder / name, toy)
 
     @functools.cache
-    def failure_of(name):
-        shape, device, backend, cases = RUNS[name]
-        out, workers = folder / "runs" / name, SHAPES[shape]
-        settings = {
-            case: COMMON | own | {"dataset_path": str(folder)} for case, own in cases.items()
-        }
-        out.mkdir(parents=True)
-        (out / "cases.json").write_text(json.dumps(settings))
-        env = ENVIRONMENT if "simulated" in name else {"PYTHONPATH": str(ROOT / "tests")}
-        hosts = [{"host": "sandbox", "workers": count} for count in workers]
-        with open_site(parse_config({"hosts": hosts, "link": None, "env": env}, out)) as site:
-            argv = ["parity.driver", str(out), device, backend]
-            plan = site.plan(argv, [""] * len(workers), workers)
-            return supervise(site.session, plan, out / "logs", lambda _, line: line)
-
-    @functools.cache
     def trace(name, case):
-        assert failure_of(name) is None, str(failure_of(name))
+        assert runner.failure_of(name) is None, str(runner.failure_of(name))
         out = folder / "runs" / name / case
         loaded = torch.load(out / "trace.pt", weights_only=False)
         outputs = out / ("embeddings.npy" if "links" in loaded else "logits.npy")
         return loaded | {"logits": torch.from_numpy(np.load(outputs))}
 
-    return trace
+    with ExitStack() as sites:
+        runner = Runner(folder, sites)
+        yield trace

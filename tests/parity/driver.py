@@ -20,10 +20,9 @@ from runners.comm.threads import polite_threads
 from runners.datasets.prepare import prepare
 from runners.formats.job import Job, PreparedData
 from runners.formats.records import RunFiles
-from runners.machine.memory import keep_freed_memory
+from runners.machine import counters, memory
 from runners.models.split_check import Finding
 from runners.settings.spec import make_spec
-from runners.step import gradient_sync
 from runners.step.embeddings import table_view
 from runners.tasks.links.objective import pool_of
 from runners.tasks.table import task_for
@@ -59,19 +58,32 @@ def run_case(context, files):
         sent = added(sent, topology.meter.collect()[1])  # What a sampling thread fetched.
     del topology.begin
     probe = PROBES.get(context.spec.method, lambda _: None)(trainer.method)
-    of_ranks = topology.all_gather([losses, program, list(sent.values()), samples, probe])
+    of_ranks = gather_at_root(topology, [losses, program, list(sent.values()), samples, probe])
+    trainer.validate()
+    finish(trainer)
+    if topology.rank != 0:
+        return {}
     losses, trace["programs"], sent, samples, trace["probe"] = zip(*of_ranks, strict=True)
     trace["losses"] = [sum(step) for step in zip(*losses, strict=True)]
     trace["sent"] = torch.tensor(sent)
     trace["crossed"] = int(trace["sent"][topology.server_of[:, None] != topology.server_of].sum())
-    trace["samples"] = {tuple(edge) for own in samples for edge in own}
-    trainer.validate()
-    finish(trainer)
+    trace["samples"] = {tuple(edge) for edges in samples for edge in edges}
     return trace | {
         "record": trainer.record.model_dump(),
         "kernels": context.kernels,
         "backend": topology.backend,
     }
+
+
+def gather_at_root(topology, value):
+    """Return every rank's `value` on rank 0. An all-gather would have each rank decode them all."""
+    text = json.dumps(value).encode()
+    sizes = topology.all_gather(len(text))
+    if topology.rank != 0:
+        return topology.transfer({0: torch.frombuffer(bytearray(text), dtype=torch.uint8)}, {})
+    texts = {peer: torch.empty(sizes[peer], dtype=torch.uint8) for peer in topology.ranks[1:]}
+    topology.transfer({}, texts)
+    return [json.loads(text), *(json.loads(part.numpy().tobytes()) for part in texts.values())]
 
 
 def host_waits(trainer):
@@ -185,6 +197,12 @@ def open_cache_entries_once():
     Cache.open = lambda _, name: dict(opened(name))
 
 
+def look_at_the_machine_once():
+    """Its processes and its free memory enter no result here, and are slow to list."""
+    counters.descendants = functools.cache(counters.descendants)
+    memory.free_memory = functools.cache(memory.free_memory)
+
+
 def prepared_job(settings, topology):
     """Return a job whose data one rank has prepared for all, as under the launcher."""
     spec, data = make_spec(**settings), None
@@ -198,10 +216,9 @@ def main(out, device, backend):
     if Path(out).name == "above-thresholds":
         lower_thresholds()
         os.environ["HALOGRAPH_CACHE"] = f"{out}/cache"  # Its partitions differ.
-    if Path(out).name == "3x2":  # Buckets travel as on GPUs, for the replay under NCCL's rules.
-        gradient_sync.InThreads = gradient_sync.InOrder
-    keep_freed_memory()
+    memory.keep_freed_memory()
     open_cache_entries_once()
+    look_at_the_machine_once()
     check = exactness._check
     topology, seats = join("parity", device, backend, in_sandbox=True)
     for name, settings in json.loads(Path(out, "cases.json").read_text()).items():

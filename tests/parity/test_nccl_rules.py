@@ -8,7 +8,7 @@ one size. Nothing that a rank begins after a wait starts before the awaited tran
 from collections import defaultdict
 
 import pytest
-from parity.cases import CASES, SHAPES
+from parity.cases import RUNS, SHAPES
 
 
 class Rank:
@@ -56,10 +56,11 @@ def replay(programs):
         assert num_messages > before, "deadlock"
 
 
-@pytest.mark.parametrize("shape", [shape for shape in SHAPES if shape != "1x1"])
-def test_every_case_would_complete(traces, shape):
-    for case in CASES[shape]:
-        assert replay(traces(shape, case)["programs"]) > 0, case
+@pytest.mark.parametrize("run", [*(name for name in SHAPES if name != "1x1"), "simulated-buckets"])
+def test_every_case_would_complete(traces, run):
+    *_, cases = RUNS[run]
+    for case in cases:
+        assert replay(traces(run, case)["programs"]) > 0, case
 
 
 def test_a_stage_receives_ahead_in_a_lane_that_its_sends_do_not_use(traces):
