@@ -8,6 +8,7 @@ from hypothesis import settings
 from support.graphs import random_graph, write_npz
 from support.lab import Lab
 from support.shell import Shell, require
+from support.warm import WarmSandbox, WarmShell
 
 from runners.compiling.kernel_cache import kernel_folders
 
@@ -43,6 +44,18 @@ def _isolated(tmp_path_factory):
 def shell(tmp_path):
     with Shell(tmp_path) as shell:
         yield shell
+
+
+@pytest.fixture(scope="session")
+def warm_sandbox():
+    with WarmSandbox() as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def warm(tmp_path, warm_sandbox):
+    """Runs commands in the folder of `shell`, at a fraction of its cost."""
+    return WarmShell(tmp_path, warm_sandbox)
 
 
 @pytest.fixture(scope="session")

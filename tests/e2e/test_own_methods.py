@@ -113,7 +113,7 @@ def test_a_crash_and_a_hang_are_named_and_leave_nothing(shell, small_graph):
     shell.assert_nothing_left()
 
 
-def test_verify_finds_out_a_method_that_claims_to_be_exact(shell, small_graph):
-    (shell.folder / "faulty.py").write_text(FAULTY)
+def test_verify_finds_out_a_method_that_claims_to_be_exact(warm, small_graph):
+    (warm.folder / "faulty.py").write_text(FAULTY)
     verify = f"verify {CLUSTER} {small_graph} --steps 1 --method faulty.py:Lies"
-    shell.halograph(verify).fails("should be exact", "remove its `exact = True`")
+    warm.halograph(verify).fails("should be exact", "remove its `exact = True`")

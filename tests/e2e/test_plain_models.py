@@ -12,7 +12,7 @@ from support.shell import ROOT
 EXAMPLE = ROOT / "examples/plain.py"
 
 
-def test_it_preloads_on_a_slow_link_and_its_weights_load_in_one_process(shell, small_graph):
+def test_it_preloads_on_a_slow_link_and_its_weights_load_in_one_process(shell, warm, small_graph):
     flags = f"--dataset {small_graph} --model {EXAMPLE}:Gcn --n-hidden 32 --n-epochs 3"
     shell.halograph(f"train {flags} --servers 2 --link 1mbit --out run").succeeds()
     record = json.loads((shell.folder / "run/result.json").read_text())
@@ -25,7 +25,7 @@ def test_it_preloads_on_a_slow_link_and_its_weights_load_in_one_process(shell, s
     edges, seen = whole_edges(toy.sources, toy.targets, 300), []
     with torch.no_grad():
         logits = net(torch.from_numpy(toy.features), edges[:, edges[0] != edges[1]])
-    shell.halograph("predict run --workers 2 --embeddings --out again").succeeds()
+    warm.halograph("predict run --workers 2 --embeddings --out again").succeeds()
     for name, true in {"run/logits": logits, "again/logits": logits}.items():
         np.testing.assert_allclose(np.load(shell.folder / f"{name}.npy"), true, atol=1e-5)
     np.testing.assert_allclose(np.load(shell.folder / "again/embeddings.npy"), seen[0], atol=1e-5)

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 import torch
 from support.graphs import random_graph
-from support.shell import Shell, record
+from support.shell import record
+from support.warm import WarmShell
 
 TOY = random_graph(120, num_features=4)
 COLUMNS = ["a", "b", "c", "d"]
@@ -25,18 +26,18 @@ def write_tables(folder, columns, order=slice(None)):
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    with Shell(tmp_path_factory.mktemp("trained")) as shell:
-        write_tables(shell.folder / "graph", ["id", "label", *COLUMNS])
-        shell.halograph("train --dataset graph --model gat --n-epochs 5 --out run").succeeds()
-    return shell.folder / "run"
+def run(tmp_path_factory, warm_sandbox):
+    warm = WarmShell(tmp_path_factory.mktemp("trained"), warm_sandbox)
+    write_tables(warm.folder / "graph", ["id", "label", *COLUMNS])
+    warm.halograph("train --dataset graph --model gat --n-epochs 5 --out run").succeeds()
+    return warm.folder / "run"
 
 
-def test_a_new_graph_without_labels_in_another_order_on_another_cluster(shell, run):
-    write_tables(shell.folder / "new", ["d", "id", "c", "a", "b"], slice(None, None, -1))
+def test_a_new_graph_without_labels_in_another_order_on_another_cluster(warm, run):
+    write_tables(warm.folder / "new", ["d", "id", "c", "a", "b"], slice(None, None, -1))
     flags = "--dataset new --servers 2 --workers 2 --embeddings --out out"
-    shell.halograph(f"predict {flags}", run).succeeds()
-    out, weights = shell.folder / "out", torch.load(run / "model.pt")
+    warm.halograph(f"predict {flags}", run).succeeds()
+    out, weights = warm.folder / "out", torch.load(run / "model.pt")
     logits = np.load(out / "logits.npy")
     np.testing.assert_allclose(logits[::-1], np.load(run / "logits.npy"), atol=1e-4)
     weight, bias = (weights[f"linears.0.{name}"].numpy() for name in ("weight", "bias"))
@@ -49,15 +50,15 @@ def test_a_new_graph_without_labels_in_another_order_on_another_cluster(shell, r
     assert ours.label.isna().all()
     assert record(out)["environment"]["predicted_with"] == str(run)
     assert not (out / ".trained").exists()
-    shell.halograph("predict --out", run, run).fails("already holds results")
-    shell.halograph("predict out").fails("holds no trained model")
+    warm.halograph("predict --out", run, run).fails("already holds results")
+    warm.halograph("predict out").fails("holds no trained model")
 
 
-def test_a_missing_column_and_a_damaged_model_are_named(shell, run):
-    write_tables(shell.folder / "new", ["id", "a", "b", "d"])
-    shell.halograph("predict --dataset new", run).fails(
+def test_a_missing_column_and_a_damaged_model_are_named(warm, run):
+    write_tables(warm.folder / "new", ["id", "a", "b", "d"])
+    warm.halograph("predict --dataset new", run).fails(
         "lacks 1 of the model's feature columns", "'c'"
     )
-    copy = shutil.copytree(run, shell.folder / "copy")
+    copy = shutil.copytree(run, warm.folder / "copy")
     (copy / "model.pt").write_bytes((run / "model.pt").read_bytes()[:900])
-    shell.halograph("predict copy").fails("model.pt is damaged")
+    warm.halograph("predict copy").fails("model.pt is damaged")

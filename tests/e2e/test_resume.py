@@ -13,9 +13,9 @@ from support.shell import rank_pid, record, wait_until
 TRAIN = "train --servers 2 --method cob --fanout 2 --epoch-iter 2 --log-every 7"
 
 
-def uninterrupted(shell, graph, num_epochs):
-    shell.halograph(f"{TRAIN} --n-epochs {num_epochs} --out whole --dataset", graph).succeeds()
-    return shell.folder / "whole"
+def uninterrupted(warm, graph, num_epochs):
+    warm.halograph(f"{TRAIN} --n-epochs {num_epochs} --out whole --dataset", graph).succeeds()
+    return warm.folder / "whole"
 
 
 def assert_same_run(folder, other):
@@ -31,7 +31,7 @@ def newest(out):
     return max(out.glob("checkpoints/epoch-*.pt"), default=None)
 
 
-def test_kills_at_any_moment_and_a_damaged_checkpoint_change_nothing(shell, small_graph):
+def test_kills_at_any_moment_and_a_damaged_checkpoint_change_nothing(shell, warm, small_graph):
     out, moments = shell.folder / "out", random.Random(0)
     command = f"{TRAIN} --checkpoint-every 1 --out out --resume --dataset"
     for victim in ("launcher", "writer", "worker"):
@@ -49,16 +49,16 @@ def test_kills_at_any_moment_and_a_damaged_checkpoint_change_nothing(shell, smal
         shell.assert_nothing_left()
 
     shell.halograph(f"{TRAIN} --out out --dataset", small_graph).fails("Add --resume")
-    shell.halograph(command, small_graph, "--lr", "0.5").fails("was made with --lr 0.01, not 0.5")
+    warm.halograph(command, small_graph, "--lr", "0.5").fails("was made with --lr 0.01, not 0.5")
     damaged = bytearray(newest(out).read_bytes())
     damaged[len(damaged) // 2] ^= 1
     name = newest(out).name
     newest(out).write_bytes(damaged)
     last = int(newest(out).stem[-8:]) + 15
-    output = shell.halograph(command, small_graph, "--n-epochs", last).succeeds().output
+    output = warm.halograph(command, small_graph, "--n-epochs", last).succeeds().output
     assert f"Checkpoint {name} is damaged" in output
     assert "Resuming from epoch-" in output
-    assert_same_run(out, uninterrupted(shell, small_graph, last))
+    assert_same_run(out, uninterrupted(warm, small_graph, last))
     assert not list(out.glob("checkpoints/.*"))
 
 
@@ -74,24 +74,24 @@ def catch_while_writing(pid, folder):
             os.kill(pid, signal.SIGCONT)
 
 
-def test_a_pipeline_resumes_with_its_history(shell, small_graph):
+def test_a_pipeline_resumes_with_its_history(warm, small_graph):
     flags = "--method pipeline --servers 2 --history-every 4 --historical-gradients --log-every 3"
     command = f"train {flags} --checkpoint-every 6 --dataset {small_graph} --n-epochs"
-    shell.halograph(f"{command} 12 --out whole").succeeds()
-    shutil.copytree(shell.folder / "whole/checkpoints", shell.folder / "out/checkpoints")
-    newest(shell.folder / "out").unlink()
-    assert "epoch-00000006" in shell.halograph(f"{command} 12 --out out --resume").succeeds().output
-    assert_same_run(shell.folder / "out", shell.folder / "whole")
+    warm.halograph(f"{command} 12 --out whole").succeeds()
+    shutil.copytree(warm.folder / "whole/checkpoints", warm.folder / "out/checkpoints")
+    newest(warm.folder / "out").unlink()
+    assert "epoch-00000006" in warm.halograph(f"{command} 12 --out out --resume").succeeds().output
+    assert_same_run(warm.folder / "out", warm.folder / "whole")
 
 
-def test_a_refused_resume_leaves_the_finished_run_as_it_was(shell, small_graph):
+def test_a_refused_resume_leaves_the_finished_run_as_it_was(shell, warm, small_graph):
     def contents():
         return {path: path.is_dir() or path.read_bytes() for path in shell.folder.glob("out/**/*")}
 
     flags = f"--dataset {small_graph} --n-layers 2 --checkpoint-every 4 --out out --n-epochs"
-    shell.halograph(f"train {flags} 4").succeeds()
+    warm.halograph(f"train {flags} 4").succeeds()
     before = contents()
-    shell.halograph(f"train {flags} 2 --resume").fails("raise --n-epochs", "is as it was")
+    warm.halograph(f"train {flags} 2 --resume").fails("raise --n-epochs", "is as it was")
     given = "n_layers=2, checkpoint_every=4, out='out', resume=True, device_memory='1kB'"
     script = f"import halograph; halograph.train('{small_graph}', n_epochs=8, {given})"
     script = f"try: exec({script!r})\nexcept Exception as error: exit(f'Raised: {{error}}'[:400])"
@@ -102,11 +102,11 @@ def test_a_refused_resume_leaves_the_finished_run_as_it_was(shell, small_graph):
         "raise --n-epochs"
     )
     assert contents() == before
-    assert "is now in" in shell.halograph(f"train {flags} 5 --resume").succeeds().output
+    assert "is now in" in warm.halograph(f"train {flags} 5 --resume").succeeds().output
     assert len(record(shell.folder / "out/attempt-1")["loss"]) == 4
 
 
-def test_retries_resume_after_a_lost_host(lab, lab_shell, small_graph):
+def test_retries_resume_after_a_lost_host(lab, lab_shell, warm, small_graph):
     lab_shell.config(hosts=["node0", "node1"], gpus_per_server=1)
     command = TRAIN.replace("--servers 2", "--config configs.py")
     running = lab_shell.halograph(
@@ -118,7 +118,7 @@ def test_retries_resume_after_a_lost_host(lab, lab_shell, small_graph):
         login.kill()
     assert "Lost node1" in running.succeeds().output
     assert "Resuming from epoch-" in running.output
-    assert_same_run(lab_shell.folder / "out", uninterrupted(lab_shell, small_graph, 60))
+    assert_same_run(lab_shell.folder / "out", uninterrupted(warm, small_graph, 60))
 
 
 def test_sweeps_share_hosts_and_a_cache_and_stop_alone(lab_shell):

@@ -10,6 +10,7 @@ from support.data import read_curves
 from support.graphs import random_graph, write_npz
 from support.lab import Lab
 from support.shell import ROOT, record, tagged_processes, wait_until
+from support.warm import WarmShell
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +36,9 @@ def laptop(lab, private):
         yield shell
 
 
-def test_the_main_job_sends_each_server_its_part_once_and_brings_results_back(lab, laptop):
+def test_the_main_job_sends_each_server_its_part_once_and_brings_results_back(
+    lab, laptop, warm_sandbox
+):
     run = ("sh", ROOT / "run_ae.sh", "--n-epochs", "3", "--datasets", "graph.npz")
     assert "of data to node1" in laptop.start(*run).succeeds().output
     laptop.start("sh", ROOT / "parse_ae.sh", "--max-plots", "0").succeeds()
@@ -46,7 +49,7 @@ def test_the_main_job_sends_each_server_its_part_once_and_brings_results_back(la
         assert not list(lab.cache(index).glob("out/*"))
 
     flags = "--dataset graph.npz --inductive --seed 7524 --n-epochs 3"
-    laptop.halograph(f"train {flags} --out alone").succeeds()
+    WarmShell(laptop.folder, warm_sandbox).halograph(f"train {flags} --out alone").succeeds()
     fetched = next(laptop.folder.glob("Logs/*/AE2/*/FB-0"))
     np.testing.assert_allclose(
         np.load(fetched / "logits.npy"), np.load(laptop.folder / "alone/logits.npy"), atol=1e-3

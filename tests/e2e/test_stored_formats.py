@@ -19,22 +19,22 @@ def test_a_sweep_of_format_1_is_reported(shell):
     assert (shell.folder / "AE2_results.log").read_text().splitlines()[:7] == expected
 
 
-def test_a_checkpoint_of_format_1_is_resumed(shell):
-    out = shutil.copytree(STORED / "format-1/run", shell.folder / "out")
+def test_a_checkpoint_of_format_1_is_resumed(warm):
+    out = shutil.copytree(STORED / "format-1/run", warm.folder / "out")
     flags = "--dataset synthetic-arxiv:0.002 --n-hidden 2 --model deepgcn --method pipeline"
     assert (
         "Resuming from"
-        in shell.halograph(f"train {flags} --n-epochs 5 --out out --resume").succeeds().output
+        in warm.halograph(f"train {flags} --n-epochs 5 --out out --resume").succeeds().output
     )
     assert record(out)["loss"][:2] == record(STORED / "format-1/run")["loss"]
     # The third follows from the weights and the history, and later ones from Adam's state too.
     assert record(out)["loss"] == pytest.approx(EXPECTED["resumed_losses"], abs=2e-6)
 
 
-def test_a_run_of_a_users_model_of_format_1_still_predicts(shell):
+def test_a_run_of_a_users_model_of_format_1_still_predicts(warm):
     stored = STORED / "format-1/own-model"
-    shell.halograph("predict --out out", stored).succeeds()
-    assert record(shell.folder / "out")["test_accuracy"] == record(stored)["test_accuracy"] > 0
-    logits = np.load(shell.folder / "out/logits.npy")[:3, :4]
+    warm.halograph("predict --out out", stored).succeeds()
+    assert record(warm.folder / "out")["test_accuracy"] == record(stored)["test_accuracy"] > 0
+    logits = np.load(warm.folder / "out/logits.npy")[:3, :4]
     np.testing.assert_allclose(logits, EXPECTED["first_logits_of_own_model"], atol=1e-5)
-    assert record(shell.folder / "out")["checksums"].keys() == {"logits.npy"}
+    assert record(warm.folder / "out")["checksums"].keys() == {"logits.npy"}

@@ -5,10 +5,10 @@ from support.shell import record
 from support.timelines import read_timeline
 
 
-def test_every_rank_has_a_track_that_agrees_with_the_record(shell, small_graph):
+def test_every_rank_has_a_track_that_agrees_with_the_record(warm, small_graph):
     flags = "--servers 2 --workers 2 --method bulk-sampling --batch-size 10 --n-epochs 7"
-    shell.halograph(f"train {flags} --no-eval --out out --dataset", small_graph).succeeds()
-    result, (facts, tracks) = record(shell.folder / "out"), read_timeline(shell.folder / "out")
+    warm.halograph(f"train {flags} --no-eval --out out --dataset", small_graph).succeeds()
+    result, (facts, tracks) = record(warm.folder / "out"), read_timeline(warm.folder / "out")
     assert facts["epoch"] == 7 and len(tracks) == 8
     waited = 0
     for rank in range(4):

@@ -66,17 +66,17 @@ def test_the_files_of_a_run_agree_with_each_other_and_with_pyg(shell):
     shell.assert_nothing_left()
 
 
-def test_more_vertices_than_one_block_of_predictions(shell):
+def test_more_vertices_than_one_block_of_predictions(warm):
     toy = random_graph(100_050, num_features=3)
-    write_reddit(shell.folder / "g", toy)
-    shell.halograph("train --dataset g --workers 3 --n-epochs 0 --n-hidden 4 --out out").succeeds()
+    write_reddit(warm.folder / "g", toy)
+    warm.halograph("train --dataset g --workers 3 --n-epochs 0 --n-hidden 4 --out out").succeeds()
     model = Reference(make_spec(dataset="g", n_hidden=4), 3, 3).eval()
-    model.load_state_dict(torch.load(shell.folder / "out/model.pt"))
+    model.load_state_dict(torch.load(warm.folder / "out/model.pt"))
     expected = model(torch.tensor(toy.features), whole_edges(toy.sources, toy.targets, 100_050))
     np.testing.assert_allclose(
-        np.load(shell.folder / "out/logits.npy"), expected.detach(), atol=1e-2
+        np.load(warm.folder / "out/logits.npy"), expected.detach(), atol=1e-2
     )
-    assert record(shell.folder / "out")["loss"] == []
+    assert record(warm.folder / "out")["loss"] == []
 
 
 def test_counted_bytes_agree_with_the_kernel(shell, namespaces):
@@ -90,12 +90,12 @@ def test_counted_bytes_agree_with_the_kernel(shell, namespaces):
     assert not (shell.folder / "out/logits.npy").exists()
 
 
-def test_counted_bytes_agree_with_the_kernel_in_the_partitioned_mode(shell, namespaces):
+def test_counted_bytes_agree_with_the_kernel_in_the_partitioned_mode(warm, namespaces):
     flags = "--servers 2 --workers 2 --n-epochs 2 --no-eval --method bulk-sampling --replication 1"
-    shell.halograph(
+    warm.halograph(
         f"train --dataset synthetic-arxiv:0.1 {flags} --fanout 5,5,5 --out out"
     ).succeeds()
-    result = record(shell.folder / "out")
+    result = record(warm.folder / "out")
     assert result["link_bytes"] == pytest.approx(result["inter_server_bytes"], rel=0.05)
     assert {"sampling", "fetching", "training"} <= result["phase_seconds"].keys()
 
@@ -113,12 +113,12 @@ def test_a_misfit_is_refused_before_any_login(shell, flags, choices):
     shell.halograph(f"train --config configs.py --dataset cora {flags}").fails(choices)
 
 
-def test_gcn_reaches_its_known_accuracy_on_cora(shell, real_data):
+def test_gcn_reaches_its_known_accuracy_on_cora(warm, real_data):
     flags = "--model gcn --n-layers 2 --n-linear 0 --n-hidden 16 --norm none --weight-decay 5e-4"
-    shell.halograph(
+    warm.halograph(
         f"train --dataset cora {flags} --servers 2 --out out --dataset-path", real_data
     ).succeeds()
-    assert record(shell.folder / "out")["test_accuracy"] > 0.78
+    assert record(warm.folder / "out")["test_accuracy"] > 0.78
 
 
 @pytest.mark.parametrize(
@@ -143,19 +143,19 @@ def test_bad_input_gets_a_clear_error(shell, flags, words):
     shell.halograph(f"train {flags}").fails(*words)
 
 
-def test_a_non_finite_loss_fails_the_run_and_the_folder_can_be_used_again(shell, small_graph):
+def test_a_non_finite_loss_fails_the_run_and_the_folder_can_be_used_again(warm, small_graph):
     command = "train --servers 2 --method flx --norm none --n-epochs 9 --out out --retries 2"
     command += " --dataset"
-    failed = shell.halograph(command, small_graph, "--lr", "1e30").fails(
+    failed = warm.halograph(command, small_graph, "--lr", "1e30").fails(
         "loss is not finite", "--lr"
     )
     assert "Trying again" not in failed.output
-    assert record(shell.folder / "out")["status"] == "failed"
-    (shell.folder / "out/logs/notes.txt").touch()
-    shell.halograph(command, small_graph).succeeds()
-    assert (shell.folder / "out/logs/notes.txt").exists()
-    assert "not finite" in "".join(map(Path.read_text, shell.folder.glob("out/attempt-1/logs/*")))
-    assert record(shell.folder / "out/attempt-1")["status"] == "failed"
+    assert record(warm.folder / "out")["status"] == "failed"
+    (warm.folder / "out/logs/notes.txt").touch()
+    warm.halograph(command, small_graph).succeeds()
+    assert (warm.folder / "out/logs/notes.txt").exists()
+    assert "not finite" in "".join(map(Path.read_text, warm.folder.glob("out/attempt-1/logs/*")))
+    assert record(warm.folder / "out/attempt-1")["status"] == "failed"
 
 
 def test_without_namespaces_it_says_so_and_refuses_a_link(shell, small_graph):

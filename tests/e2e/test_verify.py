@@ -28,22 +28,22 @@ def gradient_errors(output):
     return [float(row[1]) for row in re.findall(r"\| +(\S+e\S+) +\| +(\S+e\S+) +\|", output)]
 
 
-def test_an_exact_method_is_proved(shell, small_graph):
-    output = shell.halograph(f"{FLAGS} {small_graph} --method min-cover").succeeds().output
+def test_an_exact_method_is_proved(warm, small_graph):
+    output = warm.halograph(f"{FLAGS} {small_graph} --method min-cover").succeeds().output
     assert "Exact: min-cover" in output
     assert len(gradient_errors(output)) == 2
     assert max(gradient_errors(output)) < 1e-12
 
 
-def test_an_approximation_is_measured(shell, small_graph):
-    output = shell.halograph(f"{FLAGS} {small_graph} --method pipeline").succeeds().output
+def test_an_approximation_is_measured(warm, small_graph):
+    output = warm.halograph(f"{FLAGS} {small_graph} --method pipeline").succeeds().output
     assert "Approximate" in output
     assert min(gradient_errors(output)) > 1e-3
 
 
-def test_a_wrong_exchange_is_caught_although_the_loss_is_right(shell, small_graph):
-    (shell.folder / "wrong.py").write_text(WRONG_EXCHANGE)
+def test_a_wrong_exchange_is_caught_although_the_loss_is_right(warm, small_graph):
+    (warm.folder / "wrong.py").write_text(WRONG_EXCHANGE)
     flags = "--method full-batch --model wrong.py:Net"
-    running = shell.halograph(f"{FLAGS} {small_graph} {flags}").fails("should be exact")
+    running = warm.halograph(f"{FLAGS} {small_graph} {flags}").fails("should be exact")
     assert min(gradient_errors(running.output)) > 1e-4
     assert max(map(float, re.findall(r"\| +(\S+e\S+) +\| +\S+e\S+ +\|", running.output))) < 1e-12

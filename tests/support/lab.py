@@ -1,7 +1,6 @@
 """Real OpenSSH servers, each in a network namespace of its own."""
 
 import os
-import secrets
 import shlex
 import shutil
 import subprocess
@@ -12,7 +11,7 @@ import psutil
 from launcher.base.errors import LaunchError
 from launcher.transports.sandbox import Network
 from runners.compiling.kernel_cache import kernel_folders
-from support.shell import TAG, Shell, require, wait_until
+from support.shell import TAG, Shell, new_tag, require, wait_until
 
 SSHD = "/usr/sbin/sshd"
 
@@ -32,7 +31,7 @@ class Lab:
     def __init__(self, folder, num_hosts, hidden=(), sshd_options=()):
         is_possible = os.geteuid() == 0 and os.path.exists(SSHD) and shutil.which("ssh")
         require(is_possible and self.can_make_namespaces(), "needs root, sshd and namespaces")
-        self.folder, self.tag = folder, secrets.token_hex(8)
+        self.folder, self.tag = folder, new_tag()
         self.names = [f"node{index}" for index in range(num_hosts)]
         self.key, self.host_key = make_key(folder / "id"), make_key(folder / "host_key")
         self.authority = make_key(folder / "authority")

@@ -14,9 +14,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
+from support import forking
+from support.forking import ROOT, TAG
+
 HALOGRAPH = (sys.executable, "-P", "-m", "halograph")
-TAG = "HALOGRAPH_TEST_TAG"
 
 
 def require(condition, reason):
@@ -30,6 +31,10 @@ def wait_until(condition, seconds=60, what="the condition"):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
         time.sleep(0.02)
     return value
+
+
+def new_tag():
+    return secrets.token_hex(forking.TAG_LENGTH // 2)
 
 
 def tagged_processes(tag):
@@ -101,7 +106,7 @@ class Running:
 
 class Shell:
     def __init__(self, folder, prefix=(), tag=None, env=None):
-        self.folder, self.prefix, self.tag = folder, list(prefix), tag or secrets.token_hex(8)
+        self.folder, self.prefix, self.tag = folder, list(prefix), tag or new_tag()
         self.env = {"PYTHONPATH": str(ROOT), "HALOGRAPH_VENV": sys.prefix, TAG: self.tag} | (
             env or {}
         )
@@ -117,18 +122,12 @@ class Shell:
         for process in self._started:
             process.wait()
 
-    def start(self, *argv, env=None, stdin=subprocess.DEVNULL):
+    def start(self, *argv, env=None, stdin=None):
         log = self.folder / f".output-{len(self._started)}"
-        with log.open("wb") as file:
-            process = subprocess.Popen(
-                [*self.prefix, *map(str, argv)],
-                stdin=stdin,
-                stdout=file,
-                stderr=file,
-                cwd=self.folder,
-                env=os.environ | self.env | (env or {}),
-                start_new_session=True,
-            )
+        argv, env = [*self.prefix, *map(str, argv)], os.environ | self.env | (env or {})
+        with log.open("wb") as file, open(os.devnull, "rb") as nothing:
+            stdin = nothing.fileno() if stdin is None else stdin
+            process = forking.start(argv, stdin, file.fileno(), self.folder, env)
         self._started.append(process)
         return Running(process, log)
 
