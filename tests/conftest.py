@@ -8,7 +8,7 @@ from hypothesis import settings
 from support.graphs import random_graph, write_npz
 from support.lab import Lab
 from support.shell import Shell, require
-from support.warm import WarmSandbox, WarmShell
+from support.warm import WarmSandboxes, WarmShell
 
 from runners.compiling.kernel_cache import kernel_folders
 
@@ -18,14 +18,19 @@ os.environ.setdefault("NUMBA_CACHE_DIR", str(kernel_folders()[0].parent))
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
-# These files share a costly fixture. The fault tests share nothing, but they mostly wait, so they
-# are best run beside all the others.
-_GROUPED_E2E = (
-    "test_artifact",
+# The tests of a group go to one process. These groups are long, so they start first, in this order.
+# The fault tests share nothing, but they mostly wait, so they are best run beside all the others.
+_LONG_GROUPS = (
+    "parity",
+    "parity 3x2",
     "test_faults",
-    "test_other_launchers",
-    "test_predict",
+    "test_plain_models",
     "test_separate_hosts",
+    "test_on_gpus",
+    "test_sizes",
+    "test_other_launchers",
+    "warm",
+    "test_artifact",
 )
 
 
@@ -47,15 +52,15 @@ def shell(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def warm_sandbox():
-    with WarmSandbox() as sandbox:
-        yield sandbox
+def warm_sandboxes():
+    with WarmSandboxes() as sandboxes:
+        yield sandboxes
 
 
 @pytest.fixture
-def warm(tmp_path, warm_sandbox):
+def warm(tmp_path, warm_sandboxes):
     """Runs commands in the folder of `shell`, at a fraction of its cost."""
-    return WarmShell(tmp_path, warm_sandbox)
+    return WarmShell(tmp_path, warm_sandboxes)
 
 
 @pytest.fixture(scope="session")
@@ -102,21 +107,38 @@ def pytest_collection():
         atexit.register(gc.unfreeze)  # Or Triton reports its frozen objects as leaked.
 
 
+def _group_of(item):
+    """Return the name that tests with a costly fixture in common share, or None."""
+    folder, file = item.path.parent.name, item.path.stem
+    if folder == "parity":
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        is_on_six = "3x2" in (given.get("run"), given.get("shape"))
+        if file in _LONG_GROUPS:
+            return file
+        return "parity 3x2" if is_on_six else "parity"
+    if folder == "e2e" and file in _LONG_GROUPS and file != "test_plain_models":
+        return file
+    if "warm_sandboxes" in item.fixturenames:
+        return "warm"
+    return None if folder == "e2e" or file == "test_emulated" else str(item.path)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share a costly fixture go to one process: a file, or all of parity/.
-
-    Groups start first. The long tests that share nothing follow one by one, and even out the end.
-    """
+    """Long groups go first, and then the long tests that share nothing. The unit tests, a file at
+    a time, even out the end."""
+    places = {}
     for item in items:
-        group = "parity" if item.path.parent.name == "parity" else item.path.stem
-        if item.path.stem in ("test_on_gpus", "test_plain_models", "test_sizes"):  # With own runs.
-            group = f"parity {item.path.stem}"
-        if group.startswith("parity"):  # The first test of a shape waits for all of its cases.
+        group = _group_of(item)
+        if item.path.parent.name == "parity":  # The first test of a run waits for all its cases.
             item.add_marker(pytest.mark.timeout(900))
-        is_grouped = item.path.parent.name != "e2e" or group in _GROUPED_E2E
-        if is_grouped and not item.get_closest_marker("xdist_group"):
+        if group:
             item.add_marker(pytest.mark.xdist_group(group))
+        if group in _LONG_GROUPS:
+            places[item] = _LONG_GROUPS.index(group)
+        else:
+            places[item] = len(_LONG_GROUPS) + (group is not None)
+    items.sort(key=places.get)
 
 
 def pytest_make_parametrize_id(val, argname):

@@ -7,17 +7,17 @@ from support.shell import record
 FLAGS = "--dataset synthetic-arxiv:0.02 --n-epochs 2 --no-eval --out out"
 
 
-def test_it_takes_the_flags_of_train_and_predicts_that_run(shell, namespaces):
+def test_it_takes_the_flags_of_train_and_predicts_that_run(warm, namespaces):
     flags = f"{FLAGS} --servers 2 --link 50mbit --method min-cover --wire int8"
-    output = shell.halograph(f"plan {flags}").succeeds().output
-    assert not (shell.folder / "out").exists()
+    output = warm.halograph(f"plan {flags}").succeeds().output
+    assert not (warm.folder / "out").exists()
     assert 0 < float(re.search(r"measured as ([\d.]+) Mbit/s", output)[1]) < 55
     assert "auto chose" in output
     row = re.search(
         r"min-cover (?:--wire int8|--flexible-hop 1| )+[^|]*\| +no \| +([\d.]+) MB", output
     )
-    shell.halograph(f"train {flags}").succeeds()
-    result = record(shell.folder / "out")
+    warm.halograph(f"train {flags}").succeeds()
+    result = record(warm.folder / "out")
     assert float(row[1]) == float(f"{result['inter_server_bytes'][0] / 1e6:.3g}")
     assert result["approximate"]
 

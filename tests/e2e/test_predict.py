@@ -26,8 +26,8 @@ def write_tables(folder, columns, order=slice(None)):
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory, warm_sandbox):
-    warm = WarmShell(tmp_path_factory.mktemp("trained"), warm_sandbox)
+def run(tmp_path_factory, warm_sandboxes):
+    warm = WarmShell(tmp_path_factory.mktemp("trained"), warm_sandboxes)
     write_tables(warm.folder / "graph", ["id", "label", *COLUMNS])
     warm.halograph("train --dataset graph --model gat --n-epochs 5 --out run").succeeds()
     return warm.folder / "run"

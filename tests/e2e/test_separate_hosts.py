@@ -37,7 +37,7 @@ def laptop(lab, private):
 
 
 def test_the_main_job_sends_each_server_its_part_once_and_brings_results_back(
-    lab, laptop, warm_sandbox
+    lab, laptop, warm_sandboxes
 ):
     run = ("sh", ROOT / "run_ae.sh", "--n-epochs", "3", "--datasets", "graph.npz")
     assert "of data to node1" in laptop.start(*run).succeeds().output
@@ -49,7 +49,7 @@ def test_the_main_job_sends_each_server_its_part_once_and_brings_results_back(
         assert not list(lab.cache(index).glob("out/*"))
 
     flags = "--dataset graph.npz --inductive --seed 7524 --n-epochs 3"
-    WarmShell(laptop.folder, warm_sandbox).halograph(f"train {flags} --out alone").succeeds()
+    WarmShell(laptop.folder, warm_sandboxes).halograph(f"train {flags} --out alone").succeeds()
     fetched = next(laptop.folder.glob("Logs/*/AE2/*/FB-0"))
     np.testing.assert_allclose(
         np.load(fetched / "logits.npy"), np.load(laptop.folder / "alone/logits.npy"), atol=1e-3

@@ -1,11 +1,13 @@
 import functools
 import json
+import os
 from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from filelock import FileLock
 from parity.cases import COMMON, GRAPHS, RUNS, SHAPES, WEIGHTS
 from scipy import sparse
 from support.graphs import write_reddit
@@ -35,24 +37,32 @@ def write_graph(path, toy):
 class Runner:
     """Starts the driver. Runs share a site, so that all their ranks share one import."""
 
-    def __init__(self, folder, sites):
-        self.folder, self._sites = folder, sites
+    def __init__(self, graphs, sites):
+        self._graphs, self._sites = graphs, sites
         self._site = functools.cache(self._open_site)
-        self.failure_of = functools.cache(self._run)
 
     def _open_site(self, is_simulated):
         env = ENVIRONMENT if is_simulated else {"PYTHONPATH": str(ROOT / "tests")}
         hosts = ["sandbox"] * max(map(len, SHAPES.values()))
-        config = parse_config({"hosts": hosts, "link": None, "env": env}, self.folder)
+        config = parse_config({"hosts": hosts, "link": None, "env": env}, self._graphs)
         return self._sites.enter_context(open_site(config))
 
-    def _run(self, name):
-        shape, device, backend, cases = RUNS[name]
-        out, workers = self.folder / "runs" / name, SHAPES[shape]
-        data = {"dataset_path": str(self.folder)}
-        out.mkdir(parents=True)
-        (out / "cases.json").write_text(json.dumps({c: COMMON | cases[c] | data for c in cases}))
-        site = self._site("simulated" in name)
+    def run_once(self, out):
+        """Fill the folder `out` with the run of its name, unless another test process has."""
+        out.mkdir(parents=True, exist_ok=True)
+        failure = out / "failure.txt"
+        with FileLock(out / "lock"):
+            if not failure.exists():
+                failure.write_text("The run was interrupted, or timed out.")
+                failure.write_text(str(self._run(out) or ""))
+        assert not failure.read_text(), failure.read_text()
+
+    def _run(self, out):
+        shape, device, backend, cases = RUNS[out.name]
+        data, workers = {"dataset_path": str(self._graphs)}, SHAPES[shape]
+        settings = {case: COMMON | cases[case] | data for case in cases}
+        (out / "cases.json").write_text(json.dumps(settings))
+        site = self._site("simulated" in out.name)
         plan = site.plan(["parity.driver", str(out), device, backend], [""] * len(workers), workers)
         plan = replace(plan, preload=(*plan.preload, "parity.cases", "runners.datasets.prepare"))
         return supervise(site.session, plan, out / "logs", lambda _, line: line)
@@ -61,18 +71,20 @@ class Runner:
 @pytest.fixture(scope="session")
 def traces(tmp_path_factory):
     """`traces(run, case)`. All cases of a run go together, the first time that one is asked for."""
-    folder = tmp_path_factory.mktemp("parity")
+    graphs = tmp_path_factory.mktemp("parity")
     for name, toy in GRAPHS.items():
-        write_graph(folder / name, toy)
+        write_graph(graphs / name, toy)
+    base = tmp_path_factory.getbasetemp()
+    runs = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "parity-runs"
 
     @functools.cache
     def trace(name, case):
-        assert runner.failure_of(name) is None, str(runner.failure_of(name))
-        out = folder / "runs" / name / case
+        runner.run_once(runs / name)
+        out = runs / name / case
         loaded = torch.load(out / "trace.pt", weights_only=False)
         outputs = out / ("embeddings.npy" if "links" in loaded else "logits.npy")
         return loaded | {"logits": torch.from_numpy(np.load(outputs))}
 
     with ExitStack() as sites:
-        runner = Runner(folder, sites)
+        runner = Runner(graphs, sites)
         yield trace

@@ -15,10 +15,8 @@ from runners.base.keys import keyed_hash, make_key
 from runners.kernels.dropout import Dropout
 
 CASES = [
-    pytest.param(run, case, marks=pytest.mark.xdist_group(group))
+    (run, case)
     for run, (_, device, _, cases) in RUNS.items()
-    for group in [{"plain": "test_plain_models", "above": "test_sizes"}.get(run[:5])]
-    for group in [f"parity {group}" if group else "parity"]
     for case in cases
     if case in TASKS | PLAIN_TASKS and device == "cpu" and run != "reference"
 ]

@@ -13,6 +13,7 @@ import runpy
 import signal
 import socket
 import sys
+from contextlib import suppress
 
 _CLONE_NEWNET = 0x40000000
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -21,7 +22,7 @@ _libc.getenv.restype = ctypes.c_void_p
 
 def serve(orders):
     """Fork a command for each order, until the client ends. Only a command returns."""
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    signal.signal(signal.SIGCHLD, reap)
     while True:
         message, descriptors, _, _ = socket.recv_fds(orders, 1 << 20, 3)
         if not message:
@@ -31,6 +32,12 @@ def serve(orders):
             return fork_command(json.loads(message), *descriptors)
         for descriptor in descriptors:
             os.close(descriptor)
+
+
+def reap(*_):
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
 
 
 def fork_command(order, stdin, output, reports):

@@ -4,7 +4,7 @@ This is for tests whose subject is not the launcher. The workers are real proces
 """
 
 import sys
-from contextlib import chdir, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, chdir, redirect_stderr, redirect_stdout
 from dataclasses import replace
 from types import SimpleNamespace
 from unittest import mock
@@ -41,24 +41,28 @@ class _Borrowed(Session):
         self.workers = tuple(server.workers for server in self.servers)
 
 
-class WarmSandbox(Session):
+class WarmSandboxes(ExitStack):
+    """One sandbox for each rate of link that a command asks for."""
+
     def __init__(self):
-        super().__init__(ClusterSpec.sandbox(_NUM_SERVERS, workers=1))
+        super().__init__()
+        self._by_link = {}
 
     def session_for(self, cluster, transport=None):
-        """Lend servers to a cluster that differs from this one only in its size."""
-        hosts = tuple(replace(host, workers=1) for host in cluster.hosts)
-        if replace(cluster, hosts=hosts) == replace(
-            self.cluster, hosts=self.cluster.hosts[: len(hosts)]
-        ):
-            return _Borrowed(cluster, self)
-        assert cluster.kind == "local", f"Use `shell.halograph` for {cluster}"
-        return Session(cluster, transport)
+        if cluster.kind == "local":
+            return Session(cluster, transport)
+        usual = ClusterSpec.sandbox(len(cluster.hosts), cluster.hosts[0].workers, cluster.link)
+        is_usual = replace(cluster, link_is_required=usual.link_is_required) == usual
+        assert is_usual and len(cluster.hosts) <= _NUM_SERVERS, f"Use `shell` for {cluster}"
+        if cluster.link not in self._by_link:
+            lender = Session(replace(cluster, hosts=ClusterSpec.sandbox(_NUM_SERVERS, 1).hosts))
+            self._by_link[cluster.link] = self.enter_context(lender)
+        return _Borrowed(cluster, self._by_link[cluster.link])
 
 
 class WarmShell:
-    def __init__(self, folder, sandbox):
-        self.folder, self._sandbox, self._num_commands = folder, sandbox, 0
+    def __init__(self, folder, sandboxes):
+        self.folder, self._sandboxes, self._num_commands = folder, sandboxes, 0
 
     def halograph(self, words, *more):
         """Like `Shell.halograph`, but it returns only when the command has ended."""
@@ -71,7 +75,7 @@ class WarmShell:
             chdir(self.folder),
             mock.patch.object(sys, "argv", ["halograph", *words.split(), *map(str, more)]),
             mock.patch.object(cli, "interrupt_on_signals"),
-            mock.patch.object(site, "Session", self._sandbox.session_for),
+            mock.patch.object(site, "Session", self._sandboxes.session_for),
             mock.patch.object(site, "_PRELOADED", (*site._PRELOADED, "runners.datasets.prepare")),
         ):
             code = _exit_code()
