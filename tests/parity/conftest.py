@@ -18,6 +18,8 @@ from ae.hosts.config import parse_config
 from ae.hosts.site import open_site
 from launcher.jobs.supervisor import supervise
 
+_MORE_IMPORTS = ("parity.cases", "runners.datasets.prepare")
+
 
 def write_graph(path, toy):
     """With edge weights or sparse features where the name asks for them."""
@@ -62,9 +64,11 @@ class Runner:
         data, workers = {"dataset_path": str(self._graphs)}, SHAPES[shape]
         settings = {case: COMMON | cases[case] | data for case in cases}
         (out / "cases.json").write_text(json.dumps(settings))
-        site = self._site("simulated" in out.name)
+        is_simulated = "simulated" in out.name
+        site = self._site(is_simulated)
         plan = site.plan(["parity.driver", str(out), device, backend], [""] * len(workers), workers)
-        plan = replace(plan, preload=(*plan.preload, "parity.cases", "runners.datasets.prepare"))
+        if device == "cpu" or is_simulated:  # No fork can use CUDA if an import has started it.
+            plan = replace(plan, preload=(*plan.preload, *_MORE_IMPORTS))
         return supervise(site.session, plan, out / "logs", lambda _, line: line)
 
 
