@@ -45,8 +45,8 @@ def _launch_in_this_process(tmp_path, monkeypatch):
         data = prepare(spec, workers, Cache(), for_training, encoding, trained_on)
         return Staged(data=[data], workers=workers, seconds=0)
 
-    def carry_out(batches, _):
-        ((queued,),) = (batch.queue for batch in batches)
+    def carry_out(queues, _):
+        ((queued,),) = (queue.runs for queue in queues)
         queued.out.mkdir(exist_ok=True)
         if queued.prediction:
             _send_inputs(None, queued.prediction, RunFiles(queued.out), None)
