@@ -87,6 +87,10 @@ def test_values_and_gradients_are_the_cpu_kernels(dtype, num_heads, size):
     assert_close(*on_both(LENGTHS, *inputs(num_heads, size, dtype)), dtype)
 
 
+def test_a_head_that_no_tile_holds_takes_torchs_version():
+    assert_close(*on_both([2, 0, 3], *inputs(1, tiles.MAX_WIDTH + 1, torch.float64)), torch.float64)
+
+
 def test_the_shipped_tiles_give_the_same(monkeypatch):
     monkeypatch.undo()
     assert_close(*on_both([0, 9, 2, 0], *inputs(4, 16, torch.float32)), torch.float32)

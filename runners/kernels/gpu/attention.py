@@ -20,6 +20,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from runners.kernels import device_attention
 from runners.kernels.adjacency import device_matrix
 from runners.kernels.base.host import computed_type
 from runners.kernels.base.matrix import Matrix
@@ -39,6 +40,8 @@ def gat_means(
     dropout: Dropout | None,
 ) -> Tensor:
     """Compute `runners.kernels.device_attention.gat_means`."""
+    if z.shape[2] > MAX_WIDTH:
+        return device_attention.gat_means(matrix, z, of_sources, of_targets, slope, dropout)
     scores = (part.to(computed_type(z)).contiguous() for part in (of_sources, of_targets))
     means: Tensor = _Attention.apply(padded(z), *scores, None, matrix, slope, dropout)
     return means[:, :, : z.shape[2]]
@@ -53,6 +56,8 @@ def gatv2_means(
     dropout: Dropout | None,
 ) -> Tensor:
     """Compute `runners.kernels.device_attention.gatv2_means`."""
+    if z.shape[2] > MAX_WIDTH:
+        return device_attention.gatv2_means(matrix, z, of_targets, vector, slope, dropout)
     rows = padded(z)
     of_targets, vector = (padded(part, rows.shape[2]) for part in (of_targets, vector))
     means: Tensor = _Attention.apply(rows, None, of_targets, vector, matrix, slope, dropout)
@@ -119,8 +124,6 @@ def _buffers(
 def _tiling(z: Tensor, slope: float, is_v2: bool) -> tuple[int, dict[str, Any]]:
     """Return the number of tiles that cover a row's heads, and the kernels' constants."""
     num_heads, size = z.shape[1:]
-    if size > MAX_WIDTH:
-        raise ValueError(f"it takes heads of up to {MAX_WIDTH} numbers, not {size}")
     columns = triton.next_power_of_2(size)
     tile = gathering_tile("attention", num_heads * size).widened(columns)
     heads = min(tile.columns // columns, triton.next_power_of_2(num_heads))

@@ -13,18 +13,18 @@ from runners.kernels.dropout import Dropout
 from runners.models.plain.edges import aggregation_of, is_pygs
 
 _KERNELS: dict[str, Callable[..., Tensor]] = {"GATConv": gat_means, "GATv2Conv": gatv2_means}
-_WIDEST_HEAD = 4096
+_METHODS = ("forward", "edge_update", "message")
 
 
 def has_kernel(layer: Any) -> bool:
     """Return whether `layer` is one of the two as PyG wrote it, and its kernel is in use."""
-    kind = _kind(layer)
+    kind = type(layer).__name__
     return (
         _KERNELS.get(kind) in replacements
-        and all(is_pygs(getattr(layer, n), f"{kind}.{n}") for n in ("edge_update", "message"))
+        and is_pygs(type(layer), kind)
+        and all(is_pygs(getattr(layer, n), f"{kind}.{n}") for n in _METHODS)
         and aggregation_of(layer) == "sum"
         and layer.flow == "source_to_target"
-        and layer.out_channels <= _WIDEST_HEAD
         and layer.dropout < 1
     )
 
@@ -72,8 +72,3 @@ def weighted_means(
     if scores is None:
         return best(gatv2_means)(matrix, sources, targets[:count], layer.att[0], slope, dropout)
     return best(gat_means)(matrix, sources, scores[0], scores[1][:count], slope, dropout)
-
-
-def _kind(layer: Any) -> str:
-    forward = type(layer).forward
-    return next((name for name in _KERNELS if is_pygs(forward, f"{name}.forward")), "")
