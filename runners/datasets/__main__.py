@@ -19,9 +19,9 @@ from runners.formats.job import Job
 def main() -> None:
     job = Job.model_validate_json(os.environ[JOB_VARIABLE])
     cache = Cache(job.cache)
-    trained = (
-        Encoding.model_validate_json(Path(job.encoding).read_bytes()) if job.encoding else None
-    )
+    trained = None
+    if job.encoding:
+        trained = Encoding.model_validate_json(Path(job.encoding).read_bytes())
     data = prepare(job.spec, job.workers, cache, job.for_training, trained, job.trained_on)
     shards = {
         server: cut_features(data, job.spec, job.workers, int(server), cache)

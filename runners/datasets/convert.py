@@ -16,7 +16,7 @@ from runners.base.files import digest
 from runners.base.keys import keyed_hash, make_key
 from runners.datasets.base.columns import Chosen
 from runners.datasets.base.limits import require_memory
-from runners.datasets.base.raw import TRAIN, RawGraph, checked
+from runners.datasets.base.raw import TARGET_SIDE, TRAIN, RawGraph, checked
 from runners.datasets.base.texts import Texts
 from runners.datasets.encoding.cached import Fitting, encoded_entries
 from runners.datasets.features import pack_features
@@ -85,12 +85,16 @@ def convert(
     def labels() -> Arrays:
         raw = read()
         arrays: Arrays = {"labels": raw.labels}
-        arrays |= {} if raw.split is None else {"split": raw.split.astype(np.uint8)}
-        arrays |= {} if raw.sides is None else {"sides": raw.sides}
-        arrays |= Texts.of([raw.benchmark]).arrays("benchmark") if raw.benchmark else {}
+        if raw.split is not None:
+            arrays["split"] = raw.split.astype(np.uint8)
+        if raw.sides is not None:
+            arrays["sides"] = raw.sides
+        if raw.benchmark:
+            arrays |= Texts.of([raw.benchmark]).arrays("benchmark")
         names = {"ids": raw.ids, "classes": raw.class_names, "features": raw.feature_names}
         for name, texts in names.items():
-            arrays |= {} if texts is None else texts.arrays(name)
+            if texts is not None:
+                arrays |= texts.arrays(name)
         return arrays
 
     @once
@@ -107,7 +111,8 @@ def convert(
         return built
 
     def findings() -> Arrays:
-        raw, whole = read(), build_graph(read_whole) if links else build_graph()
+        raw = read()
+        whole = build_graph(read_whole) if links else build_graph()
         one_way = directed and not raw.is_undirected
         notes = [*dropped_edges(_in_one_order(read_whole()), whole, one_way), *raw.notes]
         if directed and raw.is_undirected:
@@ -123,9 +128,8 @@ def convert(
         matrix = _default_features(raw, source.origin) if raw.features is None else raw.features
         return pack_features(matrix)
 
-    found = cache.open(
-        cache.entry("notes", [key, directed, of_links, trained and trained.stored()], findings)
-    )
+    notes_key = [key, directed, of_links, trained and trained.stored()]
+    found = cache.open(cache.entry("notes", notes_key, findings))
     labelling = cache.entry("labels", key, labels)
     graph = cache.entry("graph", [key, directed, of_links], lambda: build_graph().arrays())
     build_graph.cache_clear()  # Makes room for the features.
@@ -184,7 +188,7 @@ def _default_features(raw: RawGraph, origin: str) -> NDArray[np.float32]:
         names = raw.ids.strings()
         numbers[:] = [zlib.crc32(name.encode()) for name in names]
         if raw.sides is not None and len(set(names)) < len(names):
-            numbers[raw.sides == 1] ^= 2**32 - 1  # User 7 is not film 7.
+            numbers[raw.sides == TARGET_SIDE] ^= 2**32 - 1  # User 7 is not film 7.
     # Each half of an id's hash picks a window into one sequence, of variance 1/2.
     uniform = keyed_hash(np.arange(2**16 + DEFAULT_WIDTH), make_key("features")) / 2**32
     windows = sliding_window_view(((uniform - 0.5) * 6**0.5).astype(np.float32), DEFAULT_WIDTH)

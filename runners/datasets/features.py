@@ -15,7 +15,9 @@ from runners.graph.csr import Ids, as_ids
 
 def pack_features(matrix: Any, ids: Ids | None = None) -> Arrays:
     """Return the arrays to cache for `matrix`: the rows of ascending `ids`, or of all vertices."""
-    arrays: Arrays = {"shape": np.array(matrix.shape)} | ({} if ids is None else {"ids": ids})
+    arrays: Arrays = {"shape": np.array(matrix.shape)}
+    if ids is not None:
+        arrays["ids"] = ids
     if not sparse.issparse(matrix):
         return arrays | {"dense": matrix.astype(np.float32, copy=False)}
     matrix = matrix.astype(np.float32)

@@ -59,7 +59,7 @@ def save_graph(
 
     `graph` is a PyG `Data`, a `DGLGraph`, a square scipy matrix whose entry (i, j) weighs the edge
     from i to j, or an array of edges of shape (2, E) or (E, 2). The other arguments are arrays or
-    tensors, and replace the graph's own. `train`, `val` and `test` are boolean masks, or ids.
+    tensors, and replace those in the graph. `train`, `val` and `test` are boolean masks, or ids.
     """
     with reading("the graph"):
         edges, of_edges, size, values = _parts(graph)
@@ -121,7 +121,8 @@ def _link_arrays(
     if "pos_edge_label_index" in values:  # From RandomLinkSplit with split_labels.
         edges = _as_array(values["pos_edge_label_index"])
         pairs = np.c_[edges, _as_array(values.get("neg_edge_label_index", edges[:, :0]))]
-        return dict(zip(names, (pairs, np.arange(pairs.shape[1]) < edges.shape[1]), strict=True))
+        is_edge = np.arange(pairs.shape[1]) < edges.shape[1]
+        return {edge_labels.PAIRS: pairs, edge_labels.LABELS: is_edge}
     roles = np.zeros(num_edges, np.uint8)
     for role, split_names in zip((TRAIN, VAL, TEST), SPLITS, strict=True):
         masks = [name for name in split_names if name.endswith("mask")]
@@ -182,7 +183,8 @@ def _as_array(value: Any) -> Any:
     if not hasattr(value, "detach"):
         return np.asarray(value)
     tensor = value.detach().cpu()
-    tensor = tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor
+    if tensor.is_floating_point() and tensor.element_size() < 4:  # numpy lacks bfloat16.
+        tensor = tensor.float()
     if "sparse" not in str(tensor.layout):
         return tensor.numpy()
     entries = tensor.to_sparse_coo().coalesce()
@@ -191,9 +193,8 @@ def _as_array(value: Any) -> Any:
 
 def _npz_arrays(raw: RawGraph) -> Arrays:
     arrays = {"edge_index": np.stack([raw.sources, raw.targets], dtype=np.int32, casting="unsafe")}
-    arrays |= (
-        {"y": raw.labels} if raw.labels.dtype.kind != "f" or is_labelled(raw.labels).any() else {}
-    )
+    if raw.labels.dtype.kind != "f" or is_labelled(raw.labels).any():
+        arrays["y"] = raw.labels
     if isinstance(raw.features, sparse.csr_array):
         arrays |= {f"attr_{part}": np.asarray(getattr(raw.features, part)) for part in CSR_PARTS}
     elif raw.features is not None:

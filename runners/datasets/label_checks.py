@@ -96,7 +96,8 @@ def check_validation(split: Arrays, is_given: bool, spec: RunSpec, origin: str) 
     `is_given` says whether the vertices' split is the source's own.
     """
     pairs = split.get("val_pairs")
-    if spec.no_eval or ((split["split"] == VAL).any() if pairs is None else pairs.size):
+    has_validation = (split["split"] == VAL).any() if pairs is None else pairs.size > 0
+    if spec.no_eval or has_validation:
         return []
     if pairs is not None:
         missing, fix = "validation edge", "give `val` a share in --edge-shares, or in your split"
@@ -116,7 +117,8 @@ def check_validation(split: Arrays, is_given: bool, spec: RunSpec, origin: str) 
 
 def _unlabelled(spec: RunSpec, *more: str) -> str:
     """Return the flag as the user gave it, with `more` at its end."""
-    return f"--unlabelled='{','.join([*filter(None, [spec.unlabelled]), *more])}'"
+    words = [spec.unlabelled, *more] if spec.unlabelled else more
+    return f"--unlabelled='{','.join(words)}'"
 
 
 def _number(name: str) -> float | None:
@@ -164,8 +166,10 @@ def _check_variety(
     is_numbering = is_numeric and is_whole and min(values) <= 1 and max(values) < 2 * len(values)
     num_alone, total = int((counts == 1).sum()), int(counts.sum())
     found = f"{total:,} vertices have {len(names):,} different labels ({listing(names)})"
-    choose = " Or choose another column with --label-column." * is_table
-    bins = " For classes, group the values into ranges" + ", as --label-bins 5 does" * is_table
+    choose = " Or choose another column with --label-column." if is_table else ""
+    bins = " For classes, group the values into ranges"
+    if is_table:
+        bins += ", as --label-bins 5 does"
     quantity = f"{origin}: the label looks like a quantity: {found}. {FOR_NUMBERS}{bins}."
     share = 0.5 if is_numeric and not is_numbering else 0.9
     if num_alone > max(share * total, _FEW_ALONE):

@@ -52,7 +52,7 @@ class Dataset:
         self.labels: NDArray[Any] = labelling["labels"]
         """A class per vertex, or for multi-label data a 0/1 row; -1 throughout where unknown.
         For regression it is a row of floats, with NaN where unknown."""
-        self.has_own_split = "split" in labelling
+        self.has_given_split = "split" in labelling
         self.id_texts = Texts.among(labelling, "ids")
         """The user's ids; None where vertices are known by their numbers."""
         self._classes = Texts.among(labelling, "classes")

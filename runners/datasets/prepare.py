@@ -75,9 +75,12 @@ def prepare(
     train_graph = induced(TRAIN)
     if _is_first_rank():
         width = int(cache.open(features)["shape"][1])
-        parts = (Graph(**cache.open(graph)), width, cache.open(labels), roles, converted.notes)
-        trained_graph = Graph(**cache.open(train_graph)) if for_training else None
-        events.emit("dataset", text=describe(source.origin, *parts, spec, trained_graph))
+        whole = Graph(**cache.open(graph))
+        trained = Graph(**cache.open(train_graph)) if for_training else None
+        text = describe(
+            source.origin, whole, width, cache.open(labels), roles, converted.notes, spec, trained
+        )
+        events.emit("dataset", text=text)
     warnings = _warn(converted.warnings)  # First, as they may explain a refusal.
     if for_training:
         if encoding is None and not is_stored:  # A resumed run has settled what its data means.
@@ -97,8 +100,9 @@ def prepare(
             if sum(workers) > 1:
                 events.note(f"Partitioning {source.origin} for {sum(workers)} workers")
             members = roles == TRAIN if training_only else np.ones(len(roles), dtype=bool)
-            may_choose = for_training and recipe[0].startswith("min-")
-            advice = f"Prepare it on a larger machine{', or give --partition random' * may_choose}."
+            advice = "Prepare it on a larger machine."
+            if for_training and recipe[0].startswith("min-"):
+                advice = "Prepare it on a larger machine, or give --partition random."
             with advising_on_memory(f"partitioning {source.origin}", advice):
                 return place(Graph(**cache.open(of_graph)), members, roles == TRAIN, recipe)
 
@@ -108,7 +112,8 @@ def prepare(
         kind = "random" if spec.partition == "random" else "min-cut"
         return owners(graph, False, [kind, *workers])
 
-    evaluates, recipe = not (for_training and spec.no_eval), spec.rules.placement(workers)
+    evaluates = not (for_training and spec.no_eval)
+    recipe = spec.rules.placement(workers)
     return PreparedData(
         labels=labels,
         features=(features,),
@@ -241,8 +246,9 @@ def _without_placeholders(cache: Cache, labels: str, placeholders: list[str]) ->
 
 
 def _warn(warnings: list[str]) -> tuple[str, ...]:
-    for warning in warnings if _is_first_rank() else ():
-        events.note(f"Warning: {warning}")
+    if _is_first_rank():
+        for warning in warnings:
+            events.note(f"Warning: {warning}")
     return tuple(warnings)
 
 

@@ -78,20 +78,19 @@ def describe(
 ) -> str:
     """`train_graph` is None for a prediction."""
     directed, for_training = spec.directed, train_graph is not None
-    edges = _edges(graph, directed) + " that are not held out" * (spec.task_rules.labels == EDGES)
+    label_kind = spec.task_rules.labels
+    edges = _edges(graph, directed)
+    if label_kind == EDGES:
+        edges += " that are not held out"
     features = f"{num_features:,} features"
     if spec.ignore_features:
         features, notes = "features ignored", [note for note in notes if note != NO_FEATURES]
     elif NO_FEATURES in notes and for_training and not (spec.learned_embeddings or spec.inductive):
         notes = [*notes, "--learned-embeddings 64 --ignore-features often does better than those."]
     lines = [f"Dataset {name}: {graph.num_vertices:,} vertices, {edges}, {features}"]
-    if spec.task_rules.labels != EDGES:  # The edges' split is among the notes.
+    if label_kind != EDGES:  # The edges' split is among the notes.
         is_train = (split == TRAIN) & for_training
-        lines += (
-            _targets(labelling)
-            if spec.task_rules.labels == NUMBERS
-            else _classes(labelling, is_train)
-        )
+        lines += _targets(labelling) if label_kind == NUMBERS else _classes(labelling, is_train)
         if for_training or ("split" in labelling and split.any()):
             lines.append(_split(labelling, split))
     if train_graph is not None and spec.inductive:
@@ -130,8 +129,9 @@ def _classes(labelling: Arrays, is_train: np.ndarray) -> list[str]:
         chosen = labels[members]
         return chosen.sum(axis=0) if labels.ndim == 2 else np.bincount(chosen, minlength=size)
 
-    def with_count(c: int) -> str:
-        return f"{shown(names.strings(c, c + 1)[0]) if names else c} ({counts[c]:,})"
+    def with_count(number: int) -> str:
+        name = shown(names.strings(number, number + 1)[0]) if names else number
+        return f"{name} ({counts[number]:,})"
 
     counts = counted(is_labelled(labels))
     if not size:
@@ -149,9 +149,9 @@ def _split(labelling: Arrays, split: np.ndarray) -> str:
     counts, unlabelled = np.bincount(split, minlength=4), ~is_labelled(labelling["labels"])
     source = "as given" if "split" in labelling else "60/20/20 from --seed"
     parts = ", ".join(f"{n:,} {name}" for name, n in zip(SPLIT_NAMES, counts, strict=True) if name)
-    text = f"Split, {source}: {parts}" + (
-        f", {counts[UNUSED]:,} in none." if counts[UNUSED] else "."
-    )
+    if counts[UNUSED]:
+        parts += f", {counts[UNUSED]:,} in none"
+    text = f"Split, {source}: {parts}."
     if unlabelled.any():
         text += f" Without a label: {unlabelled.sum():,}"
         num_moved = np.count_nonzero(labelling["split"][unlabelled]) if "split" in labelling else 0

@@ -30,10 +30,9 @@ _ENDS = [
     *[("src", "tgt"), ("from", "to"), ("start", "end"), ("head", "tail"), ("u", "v")],
     *[("node1", "node2"), ("id1", "id2"), ("citing", "cited")],
 ]
-SOURCE, TARGET = (
-    tuple((name, f"{name}id", f"{name}node", f"{name}nodeid") for name in names)
-    for names in zip(*_ENDS, strict=True)
-)
+_END_SUFFIXES = ("", "id", "node", "nodeid")
+SOURCE: Usual = tuple(tuple(name + suffix for suffix in _END_SUFFIXES) for name, _ in _ENDS)
+TARGET: Usual = tuple(tuple(name + suffix for suffix in _END_SUFFIXES) for _, name in _ENDS)
 WEIGHT: Usual = (("weight", "weights", "edgeweight"), ("w",))
 # A word in the name of the edges' column or array that may say which of them to hold out.
 SPLIT_WORDS = {"split", "fold", "holdout", "train", "training", "test", "testing"}
@@ -113,11 +112,15 @@ def _meanings(name: str) -> tuple[str, str, str]:
 
 def column_numbers(text: str) -> list[int]:
     """Return the columns, from 0, of a flag such as `2,5-7`; nothing if it has a name."""
-    ranges = [_NUMBERS.fullmatch(word.strip()) for word in text.split(",")]
-    bounds = [(int(own[1]), int(own[2] or own[1])) for own in ranges if own]
-    if len(bounds) < len(ranges) or any(first > last for first, last in bounds):
-        return []
-    return [column for first, last in bounds for column in range(first - 1, last)]
+    columns: list[int] = []
+    for word in text.split(","):
+        if (match := _NUMBERS.fullmatch(word.strip())) is None:
+            return []
+        first, last = int(match[1]), int(match[2] or match[1])
+        if first > last:
+            return []
+        columns += range(first - 1, last)
+    return columns
 
 
 def is_none(choice: str | None) -> bool:
@@ -142,14 +145,19 @@ def listing(items: Sequence[Any], show: Callable[[Any], str] = shown) -> str:
 
 def count_roles(cells: Sequence[str], roles: Sequence[Usual]) -> int:
     present = set(map(plain, cells))
-    present.update(own for cell in cells if ":" in cell for own in _meanings(cell) if own)
+    for cell in cells:
+        if ":" in cell:
+            present.update(filter(None, _meanings(cell)))
     return sum(any(present.intersection(group) for group in role) for role in roles)
 
 
 def node_roles(chosen: Chosen) -> list[Usual]:
     """Return the names to look for in the nodes' header: the usual and the chosen ones."""
-    given = [text for text in (chosen.id, chosen.label) if text]
-    return [ID, LABEL, SPLIT, *(((plain(text), *map(plain, text.split(","))),) for text in given)]
+    roles = [ID, LABEL, SPLIT]
+    for text in filter(None, (chosen.id, chosen.label)):
+        names = (plain(text), *map(plain, text.split(",")))
+        roles.append((names,))
+    return roles
 
 
 def usual_column(
@@ -157,7 +165,7 @@ def usual_column(
 ) -> int | None:
     meanings = {index: _meanings(name) for index, name in enumerate(names) if index not in taken}
     for group, way in product(role, range(3)):
-        found = [index for index, own in meanings.items() if own[way] in group]
+        found = [index for index, meaning in meanings.items() if meaning[way] in group]
         if len(found) > 1:
             raise UserError(
                 f"{path}: each of the columns {listing([names[index] for index in found])} could "
@@ -175,15 +183,17 @@ def node_columns(names: list[str], chosen: Chosen, path: Path, has_matrix: bool)
     wants_none = is_none(chosen.features)
     features = [] if wants_none else select(names, chosen.features, "--feature-columns", path)
     # A model's feature `category` does not become the label of a table that has none.
-    inputs = {plain(own.name) for own in chosen.encoding.columns} if chosen.encoding else set()
+    encoders = chosen.encoding.columns if chosen.encoding else ()
+    inputs = {plain(encoder.name) for encoder in encoders}
     reserved = [index for index, name in enumerate(names) if plain(name) in inputs]
 
-    def usual(role: Usual, fix: str = "", *taken: int) -> list[int]:
-        found = usual_column(names, role, path, {*ids, *labels, *reserved, *taken}, fix)
+    def usual(role: Usual, fix: str) -> list[int]:
+        found = usual_column(names, role, path, {*ids, *labels, *reserved}, fix)
         return [] if found is None else [found]
 
     ids = ids or usual(ID, "Choose with --id-column.")
-    ids = ids or [index for index, name in enumerate(names) if is_unnamed(name) and not index]
+    if not ids and names and is_unnamed(names[0]):
+        ids = [0]
     if not ids:
         raise UserError(
             f"{path} has no column of ids among {listing(names)}. "
@@ -193,7 +203,9 @@ def node_columns(names: list[str], chosen: Chosen, path: Path, has_matrix: bool)
     labels = labels or usual(LABEL, "Choose with --label-column.")
     # A pattern such as * must not make the label or the split a feature.
     named = [index for index in features if not is_only_matched(names[index], chosen.features)]
-    split, *masks = (next(iter(usual(role, "", *named)), None) for role in (SPLIT, *MASKS))
+    not_splits = {*ids, *labels, *reserved, *named}
+    split = usual_column(names, SPLIT, path, not_splits)
+    masks = [usual_column(names, role, path, not_splits) for role in MASKS]
     taken = {*ids, *labels, split, *masks}
     if chosen.features is None and not has_matrix:
         features = [index for index, name in enumerate(names) if _may_be_feature(name)]
@@ -226,15 +238,16 @@ def joined_features(
     """
     roles = [nodes.id, *nodes.labels, nodes.split, *nodes.masks]
     taken = {plain(of_nodes[column]) for column in roles if column is not None}
-    both, own = [*names, *of_nodes], set(map(plain, names))
+    both = [*names, *of_nodes]
     if chosen.features is None:
         features = [index for index, name in enumerate(names) if _may_be_feature(name)]
+    elif is_none(chosen.features):
+        features = []
     else:
-        shown_once = [*names, *("" if plain(name) in own else name for name in of_nodes)]
-        wants_none = is_none(chosen.features)
-        features = select(
-            shown_once, None if wants_none else chosen.features, "--feature-columns", path
-        )
+        # Of two columns with one name, the flag chooses that in the table of features.
+        shadowed = set(map(plain, names))
+        visible = ["" if plain(name) in shadowed else name for name in of_nodes]
+        features = select([*names, *visible], chosen.features, "--feature-columns", path)
     return [index for index in features if index != key and plain(both[index]) not in taken]
 
 
@@ -262,7 +275,8 @@ def end_columns(names: list[str], chosen: Chosen, path: Path) -> tuple[int, int]
     source = sources[0] if sources else usual_column(names, SOURCE, path, targets, fix)
     target = targets[0] if targets else usual_column(names, TARGET, path, sources, fix)
     named = [index for index, name in enumerate(names) if not is_unnamed(name)]
-    if source is None and target is None and len(pair := twin_columns(names) or named) == 2:
+    pair = twin_columns(names) or named
+    if source is None and target is None and len(pair) == 2:
         source, target = pair
     if source is None or target is None:
         present = listing([names[index] for index in named])
@@ -285,17 +299,16 @@ def select(names: list[str], text: str | None, flag: str, path: Path) -> list[in
         return []
     found: list[int] = []
     untyped = [typed_name(name).name for name in names]
-    for word in [text] if text in names else [word.strip() for word in text.split(",")]:
-        matches = [index for index, name in enumerate(names) if name == word]
-        matches = matches or [i for i, name in enumerate(untyped) if name and name == word]
-        for spelled in (names, untyped) if not matches else ():
-            matches = matches or [i for i, name in enumerate(spelled) if plain(name) == plain(word)]
+    words = [text] if text in names else [word.strip() for word in text.split(",")]
+    for word in words:
+        matches = _called(word, names, untyped)
         if len(matches) > 1:
             raise UserError(
                 f"{path} has {len(matches)} columns {shown(word)}. Rename all but one, or give "
                 f"{flag} a column's number from 1."
             )
-        if not matches and max(numbers := column_numbers(word), default=len(names)) < len(names):
+        numbers = column_numbers(word)
+        if not matches and numbers and max(numbers) < len(names):
             matches = numbers
         matches = matches or [
             index
@@ -305,13 +318,25 @@ def select(names: list[str], text: str | None, flag: str, path: Path) -> list[in
         if not matches:
             error = MissingLabelError if flag in ("--label-column", *_OF_EDGE_SPLIT) else UserError
             hint = suggest(word, names)
-            hint = hint if hint.startswith("Did") else f"It has {listing(names)}."
-            hint = f"It has {len(names)} columns, counted from 1." if word.isdecimal() else hint
+            if word.isdecimal():
+                hint = f"It has {len(names)} columns, counted from 1."
+            elif not hint.startswith("Did"):
+                hint = f"It has {listing(names)}."
             raise error(f"{path} has no column {shown(word)}, which {flag} names. {hint}")
         found += matches
     if flag in _ONE_COLUMN and len(set(found)) > 1:
         raise UserError(f"{path}: {flag} matches {len(set(found))} columns. Name only one.")
     return list(dict.fromkeys(found))
+
+
+def _called(word: str, names: list[str], untyped: list[str]) -> list[int]:
+    """Return the columns of this name: spelled exactly so, or else apart from case and marks."""
+    return (
+        [index for index, name in enumerate(names) if name == word]
+        or [index for index, name in enumerate(untyped) if name and name == word]
+        or [index for index, name in enumerate(names) if plain(name) == plain(word)]
+        or [index for index, name in enumerate(untyped) if plain(name) == plain(word)]
+    )
 
 
 def match_names(wanted: list[str], present: list[str], origin: str) -> list[int]:
@@ -320,7 +345,7 @@ def match_names(wanted: list[str], present: list[str], origin: str) -> list[int]
         return list(range(len(wanted)))
     # As in a header, case and punctuation do not matter, unless only they tell names apart.
     loose = Counter(map(plain, present)) | Counter(map(plain, wanted))
-    alike = {own: place for place, own in enumerate(map(plain, present)) if loose[own] == 1}
+    alike = {name: place for place, name in enumerate(map(plain, present)) if loose[name] == 1}
     places = {name: alike[plain(name)] for name in wanted if plain(name) in alike}
     places |= {name: place for place, name in enumerate(present)}
     if missing := [name for name in wanted if name not in places]:

@@ -102,7 +102,9 @@ def _read_array(file: IO[bytes], num_bytes: int, what: str, narrow: bool) -> NDA
             "It is damaged or cut short: download or write it again."
         )
     narrow = narrow and stored.kind in "iuf" and stored.itemsize == 8
-    dtype = np.dtype("f4" if stored.kind == "f" else "i4") if narrow else stored.newbyteorder("=")
+    dtype = stored.newbyteorder("=")
+    if narrow:
+        dtype = np.dtype("f4" if stored.kind == "f" else "i4")
     require_memory(count * dtype.itemsize, what)
     values = np.empty(count, dtype)
     progress = events.Progress(Path(what).name, count * stored.itemsize)

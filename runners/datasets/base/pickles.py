@@ -60,7 +60,7 @@ def read_torch_file(path: Path) -> Any:
     with reading(path), path.open("rb") as file:
         if file.peek().startswith(b"PK"):
             with zipfile.ZipFile(file) as archive:
-                name = next(own for own in archive.namelist() if own.endswith("data.pkl"))
+                name = next(name for name in archive.namelist() if name.endswith("data.pkl"))
                 return _DataOnlyUnpickler(io.BytesIO(archive.read(name))).load()
         for _ in range(_PICKLES_BEFORE_CONTENT):
             _DataOnlyUnpickler(file).load()

@@ -134,7 +134,8 @@ def checked(raw: RawGraph, origin: str, label_kind: LabelKind = CLASSES) -> RawG
     labels = raw.labels[:, 0] if raw.labels.shape[1:] == (1,) else raw.labels
     if raw.features is not None:
         _check_features(raw.features, origin)
-    num_vertices = next(iter((labels if raw.features is None else raw.features).shape), 0)
+    shape = labels.shape if raw.features is None else raw.features.shape
+    num_vertices = shape[0] if shape else 0
     require_vertices(num_vertices, origin)
     for name, values, max_ndim in (("labels", labels, 2), ("split", raw.split, 1)):
         if values is not None and (values.shape[:1] != (num_vertices,) or values.ndim > max_ndim):
@@ -159,8 +160,9 @@ def checked(raw: RawGraph, origin: str, label_kind: LabelKind = CLASSES) -> RawG
     if labels.ndim == 1 and raw.class_names is None and _are_signs(labels):
         classes = np.select([labels == -1, labels == 1], [0, 1], UNLABELLED).astype(np.int32)
         return replace(raw, labels=classes, class_names=Texts.of(["-1", "1"]))
-    integers = _class_numbers if labels.ndim == 1 else _class_flags
-    return replace(raw, labels=integers(labels, origin))
+    if labels.ndim == 1:
+        return replace(raw, labels=_class_numbers(labels, origin))
+    return replace(raw, labels=_class_flags(labels, origin))
 
 
 def _check_features(features: Any, origin: str) -> None:

@@ -39,9 +39,10 @@ def apply(encoding: Encoding, raw: RawGraph, origin: str) -> tuple[RawGraph, Sur
     others = raw.feature_names.strings() if raw.feature_names else []
     # An older run does not say which of its features came from another file.
     elsewhere = set(others) if encoding.table is None else set()
-    encoders = [own for own in encoding.columns if own.name not in elsewhere]
+    encoders = [encoder for encoder in encoding.columns if encoder.name not in elsewhere]
     columns = raw.parsed.columns
-    places = match_names([own.name for own in encoders], [own.name for own in columns], origin)
+    wanted = [encoder.name for encoder in encoders]
+    places = match_names(wanted, [column.name for column in columns], origin)
     surprises = Surprises()
     num_scaled = sum(not isinstance(each, Words) and each.is_scaled() for each in encoders)
     require_memory(12 * num_scaled * len(raw.labels), f"{origin}, with its numbers scaled,")
@@ -58,7 +59,7 @@ def apply(encoding: Encoding, raw: RawGraph, origin: str) -> tuple[RawGraph, Sur
         return replace(raw, parsed=None), surprises
     if raw.features is not None:
         pieces.append((others, raw.features))
-    names = Texts.of(name for own, _ in pieces for name in own)
+    names = Texts.of(name for titles, _ in pieces for name in titles)
     matrix = _joined([piece for _, piece in pieces], origin)
     return replace(raw, parsed=None, features=matrix, feature_names=names), surprises
 
@@ -72,8 +73,9 @@ def _quantity(
         surprises.gaps[name] = int(gaps.sum())
         if encoder.fill is None:
             surprises.guessed.append(name)
-        own_mean = 0 if gaps.all() else values[~gaps].mean()
-        values[gaps] = own_mean if encoder.fill is None else encoder.fill
+            values[gaps] = 0 if gaps.all() else values[~gaps].mean()
+        else:
+            values[gaps] = encoder.fill
     scaled = (values - encoder.centre) / encoder.scale
     if np.abs(scaled).max() > LARGEST_FLOAT:
         raise UserError(f"{origin}: a number in {shown(name)} is too large to scale. Correct it.")
@@ -113,17 +115,21 @@ def _words(encoder: Words, column: WordColumn, surprises: Surprises, origin: str
     if num_unseen := int(matrix.indptr[-1] - matrix.indptr[-2]):
         surprises.unseen[encoder.name] = num_unseen
     names = [f"{encoder.name}={v}" if v else f"{encoder.name} (gap)" for v in encoder.values]
-    names += [f"{encoder.name} (other)"] * encoder.has_other
+    if encoder.has_other:
+        names.append(f"{encoder.name} (other)")
     return names, matrix[:, : len(names)]
 
 
 def _joined(pieces: list[Any], origin: str) -> NDArray[np.float32] | sparse.csr_array:
     """Put matrices side by side, as a sparse one if few of their entries are set."""
-    num_rows, ends = pieces[0].shape[0], np.cumsum([piece.shape[1] for piece in pieces])
-    num_set = sum(own.nnz if sparse.issparse(own) else np.count_nonzero(own) for own in pieces)
+    num_rows = pieces[0].shape[0]
+    ends = np.cumsum([piece.shape[1] for piece in pieces])
+    num_set = sum(
+        piece.nnz if sparse.issparse(piece) else np.count_nonzero(piece) for piece in pieces
+    )
     if num_set < MAX_SPARSE_DENSITY * num_rows * int(ends[-1]):
         require_memory(24 * int(num_set), origin)
-        columns = [sparse.csc_array(own.astype(np.float32, copy=False)) for own in pieces]
+        columns = [sparse.csc_array(piece.astype(np.float32, copy=False)) for piece in pieces]
         return sparse.hstack(columns, format="csc", dtype=np.float32).tocsr()
     require_memory(8 * num_rows * int(ends[-1]), origin)
     matrix = np.empty((num_rows, ends[-1]), np.float32)

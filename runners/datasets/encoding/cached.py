@@ -65,7 +65,8 @@ def encoded_entries(
             ]
         graph, surprises = apply(encoding, raw, origin)
         texts["notes"] = [*notes_on(encoding, surprises, left_out)]
-        texts["notes"] += [NO_FEATURES] * (graph.features is None)
+        if graph.features is None:
+            texts["notes"].append(NO_FEATURES)
         if trained:
             texts["warnings"] = [*warnings_about(encoding, surprises, len(raw.labels))]
         elif fitting.scale == "none":
@@ -73,12 +74,14 @@ def encoded_entries(
         arrays = {"json": np.frombuffer(json.dumps(encoding.stored()).encode(), np.uint8)}
         for name, lines in texts.items():
             arrays |= Texts.of(lines).arrays(name)
-        arrays |= graph.feature_names.arrays("features") if graph.feature_names else {}
+        if graph.feature_names:
+            arrays |= graph.feature_names.arrays("features")
         return graph, arrays
 
     # With links, the features that are filled in count only the training edges.
     follows_split = fitting.inductive or "train_pairs" in cache.open(split)
     key = [_FIT_VERSION, labels, vars(fitting), trained and trained.stored()]
-    key += [split] if follows_split else []
+    if follows_split:
+        key.append(split)
     features = cache.entry("features", key, lambda: pack(encoded()[0]))
     return features, cache.entry("encoding", key, lambda: encoded()[1])

@@ -14,13 +14,13 @@ def notes_on(encoding: Encoding, surprises: Surprises, left_out: LeftOut) -> Ite
         yield f"Numbers, standardised: {listing(scaled)}."
     for kind, title in (("category", "Categories"), ("list", "Lists")):
         sizes = {
-            own.name: len(own.values) + own.has_other
-            for own in columns
-            if isinstance(own, Words) and own.kind == kind
+            column.name: len(column.values) + column.has_other
+            for column in columns
+            if isinstance(column, Words) and column.kind == kind
         }
         if sizes:
             yield f"{title}, encoded as a feature for each value: {_counted(sizes)}."
-    if dates := [own.name for own in columns if isinstance(own, Date)]:
+    if dates := [column.name for column in columns if isinstance(column, Date)]:
         yield f"Dates, encoded as the time and its place in the year and week: {listing(dates)}."
     if gaps := {name: n for name, n in surprises.gaps.items() if name not in surprises.guessed}:
         yield f"Gaps, filled with the training's mean: {_counted(gaps)}."
@@ -39,10 +39,10 @@ def warnings_about(encoding: Encoding, surprises: Surprises, num_vertices: int) 
             "Train it again to use those of its training vertices."
         )
     unmet = {
-        own.name
-        for own in encoding.columns
-        if surprises.gaps.get(own.name) == num_vertices
-        or (own.kind == "category" and surprises.unseen.get(own.name) == num_vertices)
+        column.name
+        for column in encoding.columns
+        if surprises.gaps.get(column.name) == num_vertices
+        or (column.kind == "category" and surprises.unseen.get(column.name) == num_vertices)
     }
     if unmet:
         yield (

@@ -38,7 +38,8 @@ def fit(
             gaps = np.isnan(values)
             # The places of a list of numbers have the same gaps, and one mark does for all.
             is_repeat = column.name.endswith("]") and np.array_equal(gaps, previous_gaps)
-            marks_gaps, previous_gaps = bool(gaps.any()) and not is_repeat, gaps
+            marks_gaps = bool(gaps.any()) and not is_repeat
+            previous_gaps = gaps
             encoders.append(_quantity(column, values[~gaps], marks_gaps, scale))
     return Encoding(format_version=ENCODING_VERSION, columns=tuple(encoders), table=table), left_out
 
@@ -56,7 +57,8 @@ def _why_unusable(column: Column, is_read: NDArray[np.bool_]) -> str | None:
         return f"constant{where}"
     is_filled = np.array([len(w) > 4 or w.lower() not in GAP_WORDS for w in column.words], bool)
     filled = counts[is_filled]
-    return "free text or ids" if 2 * (filled == 1).sum() > filled.sum() else None
+    num_unique = (filled == 1).sum()
+    return "free text or ids" if num_unique > filled.sum() / 2 else None
 
 
 def _quantity(

@@ -37,11 +37,16 @@ def row_of_totals(raw: RawGraph) -> Iterator[str]:
 def _sums_up(parsed: Parsed, row: int) -> bool:
     has_sum = False
     for column in parsed.columns:
-        if isinstance(column, NumberColumn) and not np.isnan((values := column.values)[row]):
-            above = np.nan_to_num(values[:row])
-            if not np.isclose(values[row], above.sum(dtype=np.float64), rtol=1e-4):
-                return False
-            has_sum |= bool(values[row] and np.count_nonzero(above) >= _MIN_VERTICES_PER_VALUE)
+        if not isinstance(column, NumberColumn):
+            continue
+        values = column.values
+        if np.isnan(values[row]):
+            continue
+        above = np.nan_to_num(values[:row])
+        if not np.isclose(values[row], above.sum(dtype=np.float64), rtol=1e-4):
+            return False
+        if values[row] and np.count_nonzero(above) >= _MIN_VERTICES_PER_VALUE:
+            has_sum = True
     return has_sum
 
 
@@ -135,4 +140,6 @@ def _decides(values: NDArray[Any], classes: NDArray[Any], needs_evidence: bool) 
     shares = np.bincount(classes) / len(classes)
     if len(sizes) > max(len(values) / _MIN_VERTICES_PER_VALUE, len(shares)):
         return False  # A measurement that tells the classes apart is no code for them.
-    return bool(((sizes - 1) * np.log(shares[classes[firsts]])).sum() < np.log(_MAX_CHANCE))
+    # By chance, each further vertex of a group has the class of its first with that class's share.
+    log_chance = ((sizes - 1) * np.log(shares[classes[firsts]])).sum()
+    return bool(log_chance < np.log(_MAX_CHANCE))

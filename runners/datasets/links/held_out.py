@@ -5,8 +5,9 @@ import numpy as np
 from runners.base.cache import Arrays
 from runners.base.errors import UserError
 from runners.base.keys import make_key
+from runners.datasets.base.raw import SOURCE_SIDE, TARGET_SIDE
 from runners.datasets.links.negatives import NonEdges
-from runners.datasets.links.sides import SOURCE, TARGET, Sides
+from runners.datasets.links.sides import Sides
 from runners.datasets.links.stored import NO_CANDIDATE
 from runners.graph.csr import Ids
 
@@ -21,9 +22,8 @@ def missing_negatives(
     known = np.concatenate([pairs for name, pairs in arrays.items() if name.endswith("_pairs")], 1)
     draw = _OneSide(known, size) if sides is None else _TwoSides(known, sides)
     num_held_out = sum(arrays[f"{split}_pairs"].shape[1] for split in _SPLITS)
-    count = min(
-        max(_CANDIDATES_IN_ALL // max(num_held_out, 1), _FEWEST_CANDIDATES), _MOST_CANDIDATES
-    )
+    affordable = _CANDIDATES_IN_ALL // max(num_held_out, 1)
+    count = min(max(affordable, _FEWEST_CANDIDATES), _MOST_CANDIDATES)
     found = {}
     for split in _SPLITS:
         listed, candidates = arrays[f"{split}_pairs"], arrays.get(f"{split}_candidates")
@@ -36,9 +36,8 @@ def missing_negatives(
                 "to every vertex that they could be, which leaves no negative to compare them with."
             )
         found[f"{split}_pairs"] = pairs
-        found[f"{split}_candidates"] = draw.candidates(
-            pairs, count, make_key(seed, split, "rivals")
-        )
+        key = make_key(seed, split, "rivals")  # Stored runs drew theirs under this name.
+        found[f"{split}_candidates"] = draw.candidates(pairs, count, key)
         if f"{split}_negatives" not in arrays:
             found[f"{split}_negatives"] = draw.shared(pairs, make_key(seed, split, "negatives"))
     return found
@@ -69,10 +68,13 @@ class _TwoSides:
     """
 
     def __init__(self, known: Ids, sides: Sides) -> None:
-        self._of_sources = self._of_kept = NonEdges(known, len(sides), sides == TARGET)
-        self._kept = SOURCE
-        if (sides == TARGET).sum() > (sides == SOURCE).sum():
-            self._kept, self._of_kept = TARGET, NonEdges(known, len(sides), sides == SOURCE)
+        self._of_sources = self._of_kept = NonEdges(known, len(sides), sides == TARGET_SIDE)
+        self._kept = SOURCE_SIDE
+        if (sides == TARGET_SIDE).sum() > (sides == SOURCE_SIDE).sum():
+            self._kept, self._of_kept = (
+                TARGET_SIDE,
+                NonEdges(known, len(sides), sides == SOURCE_SIDE),
+            )
 
     def with_negatives(self, pairs: Ids) -> Ids | None:
         has_candidates = self._of_sources.counts[pairs[0]].any()
@@ -89,4 +91,4 @@ class _TwoSides:
         kept = pairs[self._kept]
         kept = np.resize(kept[self._of_kept.counts[kept] > 0], len(kept))
         drawn = self._of_kept.partners(kept, 1, key)[:, 0]
-        return np.stack([kept, drawn] if self._kept == SOURCE else [drawn, kept])
+        return np.stack([kept, drawn] if self._kept == SOURCE_SIDE else [drawn, kept])

@@ -12,16 +12,18 @@ from numpy.typing import NDArray
 from runners.base.cache import Arrays
 from runners.base.errors import UserError
 from runners.base.keys import keyed_hash, make_key
-from runners.datasets.base.raw import SPLIT_NAMES, TEST, TRAIN, UNUSED, VAL, RawGraph
-from runners.datasets.links.held_out import missing_negatives
-from runners.datasets.links.sides import (
-    SOURCE,
-    TARGET,
-    Sides,
-    find_sides,
-    source_first,
-    within_a_side,
+from runners.datasets.base.raw import (
+    SOURCE_SIDE,
+    SPLIT_NAMES,
+    TARGET_SIDE,
+    TEST,
+    TRAIN,
+    UNUSED,
+    VAL,
+    RawGraph,
 )
+from runners.datasets.links.held_out import missing_negatives
+from runners.datasets.links.sides import Sides, find_sides, source_first, within_a_side
 from runners.datasets.named.catalog import CATALOG
 from runners.datasets.readers.ogb import MEANS_NOTE
 from runners.graph.csr import Ids, Mask, as_ids
@@ -46,15 +48,20 @@ def split_edges(raw: RawGraph, recipe: SplitRecipe, origin: str) -> tuple[RawGra
             f"{origin} has no vertex features, and the mean of its edges' features would give "
             "held-out edges away. For --task link, use a copy without the edges' features."
         )
-    has_own_split = raw.held_out is not None or raw.edge_roles is not None
-    if has_own_split and recipe.shares not in (None, edge_shares(USUAL_SHARES)):
+    has_given_split = raw.held_out is not None or raw.edge_roles is not None
+    if has_given_split and recipe.shares not in (None, edge_shares(USUAL_SHARES)):
         raise UserError(f"{origin} has its own split of the edges. Leave out --edge-shares.")
-    size, is_edge = len(raw.labels), raw.sources != raw.targets
-    is_edge &= True if raw.weights is None else raw.weights != 0
+    size = len(raw.labels)
+    is_edge = raw.sources != raw.targets
+    if raw.weights is not None:
+        is_edge &= raw.weights != 0
     codes, pair_of = np.unique(_codes(raw.sources, raw.targets, size)[is_edge], return_inverse=True)
-    pairs, roles = _oriented(codes, size), np.full(len(codes), TRAIN, np.uint8)
-    given, is_late = dict[str, Any](), np.zeros_like(is_edge)
-    notes, warnings = list[str](), list[str]()
+    pairs = _oriented(codes, size)
+    roles = np.full(len(codes), TRAIN, np.uint8)
+    is_late = np.zeros_like(is_edge)
+    given: Arrays = {}
+    notes: list[str] = []
+    warnings: list[str] = []
     if recipe.shares is None:
         how = "none held out, as this is not the graph of the run"
     elif raw.held_out is not None:
@@ -107,9 +114,10 @@ def _sides(
     sources, targets = np.concatenate([listed, *held_out], axis=1)
     sides = find_sides(sources, targets, len(raw.labels), is_certain=wanted == 2)
     if sides is not None:
+        num_sources, num_targets = (sides == SOURCE_SIDE).sum(), (sides == TARGET_SIDE).sum()
         notes.append(
-            f"Two sides: every edge joins one of {(sides == SOURCE).sum():,} sources to one of "
-            f"{(sides == TARGET).sum():,} targets. If they are one kind of thing, give --sides 1."
+            f"Two sides: every edge joins one of {num_sources:,} sources to one of "
+            f"{num_targets:,} targets. If they are one kind of thing, give --sides 1."
         )
     elif wanted == 2:
         raise UserError(
@@ -155,18 +163,19 @@ def _beside_given(
             "returns, pass the last."
         )
     if "val_pairs" not in raw.held_out:
-        (train, val, _), left = edge_shares(USUAL_SHARES), np.flatnonzero(roles == TRAIN)
+        train, val, _ = edge_shares(USUAL_SHARES)
+        left = np.flatnonzero(roles == TRAIN)
         num_val = int(len(left) * val / (train + val))
-        roles[left] = _at_random(
-            _oriented(codes[left], size), [len(left) - num_val, num_val, 0], seed
-        )
+        counts = [len(left) - num_val, num_val, 0]
+        roles[left] = _at_random(_oriented(codes[left], size), counts, seed)
         notes.append("The validation edges are drawn from the training edges, by --seed.")
     return roles
 
 
 def _codes(sources: NDArray[Any], targets: NDArray[Any], size: int) -> NDArray[np.int64]:
     """Return a number for each edge that is the same for its reverse."""
-    low, high = (pick(sources, targets).astype(np.int64) for pick in (np.minimum, np.maximum))
+    low = np.minimum(sources, targets).astype(np.int64)
+    high = np.maximum(sources, targets).astype(np.int64)
     return np.asarray(low * size + high)
 
 
@@ -203,7 +212,8 @@ def _at_random(pairs: Ids, counts: list[int], seed: int) -> Roles:
 def _by_column(of_edges: Roles, pair_of: NDArray[Any], warnings: list[str]) -> Roles:
     roles = np.full(pair_of.max(initial=-1) + 1, UNUSED, np.uint8)
     np.maximum.at(roles, pair_of, of_edges)
-    if count := len(np.unique(pair_of[(roles[pair_of] != of_edges) & (of_edges != UNUSED)])):
+    is_overruled = (roles[pair_of] != of_edges) & (of_edges != UNUSED)
+    if count := len(np.unique(pair_of[is_overruled])):
         warnings.append(
             f"Pairs whose repeats or reverses are in different splits: {count:,}. Each counts in "
             "the last of train, val and test that it is in, so that no held-out edge is trained on."

@@ -8,8 +8,8 @@ import numpy as np
 
 from runners.base.cache import Arrays
 from runners.base.errors import UserError
-from runners.datasets.base.raw import SPLIT_NAMES, TEST, VAL
-from runners.datasets.links.sides import SOURCE, TARGET, Sides
+from runners.datasets.base.raw import SOURCE_SIDE, SPLIT_NAMES, TARGET_SIDE, TEST, VAL
+from runners.datasets.links.sides import Sides
 from runners.graph.csr import Ids, as_ids, where
 from runners.settings.metrics import HITS, METRICS
 
@@ -28,16 +28,17 @@ class HeldOut:
     `NO_CANDIDATE` throughout where the first end is linked to the whole other side."""
 
 
+def _held_out(arrays: Arrays, split: str) -> HeldOut:
+    return HeldOut(
+        arrays[f"{split}_pairs"], arrays[f"{split}_negatives"], arrays[f"{split}_candidates"]
+    )
+
+
 class Links:
     def __init__(self, arrays: Arrays) -> None:
         self.train: Ids = arrays["train_pairs"]
         """The edges in the loss. The worker that has the first end's row scores a pair."""
-        self.held_out = {
-            role: HeldOut(
-                *(arrays[f"{SPLIT_NAMES[role]}_{part}"] for part in HeldOut.__match_args__)
-            )
-            for role in (VAL, TEST)
-        }
+        self.held_out = {role: _held_out(arrays, SPLIT_NAMES[role]) for role in (VAL, TEST)}
         self.sides: Sides | None = arrays.get("sides")
         """None for one kind of vertex. With two, every pair starts on the sources' side."""
         self.source = bytes(arrays["source"]).decode()
@@ -47,12 +48,12 @@ class Links:
     @cached_property
     def sources(self) -> Ids:
         """The vertices that a pair may start at, ascending."""
-        return self._side(SOURCE)
+        return self._side(SOURCE_SIDE)
 
     @cached_property
     def targets(self) -> Ids:
         """The vertices that a pair may end at, ascending."""
-        return self._side(TARGET)
+        return self._side(TARGET_SIDE)
 
     def visible(self) -> Ids:
         """Return the edges that training sees: those in the loss, and those in no split."""
@@ -60,7 +61,8 @@ class Links:
 
     def known(self) -> Ids:
         """Return the visible edges and the held-out ones."""
-        return np.concatenate([self.visible(), *(s.pairs for s in self.held_out.values())], axis=1)
+        held_out = [split.pairs for split in self.held_out.values()]
+        return np.concatenate([self.visible(), *held_out], axis=1)
 
     def check_metric(self, metric: str | None, origin: str) -> None:
         """Refuse Hits@K where it would be 1 for any model."""

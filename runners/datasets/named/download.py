@@ -81,7 +81,8 @@ def _fetch_with_retries(url: str, partial: Path, destination: Path) -> None:
             raise refusal("a web page came in its place, as from a proxy or a login") from None
         except requests.RequestException as error:
             size = partial.stat().st_size
-            failures, most = (0, size) if size > most else (failures + 1, most)
+            failures = 0 if size > most else failures + 1
+            most = max(most, size)
             response = error.response
             status = None if response is None else response.status_code
             if response is not None and status in _BUSY:
@@ -108,7 +109,9 @@ def _seconds_asked(response: requests.Response, otherwise: float) -> float:
 
 def _fetch_rest(url: str, partial: Path) -> None:
     done = partial.stat().st_size
-    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={done}-"} if done else {})
+    headers = {"Accept-Encoding": "identity"}
+    if done:
+        headers["Range"] = f"bytes={done}-"
     with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as response:
         if response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
             return  # Nothing is left to fetch; verification decides whether that is true.

@@ -65,7 +65,10 @@ def read_dgl_file(files: list[Path], chosen: Chosen) -> RawGraph:
         if weights is not None and len(order):
             check_ids(order, len(weights), f"{path}: an edge's number")
             weights = weights[order]
-        tensors = {k: v for k, v in beside.items() if v.shape[:1] == (num_vertices,)} | of_vertices
+        per_vertex = {
+            name: array for name, array in beside.items() if array.shape[:1] == (num_vertices,)
+        }
+        tensors = per_vertex | of_vertices
         named = NamedArrays(tensors, tensors.get, path)
         raw = named.graph(sources, targets, named.first(FEATURES), weights, num_vertices)
         return replace(raw, warnings=warnings)
@@ -94,7 +97,8 @@ class _Stream:
         self.expect(_TENSOR)
         self.take(16)  # Reserved, and the device.
         ndim, kind, bits, _ = (self.number(size) for size in (4, 1, 1, 2))
-        shape, data = self.take(8 * ndim).view("<i8").tolist(), self.take(self.number())
+        shape = self.take(8 * ndim).view("<i8").tolist()
+        data = self.take(self.number())
         if kind not in _KINDS or len(shape) > 32 or 8 * len(data) != bits * math.prod(shape):
             raise ValueError(f"the tensor before byte {self.position:,} does not fit its header")
         if _KINDS[kind] == "bfloat":

@@ -60,7 +60,9 @@ def read_named_arrays(files: list[Path], chosen: Chosen) -> RawGraph:
             sources, targets = edge_ends(arrays.read(name, True), arrays.path, name == "edges")
         elif "format" in arrays.names:
             sources, targets, size = arrays.entries()
-            weights, warnings = (arrays.read("data") if chosen.weight is None else weights), ()
+            warnings = ()
+            if chosen.weight is None:
+                weights = arrays.read("data")
         else:
             arrays.require(*(f"adj_{part}" for part in CSR_PARTS), hint=_HINT)
             edges = arrays.csr("adj_").tocoo()

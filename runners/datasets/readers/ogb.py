@@ -75,7 +75,8 @@ def read_ogb_links(files: list[Path], chosen: Chosen) -> RawGraph:
         raise UserError(f"OGB's weights are in raw/{_WEIGHTS}. Leave out --weight-column.")
     if has_weights and chosen.weight is None:
         raw = replace(raw, weights=_table(files[-1], np.float32, len(raw.sources), 1)[:, 0])
-    held_out, (_, *split_files) = {}, [file for file in files if file.suffix == ".pt"]
+    _, *split_files = (file for file in files if file.suffix == ".pt")
+    held_out = {}
     for split, file in zip(("val", "test"), split_files, strict=True):
         for name, ids in _held_out(file).items():
             check_ids(ids, len(raw.labels), str(file))
@@ -119,12 +120,13 @@ def _by_its_rules(raw: RawGraph, raw_file: Path) -> RawGraph:
 
 
 def _held_out(path: Path) -> dict[str, NDArray[Any]]:
-    """Return a split's pairs, and either negatives that they share or each pair's own."""
+    """Return a split's pairs, and either negatives that they share or each pair's candidates."""
     content = read_torch_file(path)
     with reading(path):
         if "edge" in content:
-            names = {"pairs": "edge", "negatives": "edge_neg"}
-            return {name: np.stack(edge_ends(content[n], path, True)) for name, n in names.items()}
+            pairs = np.stack(edge_ends(content["edge"], path, by_row=True))
+            negatives = np.stack(edge_ends(content["edge_neg"], path, by_row=True))
+            return {"pairs": pairs, "negatives": negatives}
         pairs = np.stack([content["source_node"], content["target_node"]])
         return {
             "pairs": pairs,

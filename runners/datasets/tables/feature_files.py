@@ -61,17 +61,17 @@ def with_feature_table(
     keys, size = [], 0
     for rows in table.read():
         keys.append(rows.text(key))
-        for column, own in pieces.items():
-            own.append(rows.columns[column])
-            size += 2 * own[-1].nbytes
+        for column, collected in pieces.items():
+            collected.append(rows.columns[column])
+            size += 2 * rows.columns[column].nbytes
         require_memory(size, path)
-    own_ids = joined(keys)
+    table_ids = joined(keys)
     nodes.notes += [f"Features come from {path.name}, by {shown(table.names[key])}.", *table.notes]
-    nodes.notes += _match(own_ids, ids, num_added, path, "gaps")[1]
+    nodes.notes += _match(table_ids, ids, num_added, path, "gaps")[1]
     cells = {column: pa.concat_arrays(pieces.pop(column)) for column in list(pieces)}
     places = {column: len(nodes.names) + place for place, column in enumerate(cells)}
     features = [places.get(column, column - width) for column in wanted]
-    both = WithMoreColumns(nodes, layout.id, table, IdIndex(own_ids), cells)
+    both = WithMoreColumns(nodes, layout.id, table, IdIndex(table_ids), cells)
     return both, replace(layout, features=features)
 
 
@@ -97,7 +97,8 @@ def _numbered(path: Path, width: int) -> list[str]:
 def _from_json(path: Path, ids: IdIndex, num_added: int) -> FeatureMatrix:
     keys, lists = _lists_in(path)
     rows, warnings = _match(pa.array(keys, pa.large_string()), ids, num_added, path, "zeros")
-    lists, rows = [own for own, row in zip(lists, rows, strict=True) if row >= 0], rows[rows >= 0]
+    lists = [items for items, row in zip(lists, rows, strict=True) if row >= 0]
+    rows = rows[rows >= 0]
     items = list(chain.from_iterable(lists))
     kinds, lengths = set(map(type, items)), np.array(list(map(len, lists)))
     if not kinds or not kinds <= {str, int, float}:

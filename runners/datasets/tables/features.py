@@ -93,12 +93,13 @@ class FeatureReader:
         """For a prediction, return the columns that the model takes, each with its encoder."""
         encoders = self._chosen.encoding.columns if self._chosen.encoding else ()
         # A name that is spelled alike wins over one that only differs in case or punctuation.
-        by_name = {plain(own.name): own for own in encoders} | {own.name: own for own in encoders}
+        by_name = {plain(encoder.name): encoder for encoder in encoders}
+        by_name |= {encoder.name: encoder for encoder in encoders}
         found = {}
         for column in self.columns:
             name = self._table.names[column]
             spellings = (name, plain(name), f"{name}[0]", f"{plain(name)}[0]")
-            if known := next((own for own in spellings if own in by_name), None):
+            if known := next((spelling for spelling in spellings if spelling in by_name), None):
                 found[column] = by_name[known]
         return found
 
@@ -166,8 +167,10 @@ def _numeric_among(rows: RowBatch, columns: list[int]) -> list[int]:
     try:
         values = Numbers().read_with_gaps(rows, columns, "") if columns else np.empty((0, 0))
     except (UserError, pa.ArrowException):
-        halves = (columns[: len(columns) // 2], columns[len(columns) // 2 :])
-        return [c for half in halves if len(columns) > 1 for c in _numeric_among(rows, half)]
+        if len(columns) == 1:
+            return []
+        middle = len(columns) // 2
+        return _numeric_among(rows, columns[:middle]) + _numeric_among(rows, columns[middle:])
     return [columns[place] for place in np.flatnonzero(~np.isnan(values).all(axis=0)).tolist()]
 
 

@@ -23,13 +23,12 @@ def find_tables(path: Path) -> list[Path] | None:
 def find_published_tables(path: Path) -> list[Path] | None:
     """Like `find_tables`, but also folders of parts, files that hold a whole graph, and the file
     names of LINQS, Matrix Market and KONECT."""
-    nodes, edges = (
-        _named(path, pattern) or _named(path, published) or _named(path, pattern, Path.is_dir)
-        for pattern, published in (
-            (f"({_NODES})({_ENDING})", _CONTENT),
-            (f"({_EDGES})({_ENDING})", _PUBLISHED_EDGES),
-        )
-    )
+
+    def find(stem: str, published: str) -> list[Path]:
+        usual = f"({stem})({_ENDING})"
+        return _named(path, usual) or _named(path, published) or _named(path, usual, Path.is_dir)
+
+    nodes, edges = find(_NODES, _CONTENT), find(_EDGES, _PUBLISHED_EDGES)
     if tables := _one_of_each(path, nodes, edges):
         return tables
     graphs = at_most_one(list(filter(graph_format, [path, *_named(path, _GRAPH_FILE)])), path)

@@ -27,7 +27,9 @@ from runners.datasets.tables.nodes import read_nodes
 def read_tables(files: list[Path], chosen: Chosen) -> RawGraph:
     if len(files) == 1 and not graph_format(files[0]):
         return read_edges_alone(files[0], chosen)
-    nodes_file, edges_file, *features_files = files if files[1:] else 2 * files
+    if len(files) == 1:  # It holds both the nodes and the edges.
+        files = 2 * files
+    nodes_file, edges_file, *features_files = files
     # Features from another file, or for vertices that the edges add, need all the ids first.
     reads_twice = bool(features_files) or chosen.dangling == "add" or chosen.sides == 2
     first = replace(chosen, features="none", category=None, scale=None) if reads_twice else chosen

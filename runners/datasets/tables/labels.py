@@ -192,7 +192,8 @@ def bin_values(values: NDArray[Any], num_bins: int, path: Path) -> tuple[Any, li
     known = np.sort(values[~np.isnan(values)])
     if not len(known):
         return np.full(len(values), UNLABELLED), []
-    highs = np.unique(known[(np.arange(1, num_bins + 1) * len(known) - 1) // num_bins])
+    last_of_each = (np.arange(1, num_bins + 1) * len(known) - 1) // num_bins
+    highs = np.unique(known[last_of_each])
     lows = known[[0, *np.searchsorted(known, highs[:-1], side="right")]]
     ranges = (
         dict.fromkeys(np.format_float_positional(end, trim="-") for end in ends)

@@ -49,13 +49,15 @@ class _UnknownIdError(UserError):
 
 def _read_pairs(path: Path, vertices: Vertices, chosen: Chosen) -> Ids:
     with reading(path):
-        table, pieces = open_edges(path, vertices.ids, chosen), list[Ids]()
+        table = open_edges(path, vertices.ids, chosen)
+        pieces: list[Ids] = []
         ends = ends_of(table, chosen)
         for rows in table.read():
             pieces.append(vertices.find([rows.text(end) for end in ends]))
             if (row := first_true((pieces[-1] < 0).any(axis=0))) is None:
                 continue
-            cell = shown(rows.text(ends[int(pieces[-1][0, row] >= 0)])[row].as_py())
+            column = ends[0] if pieces[-1][0, row] < 0 else ends[1]
+            cell = shown(rows.text(column)[row].as_py())
             cause = f"{cell} is not the id of a vertex. Ids are text, and must match exactly."
             if not table.has_header and (pieces[0][:, 0] < 0).all():
                 raise rows.error(row, f"{cause} A header must have `source` and `target`.")

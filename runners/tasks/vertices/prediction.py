@@ -27,7 +27,7 @@ class VertexPrediction(Prediction):
         is_same: bool,
     ) -> None:
         self._context, self._files, dataset = context, files, context.dataset
-        if not (is_same or dataset.has_own_split):  # A new random one says nothing of training.
+        if not (is_same or dataset.has_given_split):  # A random one says nothing of training.
             dataset.split = np.zeros_like(dataset.split)
         evaluator = VertexEvaluator(context, of_model, of_graph, dataset.evaluation_views[1])
         self.evaluator, self.warnings = evaluator, []

@@ -93,9 +93,9 @@ class WithMoreColumns(_Wrapper):
         for rows in self._table.read():
             found = self._ids.rows(rows.text(self._id))
             for start in range(0, len(rows), self._batch_size):
-                own = slice(start, start + self._batch_size)
-                places = pa.array(found[own], mask=found[own] < 0)
-                columns = [column[own] for column in rows.columns]
+                batch = slice(start, start + self._batch_size)
+                places = pa.array(found[batch], mask=found[batch] < 0)
+                columns = [column[batch] for column in rows.columns]
                 columns += [column.take(places) for column in self._cells]
                 yield RowBatch(self, columns, partial(self._place, rows, start))
 

@@ -44,17 +44,18 @@ def read_days(cells: pa.Array, day_first: bool) -> NDArray[np.float64]:
         compute.replace_substring_regex(coded.dictionary, _UTC, "").to_pylist(), dtype=object
     )
     days = np.full(len(texts), np.nan)
-    open_ = matches(coded.dictionary, DATE)
+    is_unread = matches(coded.dictionary, DATE)
     # A column may mix a few formats. Each round takes that of the first cell that is left.
     for _ in range(_MAX_FORMATS):
-        if not len(left := np.flatnonzero(open_)):
+        left = np.flatnonzero(is_unread)
+        if not len(left):
             break
-        open_[left[0]] = False
+        is_unread[left[0]] = False
         if format_ := next(_formats(texts[left[0]], day_first), None):
             times = pd.to_datetime(texts[left], format=format_, errors="coerce", utc=True)
             exact = times.dt.tz_localize(None).to_numpy().astype("datetime64[us]")
             days[left] = (exact - np.datetime64(0, "us")) / np.timedelta64(1, "D")
-            open_ &= np.isnan(days)
+            is_unread &= np.isnan(days)
     return days.take(np.asarray(coded.indices))
 
 

@@ -52,13 +52,15 @@ class DelimitedTable(Table):
         lines: list[bytes] = []
         for _, block in blocks:
             lines += block.split(b"\n", _LINES_SEARCHED)
-            lines[-1:] = [lines[-1].removesuffix(b"\n")] if lines[-1] else []
+            if rest := lines.pop():
+                lines.append(rest.removesuffix(b"\n"))
             if len(lines) > _LINES_SEARCHED:
                 break
         top = [_ATTRIBUTES.sub(b"{}", line).decode() for line in lines[:_LINES_SEARCHED]]
         found = find_start(top)
-        start, self.delimiter, self.has_header = found.index, found.delimiter, found.has_header
-        self.hints, self.notes = found.hints, [found.note] if found.note else []
+        start = found.index
+        self.delimiter, self.has_header, self.hints = found.delimiter, found.has_header, found.hints
+        self.notes = [found.note] if found.note else []
         if self._text.encoding == "cp1252":
             self.notes.append(f"{path.name} is not UTF-8, so it was read as Windows-1252.")
         text = "\n".join(top[start:])
@@ -107,10 +109,11 @@ class DelimitedTable(Table):
             if self._has_comments and b"#" in block:
                 block = _COMMENT.sub(self._without_comment, block)
             if self._has_attributes:
-                block = _ATTRIBUTES.sub(lambda own: b'"%s"' % own[0].replace(b'"', b"'"), block)
+                block = _ATTRIBUTES.sub(_quoted, block)
             if self.delimiter == " ":
                 block = block.replace(b"\t", b" ")
-            line, block, held = held_line if held else line, held + block, b""
+            if held:
+                line, block, held = held_line, held + block, b""
             if block.count(b'"') % 2:
                 unclosed = next((cell for cell in quoted.finditer(block) if not cell[1]), None)
                 if unclosed:
@@ -202,6 +205,10 @@ def _parse(block: bytes, delimiter: str, width: int, kind: pa.DataType) -> pa.Ta
         arrow_csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
         arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, kind), check_utf8=False),
     )
+
+
+def _quoted(attributes: re.Match[bytes]) -> bytes:
+    return b'"%s"' % attributes[0].replace(b'"', b"'")
 
 
 def _has_padded_quote(block: bytes, delimiter: str) -> bool:

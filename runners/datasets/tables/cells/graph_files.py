@@ -112,7 +112,9 @@ def _checked_pajek(path: Path) -> str:
     """Return the text without comments and empty sections. networkx reads one list of edges."""
     lines = [line for line in _text(path).splitlines() if line.strip() and line[0] != "%"]
     following = [*lines[1:], "*"]
-    lines = [a for a, b in zip(lines, following, strict=True) if not a[0] == b[0] == "*"]
+    lines = [
+        line for line, below in zip(lines, following, strict=True) if not line[0] == below[0] == "*"
+    ]
     sections = [line.split()[0].lower() for line in lines if line.startswith("*")]
     if sections not in (["*vertices", "*edges"], ["*vertices", "*arcs"]):
         raise UserError(

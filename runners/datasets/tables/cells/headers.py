@@ -78,7 +78,8 @@ def find_header(
                 break
             if delimiter == " " and any(other in lines[below] for other in "\t;|"):
                 continue
-            score = (count_roles(cells, roles), len(cells) > 1 and len(rows[below]) == len(cells))
+            fits_below = len(cells) > 1 and len(rows[below]) == len(cells)
+            score = (count_roles(cells, roles), fits_below)
             is_tie_above = score == best and found is not None and index < found.index
             if score[0] >= min_roles and (score > best or is_tie_above):
                 best, found = score, Start(index, delimiter)
@@ -91,7 +92,9 @@ def is_above_numbers(lines: list[str], rows: list[int], delimiter: str) -> bool:
     The first column may have no name, like pandas' index.
     """
     top, *below = (cells_of(lines[index], delimiter) for index in rows)
-    columns = list(zip(top, zip(*below, strict=False), strict=False))[top[:1] == [""] :]
+    columns = list(zip(top, zip(*below, strict=False), strict=False))
+    if top[:1] == [""]:
+        columns = columns[1:]
     heads = [head for head, cells in columns if all(re.match(NUMBER, cell) for cell in cells)]
     return bool(heads) and all(head and not re.match(NUMBER, head) for head in heads)
 
@@ -109,5 +112,7 @@ def start_at(lines: list[str], rows: list[int], has_header: bool) -> Start:
     """Start the table at the first of `rows`, with the first delimiter that splits it."""
     if not rows:
         return Start(len(lines), ",", has_header)
-    splitting = (d for d in DELIMITERS if sum(map(bool, cells_of(lines[rows[0]], d))) > 1)
-    return Start(rows[0], next(splitting, ","), has_header)
+    for delimiter in DELIMITERS:
+        if sum(map(bool, cells_of(lines[rows[0]], delimiter))) > 1:
+            return Start(rows[0], delimiter, has_header)
+    return Start(rows[0], ",", has_header)

@@ -59,7 +59,8 @@ def are_rounded(cells: pa.Array) -> NDArray[np.bool_]:
     parts = compute.extract_regex(cells, _WITH_EXPONENT)
     decimals = compute.utf8_length(compute.struct_field(parts, "decimals")).fill_null(0).to_numpy()
     exponents = compute.struct_field(parts, "exponent").cast(pa.int32()).fill_null(0).to_numpy()
-    return np.asarray((exponents > _MAX_EXACT_EXPONENT) | ((decimals > 2) & (decimals < exponents)))
+    is_cut_short = (decimals > 2) & (decimals < exponents)
+    return np.asarray(is_cut_short | (exponents > _MAX_EXACT_EXPONENT))
 
 
 class IdIndex:

@@ -60,7 +60,9 @@ class WholeColumn:
             return int(matches(filled, pattern).sum())
 
         def is_nearly_all(number: int) -> bool:
-            return len(filled) - number <= min(max(_MAX_STRAY_SHARE * len(filled), 1), number - 1)
+            max_strays = max(_MAX_STRAY_SHARE * len(filled), 1)
+            num_strays = len(filled) - number
+            return num_strays <= max_strays and num_strays < number
 
         num_numbers, num_with_units = count(_LIKE_NUMBER), count(_WITH_UNIT)
         is_quantity = 2 * (num_numbers + num_with_units) > len(filled)
@@ -153,7 +155,7 @@ class WholeColumn:
         matrix[:, lengths > 0] = values.reshape(-1, width).T
         if width == 1 and self._lists is not None:
             return [NumberColumn(self._name, matrix[0])]
-        return [NumberColumn(f"{self._name}[{index}]", own) for index, own in enumerate(matrix)]
+        return [NumberColumn(f"{self._name}[{index}]", row) for index, row in enumerate(matrix)]
 
     def _split(self, separator: str | None, brackets_vectors: bool = False) -> pa.Array:
         if self._lists is not None:

@@ -57,7 +57,7 @@ def _header_or_row(lines: list[str], chosen: Chosen, path: Path) -> Start:
     if header := find_header(lines, roles, 1):
         cells = cells_of(lines[header.index].lstrip("# "), header.delimiter)
         above = [cells_of(lines[i], header.delimiter) for i in rows if i < header.index]
-        is_top = not any(len(own) == len(cells) and all(own[1:2]) for own in above)
+        is_top = not any(len(row) == len(cells) and all(row[1:2]) for row in above)
         names_ids = count_roles(cells, [ID]) or count_roles(cells, roles) > 1
         id_place = column_numbers(chosen.id or "1")[0]
         has_number = any(re.match(NUMBER, cell) for cell in cells[id_place : id_place + 1])

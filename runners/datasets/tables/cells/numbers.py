@@ -38,7 +38,9 @@ class Numbers:
         values = self._parse(rows, columns)
         bad = ~(np.abs(values) <= LARGEST_FLOAT)
         if gaps and bad.any():
-            bad &= np.stack([compute.not_equal(rows.text(c), "") for c in columns], axis=1)
+            bad &= np.stack(
+                [compute.not_equal(rows.text(column), "") for column in columns], axis=1
+            )
         _refuse_any(bad, rows, columns, fix)
         return values.astype(np.float32, order="C")
 

@@ -41,7 +41,8 @@ class Dangling:
 
     def add(self, rows: RowBatch, cells: list[pa.Array], ends: NDArray[np.int32]) -> None:
         """`cells` are the sources and the targets, and `ends` their rows: -1 if unknown."""
-        is_unknown, is_first = ends < 0, not rows.table.has_header and not self._unknown[0]
+        is_unknown = ends < 0
+        is_first = not rows.table.has_header and not self._unknown[0]
         row = first_true(is_unknown.any(axis=0))
         if self._chosen.dangling is None and row is not None:
             end = int(ends[0, row] >= 0)

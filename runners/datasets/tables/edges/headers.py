@@ -47,14 +47,10 @@ def start_of_edges(lines: list[str], ids: IdIndex, chosen: Chosen, path: Path) -
         start = _start_of_chosen_ends(lines, rows, ids, chosen)
     else:
         start = _start_of_usual_ends(lines, rows, ids, chosen, path)
-    is_first_line = bool(rows) and start.index == 0 and not start.has_header
-    hints = Hints(
-        is_undirected=bool(kinds),
-        has_two_sides="bip" in kinds,
-        may_have_pandas_header=is_first_line
-        and _counts_columns(cells_of(lines[0], start.delimiter)),
-    )
-    return replace(start, hints=hints)
+    may_have_pandas_header = False
+    if rows and start.index == 0 and not start.has_header:
+        may_have_pandas_header = _counts_columns(cells_of(lines[0], start.delimiter))
+    return replace(start, hints=Hints(bool(kinds), "bip" in kinds, may_have_pandas_header))
 
 
 def _start_of_usual_ends(
@@ -112,10 +108,8 @@ def _is_unusual_header(lines: list[str], rows: list[int], delimiter: str, ids: I
     has_lone_cell_below = rows[1:] and len(cells_of(lines[rows[1]], delimiter)) < 2
     if len(cells) < 2 or has_lone_cell_below or _count_ids(cells, ids):
         return False
-    if (
-        any(re.match(NUMBER, cell) for cell in cells)
-        or is_gap(pa.array(cells[2:3], "string")).any()
-    ):
+    has_number = any(re.match(NUMBER, cell) for cell in cells)
+    if has_number or is_gap(pa.array(cells[2:3], "string")).any():
         return False
     if twin_columns(cells) or is_above_numbers(lines, rows, delimiter):
         return True

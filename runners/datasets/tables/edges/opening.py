@@ -33,11 +33,11 @@ def ends_of(table: Table, chosen: Chosen) -> tuple[int, int]:
             f"{path} is empty. Write it again; for a graph without edges, keep the header."
         )
     elif len(names) == 1:
+        fix = "Give each edge a source and a target, under a header with those words."
+        if names[0].isdecimal():
+            fix += " If it counts the rows, as in OpenKE's files, delete it."
         raise UserError(
-            f"{path}: its first row, {shown(names[0])}, has one cell, and no header follows. "
-            "Give each edge a source and a target, under a header with those words."
-            + " If it counts the rows, as in OpenKE's files, delete it."
-            * names[0].isdecimal()
+            f"{path}: its first row, {shown(names[0])}, has one cell, and no header follows. {fix}"
         )
     else:
         source, target = numbered_ends(chosen)

@@ -80,7 +80,8 @@ def wants_two_sides(table: Table, chosen: Chosen) -> bool:
 
 def distinct_ids(table: Table, chosen: Chosen) -> list[pa.Array]:
     """Read `table` for the ids of its sources, and those of its targets, with any gaps."""
-    ends, pieces = ends_of(table, chosen), (list[pa.Array](), list[pa.Array]())
+    ends = ends_of(table, chosen)
+    pieces: tuple[list[pa.Array], list[pa.Array]] = ([], [])
     for rows in table.read():
         for found, column in zip(pieces, ends, strict=True):
             found.append(compute.unique(rows.text(column)))

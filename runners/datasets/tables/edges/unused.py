@@ -59,8 +59,9 @@ class UnusedColumns:
 
     def finish(self) -> NDArray[np.bool_] | None:
         """Return which rows say that they are undirected, as Gephi's do; None if none does."""
-        for column in self._columns if self._is_random else ():
-            self._check_name_and_times(column)
+        if self._is_random:
+            for column in self._columns:
+                self._check_name_and_times(column)
         for column, values in self._values.items():
             has_split_words = values & SPLIT_WORDS or {"tr", "te"} <= values
             if self._is_random and self._chosen.edge_split is None and has_split_words:

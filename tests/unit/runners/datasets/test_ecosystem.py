@@ -210,8 +210,8 @@ def test_ogb_with_only_edge_features_gets_their_means(load, tmp_path, is_binary)
         (write_ogb(raw.parent, TOY) / "raw/node-feat.csv.gz").unlink()
         np.savetxt(raw / "edge-feat.csv.gz", of_edges, delimiter=",")
     for vertex, row in enumerate(all_features(load(raw.parent))):
-        own = np.r_[of_edges[TOY.sources == vertex], of_edges[TOY.targets == vertex]]
-        np.testing.assert_allclose(row, own.mean(axis=0) if len(own) else 0, rtol=1e-6)
+        incident = np.r_[of_edges[TOY.sources == vertex], of_edges[TOY.targets == vertex]]
+        np.testing.assert_allclose(row, incident.mean(axis=0) if len(incident) else 0, rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -219,11 +219,11 @@ def test_ogb_with_only_edge_features_gets_their_means(load, tmp_path, is_binary)
     [(write_ogb, "raw/node-feat.csv.gz", "ogbn_arxiv"), (write_graphsaint, "feats.npy", "flickr")],
 )
 def test_features_may_be_absent_unless_they_are_published(load, tmp_path, write, file, published):
-    (write(tmp_path / "own", TOY) / file).unlink()
-    dataset = load(tmp_path / "own")
+    (write(tmp_path / "copy", TOY) / file).unlink()
+    dataset = load(tmp_path / "copy")
     assert dataset.features.width == 128 and "no features of their own" in dataset.warnings[0]
     with pytest.raises(UserError, match=f"incomplete: it lacks {file}"):
-        load((tmp_path / "own").rename(tmp_path / published))
+        load((tmp_path / "copy").rename(tmp_path / published))
 
 
 def test_a_synthetic_graph_is_refused_before_it_is_drawn(load, monkeypatch):

@@ -122,13 +122,13 @@ def test_a_later_repeat_adds_no_weight(load, tmp_path):
     [
         (RING[:19], {}, "too small to split: it has 19 distinct edges.*20 or more"),
         ([(a, b) for a in range(9) for b in range(a)], {}, "too dense"),
-        ([(*own, 5) for own in RING], {"time_column": "t"}, "same time"),
-        ([(*own, "soon") for own in RING], {"time_column": "t"}, "line 2.*not a number"),
-        ([(*own, "") for own in RING], {"time_column": "t"}, "line 2.*is no time"),
-        ([(*own, "01/02/2024") for own in RING], {"time_column": "t"}, "day or with the month"),
-        ([(*own, "test") for own in RING], {"edge_split_column": "t"}, "no training edge"),
+        ([(*edge, 5) for edge in RING], {"time_column": "t"}, "same time"),
+        ([(*edge, "soon") for edge in RING], {"time_column": "t"}, "line 2.*not a number"),
+        ([(*edge, "") for edge in RING], {"time_column": "t"}, "line 2.*is no time"),
+        ([(*edge, "01/02/2024") for edge in RING], {"time_column": "t"}, "day or with the month"),
+        ([(*edge, "test") for edge in RING], {"edge_split_column": "t"}, "no training edge"),
         (
-            [(*own, "train") for own in RING],
+            [(*edge, "train") for edge in RING],
             {"edge_split_column": "t", "edge_shares": "50,25,25"},
             "Leave out --edge-shares",
         ),
@@ -144,7 +144,7 @@ def test_edges_that_cannot_be_split_are_refused(load, tmp_path, rows, chosen, wo
 
 
 @pytest.mark.parametrize("is_zip", [True, False])
-@pytest.mark.parametrize("kind", ["shared", "own"])
+@pytest.mark.parametrize("kind", ["shared", "per pair"])
 def test_ogbs_link_datasets_keep_their_split_and_negatives(load, tmp_path, kind, is_zip):
     folder, random = write_ogb(tmp_path / "links", TOY), np.random.default_rng(0)
     (folder / "raw/node-label.csv.gz").unlink()
@@ -153,7 +153,7 @@ def test_ogbs_link_datasets_keep_their_split_and_negatives(load, tmp_path, kind,
         (folder / f"split/time/{name}.csv.gz").unlink()
         pairs = np.c_[np.arange(7), np.full(7, 57 + len(saved))]
         saved[name] = {"edge": pairs, "edge_neg": random.integers(60, size=(11, 2))}
-        if kind == "own":
+        if kind == "per pair":
             saved[name] = dict(zip(("source_node", "target_node"), pairs.T, strict=True))
             saved[name]["target_node_neg"] = random.integers(60, size=(7, 4))
         path = folder / f"split/time/{name}.pt"
@@ -161,11 +161,11 @@ def test_ogbs_link_datasets_keep_their_split_and_negatives(load, tmp_path, kind,
     links = load(folder).links
     assert as_set(links.train) == {p for p in as_set([TOY.sources, TOY.targets]) if len(p) == 2}
     for role, name, vertex in ((VAL, "valid", 58), (TEST, "test", 59)):
-        own = links.held_out[role]
-        assert own.pairs.tolist() == [list(range(7)), [vertex] * 7]
-        ours = own.candidates if kind == "own" else own.negatives.T
+        held_out = links.held_out[role]
+        assert held_out.pairs.tolist() == [list(range(7)), [vertex] * 7]
+        ours = held_out.candidates if kind == "per pair" else held_out.negatives.T
         np.testing.assert_equal(
-            ours, saved[name]["target_node_neg" if kind == "own" else "edge_neg"]
+            ours, saved[name]["target_node_neg" if kind == "per pair" else "edge_neg"]
         )
     torch.save({"edge": print}, folder / "split/time/test.pt")
     with pytest.raises(UserError, match="would run"):

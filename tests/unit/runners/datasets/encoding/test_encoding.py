@@ -85,14 +85,14 @@ def test_a_mixed_table_needs_no_flag_and_the_summary_says_how_it_was_read(read, 
         "age": standard(MIXED["age"]),
         "age (gap)": np.isnan(MIXED["age"]),
         "member": MIXED["member"],
-        **{f"city={c}": [own == c for own in MIXED["city"]] for c in ("Lima", "Oslo", "Rome")},
+        **{f"city={c}": [city == c for city in MIXED["city"]] for c in ("Lima", "Oslo", "Rome")},
         "joined": standard(days),
         **{
             f"joined ({cycle}, {wave})": getattr(np, wave)(2 * np.pi * days / length)
             for cycle, length in (("year", 365.2425), ("week", 7))
             for wave in ("sin", "cos")
         },
-        **{f"tags={tag}": [tag in own for own in TAGS] for tag in ("a", "b c", "d")},
+        **{f"tags={tag}": [tag in tags for tags in TAGS] for tag in ("a", "b c", "d")},
     }
     for _ in ("read", "cached"):
         dataset = read(MIXED)
@@ -123,8 +123,8 @@ def test_a_column_that_only_other_vertices_fill_reaches_the_training_vertices(re
 def test_each_seed_s_inductive_split_has_its_own_encoding(read):
     for seed in (0, 1, 0):
         dataset = read({"n": ROWS**2}, without=["split"], seed=seed, inductive=True)
-        own = frame(dataset).n[dataset.split == 1]
-        assert (own.mean(), own.std(ddof=0)) == pytest.approx((0, 1), abs=1e-6)
+        trained = frame(dataset).n[dataset.split == 1]
+        assert (trained.mean(), trained.std(ddof=0)) == pytest.approx((0, 1), abs=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from runners.base.errors import UserError
-from runners.datasets.base.raw import RawGraph
-from runners.datasets.links.sides import NEITHER, find_sides
+from runners.datasets.base.raw import NEITHER_SIDE, RawGraph
+from runners.datasets.links.sides import find_sides
 from runners.datasets.links.splitting import SplitRecipe, split_edges
 from runners.datasets.links.stored import NO_CANDIDATE
 
@@ -32,7 +32,7 @@ def test_the_sides_are_found_however_the_vertices_are_numbered(both_ways):
     numbers, edges = np.random.default_rng(0).permutation(33), two_sided(20, 10, 120)
     edges = np.c_[edges, [30, 31]]  # Another component. Vertex 32 has no edge.
     edges = np.c_[edges, edges[::-1]] if both_ways else edges
-    expected = [0] * 20 + [1] * 10 + [0, 1, NEITHER]
+    expected = [0] * 20 + [1] * 10 + [0, 1, NEITHER_SIDE]
     assert find_sides(*numbers[edges], 33)[numbers].tolist() == expected
 
 

@@ -194,8 +194,8 @@ def test_features_from_a_file_of_their_own(load, monkeypatch, form):
 
 
 def test_features_can_be_chosen_from_both_tables(load):
-    own = lines("id,b,c\n", "{0},{3},1", ROWS[::-1])
-    assert_is_the_graph(load(nodes(form="{},{},{},9"), features=own, feature_columns="a,b"))
+    table = lines("id,b,c\n", "{0},{3},1", ROWS[::-1])
+    assert_is_the_graph(load(nodes(form="{},{},{},9"), features=table, feature_columns="a,b"))
 
 
 def test_neo4j_s_types_make_vectors_and_categories(load):
@@ -277,7 +277,7 @@ def test_a_change_to_any_file_or_flag_gives_other_data(load):
         {"features": '{"1": [1]}'},
         {"features": '{"2": [1]}'},
     ]
-    assert len({load(**own).prepared.split for own in [*changes, {}]}) == len(changes)
+    assert len({load(**flags).prepared.split for flags in [*changes, {}]}) == len(changes)
 
 
 def test_wiki_squirrel_as_published(real_data, tmp_path):
