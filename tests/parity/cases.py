@@ -428,7 +428,8 @@ ON_GPUS = {
 }
 HOST_WAITS = {
     **{name: {} for name in ("cover-overlapped/graphsage", "flx1/gat", "pipeline/gcn-directed")},
-    **{name: {} for name in ("bns/graphsage", "pipegcn/graphsage", "flx2/link-embedded")},
+    **{name: {} for name in ("pipegcn/graphsage", "flx2/link-embedded")},
+    "bns/graphsage": {"download": 2},  # Which rows it sends, and which it receives.
     "sage": {"event": 3},  # The sizes of each batch, which were queued a step earlier.
 }
 """What holds up the host in an epoch between two progress lines."""

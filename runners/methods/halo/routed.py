@@ -10,6 +10,7 @@ from runners.base.errors import UserError
 from runners.base.keys import keyed_hash, make_key
 from runners.comm.reduce import sum_over
 from runners.comm.route import Route
+from runners.kernels.base.host import upload
 from runners.methods.halo.calls import Calls
 from runners.methods.halo.interface import Halo
 
@@ -31,11 +32,13 @@ class _Side:
         is_far = [peer not in route.topology.server_ranks for peer in counts]
         repeats = torch.tensor(sizes, dtype=torch.int64)
         crosses = torch.tensor(is_far, dtype=torch.bool).repeat_interleave(repeats)
-        mask = keep(self.ids[rows], crosses.to(device))
+        mask = keep(self.ids[rows], upload(crosses, device))
         if not isinstance(mask, Tensor) or (mask.dtype, mask.shape) != (torch.bool, rows.shape):
             raise UserError("only() needs a function that returns a boolean tensor, one per id.")
-        kept = [int(part.sum()) for part in mask.cpu().split(sizes)] if sizes else []
-        return replace(self, kept=rows[mask.to(device)]), dict(zip(counts, kept, strict=True))
+        mask = mask.cpu()  # The host needs the size of each transfer.
+        kept_sizes = [int(part.sum()) for part in mask.split(sizes)] if sizes else []
+        kept = rows[upload(mask.nonzero()[:, 0], device)]
+        return replace(self, kept=kept), dict(zip(counts, kept_sizes, strict=True))
 
 
 @dataclass(frozen=True)
