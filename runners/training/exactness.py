@@ -70,6 +70,15 @@ def _vet_training(task: Task, model: UserModel, store: InputStore) -> Vetted:
             "be neither trained nor saved. Make layers in __init__, and keep them in an "
             "nn.ModuleList."
         )
+    if behaviour.ignores_edge_weights:
+        ignores = f"--model {spec.model} ignores the edges' weights"
+        asks_for_them = any("edge_attr" in text for text in (spec.model_source or {}).values())
+        if asks_for_them and not is_stored:
+            raise UserError(
+                f"{ignores}: they come as edge_weight, and edge_attr is None. "
+                "Read edge_weight, or give --weight-column none."
+            )
+        warnings.append(f"{ignores}. They come as edge_weight.")
     if behaviour.unused_weights:
         warnings.append(
             f"These weights of {spec.model} get no gradient, and are saved untrained: "

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from typing import Any
 
@@ -44,13 +44,17 @@ class Behaviour:
     """Whether a model on blocks, or a `decode`, draws from torch's generator."""
     narrow_range: tuple[float, float] | None
     """The limits of its outputs, or of its `decode`'s, if they are not wide enough."""
+    ignores_edge_weights: bool
+    """Whether the graph has weights, and its outputs are the same with others."""
 
 
 def probe(model: UserModel, graph: TrialGraph, loss_input: LossInput) -> Behaviour:
     restore_generators = generator_states()
     trial = _Trial(model, graph, loss_input)
     unused, has_hidden_weights = trial.unused_and_hidden_weights()
-    behaviour = Behaviour(unused, has_hidden_weights, trial.has_drawn, trial.narrow_range())
+    has_drawn, ignores_edge_weights = trial.has_drawn, trial.ignores_edge_weights()
+    narrow_range = trial.narrow_range()
+    behaviour = Behaviour(unused, has_hidden_weights, has_drawn, narrow_range, ignores_edge_weights)
     restore_generators()
     return behaviour
 
@@ -76,13 +80,22 @@ class _Trial:
         return list(unused.values()), has_hidden
 
     @torch.no_grad()
+    def ignores_edge_weights(self) -> bool:
+        graph, x = self._graph.graph, self._graph.x.float()
+        if graph.weights is None:
+            return False
+        self._model.eval()
+        self._redraw_weights(1, torch.Generator().manual_seed(0))  # A gate may begin at zero.
+        reweighted = replace(graph, weights=graph.weights**2 + 1)
+        return torch.equal(*(self._model.on_whole_graph(x, each) for each in (graph, reweighted)))
+
+    @torch.no_grad()
     def narrow_range(self) -> tuple[float, float] | None:
         """Redraw the weights until the outputs are wide enough. An activation keeps them in."""
         generator, seen = torch.Generator().manual_seed(0), torch.empty(0)
         self._model.eval()
         for scale in islice(cycle(_WEIGHT_SCALES), _NUM_DRAWS):
-            for weight in trained_parameters(self._model):
-                weight.normal_(0, scale, generator=generator)
+            self._redraw_weights(scale, generator)
             values = self._outputs().flatten().float()
             seen = torch.cat([seen, values[~values.isnan()]])
             if len(seen):
@@ -90,6 +103,10 @@ class _Trial:
                 if self._loss_input.is_wide(*seen.tolist()):
                     return None
         return (float(seen[0]), float(seen[1])) if len(seen) else None
+
+    def _redraw_weights(self, scale: float, generator: torch.Generator) -> None:
+        for weight in trained_parameters(self._model):
+            weight.normal_(0, scale, generator=generator)
 
     def _outputs(self) -> Tensor:
         """Return what the loss gets from the user's code."""

@@ -46,9 +46,10 @@ def net(result="h", extra="None", decode=None, forward="forward"):
 
 @pytest.fixture
 def trainer_of(tmp_path):
-    def make(text, task, **settings):
+    def make(text, task, arrays=None, **settings):
         (tmp_path / "net.py").write_text(text)
-        path = write_arrays(tmp_path / "g.npz", TOY, y=LABELS.get(task, TOY.labels))
+        labels = LABELS.get(task, TOY.labels)
+        path = write_arrays(tmp_path / "g.npz", TOY, y=labels, **arrays or {})
         settings |= {"task": task} if task != "multi-label" else {}
         model = f"{tmp_path}/net.py:Net"
         return make_trainer(tmp_path, dataset=str(path), model=model, method="flx", **settings)
@@ -147,3 +148,25 @@ def test_torchs_dropout_on_blocks_is_approximate(trainer_of, rate):
     assert trainer_of(ON_BLOCKS.format(rate), "regression", n_layers=3).record.approximate == bool(
         rate
     )
+
+
+ON_DATA = """from torch_geometric.nn import GraphConv
+class Net(GraphConv):
+    def __init__(self, in_channels, out_channels):
+        super().__init__(in_channels, out_channels)
+    def forward(self, data):
+        return super().forward(data.x, data.edge_index, {})
+"""
+
+
+def test_edge_weights_that_a_model_misses_are_named(trainer_of):
+    edges = np.stack([np.arange(39), np.arange(1, 40)])
+    arrays = {"edge_index": edges, "edge_weight": np.arange(1.0, 40)}
+
+    def warnings(weights):
+        return trainer_of(ON_DATA.format(weights), "classification", arrays).record.warnings
+
+    assert warnings("data.edge_weight") == []
+    assert "ignores the edges' weights" in warnings("None")[0]
+    with pytest.raises(UserError, match=r"edge_attr is None\. Read edge_weight"):
+        warnings("data.edge_attr")
