@@ -1,4 +1,4 @@
-"""Time an epoch of `gat` on one worker and one thread, beside DGL 2.1, PyG and another checkout.
+"""Time an epoch of `gat` on one worker and one thread, beside DGL 2.1 and PyG.
 
 The graph is synthetic, with skewed degrees. `benchmarks.peers --help` says how to get the peers.
 """
@@ -12,7 +12,7 @@ from statistics import median
 import click
 import numpy as np
 
-from benchmarks.common import loss_gap, show, train
+from benchmarks.common import show, train
 from benchmarks.peers import run_peer
 from runners.datasets.base.raw import TEST, TRAIN, VAL
 from runners.datasets.named.synthetic import SHAPES, generate
@@ -21,13 +21,8 @@ _NUM_VERTICES, _NUM_EDGES = 60_000, 900_000
 
 
 @click.command(help=__doc__)
-@click.option(
-    "--baseline",
-    type=click.Path(exists=True, file_okay=False),
-    help="A checkout of another commit, whose times and losses are compared.",
-)
 @click.option("--n-epochs", type=click.IntRange(2), default=5, help="With one to warm up.")
-def main(baseline: str | None, n_epochs: int) -> None:
+def main(n_epochs: int) -> None:
     os.environ.update(OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="")
     with tempfile.TemporaryDirectory() as folder:
         dataset = str(Path(folder, "skewed.npz"))
@@ -36,8 +31,6 @@ def main(baseline: str | None, n_epochs: int) -> None:
         flags += " --threads 1 --no-eval --model"
         ours = train(f"{flags} gat", ".")
         records = {"Halograph": ours}
-        if baseline:
-            records["Baseline"] = train(f"{flags} gat", ".", baseline)
         for peer in ("DGL", "PyG"):
             records[peer] = run_peer(f"{peer}-gat", dataset, "cpu", n_epochs, is_tuned=True)
         records["Halograph, graphsage"] = train(f"{flags} graphsage", ".")
@@ -49,9 +42,6 @@ def main(baseline: str | None, n_epochs: int) -> None:
             [name, f"{seconds:.3g}", f"{seconds / own:.2f}", peak, f"{record['loss'][-1]:.6f}"]
         )
     show(["Trainer", "Epoch (s)", "÷ Halograph", "Peak (MB)", "Last loss"], rows)
-    if baseline:
-        gap = loss_gap(ours, records["Baseline"])
-        print(f"The baseline's losses differ by at most {gap:.1e}.")
 
 
 def write_graph(path: str) -> None:

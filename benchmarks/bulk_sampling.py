@@ -7,7 +7,7 @@ from statistics import median
 import click
 import numpy as np
 
-from benchmarks.common import accuracy, baseline_option, data_option, loss_gap, show, train
+from benchmarks.common import accuracy, data_option, show, train
 from runners.datasets.named.synthetic import SHAPES, generate
 from runners.formats.records import steady
 from runners.graph.csr import Graph, as_ids
@@ -117,17 +117,14 @@ def shares(dataset_path: str) -> None:
 
 @main.command()
 @data_option
-@baseline_option
-def traffic(dataset_path: str, baseline: str) -> None:
+def traffic(dataset_path: str) -> None:
     """Count Linux's bytes per epoch with --replication 1 on two servers, over three epochs."""
     rows, flags = [], "--method bulk-sampling --replication 1 --servers 2 --n-epochs 3 --no-eval"
-    runs = [("", baseline), ("", None), ("--row-cache 0", None), ("--local-targets", None)]
+    options = ["", "--row-cache 0", "--local-targets"]
     for graph in ("amazon-computers", "ogbn-arxiv-graph"):
-        records = [train(f"--dataset {graph} {flags} {own}", dataset_path, at) for own, at in runs]
-        gap = loss_gap(records[0], records[1])
-        sent = (f"{np.mean(own['link_bytes']) / 1e6:.1f}" for own in records)
-        rows.append([graph, *sent, f"{gap:.0e}"])
-    show(["Graph", "Baseline", "Now", *(own for own, _ in runs[2:]), "Losses differ by"], rows)
+        records = [train(f"--dataset {graph} {flags} {option}", dataset_path) for option in options]
+        rows.append([graph, *(f"{np.mean(record['link_bytes']) / 1e6:.1f}" for record in records)])
+    show(["Graph", "Default", *options[1:]], rows)
 
 
 if __name__ == "__main__":

@@ -18,12 +18,6 @@ HALOGRAPH = (sys.executable, "-m", "halograph")
 data_option = click.option(
     "--dataset-path", required=True, type=click.Path(exists=True), help="Folder of the real graphs."
 )
-baseline_option = click.option(
-    "--baseline",
-    required=True,
-    type=click.Path(exists=True, file_okay=False),
-    help="A checkout of another commit.",
-)
 
 
 def loss_gap(first: dict[str, Any], second: dict[str, Any]) -> float:

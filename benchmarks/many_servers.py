@@ -8,7 +8,7 @@ import click
 import numpy as np
 
 import halograph
-from benchmarks.common import accuracy, baseline_option, data_option, loss_gap, show, train
+from benchmarks.common import accuracy, data_option, loss_gap, show, train
 from runners.base.cache import Cache
 from runners.blocks.needs import Needs
 from runners.datasets.loaded import Dataset
@@ -27,23 +27,22 @@ def main() -> None:
 
 @main.command()
 @data_option
-@baseline_option
 @click.option("--flags", default=f"--dataset {_GRAPH} --servers 8 --link 25mbit", show_default=True)
 @click.option("--rounds", default=3, show_default=True)
-def epochs(dataset_path: str, baseline: str, flags: str, rounds: int) -> None:
-    """Time the baseline's auto, ours, and full preloading, in turns."""
-    runs = {"Baseline": ("", baseline), "auto": ("", None), "flx": ("--method flx", None)}
-    records: dict[str, list[dict[str, Any]]] = {name: [] for name in runs}
-    for _, (name, (own, checkout)) in product(range(rounds), runs.items()):
-        records[name].append(train(f"{flags} {own} --no-eval --n-epochs 8", dataset_path, checkout))
-    rows, base = [], records["Baseline"]
-    for name, each in records.items():
-        ratios = sorted(_epoch(a) / _epoch(b) for a, b in zip(base, each, strict=True))
-        plans = dict.fromkeys(str(Forecast(**own["plan"]["chosen"])) for own in each)
-        gap = max(loss_gap(own, base[0]) for own in each)
-        speedup = f"{median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
-        seconds = f"{1000 * median(map(_epoch, each)):.0f}"
-        rows.append([name, "; ".join(plans), seconds, speedup, f"{gap:.0e}"])
+def epochs(dataset_path: str, flags: str, rounds: int) -> None:
+    """Time full preloading and auto, in turns."""
+    records: dict[str, list[dict[str, Any]]] = {"flx": [], "auto": []}
+    for _, method in product(range(rounds), records):
+        command = f"{flags} --method {method} --no-eval --n-epochs 8"
+        records[method].append(train(command, dataset_path))
+    rows, preloaded = [], records["flx"]
+    for method, runs in records.items():
+        plans = dict.fromkeys(str(Forecast(**run["plan"]["chosen"])) for run in runs)
+        seconds = median(map(_epoch, runs))
+        speedup = median(map(_epoch, preloaded)) / seconds
+        gap = max(loss_gap(run, preloaded[0]) for run in runs)
+        figures = f"{1000 * seconds:.0f}", f"{speedup:.2f}", f"{gap:.0e}"
+        rows.append([method, "; ".join(plans), *figures])
     show(["Run", "Plan", "Epoch (ms)", "Speedup", "Losses differ by"], rows)
 
 
@@ -95,17 +94,15 @@ def partitions(dataset_path: str) -> None:
 
 @main.command()
 @data_option
-@baseline_option
-def sync(dataset_path: str, baseline: str) -> None:
+def sync(dataset_path: str) -> None:
     """Compare the wait for gradients with their bytes over the link's rate."""
-    rows, flags = [], "--dataset amazon-computers --method flx --servers 2 --workers 2"
-    for wire in ("baseline", "", "bfloat16", "int8"):
-        own = flags + f" --gradient-wire {wire}" * (wire not in ("baseline", ""))
-        checkout = baseline if wire == "baseline" else None
-        record = train(f"{own} --link 100mbit --no-eval --n-epochs 60", dataset_path, checkout)
+    rows, common = [], "--dataset amazon-computers --method flx --servers 2 --workers 2"
+    for wire in ("", "bfloat16", "int8"):
+        flags = f"{common} --gradient-wire {wire}" if wire else common
+        record = train(f"{flags} --link 100mbit --no-eval --n-epochs 60", dataset_path)
         size, waited = record["busiest_server_bytes"][-1], record["gradient_sync_seconds"][5:]
         times = (f"{1000 * t:.1f}" for t in (8 * size / 1e8, median(waited), _epoch(record)))
-        score = "" if checkout else accuracy(f"{own} --link 10gbit --n-epochs 200", dataset_path)
+        score = accuracy(f"{flags} --link 10gbit --n-epochs 200", dataset_path)
         rows.append([wire or "float32", f"{size / 1e3:.0f}", *times, score])
     headers = ["kB per server", "Bytes ÷ rate (ms)", "Sync (ms)", "Epoch (ms)", "Test accuracy"]
     show(["Gradients", *headers], rows)

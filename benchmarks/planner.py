@@ -12,7 +12,7 @@ from typing import Any
 import click
 from scipy.stats import binom
 
-from benchmarks.common import HALOGRAPH, baseline_option, data_option, show, train
+from benchmarks.common import HALOGRAPH, data_option, show, train
 
 GRAPHS = ("amazon-computers", "coauthor-physics")
 MODELS = {3: "graphsage", 16: "deepgcn"}
@@ -58,31 +58,6 @@ def grid(
         f"time off by {times[len(times) // 2]:.0%} in the median and {times[-1]:.0%} at most, "
         f"and within 25% for {sum(error <= 0.25 for error in times)}."
     )
-
-
-@main.command()
-@data_option
-@baseline_option
-@click.option("--rounds", default=2, show_default=True)
-@click.option("--link", "links", multiple=True, default=("100mbit", "10gbit"))
-def against(dataset_path: str, baseline: str, rounds: int, links: list[str]) -> None:
-    """Time auto and the baseline's auto in turns, in each cell of the grid."""
-    rows = []
-    for graph, layers, servers, link in product(GRAPHS, MODELS, (2, 4), links):
-        flags = f"--dataset {graph} --n-layers {layers} --model {MODELS[layers]} --no-eval "
-        flags += (
-            f"--servers {servers} --workers 2 --link {link} --n-epochs {16 if layers == 3 else 5}"
-        )
-        records = [train(flags, dataset_path, own) for own in [baseline, None] * rounds]
-        theirs, ours = (
-            1000 * median(own for run in records[first::2] for own in run["epoch_seconds"][1:])
-            for first in (0, 1)
-        )
-        rows.append(
-            [graph, layers, servers, link, f"{theirs:.0f}", f"{ours:.0f}", f"{theirs / ours:.2f}"]
-        )
-        print(*rows[-1], file=sys.stderr)
-    show(["Graph", "Layers", "Servers", "Link", "Baseline (ms)", "Ours (ms)", "Speedup"], rows)
 
 
 @main.command()
