@@ -36,10 +36,16 @@ def main(n_epochs: int) -> None:
         records["Halograph, graphsage"] = train(f"{flags} graphsage", ".")
     rows = []
     for name, record in records.items():
-        seconds, own = (median(one["epoch_seconds"][1:]) for one in (record, ours))
+        seconds, our_seconds = (median(one["epoch_seconds"][1:]) for one in (record, ours))
         peak = f"{record['peak_memory_bytes'][0] / 1e6:.0f}"
         rows.append(
-            [name, f"{seconds:.3g}", f"{seconds / own:.2f}", peak, f"{record['loss'][-1]:.6f}"]
+            [
+                name,
+                f"{seconds:.3g}",
+                f"{seconds / our_seconds:.2f}",
+                peak,
+                f"{record['loss'][-1]:.6f}",
+            ]
         )
     show(["Trainer", "Epoch (s)", "÷ Halograph", "Peak (MB)", "Last loss"], rows)
 

@@ -39,9 +39,9 @@ def main(dataset_path: str, datasets: tuple[str, ...]) -> None:
         )
         holds_out = len(training[1]) > 1000  # A tenth of fewer vertices is too few to stop by.
         mlp = MLPClassifier((64,), early_stopping=holds_out, random_state=0)
-        scores = [ours[own]["test_accuracy"] for own in ("majority", "features_only")]
+        scores = [ours[kind]["test_accuracy"] for kind in ("majority", "features_only")]
         scores += [
-            own.fit(*training).score(*test) for own in (LogisticRegression(max_iter=300), mlp)
+            model.fit(*training).score(*test) for model in (LogisticRegression(max_iter=300), mlp)
         ]
         rows.append([name, *np.char.mod("%.3f", scores), f"{seconds:.2f}"])
     leave()

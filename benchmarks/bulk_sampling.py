@@ -50,12 +50,13 @@ def speed() -> None:
 
     def with_dgl(batches: list[np.ndarray]) -> list[int]:
         blocks = [theirs.sample_blocks(their_graph, torch.from_numpy(b).long())[2] for b in batches]
-        return [sum(block.num_edges() for block in own) for own in blocks]
+        return [sum(block.num_edges() for block in batch) for batch in blocks]
 
     def with_ours(batches: list[np.ndarray]) -> list[int]:
         sampled = ours.sample(batches, [int(batch[0]) for batch in batches])
         return [
-            sum(int(layer.indptr[-1]) - (len(layer.indptr) - 1) for layer in own) for own in sampled
+            sum(int(layer.indptr[-1]) - (len(layer.indptr) - 1) for layer in batch)
+            for batch in sampled
         ]
 
     contenders = {

@@ -81,15 +81,15 @@ def main(**flags: Any) -> None:
         )
     spec = json.loads(Path(os.environ["HALOGRAPH_SPEC"]).read_text())
     options, out = Options(**flags), Path(os.environ["HALOGRAPH_OUT"])
-    fanouts = [int(own) for own in options.fanout.split(",")]
+    fanouts = [int(word) for word in options.fanout.split(",")]
     graph, server, started = _start(spec, out / "parts", options)
     is_training = graph.ndata["is_training"]
-    own = dgl.distributed.node_split(is_training, force_even=not options.local_targets)
+    share = dgl.distributed.node_split(is_training, force_even=not options.local_targets)
     steps_per_epoch = -(-spec["sizes"]["num_train"] // (options.batch_size * dist.get_world_size()))
-    if len(own) < steps_per_epoch:
+    if len(share) < steps_per_epoch:
         raise click.ClickException("A part has too few training vertices. Give --even-targets.")
     random = np.random.default_rng([spec["seed"], dist.get_rank()])
-    orders = (random.permutation(own.numpy()) for _ in range(spec["n_epochs"]))
+    orders = (random.permutation(share.numpy()) for _ in range(spec["n_epochs"]))
     targets = [batch for order in orders for batch in np.array_split(order, steps_per_epoch)]
     torch.manual_seed(int(random.integers(2**31)))
     widths = [spec["sizes"]["num_features"], *[spec["n_hidden"]] * len(fanouts)]
@@ -133,7 +133,7 @@ def _start(spec: Spec, folder: Path, options: Options) -> tuple[Any, Any, float]
     store.set(f"address {rank}", psutil.net_if_addrs()[os.environ[LINK_VARIABLE]][0].address)
     if rank == 0:
         _partition(spec, folder, size, options)
-        addresses.write_bytes(b"\n".join(store.get(f"address {own}") for own in range(size)))
+        addresses.write_bytes(b"\n".join(store.get(f"address {peer}") for peer in range(size)))
         store.set("partitioned", "")
     store.wait(["partitioned"])
     started = time.perf_counter()
@@ -207,9 +207,9 @@ def _train(
     return progress, began
 
 
-def _gathered(own: Any) -> Sequence[Any]:
+def _gathered(value: Any) -> Sequence[Any]:
     everyone = [None] * dist.get_world_size()
-    dist.all_gather_object(everyone, own)
+    dist.all_gather_object(everyone, value)
     return everyone
 
 
@@ -233,12 +233,14 @@ def _accuracies(spec: Spec, model: GraphSAGE, progress: Progress) -> dict[str, A
     """
     data, layers = spec["data"], [_whole_graph(spec).add_self_loop()] * len(model.convs)
     features = sparse_if_faster(torch.from_numpy(_features(spec)))
-    labels, split, own = np.load(data["labels"]), np.load(data["split"]), []
+    labels, split, local_rows = np.load(data["labels"]), np.load(data["split"]), []
     for step, weights in progress.weights.items():
         model.load_state_dict(weights)
         is_right = model.eval()(layers, features).argmax(1).numpy() == labels
-        own.append((step, is_right[split == VAL].mean(), is_right[split == TEST].mean()))
-    steps, val, test = zip(*sorted(row for rows in _gathered(own) for row in rows), strict=True)
+        local_rows.append((step, is_right[split == VAL].mean(), is_right[split == TEST].mean()))
+    steps, val, test = zip(
+        *sorted(row for rows in _gathered(local_rows) for row in rows), strict=True
+    )
     return {
         "val_accuracy": max(val),
         "test_accuracy": test[np.argmax(val)],

@@ -116,7 +116,7 @@ def main(
     if find_spec("dgl") is None:
         raise click.ClickException("DGL is not installed. --help says how to install it.")
     changes = {name: value for name, value in changes.items() if value is not None}
-    ours = {label: own for label, own in _OURS.items() if label in rows}
+    ours = {label: row for label, row in _OURS.items() if label in rows}
     cluster = {"hosts": ["sandbox"] * servers, "gpus_per_server": 1}
     flags = ["--link", link, "--trials", trials, "--dataset-path", Path(dataset_path).absolute()]
     for dataset in datasets:
@@ -144,8 +144,8 @@ def _experiment(dataset: str, recipe: Recipe, ours: Mapping[str, dict[str, Any]]
         "batch_size": recipe.batch_size,
         "fanout": _FANOUTS,
     }
-    for label, own in ours.items():
-        methods[label] = own | (sampled if own["method"] == "bulk-sampling" else exact)
+    for label, row in ours.items():
+        methods[label] = row | (sampled if row["method"] == "bulk-sampling" else exact)
     settings = {"dataset": dataset, "lr": recipe.lr, "no_eval": recipe.no_eval, "seed": 0}
     settings |= {"log_every": 1, "device": "cpu", "no_baselines": True}
     return {"settings": settings, "methods": methods}
@@ -171,10 +171,12 @@ def _sweep(config: dict[str, Any], flags: Sequence[Any], scratch: Path, logs: Pa
 def _read(folder: Path) -> Outcome:
     record = read_record(folder / "result.json")
     if record.spec["method"] == "command":
-        own = json.loads((folder / COMMAND_OUTPUT / "metrics.json").read_text())
-        setup_seconds, num_bytes = own["setup_seconds"], sum(own["received_bytes"])
-        seconds = [own["seconds_after_step"][step] for step in own.get("validated_steps", [])]
-        curve = list(zip(seconds, own.get("val_accuracies", []), strict=True))
+        metrics = json.loads((folder / COMMAND_OUTPUT / "metrics.json").read_text())
+        setup_seconds, num_bytes = metrics["setup_seconds"], sum(metrics["received_bytes"])
+        seconds = [
+            metrics["seconds_after_step"][step] for step in metrics.get("validated_steps", [])
+        ]
+        curve = list(zip(seconds, metrics.get("val_accuracies", []), strict=True))
     else:
         setup_seconds, num_bytes = record.setup_seconds, sum(record.link_bytes)
         curve = read_run(folder / "result.json").curve
@@ -200,20 +202,20 @@ def table(outcomes: Mapping[str, Sequence[Outcome]]) -> tuple[list[str], list[li
         headers += [f"To {median(targets):.3f} (s)", "Times sooner", "With set-up", "Test accuracy"]
     for label, trials in outcomes.items():
         row = [
-            label + " (disturbed)" * any(own.is_disturbed for own in trials),
-            f"{median(own.setup_seconds for own in trials):.1f}",
-            f"{1000 * median(own.epoch_seconds for own in trials):,.0f}",
-            f"{median(own.epoch_bytes for own in trials) / 1e6:.2f}",
+            label + " (disturbed)" * any(trial.is_disturbed for trial in trials),
+            f"{median(trial.setup_seconds for trial in trials):.1f}",
+            f"{1000 * median(trial.epoch_seconds for trial in trials):,.0f}",
+            f"{median(trial.epoch_bytes for trial in trials) / 1e6:.2f}",
         ]
         if targets:
             times, ratios, with_setup = [], [], []
-            for own, peer, target in zip(trials, peers, targets, strict=True):
-                ours, theirs = own.seconds_to(target), peer.seconds_to(target)
+            for trial, peer, target in zip(trials, peers, targets, strict=True):
+                ours, theirs = trial.seconds_to(target), peer.seconds_to(target)
                 times.append(ours)
                 ratios.append(theirs / ours)
-                with_setup.append((peer.setup_seconds + theirs) / (own.setup_seconds + ours))
+                with_setup.append((peer.setup_seconds + theirs) / (trial.setup_seconds + ours))
             row += [_spread(times, 2), _spread(ratios, 1), _spread(with_setup, 1)]
-            row.append(f"{median(own.test_accuracy for own in trials):.3f}")
+            row.append(f"{median(trial.test_accuracy for trial in trials):.3f}")
         rows.append(row)
     return headers, rows
 

@@ -65,13 +65,14 @@ def measure(title: str, num_runs: int, graph: Path) -> list[dict[str, Any]]:
     for kind in islice(cycle(_KINDS), num_runs):
         record = train(f"{_COMMON} {kind} --dataset {graph}", str(graph.parent))
         evidence.append({"flags": kind} | record["disturbance"])
-        (own,) = record["disturbance"]["machines"]
+        (machine,) = record["disturbance"]["machines"]
         rows.append(
-            [kind, record["disturbed"], own["window"], f"{own['seconds']:.2f}"]
-            + [f"{share:.1%}" for share in (sum(own["lost"].values()), own["threshold"])]
-            + [f"{own['core_seconds'][use]:.2f}" for use in _USES]
+            [kind, record["disturbed"], machine["window"], f"{machine['seconds']:.2f}"]
+            + [f"{share:.1%}" for share in (sum(machine["lost"].values()), machine["threshold"])]
+            + [f"{machine['core_seconds'][use]:.2f}" for use in _USES]
         )
-    print(f"{title}: {sum(bool(own['reasons']) for own in evidence)} of {num_runs} disturbed\n")
+    num_disturbed = sum(bool(machine["reasons"]) for machine in evidence)
+    print(f"{title}: {num_disturbed} of {num_runs} disturbed\n")
     show(["Run", "Disturbed", "Window", "Seconds", "Lost", "Threshold", *_USES], rows)
     return evidence
 

@@ -66,7 +66,9 @@ def forecast(dataset_path: str, link: str) -> None:
         (best,) = plans[plans.chosen].itertuples()
         preloaded = plans[plans.method == "flx"].epoch_seconds.min()
         alone = best.epoch_seconds if servers == 1 else alone
-        times = (f"{1000 * own:.0f}" for own in (alone / servers, preloaded, best.epoch_seconds))
+        times = (
+            f"{1000 * seconds:.0f}" for seconds in (alone / servers, preloaded, best.epoch_seconds)
+        )
         rows.append([servers, *times, best.settings.get("fetch_cost", "")])
     show(["Servers", "Ideal (ms)", "Best flx (ms)", "auto (ms)", "--fetch-cost"], rows)
 
@@ -84,12 +86,12 @@ def partitions(dataset_path: str) -> None:
             needs, graph = Needs(data, np.arange(size, dtype=np.int32), 3, False), data.train.graph
             work = EDGES_PER_ROW + np.diff(graph.indptr)
             closures = (graph.distances(needs.rows(0, server), 2) for server in range(size))
-            most = max(work @ (3 - own.astype(int)).clip(0) for own in closures)
+            most = max(work @ (3 - hops.astype(int)).clip(0) for hops in closures)
             costs.append([np.bincount(needs.crossings(1).receivers).max(), most])
         shares = np.divide(costs[1:], costs[0]).T.ravel()
-        rows.append([name, size, *(f"{own:.2f}" for own in shares)])
+        rows.append([name, size, *(f"{share:.2f}" for share in shares)])
     headers = product(("Rows", "Work"), ("min-volume", "min-cover"))
-    show(["Graph", "Servers", *(": ".join(own) for own in headers)], rows)
+    show(["Graph", "Servers", *(": ".join(words) for words in headers)], rows)
 
 
 @main.command()

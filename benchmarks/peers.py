@@ -56,11 +56,11 @@ def main(datasets: tuple[str, ...], device: str, n_epochs: int | None) -> None:
             records[peer] = run_peer(peer, dataset, device, n_epochs, is_tuned=False)
             if is_cpu:
                 records[f"{peer}, our allocator"] = run_peer(peer, dataset, device, n_epochs, True)
-        seconds = {name: median(own["epoch_seconds"][1:]) for name, own in records.items()}
-        for name, own in seconds.items():
-            ratios = [f"{own / seconds[f'Halograph {method}']:.2f}" for method in _METHODS]
+        seconds = {name: median(record["epoch_seconds"][1:]) for name, record in records.items()}
+        for name, epoch in seconds.items():
+            ratios = [f"{epoch / seconds[f'Halograph {method}']:.2f}" for method in _METHODS]
             epochs.append(
-                [dataset, name, f"{own:.3g}", *ratios, f"{records[name]['loss'][-1]:.2f}"]
+                [dataset, name, f"{epoch:.3g}", *ratios, f"{records[name]['loss'][-1]:.2f}"]
             )
         products.append([dataset, f"{view.graph.num_edges:,}", *_aggregation(view, device)])
     show(["Graph", "Trainer", "Epoch (s)", *(f"÷ {m}" for m in _METHODS), "Last loss"], epochs)

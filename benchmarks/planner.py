@@ -38,8 +38,8 @@ def grid(
         cluster = f"--servers {num_servers} --workers {workers} --link {link}"
         for cell in _time_cells(cluster, dataset_path):
             auto, best = cell["auto"], cell["best"]
-            by_hand = [own for own in cell["plans"][1:] if own["seconds"]]
-            errors += [(_error(own, "bytes"), _error(own, "seconds")) for own in by_hand]
+            by_hand = [plan for plan in cell["plans"][1:] if plan["seconds"]]
+            errors += [(_error(plan, "bytes"), _error(plan, "seconds")) for plan in by_hand]
             auto["seconds"] = median(auto["epochs"])
             rows.append(
                 [

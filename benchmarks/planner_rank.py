@@ -24,8 +24,11 @@ def by_hand(num_convs: int) -> list[dict[str, Any]]:
     depths = sorted({0, 1, num_convs})
     return [
         {"method": "full-batch"},
-        *({"method": "vertex-cut", "policy": own, "masters": "min-cut"} for own in ("oec", "cvc")),
-        *({"method": own, "flexible_hop": k} for own in ("flx", "min-cover") for k in depths),
+        *(
+            {"method": "vertex-cut", "policy": policy, "masters": "min-cut"}
+            for policy in ("oec", "cvc")
+        ),
+        *({"method": method, "flexible_hop": k} for method in ("flx", "min-cover") for k in depths),
     ]
 
 
@@ -39,7 +42,10 @@ def time_cell(cell: dict[str, Any], *seating: Any) -> dict[str, Any]:
     auto = set_up_trainer(context({}), RunFiles(Path()))
     planner = Planner(auto.method.task, auto.model)
     choices = by_hand(auto.model.num_layers)
-    forecasts = [own.model_dump() | {"name": str(own)} for own in planner.forecast(choices, True)]
+    forecasts = [
+        forecast.model_dump() | {"name": str(forecast)}
+        for forecast in planner.forecast(choices, True)
+    ]
     chosen = auto.record.plan["chosen"]
     forecasts.insert(0, chosen | {"name": " ".join(map(str, chosen["settings"].values()))})
     for _ in range(2):
@@ -48,9 +54,9 @@ def time_cell(cell: dict[str, Any], *seating: Any) -> dict[str, Any]:
     most = 4 * seconds(auto) * planner.speeds.links.across_rate * len(planner.grid.workers)
     trainers = [auto] + [
         set_up_trainer(context(settings), RunFiles(Path()))
-        if own["inter_server_bytes"] < most
+        if forecast["inter_server_bytes"] < most
         else None
-        for settings, own in zip(choices, forecasts[1:], strict=True)
+        for settings, forecast in zip(choices, forecasts[1:], strict=True)
     ]
     for epoch in range(NUM_ROUNDS):
         for trainer in filter(None, trainers):
@@ -58,16 +64,16 @@ def time_cell(cell: dict[str, Any], *seating: Any) -> dict[str, Any]:
                 _train_an_epoch(trainer)
     plans = [
         {
-            "name": own["name"],
-            "predicted_bytes": own["inter_server_bytes"],
-            "predicted_seconds": own["epoch_seconds"],
+            "name": forecast["name"],
+            "predicted_bytes": forecast["inter_server_bytes"],
+            "predicted_seconds": forecast["epoch_seconds"],
             "bytes": trainer and trainer.record.inter_server_bytes[-1],
             "seconds": trainer and seconds(trainer),
         }
-        for own, trainer in zip(forecasts, trainers, strict=True)
+        for forecast, trainer in zip(forecasts, trainers, strict=True)
     ]
     # The fastest of many plans is favoured by noise, so the finalists are timed on new epochs.
-    ranked = sorted((own["seconds"], n) for n, own in enumerate(plans) if n and own["seconds"])
+    ranked = sorted((plan["seconds"], n) for n, plan in enumerate(plans) if n and plan["seconds"])
     published = next(n for _, n in ranked if plans[n]["name"].startswith(PUBLISHED))
     finalists = {"auto": 0, "best": ranked[0][1], "published": published}
     turns = list(dict.fromkeys(finalists.values()))
@@ -91,8 +97,8 @@ def main(cells: str, out: str) -> None:
     keep_freed_memory()
     topology, seats = join("planner")
     results = [
-        {"graph": own["dataset"], "layers": own["n_layers"], **time_cell(own, topology, seats)}
-        for own in json.loads(cells)
+        {"graph": cell["dataset"], "layers": cell["n_layers"], **time_cell(cell, topology, seats)}
+        for cell in json.loads(cells)
     ]
     if topology.rank == 0:
         Path(out).write_text(json.dumps(results))

@@ -37,7 +37,7 @@ def edges(method: str) -> None:
     rows, flags = [], f"--method {method}"
     interpreter = _peak(_run(_TINY, flags, 2))
     for name, scale in _TENFOLD:
-        records = [_run(f"{name}:{own:g}", flags, 6) for own in (scale, 10 * scale)]
+        records = [_run(f"{name}:{size:g}", flags, 6) for size in (scale, 10 * scale)]
         columns = [
             [record["dataset"]["num_edges"] / 1e6 for record in records],
             [median(record["epoch_seconds"][1:]) for record in records],
@@ -61,7 +61,7 @@ def workers(datasets: tuple[str, ...]) -> None:
 
     The interpreter's own memory, taken as the peak on a tiny graph, is subtracted.
     """
-    settings = ["", *_LAYOUTS, *(f"{own} --flexible-hop 0" for own in _LAYOUTS[1:])]
+    settings = ["", *_LAYOUTS, *(f"{layout} --flexible-hop 0" for layout in _LAYOUTS[1:])]
     rows, alone = [], {}
     for setting in settings:
         flags = f"--method min-cover {setting}"

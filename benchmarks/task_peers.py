@@ -61,9 +61,9 @@ class _Links:
         return functional.binary_cross_entropy_with_logits(self._dots(z, pairs), labels)
 
     def score(self, z: Tensor, role: int) -> float:
-        own = self._held_out[role]
-        scores = self._dots(z, torch.tensor(np.c_[own.pairs, own.negatives]).long())
-        return float(roc_auc_score(np.arange(len(scores)) < own.pairs.shape[1], scores))
+        held_out = self._held_out[role]
+        scores = self._dots(z, torch.tensor(np.c_[held_out.pairs, held_out.negatives]).long())
+        return float(roc_auc_score(np.arange(len(scores)) < held_out.pairs.shape[1], scores))
 
     def _dots(self, z: Tensor, pairs: Tensor) -> Tensor:
         return (z.index_select(0, pairs[0]) * z.index_select(0, pairs[1])).sum(1)

@@ -39,21 +39,21 @@ def quality(dataset_path: str, flags: str, no_peers: bool) -> None:
         for name, settings, key, baseline in [
             ("wiki-squirrel", files | {"task": "regression"}, "test_r2", "mean"),
             *(
-                (own, {"dataset": own, "task": "link"}, "test_roc_auc", "common_neighbours")
-                for own in ("cora", "amazon-computers")
+                (graph, {"dataset": graph, "task": "link"}, "test_roc_auc", "common_neighbours")
+                for graph in ("cora", "amazon-computers")
             ),
         ]:
             trials = [settings | {"seed": seed} for seed in _SEEDS]
-            commands = [f"{' '.join(flag_words(own))} --threads 1 {flags}" for own in trials]
+            commands = [f"{' '.join(flag_words(trial))} --threads 1 {flags}" for trial in trials]
             ours = list(pool.map(partial(train, dataset_path=dataset_path), commands))
-            scores = {"Halograph": [own[key] for own in ours]}
-            scores[baseline] = [own["baselines"][baseline][key] for own in ours]
+            scores = {"Halograph": [record[key] for record in ours]}
+            scores[baseline] = [record["baselines"][baseline][key] for record in ours]
             for model in () if no_peers else MODELS:
                 found = pool.map(partial(_peer, model, dataset_path), trials)
-                scores[f"PyG {model}"] = [own["test"] for own in found]
+                scores[f"PyG {model}"] = [peer["test"] for peer in found]
             rows += [
-                [name, key, row, f"{fmean(own):.3f} ({min(own):.3f} to {max(own):.3f})"]
-                for row, own in scores.items()
+                [name, key, row, f"{fmean(values):.3f} ({min(values):.3f} to {max(values):.3f})"]
+                for row, values in scores.items()
             ]
     show(["Graph", "Score", "Model", "Mean and range"], rows)
 
@@ -80,7 +80,7 @@ def speed(dataset_path: str) -> None:
         sizes.append(
             [record["dataset"]["num_edges"], 1000 * _epoch(record), memory / 1e6, beyond / 1e6]
         )
-    rows = [[f"{own:,.0f}" for own in row] for row in sizes]
+    rows = [[f"{figure:,.0f}" for figure in row] for row in sizes]
     rows.append([f"{large / small:.1f}×" for small, large in zip(*sizes, strict=True)])
     show(["Edges (synthetic)", "Epoch (ms)", "Peak (MB)", "Beyond the interpreter (MB)"], rows)
 
@@ -107,7 +107,7 @@ def _log_traffic(folder: Path) -> Iterator[dict[str, str]]:
     with tempfile.TemporaryDirectory() as scratch:
         nodes.assign(target=np.log(nodes.target)).to_csv(f"{scratch}/nodes.csv", index=False)
         files = {"edges": folder / "squirrel_edges.csv", "features": folder / "squirrel.json"}
-        yield {"nodes": f"{scratch}/nodes.csv"} | {name: str(own) for name, own in files.items()}
+        yield {"nodes": f"{scratch}/nodes.csv"} | {name: str(path) for name, path in files.items()}
 
 
 def _peer(model: str, dataset_path: str, settings: dict[str, Any]) -> dict[str, Any]:
