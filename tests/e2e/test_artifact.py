@@ -77,7 +77,9 @@ def test_on_one_server_a_dead_worker_ends_the_others_and_is_named(shell, small_g
     shell.start(*argv, "--use-pp").fails("--use-pp is not supported")
     running = shell.start(*argv, "--n-epochs", "100000", "--port", 20000 + os.getpid() % 10000)
     running.wait_for(r"Epoch 00009 \| Accuracy")
-    first, second = sorted(psutil.Process(running.process.pid).children(), key=lambda own: own.pid)
+    first, second = sorted(
+        psutil.Process(running.process.pid).children(), key=lambda process: process.pid
+    )
     first.suspend()  # Or it would fail on its own, which this is not about.
     second.send_signal(signal.SIGKILL)
     running.fails("Rank 1 got signal 9")

@@ -12,8 +12,8 @@ def test_an_edit_to_a_method_runs_its_rows_again_and_no_others(shell, small_grap
     mine.write_text("from halograph import HaloMethod\nclass Mine(HaloMethod):\n    pass\n")
     methods = {"FB": "full-batch", "FLX": "flx", "mine": f"{mine}:Mine"}
     settings = {"dataset": str(small_graph), "n_epochs": 1, "no_eval": True}
-    own = {"methods": methods, "settings": settings}
-    shell.config(hosts=["sandbox"], gpus_per_server=1, experiments={"own": own})
+    experiment = {"methods": methods, "settings": settings}
+    shell.config(hosts=["sandbox"], gpus_per_server=1, experiments={"own": experiment})
     shell.halograph("run --experiments own --redo FLY").fails("'FB', 'FLX', 'mine'")
     assert not (shell.folder / "Logs").exists()
     shell.halograph("run --experiments own").succeeds()

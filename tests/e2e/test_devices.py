@@ -86,7 +86,7 @@ def test_tables_name_device_and_backend_and_no_device_stands_in_for_another(shel
         assert "skipped" not in output
     assert "skipped" in shell.halograph("run --experiments own").succeeds().output
     kernels = record(max(shell.folder.glob("Logs/*/own/*/*")))["kernels"]
-    assert [own["aggregation"]["ran"] for own in kernels] == ["torch"] * 2
+    assert [choices["aggregation"]["ran"] for choices in kernels] == ["torch"] * 2
 
 
 COUNT_COLLECTIVES = """

@@ -42,7 +42,7 @@ def test_the_tutorial_of_regression_prices_a_house(shell):
 def test_the_tutorial_of_links_suggests_members_of_ones_club(shell):
     assert "common neighbours" in follow(shell, "links.md")
     suggested, scored = (
-        pd.read_csv(shell.folder / own / "predictions.csv") for own in ("suggested", "scored")
+        pd.read_csv(shell.folder / name / "predictions.csv") for name in ("suggested", "scored")
     )
     clubs = suggested[suggested["rank"] == 1][["source", "target"]].map(lambda p: int(p[1:]) // 15)
     assert (clubs.source == clubs.target).mean() > 0.9 and scored.score[0] > scored.score[1]

@@ -62,8 +62,11 @@ def test_the_main_job_sends_each_server_its_part_once_and_brings_results_back(
 
 def test_other_placements_get_the_rows_that_they_read(laptop):
     bulk = {"method": "bulk-sampling", "replication": 1, "batch_size": 50}
-    own = {"settings": {"dataset": "graph.npz"}, "methods": {"stages": "pipeline", "bulk": bulk}}
-    laptop.config(hosts=["node0", "node1"], gpus_per_server=1, experiments={"own": own})
+    experiment = {
+        "settings": {"dataset": "graph.npz"},
+        "methods": {"stages": "pipeline", "bulk": bulk},
+    }
+    laptop.config(hosts=["node0", "node1"], gpus_per_server=1, experiments={"own": experiment})
     laptop.halograph("run --experiments own --n-epochs 2").succeeds()
     assert [len(record(run)["loss"]) for run in laptop.folder.glob("Logs/*/own/*/*")] == [2, 2]
 

@@ -82,14 +82,14 @@ class TestEitherClient:
         folder = lab_shell.folder / "a $(dir) 'é'"
         folder.mkdir()
         (folder / "my python").symlink_to(sys.executable)
-        own = {
+        host = {
             "host": "node1",
             "env": {"VALUE": "|".join(nasty)},
             "python": str(folder / "my python"),
         }
         lab_shell.folder = folder
         lab_shell.config(
-            hosts=["node0", own], transport=transport, forward_env=["LISTED"], gpus_per_server=1
+            hosts=["node0", host], transport=transport, forward_env=["LISTED"], gpus_per_server=1
         )
         env = {"LISTED": "$HOME", "UNLISTED": "1"}
         lab_shell.halograph("launch -- python -c", SHOW_ENVIRONMENT, *nasty, env=env).succeeds()

@@ -71,9 +71,14 @@ def test_the_later_experiments_put_accuracy_beside_time_and_traffic(shell, small
 
 
 def test_an_own_grid_runs_in_a_sandbox_for_each_cluster(shell, small_graph, namespaces):
-    own = {"grid": {"link": ["50mbit", "1gbit"]}, "methods": ["full-batch", "flx"]}
-    own["settings"] = {"dataset": str(small_graph), "n_epochs": 2, "no_eval": True, "servers": 2}
-    shell.config(hosts=["sandbox"], gpus_per_server=1, experiments={"mine": own})
+    experiment = {"grid": {"link": ["50mbit", "1gbit"]}, "methods": ["full-batch", "flx"]}
+    experiment["settings"] = {
+        "dataset": str(small_graph),
+        "n_epochs": 2,
+        "no_eval": True,
+        "servers": 2,
+    }
+    shell.config(hosts=["sandbox"], gpus_per_server=1, experiments={"mine": experiment})
     shell.halograph("run --experiments mine --detach").fails("these experiments need 2")
     assert "Speedup" in shell.halograph("run --experiments mine").succeeds().output
     runs = results_frame(shell.folder / "Logs")
@@ -83,8 +88,8 @@ def test_an_own_grid_runs_in_a_sandbox_for_each_cluster(shell, small_graph, name
     shell.halograph("report --max-plots 1").succeeds()
     assert (shell.folder / "report_plots/mine-small.npz-speedup-against-link.png").exists()
 
-    own["grid"] = {"link": ["1gbit"]}
-    shell.config(hosts=["sandbox"], gpus_per_server=1, experiments={"mine": own})
+    experiment["grid"] = {"link": ["1gbit"]}
+    shell.config(hosts=["sandbox"], gpus_per_server=1, experiments={"mine": experiment})
     detached = shell.halograph("run --experiments mine --detach").succeeds()
     assert detached.output.count("skipped") == 2
     shell.halograph("logs -f", detached.run_id).succeeds()

@@ -45,10 +45,10 @@ def version(request):
 
 
 def assert_close(actual, expected, dtype):
-    for own, other in zip(actual, expected, strict=True):
+    for found, other in zip(actual, expected, strict=True):
         largest = other.abs().max().item() if other.numel() else 0
         atol = TOLERANCES[dtype] * (largest + 1)
-        torch.testing.assert_close(own.cpu().double(), other.double(), rtol=0, atol=atol)
+        torch.testing.assert_close(found.cpu().double(), other.double(), rtol=0, atol=atol)
 
 
 def with_gradients(function, tensors, device, upstream=None):
@@ -83,8 +83,8 @@ def test_aggregation_with_hubs_and_empty_rows(version, dtype, width, is_weighted
     (indptr, indices, values), full = hubs(is_weighted)
     matrix = Adjacency(indptr, indices, 9, GPU, values)
     if is_sampled:  # Then the host knows neither the rows' lengths nor the transpose.
-        own = matrix.on_device
-        matrix = DeviceMatrix(own.indptr, own.indices, own.values, 9)
+        whole = matrix.on_device
+        matrix = DeviceMatrix(whole.indptr, whole.indices, whole.values, 9)
         assert_close([matrix.row_sums()], [full.sum(1)], torch.float64)
     x, onto, upstream = (torch.randn(n, width).to(dtype) for n in (9, len(full), len(full)))
     scale = torch.rand(len(full), 1).to(dtype)
@@ -175,7 +175,7 @@ def choose(monkeypatch, wanted, width=8, **replaced):
     for name, change in replaced.items():
         real = trial._load(cases[name])
         target = f"runners.kernels.gpu.{cases[name].kernel}"
-        monkeypatch.setattr(target, lambda *own, real=real, change=change: change(real, *own))
+        monkeypatch.setattr(target, lambda *given, real=real, change=change: change(real, *given))
     return trial.choose_kernels(cases, GPU, torch.float32, width, 3)
 
 
@@ -216,7 +216,7 @@ def test_a_kernel_with_one_other_draw_is_replaced(monkeypatch):
 def test_correct_kernels_run_however_slow_they_are_unless_turned_off(monkeypatch):
     """In the interpreter, they would lose any race."""
     assert {outcome["ran"] for outcome in choose(monkeypatch, "auto").values()} == {"triton"}
-    assert {own["ran"] for own in choose(monkeypatch, "torch").values()} == {"torch"}
+    assert {choice["ran"] for choice in choose(monkeypatch, "torch").values()} == {"torch"}
     assert not replacements
     with pytest.raises(UserError, match="triton or torch"):
         choose(monkeypatch, "fast")

@@ -238,7 +238,7 @@ def test_two_runs_with_one_seed_give_equal_losses(tmp_path, graph, settings):
 def test_the_planner_times_blocks_that_fill_the_gpu(tmp_path, small_graph, monkeypatch):
     sizes = []
     monkeypatch.setattr(
-        Probe, "_pass_seconds", lambda _, __, own: sizes.append(len(own[0].inputs)) or 1
+        Probe, "_pass_seconds", lambda _, __, passes: sizes.append(len(passes[0].inputs)) or 1
     )
     for budget in (10**12, 10**8):
         settings = {"dataset": str(small_graph), "device": "cuda", "n_layers": 2}

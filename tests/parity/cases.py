@@ -101,8 +101,8 @@ LATER = {
 }
 # Wide enough for their gradients to travel in several buckets.
 LATER |= {
-    f"{name}/{variant}": DEEP_VARIANTS[variant] | {"method": "min-cover", "n_hidden": 64} | own
-    for name, variant, own in [
+    f"{name}/{variant}": DEEP_VARIANTS[variant] | {"method": "min-cover", "n_hidden": 64} | options
+    for name, variant, options in [
         ("cover-overlapped", "graphsage", {}),
         ("cover-overlapped", "deepgcn-empty-parts", {"recompute": True, "norm": "batch"}),
     ]
@@ -210,7 +210,7 @@ SAMPLERS = {
     "sage": _BULK | {"fanout": (3, 2, 2)},
     "ladies": _BULK | {"sampler": "ladies", "fanout": 9},
 }
-BULK = {f"{name}/k{k}": own | {"bulk": k} for name, own in SAMPLERS.items() for k in (1, 3)}
+BULK = {f"{name}/k{k}": options | {"bulk": k} for name, options in SAMPLERS.items() for k in (1, 3)}
 BULK["every-batch"] = _BULK | {"fanout": -1, "lr": 0, "dropout": 0}
 MODES = {
     "c1": {"replication": 1},
@@ -237,9 +237,9 @@ LARGE = {
     for norm in ("layer", "batch")
 }
 ON_LARGE = {
-    name: own
-    for name, own in LARGE.items()
-    if own["norm"] == "layer" or name.partition("/")[0] not in REFUSES_BATCH_NORM
+    name: options
+    for name, options in LARGE.items()
+    if options["norm"] == "layer" or name.partition("/")[0] not in REFUSES_BATCH_NORM
 }
 
 _EXAMPLE = f"{Path(__file__).parents[2]}/examples/own_method.py:PeriodicRefresh"
@@ -253,8 +253,8 @@ MORE_EXACT |= {
 }
 _GCN = {"dataset": "dense", "model": "gcn", "directed": True, "n_hidden": 24}
 HALO = {
-    name: {"dataset": "sparse", "n_epochs": 4} | own
-    for name, own in {
+    name: {"dataset": "sparse", "n_epochs": 4} | options
+    for name, options in {
         "bns/graphsage": {"method": "bns", "boundary_rate": 0.4},
         "bns/none-kept": {"method": "bns", "boundary_rate": 0} | _GCN,
         "pipegcn/graphsage": {"method": "pipegcn"},
@@ -324,7 +324,7 @@ PLAIN_TASKS = {
         ("full-batch", "GCN", "regression", {"dataset": "targets"}),
     ]
 }
-PLAIN_DROPOUT = {f"{own}/Dropping": _plain("Dropping", own, lr=0) for own in ("flx1", "flx3")}
+PLAIN_DROPOUT = {f"{hops}/Dropping": _plain("Dropping", hops, lr=0) for hops in ("flx1", "flx3")}
 _ALL = (
     HALO
     | EVERY_PLAIN
@@ -350,7 +350,7 @@ _ON_EVEN_SHAPES = SAMPLED | HYBRID | STALE | STALE_HYBRID | BULK | BULK_MODES
 
 
 def only(cases, *variants):
-    return {name: own for name, own in cases.items() if name.split("/")[1] in variants}
+    return {name: hops for name, hops in cases.items() if name.split("/")[1] in variants}
 
 
 # To keep the suite short, the model variants are dealt out among the shapes.
@@ -435,11 +435,13 @@ HOST_WAITS = {
 """What holds up the host in an epoch between two progress lines."""
 # Triton's interpreter is slow, so most cases take torch's versions of the kernels there.
 _SIMULATED = {
-    name: own
+    name: options
     | {"kernels": "triton" if name in ("cover1/graphsage", "flx2/GAT-inductive") else "torch"}
-    for name, own in ON_GPUS.items()
+    for name, options in ON_GPUS.items()
 }
-_APPROXIMATE_ON_GPUS = {name: own for name, own in ON_GPUS.items() if name not in EXACT_CASES}
+_APPROXIMATE_ON_GPUS = {
+    name: options for name, options in ON_GPUS.items() if name not in EXACT_CASES
+}
 _THROUGH_HOST = {name: _SIMULATED[name] for name in ("cvc/gcn-directed", "stale/gcnii")}
 # On CPUs, threads carry a gradient's buckets. On GPUs, they must be begun in one order.
 IN_BUCKETS = {
@@ -448,8 +450,8 @@ IN_BUCKETS = {
     if name.startswith("cover-overlapped")
 }
 ABOVE_THRESHOLDS = {
-    name: own | {"threads": 2}
-    for name, own in (
+    name: options | {"threads": 2}
+    for name, options in (
         only(GRANNDIS | LATER, "batch-norm")
         | only(LATER, "gcn-directed")
         | only(GRANNDIS, "gcn-widening")
@@ -460,8 +462,13 @@ ABOVE_THRESHOLDS = {
 RUNS = {
     **{shape: (shape, "cpu", "gloo", cases) for shape, cases in CASES.items()},
     **{
-        f"plain-{own}": (own, "cpu", "gloo", PLAIN[own] | PLAIN_DROPOUT | PLAIN_TASKS)
-        for own in PLAIN
+        f"plain-{cluster_shape}": (
+            cluster_shape,
+            "cpu",
+            "gloo",
+            PLAIN[cluster_shape] | PLAIN_DROPOUT | PLAIN_TASKS,
+        )
+        for cluster_shape in PLAIN
     },
     "large": ("2x2", "cpu", "gloo", ON_LARGE),
     "above-thresholds": ("2+1", "cpu", "gloo", ABOVE_THRESHOLDS),

@@ -130,7 +130,7 @@ def whole_gradients(trainer):
     flat = trainer.optimizer.gradients.clone()
     trainer.method.complete(flat)
     weights = trainer.model.named_parameters()
-    named = {name.removeprefix("net."): own for name, own in weights if own.requires_grad}
+    named = {name.removeprefix("net."): weight for name, weight in weights if weight.requires_grad}
     pieces = flat.cpu().split([parameter.numel() for parameter in named.values()])
     found = {name: piece.view_as(named[name]) for name, piece in zip(named, pieces, strict=True)}
     if trainer.table:
@@ -141,7 +141,7 @@ def whole_gradients(trainer):
 def whole_table(trainer, share):
     context = trainer.method.context
     shares = context.topology.all_gather(share.tolist())
-    rows = torch.tensor([own for share in shares for own in share], dtype=torch.float64)
+    rows = torch.tensor([row for share in shares for row in share], dtype=torch.float64)
     places = np.argsort(np.argsort(table_view(context).owners, kind="stable"))
     return rows.view(len(places), -1)[places]
 

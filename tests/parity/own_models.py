@@ -36,14 +36,14 @@ class Mixed(nn.Module):
     def __init__(self, num_features, num_classes):
         super().__init__()
         self.gin = GINConv(nn.Sequential(nn.Linear(num_features, 6), nn.BatchNorm1d(6), nn.Tanh()))
-        self.sage, self.own = SAGEConv(6, 6, aggr="max"), WeightedMax()
+        self.sage, self.by_hand = SAGEConv(6, 6, aggr="max"), WeightedMax()
         self.frozen, self.out = nn.Linear(6, 6).requires_grad_(False), nn.Linear(6, num_classes)
 
     def forward(self, x, blocks):
         first, second, third = blocks
         x = self.gin(first.gather(x), first.edge_index, first.size)
         x = self.sage(second.gather(x), second.edge_index) + second.targets(x)
-        x = self.own(third.gather(x), third.edge_index, third.edge_weight)
+        x = self.by_hand(third.gather(x), third.edge_index, third.edge_weight)
         return self.out(self.frozen(x))
 
 

@@ -57,8 +57,8 @@ class WithHalo(OneProcess):
 
 
 def cases_of(method):
-    own = [case for case in HALO if case.startswith(method)]
-    return [(shape, case) for shape in CASES for case in own if case in CASES[shape]]
+    of_method = [case for case in HALO if case.startswith(method)]
+    return [(shape, case) for shape in CASES for case in of_method if case in CASES[shape]]
 
 
 @pytest.mark.parametrize(("shape", "case"), cases_of("bns"))

@@ -56,7 +56,9 @@ def test_auto_measures_the_link_and_says_why(traces):
     record = traces("2x2", "auto/graphsage")["record"]
     plan = record["plan"]
     assert record["spec"]["method"] == "auto"
-    assert plan["chosen"]["epoch_seconds"] == min(own["epoch_seconds"] for own in plan["forecasts"])
+    assert plan["chosen"]["epoch_seconds"] == min(
+        forecast["epoch_seconds"] for forecast in plan["forecasts"]
+    )
     assert plan["link_bits_per_second"] > 0
     assert "fastest exact plan that fits" in plan["reason"]
 
@@ -64,5 +66,5 @@ def test_auto_measures_the_link_and_says_why(traces):
 @pytest.mark.parametrize("shape", ["2x1", "3x2"])
 def test_the_dearer_a_fetch_the_fewer_rows_cross(traces, shape):
     details = [traces(shape, f"copies{n}/graphsage")["record"]["method_details"] for n in (2, 8)]
-    cheap, dear = (np.sum(own["crossing_rows"]) for own in details)
+    cheap, dear = (np.sum(detail["crossing_rows"]) for detail in details)
     assert cheap > dear

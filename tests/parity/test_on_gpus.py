@@ -20,7 +20,7 @@ CASES = [
 def test_gpus_train_and_evaluate_as_one_process_or_the_cpu_does(traces, run, case):
     trace, (_, _, backend, cases) = traces(run, case), RUNS[run]
     assert trace["backend"] == backend
-    assert {own["ran"] for own in trace["kernels"].values()} == {
+    assert {choice["ran"] for choice in trace["kernels"].values()} == {
         cases[case].get("kernels", "triton")
     }
     if case in EXACT_CASES:

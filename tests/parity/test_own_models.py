@@ -41,7 +41,9 @@ class Adapter(torch.nn.Module):
 def test_a_users_model_matches_its_own_single_process_run(traces, case):
     trace = traces("2x2", case)
     one = OneProcess(case, trace["initial"], Adapter)
-    trained = {name: own for name, own in one.model.net.named_parameters() if own.requires_grad}
+    trained = {
+        name: weight for name, weight in one.model.net.named_parameters() if weight.requires_grad
+    }
     optimizer = torch.optim.Adam(trained.values(), one.spec.lr, weight_decay=one.spec.weight_decay)
     for epoch, gradients in enumerate(trace["gradients"]):
         optimizer.zero_grad()
@@ -50,7 +52,7 @@ def test_a_users_model_matches_its_own_single_process_run(traces, case):
         loss.backward()
         assert trace["losses"][epoch] == pytest.approx(loss.item(), abs=1e-8)
         torch.testing.assert_close(
-            gradients, {n: own.grad for n, own in trained.items()}, **TOLERANCE
+            gradients, {n: weight.grad for n, weight in trained.items()}, **TOLERANCE
         )
         optimizer.step()
     torch.testing.assert_close(trace["logits"], one.evaluate(3)[0], **TOLERANCE)
@@ -58,4 +60,4 @@ def test_a_users_model_matches_its_own_single_process_run(traces, case):
 
 def test_auto_keeps_to_the_methods_that_gather_rows(traces):
     forecasts = traces("2x2", "auto/Mixed")["record"]["plan"]["forecasts"]
-    assert [own["settings"]["method"] for own in forecasts] == ["flx"]
+    assert [forecast["settings"]["method"] for forecast in forecasts] == ["flx"]

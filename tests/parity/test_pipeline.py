@@ -122,12 +122,12 @@ def test_the_shuffle_has_a_switch(tmp_path, small_graph, no_shuffle, num_orders)
 def test_layers_are_split_as_evenly_as_possible(costs, data):
     stages = data.draw(st.integers(1, len(costs)))
     ranges = split_layers(costs, stages)
-    assert [layer for own in ranges for layer in own] == list(range(len(costs)))
+    assert [layer for stage in ranges for layer in stage] == list(range(len(costs)))
     assert len(ranges) == stages
     assert all(ranges)
     cuts = itertools.combinations(range(1, len(costs)), stages - 1)
     best = min(max(map(sum, np.split(np.array(costs), list(cut)))) for cut in cuts)
-    assert max(sum(costs[layer] for layer in own) for own in ranges) == best
+    assert max(sum(costs[layer] for layer in stage) for stage in ranges) == best
 
 
 def test_stages_overlap(shell, small_graph):

@@ -30,7 +30,9 @@ class Unchanged(torch.nn.Module):
 def test_a_plain_model_matches_the_same_module_in_one_process(traces, run, case):
     trace = traces(f"plain-{run}", case)
     one = OneProcess(case, trace["initial"], Unchanged)
-    trained = {name: own for name, own in one.model.net.named_parameters() if own.requires_grad}
+    trained = {
+        name: value for name, value in one.model.net.named_parameters() if value.requires_grad
+    }
     optimizer = torch.optim.Adam(trained.values(), one.spec.lr)
     for epoch, gradients in enumerate(trace["gradients"]):
         loss = one.summed_loss(one.visible(1), one.split == 1, epoch) / (one.split == 1).sum()
@@ -57,4 +59,6 @@ def test_preloading_keeps_rows_off_the_slow_link(traces):
     crossed = [traces("plain-2x2", f"flx{depth}/GraphSAGE")["crossed"] for depth in range(1, 4)]
     weights = traces("plain-2x2", "flx3/GraphSAGE")["gradients"][0].values()
     assert crossed[0] > crossed[1] > crossed[2]
-    assert crossed[2] <= 1.01 * 2 * 2 * sum(own.nbytes for own in weights)  # Two epochs, two ways.
+    assert crossed[2] <= 1.01 * 2 * 2 * sum(
+        value.nbytes for value in weights
+    )  # Two epochs, two ways.

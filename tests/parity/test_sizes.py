@@ -7,7 +7,7 @@ from parity.oracle import assert_matches_one_process
 from runners.base.errors import UserError
 
 
-@pytest.mark.parametrize("case", [own for own in ABOVE_THRESHOLDS if own not in TASKS])
+@pytest.mark.parametrize("case", [name for name in ABOVE_THRESHOLDS if name not in TASKS])
 def test_with_every_threshold_lowered(traces, case):
     assert_matches_one_process(case, traces("above-thresholds", case))
 

@@ -35,7 +35,7 @@ class OneProcess:
         self.x = torch.tensor(toy.features).double()[:, : 0 if spec.ignore_features else None]
         edges = np.stack([toy.sources, toy.targets])
         if self.links:
-            held_out = set().union(*(as_set(own.pairs) for own in self.links.held_out.values()))
+            held_out = set().union(*(as_set(held.pairs) for held in self.links.held_out.values()))
             edges = edges[:, [frozenset(pair) not in held_out for pair in edges.T.tolist()]]
             assert as_set(self.links.train) == as_set(edges[:, edges[0] != edges[1]])
         else:
@@ -92,10 +92,10 @@ class OneProcess:
 
     def scores(self, z, role):
         if self.links:
-            own = self.links.held_out[role]
-            positive, negative = (self.scored(z, *pairs) for pairs in (own.pairs, own.negatives))
+            held = self.links.held_out[role]
+            positive, negative = (self.scored(z, *pairs) for pairs in (held.pairs, held.negatives))
             return ogb_scores(
-                positive, negative, self.scored(z, own.pairs[0, :, None], own.candidates)
+                positive, negative, self.scored(z, held.pairs[0, :, None], held.candidates)
             )
         true, ours = (
             self.y[self.split == role],
@@ -104,7 +104,10 @@ class OneProcess:
         columns = [(a[a == a], b[a == a]) for a, b in zip(true.T, ours.T, strict=True)]
         functions = {"rmse": metrics.root_mean_squared_error, "mae": metrics.mean_absolute_error}
         functions |= {"r2": metrics.r2_score} if len(true) > 1 else {}
-        return {name: np.mean([own(*pair) for pair in columns]) for name, own in functions.items()}
+        return {
+            name: np.mean([function(*pair) for pair in columns])
+            for name, function in functions.items()
+        }
 
 
 @pytest.mark.parametrize(("run", "case"), CASES)

@@ -23,11 +23,11 @@ def details(traces, shape, policy):
     ("policy", "idle", "busy"), [("oec", "reduce", "broadcast"), ("iec", "broadcast", "reduce")]
 )
 def test_a_phase_that_a_policy_does_not_need_sends_nothing(traces, policy, idle, busy):
-    own, trace = details(traces, "3x2", policy), traces("3x2", f"{policy}/gcn-directed")
-    assert sum(own[f"{idle}_rows"]) == 0
+    counts, trace = details(traces, "3x2", policy), traces("3x2", f"{policy}/gcn-directed")
+    assert sum(counts[f"{idle}_rows"]) == 0
     weights = sum(gradient.numel() for gradient in trace["gradients"][0].values())
     # Three layers of width 8, there and back; and the gradient sync of three servers of two.
-    floats = sum(own[f"{busy}_rows"]) * 3 * 8 * 2 + (2 * 2 + 3 * 2) * weights
+    floats = sum(counts[f"{busy}_rows"]) * 3 * 8 * 2 + (2 * 2 + 3 * 2) * weights
     assert trace["sent"].sum() == len(trace["losses"]) * 8 * floats
 
 

@@ -53,7 +53,9 @@ def read_curves(run):
 
     events = EventAccumulator(str(run / "tensorboard")).Reload()
     curves = {tag: events.Scalars(tag) for tag in events.Tags()["scalars"]}
-    return {tag: ([p.step for p in own], [p.value for p in own]) for tag, own in curves.items()}
+    return {
+        tag: ([p.step for p in points], [p.value for p in points]) for tag, points in curves.items()
+    }
 
 
 def plain_scores(logits, labels):

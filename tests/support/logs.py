@@ -52,11 +52,11 @@ def write_sweep(logs, rows, experiment="AE1", dataset="g", created=1, places=Non
     folder, cells = logs / f"sweep{created}", []
     for index, (row, records) in enumerate(rows.items()):
         for trial, record in enumerate(records if isinstance(records, list) else [records]):
-            own = folder / f"{index}-{trial}"
-            own.mkdir(parents=True)
-            (own / "result.json").write_text(json.dumps(record.model_dump()))
+            run_folder = folder / f"{index}-{trial}"
+            run_folder.mkdir(parents=True)
+            (run_folder / "result.json").write_text(json.dumps(record.model_dump()))
             place = {"experiment": experiment, "dataset": dataset, **(places or {}).get(row, {})}
-            cells.append(SweepCell(**place, row=row, trial=trial, folder=own.name, key=None))
+            cells.append(SweepCell(**place, row=row, trial=trial, folder=run_folder.name, key=None))
     titles = {experiment: title} if title else {}
     Manifest(
         id=folder.name, created=created, conditions=CONDITIONS, cells=cells, titles=titles

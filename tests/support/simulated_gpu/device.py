@@ -156,19 +156,19 @@ def _resize(tensor, size, memory_format=None):
 
 def _each(function, value):
     if isinstance(value, dict):
-        return {key: _each(function, own) for key, own in value.items()}
+        return {key: _each(function, part) for key, part in value.items()}
     if isinstance(value, (list, tuple)):
-        return (list if isinstance(value, list) else tuple)(_each(function, own) for own in value)
+        return (list if isinstance(value, list) else tuple)(_each(function, part) for part in value)
     return function(value)
 
 
 def _run(operator, *arguments, **options):
     name = operator.overloadpacket.__name__
     given = []
-    _each(lambda own: isinstance(own, torch.Tensor) and given.append(own), (arguments, options))
-    indices = [own for own in arguments[1] if own is not None] if name in _INDEXING else []
+    _each(lambda part: isinstance(part, torch.Tensor) and given.append(part), (arguments, options))
+    indices = [part for part in arguments[1] if part is not None] if name in _INDEXING else []
     for tensor in given:
-        if tensor.is_cpu and tensor.dim() and not any(tensor is own for own in indices):
+        if tensor.is_cpu and tensor.dim() and not any(tensor is part for part in indices):
             raise RuntimeError(f"Expected all tensors to be on the same device, in {operator}")
     if name in _INDEXING and arguments[0].is_cpu:
         raise RuntimeError(f"Indices of a host tensor must be on the host, in {operator}")
@@ -184,8 +184,10 @@ def _run(operator, *arguments, **options):
     originals = {}
     if not torch._C._should_allow_numbers_as_tensors(name):  # Python is handed them as numbers.
         arguments = [
-            torch.tensor(own) if type(own) in (int, float) and str(kind.type) == "Tensor" else own
-            for own, kind in zip(arguments, operator._schema.arguments, strict=False)
+            torch.tensor(part)
+            if type(part) in (int, float) and str(kind.type) == "Tensor"
+            else part
+            for part, kind in zip(arguments, operator._schema.arguments, strict=False)
         ]
 
     def convert(value):

@@ -20,17 +20,24 @@ _extents, _patched = [], {}
 
 def _launching(run):
     def launch(kernel, *arguments, grid, **options):
-        tensors = [own for own in arguments if isinstance(own, torch.Tensor)]
-        if not all(device.is_simulated(own) and own.is_contiguous() for own in tensors):
+        tensors = [argument for argument in arguments if isinstance(argument, torch.Tensor)]
+        if not all(
+            device.is_simulated(argument) and argument.is_contiguous() for argument in tensors
+        ):
             raise RuntimeError(f"{kernel.__name__} was given a host tensor, or one with gaps")
         device.launches[f"triton{kernel.__name__}"] += math.prod(grid) > 0
-        _extents[:] = [(own.data_ptr(), own.data_ptr() + own.nbytes) for own in tensors]
+        _extents[:] = [
+            (argument.data_ptr(), argument.data_ptr() + argument.nbytes) for argument in tensors
+        ]
         _patched.clear()
         given = dict(zip(kernel.arg_names, arguments, strict=False))
         if given.get("rows_of_pieces") is not None and _ENLARGES_TILES:  # A few long rows.
             options |= {"ROWS": 2, "ENTRIES": 128}
             grid = math.ceil(given["num_items"] / 2), grid[1]
-        on_host = (device.on_host(own) if device.is_simulated(own) else own for own in arguments)
+        on_host = (
+            device.on_host(argument) if device.is_simulated(argument) else argument
+            for argument in arguments
+        )
         with np.errstate(all="ignore"):
             return run(kernel, *on_host, grid=grid, **options)
 

@@ -34,14 +34,20 @@ def _all_reduce(tensor, *arguments, group=None):
 
 
 def _batch_isend_irecv(operations):
-    (group,) = {own.group for own in operations}
-    assert all(device.is_simulated(own.tensor) and own.tensor.is_contiguous() for own in operations)
-    buffers = [device.on_host(own.tensor).view(-1).view(torch.uint8) for own in operations]
+    (group,) = {operation.group for operation in operations}
+    assert all(
+        device.is_simulated(operation.tensor) and operation.tensor.is_contiguous()
+        for operation in operations
+    )
+    buffers = [
+        device.on_host(operation.tensor).view(-1).view(torch.uint8) for operation in operations
+    ]
     device.launches["nccl"] += 1
 
     def run():
         started = [
-            own.op(data, own.peer, group) for own, data in zip(operations, buffers, strict=True)
+            operation.op(data, operation.peer, group)
+            for operation, data in zip(operations, buffers, strict=True)
         ]
         for work in started:
             work.wait()

@@ -62,8 +62,8 @@ def test_a_table_shows_the_error_and_times_the_way_down_to_it(group):
     ],
 )
 def test_a_claim_follows_its_metrics_direction_and_unit(group, claim, status, words):
-    own = UserClaim(**claim).among(["A", "B", "C"]).as_claim()
-    (verdict,) = judge(replace(group, user_claims=[own]))
+    bound = UserClaim(**claim).among(["A", "B", "C"]).as_claim()
+    (verdict,) = judge(replace(group, user_claims=[bound]))
     assert verdict.status == status and words in verdict.claim.text
 
 

@@ -17,9 +17,9 @@ def test_the_names_of_variables():
 
 
 @pytest.mark.parametrize("chosen", [None, "~/chosen"])
-@pytest.mark.parametrize("own", ["", "relative"])
+@pytest.mark.parametrize("local", ["", "relative"])
 @pytest.mark.parametrize("base", ["", "/base"])
-def test_the_place_of_the_cache(monkeypatch, chosen, own, base):
-    monkeypatch.setenv("HALOGRAPH_CACHE", own)
+def test_the_place_of_the_cache(monkeypatch, chosen, local, base):
+    monkeypatch.setenv("HALOGRAPH_CACHE", local)
     monkeypatch.setenv("XDG_CACHE_HOME", base)
     assert describe_host([], chosen, {})["cache"] == str(cache_folder(chosen))

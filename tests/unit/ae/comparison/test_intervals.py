@@ -18,16 +18,16 @@ def speedups(truth, num_trials, noise=0.1):
 
 @pytest.mark.parametrize("num_trials", [2, 3, 10])
 def test_the_interval_covers_the_truth_95_times_in_100(num_trials):
-    ratios = [own.interval for own in speedups(2.3, num_trials)]
+    ratios = [paired.interval for paired in speedups(2.3, num_trials)]
     assert 0.93 <= np.mean([low <= 2.3 <= high for low, high in ratios]) <= 0.97
     losses = np.random.default_rng(0).normal(-0.004, 0.01, (NUM_SWEEPS, num_trials)).tolist()
-    differences = [Paired(own, is_ratio=False).interval for own in losses]
+    differences = [Paired(paired, is_ratio=False).interval for paired in losses]
     assert 0.93 <= np.mean([low <= -0.004 <= high for low, high in differences]) <= 0.97
 
 
 def test_equal_rows_are_rarely_called_different_and_never_from_one_trial():
-    assert np.mean([own.shows_difference for own in speedups(1, 5)]) <= 0.07
-    assert not any(own.shows_difference for own in speedups(1, 1, noise=1))
+    assert np.mean([paired.shows_difference for paired in speedups(1, 5)]) <= 0.07
+    assert not any(paired.shows_difference for paired in speedups(1, 1, noise=1))
 
 
 def test_the_advised_number_of_trials_settles_most_claims():
@@ -35,5 +35,5 @@ def test_the_advised_number_of_trials_settles_most_claims():
     seen = Paired(list(1.15 * np.exp([-spread, 0, spread])), is_ratio=True)
     assert not seen.shows_difference
     advised = seen.trials_to_settle(1)
-    assert 0.75 <= np.mean([own.shows_difference for own in speedups(1.15, advised)]) <= 0.9
+    assert 0.75 <= np.mean([paired.shows_difference for paired in speedups(1.15, advised)]) <= 0.9
     assert seen.trials_to_settle(1.149) is None

@@ -25,7 +25,7 @@ def test_other_features_are_other_data(tmp_path, write):
 
     def run(features, seed, *lacking):
         dataset = load(write(path, replace(TOY, features=features)), seed=seed)
-        summary = {key: own for key, own in dataset.summary().items() if key not in lacking}
+        summary = {key: value for key, value in dataset.summary().items() if key not in lacking}
         made_up(seed=seed).model_copy(update={"dataset": summary}).write(tmp_path / "result.json")
         identity = run_identity(make_spec(dataset="g"), dataset.prepared, [1])
         return read_run(tmp_path / "result.json"), identity

@@ -15,8 +15,8 @@ from runners.base.errors import UserError
 REAL = ("a", "b", "c")
 
 
-def plan(own, hosts=("sandbox",) * 2, trials=1, name="mine", **overrides):
-    config = parse_config({"hosts": hosts, "experiments": {name: own}}, Path("/"))
+def plan(entries, hosts=("sandbox",) * 2, trials=1, name="mine", **overrides):
+    config = parse_config({"hosts": hosts, "experiments": {name: entries}}, Path("/"))
     experiment = user_experiment(name, config.experiments[name])
     shape = ClusterShape((2,) * len(hosts), hosts[0] == "sandbox")
     return config.cluster, plan_runs([experiment], ["cora"], shape, trials, overrides)
@@ -24,8 +24,8 @@ def plan(own, hosts=("sandbox",) * 2, trials=1, name="mine", **overrides):
 
 def test_a_grid_interleaves_its_methods_and_varies_the_seed():
     methods = {"base": "full-batch", "few": {"method": "eas", "fanout": 5}}
-    own = {"grid": {"--n-hidden": range(8, 17, 8)}, "methods": methods, "settings": {"seed": 5}}
-    runs = plan(own, trials=2)[1]
+    entries = {"grid": {"--n-hidden": range(8, 17, 8)}, "methods": methods, "settings": {"seed": 5}}
+    runs = plan(entries, trials=2)[1]
     assert [run.row for run in runs[:3]] == [
         "n_hidden=8, base",
         "n_hidden=8, few",
@@ -40,16 +40,16 @@ def test_a_grid_interleaves_its_methods_and_varies_the_seed():
 
 
 def test_each_server_count_and_link_rate_gets_a_cluster():
-    own = {"grid": {"servers": [1, 3], "link": ["1gbit", None], "method": ["flx", "eas"]}}
-    cluster, runs = plan(own)
-    found = [(len(own.hosts), own.link, len(at)) for own, at in by_cluster(runs, cluster)]
+    entries = {"grid": {"servers": [1, 3], "link": ["1gbit", None], "method": ["flx", "eas"]}}
+    cluster, runs = plan(entries)
+    found = [(len(sized.hosts), sized.link, len(at)) for sized, at in by_cluster(runs, cluster)]
     assert found == [(1, 10**9, 2), (1, None, 2), (3, 10**9, 2), (3, None, 2)]
     cluster, (run,) = plan({"settings": {"servers": 2}}, REAL)
     assert [host.name for host in run.cluster(cluster).hosts] == ["a", "b"]
 
 
 @pytest.mark.parametrize(
-    ("own", "options", "message"),
+    ("entries", "options", "message"),
     [
         ({"grid": {"hidden": [1]}}, {}, "Did you mean 'n_hidden'"),
         ({"grids": {}}, {}, "Did you mean 'grid'"),
@@ -67,9 +67,9 @@ def test_each_server_count_and_link_rate_gets_a_cluster():
         ([], {}, "must be a dict"),
     ],
 )
-def test_mistakes_are_named(own, options, message):
+def test_mistakes_are_named(entries, options, message):
     with pytest.raises(UserError, match=message):
-        plan(own, **options)
+        plan(entries, **options)
 
 
 KEYS = st.sampled_from(["servers", "workers", "link", "seed", "method", "dataset", "fanout", "lr"])
@@ -85,6 +85,6 @@ def test_any_grid_is_planned_or_refused(settings, grid, method):
 
 def test_all_is_the_papers_and_the_shipped_grids_fit_the_cluster():
     chosen = choose_experiments(["LINKS", "all", "ae1"], SHIPPED.values())
-    assert [own.name for own in chosen] == ["links", *EXPERIMENTS]
+    assert [chosen_one.name for chosen_one in chosen] == ["links", *EXPERIMENTS]
     runs = plan_runs([SHIPPED["scaling"]], ["reddit"], ClusterShape((4, 2, 1), False), 1, {})
     assert {run.workers for run in runs} == {(4,), (4, 2), (4, 2, 1)}

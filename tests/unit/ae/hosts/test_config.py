@@ -30,9 +30,9 @@ def test_the_shipped_config_is_the_default_sandbox():
 
 def test_a_host_overrides_the_shared_keys(monkeypatch):
     monkeypatch.setenv("KEPT", "1")
-    own = {"host": "b", "gpus": (1, 3), "python": Path("env/bin/python"), "env": {"A": 2}}
+    host = {"host": "b", "gpus": (1, 3), "python": Path("env/bin/python"), "env": {"A": 2}}
     keys = {"gpus_per_server": 4, "env_loc": "~/python", "env": {"A": "1"}, "forward_env": ["KEPT"]}
-    first, second = parse_config({"hosts": ("a", own), **keys}, Path("/base")).cluster.hosts
+    first, second = parse_config({"hosts": ("a", host), **keys}, Path("/base")).cluster.hosts
     assert (first.workers, first.python, first.env) == (4, "~/python", {"KEPT": "1", "A": "1"})
     assert (second.workers, second.python, second.env["A"]) == (2, "/base/env/bin/python", "2")
     assert second.environment()["CUDA_VISIBLE_DEVICES"] == "1,3"

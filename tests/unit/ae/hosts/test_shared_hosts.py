@@ -136,8 +136,8 @@ def test_a_program_is_not_run_in_an_open_namesake_of_its_folder(tmp_path, cache,
 def test_runs_that_others_could_have_entered_are_not_listed(cache, tmp_path):
     registry.register("planted", "train", tmp_path)
     (cache / "runs").chmod(0o777)
-    own = registry.register("own", "train", tmp_path)
-    assert registry.all_journals() == [own]
+    journal = registry.register("own", "train", tmp_path)
+    assert registry.all_journals() == [journal]
 
 
 def stand_in(path, python, **packages):
@@ -153,7 +153,9 @@ def stand_in(path, python, **packages):
 
 def python_findings(site, packages):
     return " ".join(
-        f"{own.status}: {own}" for own in examine(site, packages) if own.check == "python"
+        f"{finding.status}: {finding}"
+        for finding in examine(site, packages)
+        if finding.check == "python"
     )
 
 

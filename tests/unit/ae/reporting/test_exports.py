@@ -81,5 +81,5 @@ def test_a_long_latex_table_is_split_into_pages(tmp_path):
     write_sweep(tmp_path / "Logs", {f"row {n}": made_up() for n in range(70)}, experiment="own")
     make_report(tmp_path / "Logs").write(tmp_path, ["latex"], max_plots=0)
     floats = (tmp_path / "own_results.tex").read_text().split(r"\begin{table}")[1:]
-    assert [len(re.findall(r"^row \d+ &", own, re.MULTILINE)) for own in floats] == [30, 30, 10]
-    assert ["Unit:" in own for own in floats] == [False, False, True]
+    assert [len(re.findall(r"^row \d+ &", table, re.MULTILINE)) for table in floats] == [30, 30, 10]
+    assert ["Unit:" in table for table in floats] == [False, False, True]

@@ -25,7 +25,7 @@ def cells(folder, experiment="AE1"):
     """By row."""
     lines = make_report(folder).texts[experiment].splitlines()
     rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines if line[:1] == "|"]
-    return {label: own for label, *own in rows}
+    return {label: row_cells for label, *row_cells in rows}
 
 
 def test_the_table_has_the_artifact_layout_and_leaves_out_the_warm_up(tmp_path):
@@ -188,7 +188,7 @@ def test_the_artifact_logs_give_its_published_speedups(tmp_path):
         write_summary(tmp_path, f"granndis_{name}", milliseconds / 1000)
     for name, accuracy in {"fb_acc": 0.9641, "eas_acc": 0.9632}.items():
         write_summary(tmp_path, name, 0.1, test_accuracy=accuracy, val_accs=[0.5, 0.9])
-    assert [own[2] for own in cells(tmp_path).values()] == [
+    assert [row_cells[2] for row_cells in cells(tmp_path).values()] == [
         "Speedup",
         "1.00",
         "5.13",
@@ -202,7 +202,7 @@ def test_the_artifact_logs_give_its_published_speedups(tmp_path):
     assert tmp_path / "report_plots" in report.write(tmp_path, ["csv"], max_plots=2)
 
     write_summary(tmp_path, "granndis_cob", 1).write_text('{"dataset": "red')
-    assert [own[2] for own in cells(tmp_path).values()][2:] == ["5.13", "n/a", "5.98"]
+    assert [row_cells[2] for row_cells in cells(tmp_path).values()][2:] == ["5.13", "n/a", "5.98"]
     assert "is damaged" in make_report(tmp_path).texts["AE1"]
 
 

@@ -150,7 +150,7 @@ def test_the_rerun_has_the_files_and_flags_of_then(user_sweep, tmp_path):
     assert (config.data_loc, after["own"].dataset) == (str(root / "data"), "g.npz")
     assert after["own"].method_options == {"refresh_every": 3}
     assert all(fingerprint(after[row]) == fingerprint(before[row]) for row in ("own", "cut"))
-    files = [own["it's $(mine)"].command_files for own in (before, after)]
+    files = [by_label["it's $(mine)"].command_files for by_label in (before, after)]
     assert files[1] == {name: key for name, key in files[0].items() if name != ".env"}
 
 
@@ -197,7 +197,7 @@ def test_a_sweep_of_an_older_release_is_rerun_from_its_records():
     root, output = unpacked(stored)
     assert make_report(root / "Logs").texts == make_report(stored).texts
     assert "The config is unknown" in output and "commit 428cd8628a35" in output
-    lines = [own for own in (root / "run_ae.sh").read_text().splitlines() if " train " in own]
+    lines = [line for line in (root / "run_ae.sh").read_text().splitlines() if " train " in line]
     words = shlex.split(lines[1])
     assert len(lines) == 2 and "--method eas" in lines[1] and "--seed 7524" in lines[1]
     assert words[-1] == "$logs/sweep/AE2/synthetic-arxiv_0.002/EAS-0"

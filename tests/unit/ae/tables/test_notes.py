@@ -12,7 +12,7 @@ from ae.tables.verdicts import advice, outcome
 
 
 def trials(*seconds, accuracy=None):
-    return [made_up(own, accuracy, seed=seed) for seed, own in enumerate(seconds)]
+    return [made_up(epoch, accuracy, seed=seed) for seed, epoch in enumerate(seconds)]
 
 
 def edit_manifest(folder, change):

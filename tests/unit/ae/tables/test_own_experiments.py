@@ -22,19 +22,19 @@ METHODS = {"base": "full-batch", "mine": "bns"}
 FASTER = {"row": "mine", "figure": "speedup", "at_least": 1.5}
 
 
-def experiment(**own):
-    config = parse_config({"hosts": ["sandbox"], "experiments": {"own": own}}, Path("/"))
+def experiment(**entries):
+    config = parse_config({"hosts": ["sandbox"], "experiments": {"own": entries}}, Path("/"))
     return user_experiment("own", config.experiments["own"])
 
 
-def report_of(logs, own, record_of, num_trials=1):
+def report_of(logs, declared, record_of, num_trials=1):
     """Report on a sweep of `own`, with the record that `record_of` makes up for each run."""
     rows, places = {}, {}
-    for run in plan_runs([own], ["g"], SHAPE, num_trials, {}):
+    for run in plan_runs([declared], ["g"], SHAPE, num_trials, {}):
         rows.setdefault(run.row, []).append(record_of(run))
         places[run.row] = {"point": run.point, "series": run.series}
-    path = write_sweep(logs, rows, own.name, places=places) / "sweep.json"
-    claims = {"claims": {own.name: list(own.user_claims)}}
+    path = write_sweep(logs, rows, declared.name, places=places) / "sweep.json"
+    claims = {"claims": {declared.name: list(declared.user_claims)}}
     path.write_text(json.dumps(json.loads(path.read_text()) | claims))
     return make_report(logs)
 
@@ -64,7 +64,7 @@ def test_own_claims_are_judged_by_their_intervals(tmp_path):
         return made_up(*figures, seed=run.trial)
 
     report = report_of(tmp_path, experiment(methods=METHODS, claims=stated), record_of, 3)
-    assert [own.status for own in report.verdicts] == [own[-1] for own in claims]
+    assert [verdict.status for verdict in report.verdicts] == [verdict[-1] for verdict in claims]
     text, _, measured = report.verdicts[0].cells()[2:5]
     assert (text, measured) == (
         "mine is at least 1.5× as fast as base",
@@ -74,13 +74,13 @@ def test_own_claims_are_judged_by_their_intervals(tmp_path):
 
 def test_a_claim_is_judged_at_each_point_that_it_names(tmp_path):
     claims = [FASTER, FASTER | {"at": {"link": "1gbit"}}]
-    own = experiment(methods=METHODS, grid={"link": ["100mbit", "1gbit"]}, claims=claims)
+    declared = experiment(methods=METHODS, grid={"link": ["100mbit", "1gbit"]}, claims=claims)
 
     def record_of(run):
         return made_up(2 if (run.series, run.link) == ("base", 10**8) else 1, seed=run.trial)
 
-    verdicts = report_of(tmp_path, own, record_of, 2).verdicts
-    assert [own.status for own in verdicts] == ["holds", "does not hold", "does not hold"]
+    verdicts = report_of(tmp_path, declared, record_of, 2).verdicts
+    assert [verdict.status for verdict in verdicts] == ["holds", "does not hold", "does not hold"]
     assert verdicts[2].claim.text.endswith("(1 Gbit/s)")
 
 
@@ -107,10 +107,10 @@ def test_a_mistaken_claim_is_refused_by_name(change, message):
 @pytest.mark.parametrize("workers", [(1,), (1, 1), (2, 2), (4, 2, 1)])
 def test_the_rivals_fit_any_cluster_and_take_a_users_row(workers):
     shape = ClusterShape(workers, in_sandbox=False)
-    own = experiment(extends="rivals", without=["eas"], methods={"mine": "cob"})
+    declared = experiment(extends="rivals", without=["eas"], methods={"mine": "cob"})
     rivals, extended = (
         {run.row: run.spec for run in plan_runs([each], ["reddit"], shape, 1, {})}
-        for each in (SHIPPED["rivals"], own)
+        for each in (SHIPPED["rivals"], declared)
     )
     assert list(extended)[::7] == ["full-batch", "mine"]
     del rivals["eas"], extended["mine"]
@@ -130,7 +130,7 @@ def test_the_rivals_are_timed_to_one_stated_accuracy(tmp_path):
         "Accuracy",
         "To target (s)",
     ]
-    times = {label: own["To target (s)"] for label, own in cells(table).items()}
+    times = {label: row["To target (s)"] for label, row in cells(table).items()}
     assert times["full-batch"] == "50.00 ± 0.00"
     assert (times["bns (approx.)"], times["eas (approx.)"]) == (
         "not reached",
@@ -140,14 +140,14 @@ def test_the_rivals_are_timed_to_one_stated_accuracy(tmp_path):
 
 
 def test_the_best_setting_is_chosen_by_validation_under_each_condition(tmp_path):
-    own = experiment(methods=["full-batch", "flx"], grid={"servers": [1, 2], "lr": [0.1, 0.2]})
+    declared = experiment(methods=["full-batch", "flx"], grid={"servers": [1, 2], "lr": [0.1, 0.2]})
 
     def record_of(run):
         is_best = (run.spec.lr == 0.1) == (run.series == "flx")
         record = made_up(accuracy=0.8 if is_best else 0.7)
         return record.model_copy(update={"test_accuracy": 0.6 if is_best else 0.9})
 
-    report = report_of(tmp_path, own, record_of)
+    report = report_of(tmp_path, declared, record_of)
     assert report.tables["own"][1].lines(str)[1:] == [
         [f"{servers}, {method}", setting, "0.8000", "0.6000"]
         for servers in ("1 server", "2 servers")
@@ -160,14 +160,14 @@ def test_the_best_setting_is_chosen_by_validation_under_each_condition(tmp_path)
 
 
 def test_the_best_setting_is_chosen_by_the_metric_of_its_runs(tmp_path):
-    own = experiment(grid={"metric": ["accuracy", "macro-f1"], "lr": [0.1, 0.2]})
+    declared = experiment(grid={"metric": ["accuracy", "macro-f1"], "lr": [0.1, 0.2]})
 
     def record_of(run):
         accuracy, f1 = (0.8, 0.3) if run.spec.lr == 0.1 else (0.7, 0.5)
         scores = {"metric": run.spec.metric, "val_macro_f1": f1, "test_macro_f1": 0.9 - f1}
         return made_up(accuracy=accuracy).model_copy(update=scores)
 
-    every, best = report_of(tmp_path, own, record_of).tables["own"]
+    every, best = report_of(tmp_path, declared, record_of).tables["own"]
     assert best.lines(str) == [
         ["Method", "Setting", "Validation", "Accuracy", "Validation macro-F1", "Macro-F1"],
         ["metric=accuracy, auto", "lr=0.1", "0.8000", "0.8000", "0.3000", "0.6000"],
@@ -196,7 +196,7 @@ def test_a_sweep_scores_baselines_only_when_asked_to():
 def test_a_command_row_shows_what_it_has_and_claims_no_more(tmp_path):
     row = "python -V"
     claims = [FASTER | {"row": row}, {"row": row, "figure": "traffic", "at_most": 1}]
-    own = experiment(methods=["full-batch", {"command": ["python", "-V"]}], claims=claims)
+    declared = experiment(methods=["full-batch", {"command": ["python", "-V"]}], claims=claims)
 
     def record_of(run):
         usual = made_up(1, 0.8, n_epochs=100, seed=run.trial)
@@ -206,7 +206,7 @@ def test_a_command_row_shows_what_it_has_and_claims_no_more(tmp_path):
             RunRecord(**known, **figures, spec=run.spec.model_dump()) if run.row == row else usual
         )
 
-    report = report_of(tmp_path, own, record_of, 2)
+    report = report_of(tmp_path, declared, record_of, 2)
     (table,) = report.tables["own"]
     shown = [text.split()[0] for text in list(cells(table)[row].values())[1:]]
     assert shown == ["500.0", "n/a", "n/a", "7.00", "2.00", "n/a", "0.8000", "n/a"]

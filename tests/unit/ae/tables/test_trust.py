@@ -18,7 +18,7 @@ EVIDENCE = "Other processes used 48% of the cores"
 
 
 def trials(*seconds, accuracy=None, **fields):
-    records = (made_up(own, accuracy, seed=seed) for seed, own in enumerate(seconds))
+    records = (made_up(epoch, accuracy, seed=seed) for seed, epoch in enumerate(seconds))
     return [record.model_copy(update=fields) for record in records]
 
 
@@ -100,8 +100,8 @@ def test_a_disturbed_baseline_marks_every_speedup_but_spoils_no_accuracy(tmp_pat
 def test_a_link_rate_has_a_winner_only_by_a_quiet_interval(tmp_path):
     runs = {10**8: trials(0.5, 0.51), 10**9: disturbed(0.5, 0.51), 10**10: trials(0.5, 0.99)}
     rows, places = {}, {}
-    for rate, own in runs.items():
-        for series, records in (("base", trials(1, 1)), ("flx", own)):
+    for rate, trial_records in runs.items():
+        for series, records in (("base", trials(1, 1)), ("flx", trial_records)):
             rows[f"{rate}, {series}"] = records
             places[f"{rate}, {series}"] = {"point": {"link": rate}, "series": series}
     write_sweep(tmp_path, rows, "links", places=places)

@@ -28,8 +28,10 @@ def statuses(folder):
 def test_check_follows_the_records(tmp_path, eas, status, code):
     seconds = {"Opt_FB": [0.4, 0.41], "FLX": [0.1, 0.1], "CoB": [0.2, 0.2], "EAS": eas}
     rows = {
-        label: [made_up(value, seed=seed) if value else failure() for seed, value in enumerate(own)]
-        for label, own in seconds.items()
+        label: [
+            made_up(value, seed=seed) if value else failure() for seed, value in enumerate(epochs)
+        ]
+        for label, epochs in seconds.items()
     }
     write_sweep(tmp_path, rows)
     assert statuses(tmp_path) == ["holds", "holds", status]

@@ -58,9 +58,9 @@ def test_strangers_cost_a_door_no_process_and_keep_no_sweep_out(session, shell):
 
 
 def test_a_wrong_answer_is_hung_up_on(session):
-    with socket.create_connection((session.routes[0].address, session.routes[0].port), 5) as own:
-        prove(own, "wrong")
-        assert own.recv(1) == b""
+    with socket.create_connection((session.routes[0].address, session.routes[0].port), 5) as client:
+        prove(client, "wrong")
+        assert client.recv(1) == b""
 
 
 def test_agents_that_must_find_their_addresses_listen_at_those_alone(namespaces):

@@ -36,5 +36,5 @@ def test_the_list_ends_at_a_name_that_is_no_single_gpus(wrong):
 def test_each_mig_instance_is_a_gpu_of_its_own():
     visible = f"MIG-cba663e8-9bed,MIG-c6d4f1ef-42e4,MIG-{UUIDS[0]}/1/0"
     found = visible_among(GPUS, visible, LISTING)
-    assert [own["name"] for own in found] == ["A100 MIG 1g.5gb", "A100 MIG 3g.20gb", "A100"]
-    assert not any(own["users"] for own in found)
+    assert [gpu["name"] for gpu in found] == ["A100 MIG 1g.5gb", "A100 MIG 3g.20gb", "A100"]
+    assert not any(gpu["users"] for gpu in found)

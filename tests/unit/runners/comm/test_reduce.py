@@ -35,7 +35,7 @@ def test_all_get_the_same_sum_less_the_errors_and_it_crosses_once(workers, monke
     for (num_rows, kind, _), *ranks in zip(CASES, *on_ranks(workers, program), strict=True):
         sums, errors, sent = zip(*ranks, strict=True)
         exact = sum(values_of(rank, num_rows) for rank in range(sum(workers)))
-        assert all(torch.equal(own, sums[0]) for own in sums)
+        assert all(torch.equal(rank_sum, sums[0]) for rank_sum in sums)
         torch.testing.assert_close(sums[0] + (sum(errors) if kind else 0), exact)
         torch.testing.assert_close(sums[0], exact, atol=0.1, rtol=0)
         assert sum(sent) == 2 * (len(workers) - 1) * num_rows * row_bytes(kind or "float64", WIDTH)

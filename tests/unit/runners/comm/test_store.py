@@ -25,8 +25,10 @@ def addresses_of_a_store(port):
     store = open_store(0, 1, timedelta(seconds=20))
     store.set("key", "value")
     assert store.get("key") == b"value"
-    own = psutil.Process().net_connections()
-    return {each.laddr.ip for each in own if each.status == "LISTEN" and each.laddr.port == port}
+    connections = psutil.Process().net_connections()
+    return {
+        each.laddr.ip for each in connections if each.status == "LISTEN" and each.laddr.port == port
+    }
 
 
 @pytest.mark.parametrize(("name", "address"), [("127.0.0.2",) * 2, ("localhost", "127.0.0.1")])

@@ -107,7 +107,7 @@ def test_a_large_graph_is_cut_nearly_as_well_as_by_metis_alone(monkeypatch, work
     direct = partition(*arguments)
     monkeypatch.setattr("runners.graph.partition._MAX_METIS_EDGES", 20_000)
     owners = partition(*arguments)
-    cuts = [(own[raw.sources] != own[raw.targets]).mean() for own in (owners, direct)]
+    cuts = [(parts[raw.sources] != parts[raw.targets]).mean() for parts in (owners, direct)]
     assert (owners != direct).any() and cuts[0] < 1.2 * cuts[1]
     work = np.bincount(owners, np.diff(graph.indptr))
     assert work.max() < 1.15 * work.mean()

@@ -69,10 +69,10 @@ def assert_matches_dense(version, counts, tensors, device="cpu", looser=1):
     actual = with_gradients(version, as_adjacency(counts, device), on_device)
     expected = with_gradients(dense_attention, counts, [tensor.double() for tensor in tensors])
     assert actual[0].dtype == tensors[0].dtype
-    for own, other in zip(actual, expected, strict=True):
+    for found, other in zip(actual, expected, strict=True):
         largest = other.abs().max().item() if other.numel() else 0
         tolerance = looser * TOLERANCES[tensors[0].dtype] * (largest + 1)
-        torch.testing.assert_close(own.cpu().double(), other, rtol=0, atol=tolerance)
+        torch.testing.assert_close(found.cpu().double(), other, rtol=0, atol=tolerance)
 
 
 @pytest.mark.parametrize("heads", [1, 2, 3, 4, 7])

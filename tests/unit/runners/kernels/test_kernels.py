@@ -79,10 +79,10 @@ def assert_same_with_gradients(ours, theirs, tensors, dtype):
     actual = (results[0], *torch.autograd.grad(results[0], tensors, upstream))
     expected = (results[1], *torch.autograd.grad(results[1], doubles, upstream.double()))
     assert results[0].dtype == dtype
-    for own, other in zip(actual, expected, strict=True):
+    for found, other in zip(actual, expected, strict=True):
         largest = other.abs().max().item() if other.numel() else 0
         torch.testing.assert_close(
-            own.double(), other, rtol=0, atol=TOLERANCES[dtype] * (largest + 1)
+            found.double(), other, rtol=0, atol=TOLERANCES[dtype] * (largest + 1)
         )
 
 
@@ -118,7 +118,7 @@ def test_products_of_any_width_with_values_slices_and_sums(device, is_weighted, 
 def test_dense_products_match_torch(device, shape, dtype):
     num_rows, depth, width = shape
     shapes = [(num_rows, depth), (width, depth), (width,), (num_rows, width)]
-    tensors = [torch.randn(own, dtype=dtype, device=device, requires_grad=True) for own in shapes]
+    tensors = [torch.randn(size, dtype=dtype, device=device, requires_grad=True) for size in shapes]
     scale = torch.rand(num_rows, 1, dtype=dtype, device=device)
     assert_same_with_gradients(linear, functional.linear, tensors[:2], dtype)
     assert_same_with_gradients(
@@ -146,10 +146,10 @@ def test_the_fused_activation_matches_its_three_parts(activate, shape, dtype):
     ids = torch.arange(shape[0]) * 7
     mask = Dropout(ids, 0.3, 5)(torch.ones(shape, dtype=dtype))
     tensors = [
-        torch.randn(own, dtype=dtype, requires_grad=True) for own in (shape, shape[1], shape[1])
+        torch.randn(size, dtype=dtype, requires_grad=True) for size in (shape, shape[1], shape[1])
     ]
     assert_same_with_gradients(
-        lambda *own: activate(*own, Dropout(ids, 0.3, 5)),
+        lambda *given: activate(*given, Dropout(ids, 0.3, 5)),
         lambda x, weight, bias: functional.layer_norm(x, shape[1:], weight, bias).relu() * mask,
         tensors,
         dtype,
@@ -168,7 +168,7 @@ def test_sparse_rows_act_as_their_dense_form(dtype):
     rows = (dropout.of_sparse(SparseRows.of(matrix, dtype)) * scale)[:41]
     full = (dropout(torch.tensor(matrix.toarray()).double()) * scale)[:41]
     assert torch.equal(rows.to_dense().double(), full)
-    tensors = [torch.randn(own, dtype=dtype, requires_grad=True) for own in ((19, 90), 19)]
+    tensors = [torch.randn(size, dtype=dtype, requires_grad=True) for size in ((19, 90), 19)]
     assert_same_with_gradients(
         partial(linear, rows), partial(functional.linear, full), tensors, dtype
     )
@@ -179,7 +179,7 @@ def test_every_kernel_gives_the_same_on_three_threads(monkeypatch):
     adjacency = Adjacency(matrix.indptr, matrix.indices, 101, torch.device("cpu"))
     dropout, inputs = Dropout(ids, 0.5, 1), SparseRows.of(matrix, torch.float64)
     shapes = ((24, 101), 24, 24, (9, 24))
-    tensors = [torch.randn(own, dtype=torch.float64, requires_grad=True) for own in shapes]
+    tensors = [torch.randn(size, dtype=torch.float64, requires_grad=True) for size in shapes]
     monkeypatch.setattr(host, "_MIN_WORK_PER_THREAD", 1)
 
     def run(num_threads, first, scale, shift, last):

@@ -12,9 +12,9 @@ from runners.machine import counters, disturbance
 from runners.machine.disturbance import Watch, judge
 
 
-def report(own, other=0.0, *, cores=range(2), seconds=1.0, pid=1, threads=1, states=(), **more):
+def report(ours, other=0.0, *, cores=range(2), seconds=1.0, pid=1, threads=1, states=(), **more):
     """One worker's report. `own` and `other` are core-seconds, spread evenly over `cores`."""
-    totals = {"busy": own + other, "interrupts": 0, "steal": 0, "heat": 0} | dict(states)
+    totals = {"busy": ours + other, "interrupts": 0, "steal": 0, "heat": 0} | dict(states)
     idle = len(cores) * seconds - totals["busy"] - totals["interrupts"] - totals["steal"]
     core = {state: value / len(cores) for state, value in ({"idle": idle} | totals).items()}
     return {
@@ -23,7 +23,7 @@ def report(own, other=0.0, *, cores=range(2), seconds=1.0, pid=1, threads=1, sta
         "window": "epochs",
         "seconds": seconds,
         "cores": dict.fromkeys(map(str, cores), core),
-        "processes": {pid: own},
+        "processes": {pid: ours},
         "num_threads": threads,
         "groups": {},
         "gpus": {},
@@ -31,14 +31,14 @@ def report(own, other=0.0, *, cores=range(2), seconds=1.0, pid=1, threads=1, sta
     } | more
 
 
-def container(own, other=0.0, **group):
-    return [report(own, other, cores=range(64), threads=2, groups={"/": {"quota": 2} | group})]
+def container(ours, other=0.0, **group):
+    return [report(ours, other, cores=range(64), threads=2, groups={"/": {"quota": 2} | group})]
 
 
-def four_workers(own, other):
+def four_workers(ours, other):
     """Each sees the others' time as busy time, and all see the one launcher."""
-    each = {"states": {"busy": 4 * own + 0.1 + other}}
-    return [report(own, **each, processes={pid: own, "launcher": 0.1}) for pid in range(4)]
+    each = {"states": {"busy": 4 * ours + 0.1 + other}}
+    return [report(ours, **each, processes={pid: ours, "launcher": 0.1}) for pid in range(4)]
 
 
 QUIET = {
@@ -80,7 +80,7 @@ def test_a_disturbance_is_named(reason):
 def test_each_machine_is_judged_by_itself():
     evidence = judge([report(2), report(1, 1, host="busy", machine="another")])
     assert [reason.split(",")[0] for reason in evidence["reasons"]] == ["On busy"]
-    assert [own["core_seconds"]["other"] for own in evidence["machines"]] == [0, 1]
+    assert [machine["core_seconds"]["other"] for machine in evidence["machines"]] == [0, 1]
 
 
 def test_only_the_allowed_cores_are_read():
@@ -124,9 +124,9 @@ def test_children_from_before_the_watch_are_not_its_own_work():
         before, watch = time.process_time(), Watch()
         os.write(child.stdin.fileno(), b"\n")
         child.stdout.readline()
-        own, *_ = watch.report()["processes"].values()
+        ours, *_ = watch.report()["processes"].values()
         child.kill()
-    assert own < time.process_time() - before + 0.15
+    assert ours < time.process_time() - before + 0.15
 
 
 @pytest.fixture

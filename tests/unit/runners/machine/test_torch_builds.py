@@ -18,7 +18,7 @@ OLD_DRIVER, B200 = Gpu("A100", "579.1", "8.0"), Gpu("B200", "580.95.05", "10.0")
 
 
 @pytest.mark.parametrize(
-    ("own", "gpus", "expected"),
+    ("build", "gpus", "expected"),
     [
         ("", [A100], ""),
         ("", [Gpu("T4", "580.1", "7.5")], ""),
@@ -36,8 +36,8 @@ OLD_DRIVER, B200 = Gpu("A100", "579.1", "8.0"), Gpu("B200", "580.95.05", "10.0")
         ("+cpu", [V100], "+cu126"),
     ],
 )
-def test_a_chosen_build_is_kept_unless_it_cannot_use_the_gpus(own, gpus, expected):
-    assert version_for(f"2.13.0{own}", gpus) == f"2.13.0{expected}"
+def test_a_chosen_build_is_kept_unless_it_cannot_use_the_gpus(build, gpus, expected):
+    assert version_for(f"2.13.0{build}", gpus) == f"2.13.0{expected}"
 
 
 @pytest.mark.parametrize(

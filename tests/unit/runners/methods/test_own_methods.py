@@ -32,7 +32,7 @@ def method(tmp_path):
 
 
 def from_flags(words):
-    command = click.command(cls=TrainingCommand)(spec_flags(lambda **own: make_spec(**own)))
+    command = click.command(cls=TrainingCommand)(spec_flags(lambda **given: make_spec(**given)))
     return command.main(words, standalone_mode=False)
 
 
@@ -74,8 +74,8 @@ def test_a_config_finds_the_file_beside_it_and_varies_its_options(method, tmp_pa
     experiment = {"methods": ["mine.py:Mine"], "grid": {"every": [1, 3]}}
     keys = {"hosts": ["sandbox"], "experiments": {"e": experiment}}
     (tmp_path / "configs.py").write_text(f"global_configs = {keys}")
-    own = user_experiment("e", load_config(tmp_path / "configs.py").experiments["e"])
-    runs = plan_runs([own], ["d"], ClusterShape((1,), True), 1, {})
+    declared = user_experiment("e", load_config(tmp_path / "configs.py").experiments["e"])
+    runs = plan_runs([declared], ["d"], ClusterShape((1,), True), 1, {})
     assert [run.spec.method_options["every"] for run in runs] == [1, 3]
     assert runs[0].row == "every=1, mine.py:Mine"
 

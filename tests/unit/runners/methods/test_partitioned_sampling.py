@@ -90,7 +90,7 @@ def test_joined_samples_compute_what_each_does_alone(graph, fanouts):
     sampler = BulkSampler(lambda vertices: (graph, vertices), graph, "sage", fanouts)
     batches = [as_ids(np.arange(start, graph.num_vertices, 4)) for start in range(3)]
     samples = sampler.sample(batches, [1, 2, 3])
-    assert sums(sampler.join(samples)) == [pair for own in samples for pair in sums(own)]
+    assert sums(sampler.join(samples)) == [pair for part in samples for pair in sums(part)]
 
 
 @pytest.mark.parametrize(
@@ -109,13 +109,13 @@ def test_the_graph_is_cut_only_where_targets_can_follow(settings, workers, recip
 
 
 @pytest.mark.parametrize(
-    "own", [{"row_cache": 0}, {"local_targets": True}, {"partition": "random"}]
+    "option", [{"row_cache": 0}, {"local_targets": True}, {"partition": "random"}]
 )
-def test_options_of_the_partitioned_mode_need_it(own):
+def test_options_of_the_partitioned_mode_need_it(option):
     with pytest.raises(UserError, match="give --replication"):
-        bulk_spec(replication=None, **own)
+        bulk_spec(replication=None, **option)
 
 
 def test_the_default_cache_gives_way_to_a_shortage_of_memory_but_a_chosen_one_does_not():
-    assert [own for own, _ in bulk_spec().rules.preferences()] == [{}, {"row_cache": 0}]
-    assert [own for own, _ in bulk_spec(row_cache="1GB").rules.preferences()] == [{}]
+    assert [preferred for preferred, _ in bulk_spec().rules.preferences()] == [{}, {"row_cache": 0}]
+    assert [preferred for preferred, _ in bulk_spec(row_cache="1GB").rules.preferences()] == [{}]

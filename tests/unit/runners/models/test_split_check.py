@@ -99,7 +99,7 @@ def test_chance_is_no_reason_to_stop(trainer_of, step, warns):
     trainer = trainer_of(PLAIN, "pyg.GCNConv(4, 4)", step)
     assert next(trainer.steps(0)) > 0
     assert trainer.record.approximate == warns
-    assert any("by position" in own for own in trainer.record.warnings) == warns
+    assert any("by position" in warning for warning in trainer.record.warnings) == warns
 
 
 def test_a_dependence_that_sets_in_later_is_marked(trainer_of):
@@ -128,7 +128,7 @@ def test_what_a_model_keeps_from_training_does_not_end_the_run(
     finish(trainer)
     assert trainer.record.test_accuracy is not None
     assert trainer.record.approximate != is_checked
-    assert any("checked again" in own for own in trainer.record.warnings) != is_checked
+    assert any("checked again" in warning for warning in trainer.record.warnings) != is_checked
 
 
 def test_chance_does_not_hide_a_dependence(trainer_of):

@@ -57,7 +57,8 @@ def test_less_memory_means_less_preloading_then_recomputing_then_a_refusal():
 
 def test_the_advice_names_settings_that_fit():
     least = min(
-        max(own.memory_bytes) for own in settle(*described(recompute=True, link=10**12)).forecasts
+        max(forecast.memory_bytes)
+        for forecast in settle(*described(recompute=True, link=10**12)).forecasts
     )
     plan = compare(*described(budget=least * 3 // 5))
     assert plan.chosen is None
@@ -79,15 +80,18 @@ def test_the_advice_leaves_out_evaluation_only_if_that_does_not_fit():
 
 def test_every_method_is_forecast_for_64_servers():
     plan = compare(*described(workers=(1,) * 64, n_layers=3))
-    rows = {own.settings["method"]: own for own in plan.forecasts}
+    rows = {forecast.settings["method"]: forecast for forecast in plan.forecasts}
     assert len(rows) == 10
-    assert {name for name, own in rows.items() if own.is_exact} == {
+    assert {name for name, forecast in rows.items() if forecast.is_exact} == {
         "full-batch",
         "flx",
         "vertex-cut",
         "min-cover",
     }
-    assert all(own.epoch_seconds > 0 and len(own.memory_bytes) == 64 for own in rows.values())
+    assert all(
+        forecast.epoch_seconds > 0 and len(forecast.memory_bytes) == 64
+        for forecast in rows.values()
+    )
 
 
 def test_attention_is_forecast_to_keep_its_halo_and_nothing_per_edge():
@@ -100,7 +104,9 @@ def test_attention_is_forecast_to_keep_its_halo_and_nothing_per_edge():
 
 
 def test_methods_that_refuse_the_settings_are_left_out():
-    methods = {own.settings["method"] for own in compare(*described(norm="batch")).forecasts}
+    methods = {
+        forecast.settings["method"] for forecast in compare(*described(norm="batch")).forecasts
+    }
     assert methods == {"full-batch", "flx", "eas", "vertex-cut", "min-cover", "bns", "pipegcn"}
 
 

@@ -30,15 +30,20 @@ def edges(layer, values):
 @given(graph=graphs(), fanouts=st.lists(st.integers(-1, 6), min_size=1, max_size=3))
 def test_the_device_draws_what_the_host_does(device, kind, graph, fanouts):
     order = np.random.default_rng(0).permutation(graph.num_vertices)
-    batches, keys = [as_ids(own) for own in (order[::4], [], order[:3], [])], [7, 8, 2**32 - 1, 9]
+    batches, keys = (
+        [as_ids(batch) for batch in (order[::4], [], order[:3], [])],
+        [7, 8, 2**32 - 1, 9],
+    )
     host = BulkSampler(lambda vertices: (graph, vertices), graph, kind, fanouts)
     sampler = DeviceSampler(graph, kind, fanouts, torch.device(device))
     pairs = zip(sampler.sample(batches, keys), host.sample(batches, keys), strict=True)
     for frontier, (found, expected) in zip(batches, pairs, strict=True):
-        for own, other in zip(reversed(found), reversed(expected), strict=True):
-            assert own.ids[: len(own.indptr) - 1].tolist() == frontier.tolist()
-            assert edges(own, own.values) == pytest.approx(edges(other, other.values(graph)))
-            frontier = own.ids
+        for on_device, other in zip(reversed(found), reversed(expected), strict=True):
+            assert on_device.ids[: len(on_device.indptr) - 1].tolist() == frontier.tolist()
+            assert edges(on_device, on_device.values) == pytest.approx(
+                edges(other, other.values(graph))
+            )
+            frontier = on_device.ids
 
 
 @pytest.mark.parametrize("device", DEVICES)

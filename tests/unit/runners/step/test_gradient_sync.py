@@ -35,8 +35,8 @@ def test_gradients_that_cross_in_a_moment_travel_in_one_bucket():
 
     def program(topology):
         shared = range(model.num_layers), topology.ranks, topology, None
-        syncs = (module.gradient_sync(copy.deepcopy(model), *shared, own) for own in (1e8, 1e10))
-        return [len(own._buffers) for own in syncs]
+        syncs = (module.gradient_sync(copy.deepcopy(model), *shared, rate) for rate in (1e8, 1e10))
+        return [len(sync._buffers) for sync in syncs]
 
     slow, fast = on_ranks([1, 1], program)[0]
     assert slow > fast == 1
@@ -48,7 +48,7 @@ def test_all_but_the_last_weight_crosses_before_backward_ends(settings, has_gpu,
     built, sent, begin = build_model(make_spec(dataset="-", **settings), 500, 7), [], Topology.begin
 
     def recording(topology, sends, receives):
-        sent.extend(own.numel() for peer, own in sends.items() if peer == 1)
+        sent.extend(sent_rows.numel() for peer, sent_rows in sends.items() if peer == 1)
         return begin(topology, sends, receives)
 
     monkeypatch.setattr(Topology, "begin", recording)
@@ -61,12 +61,12 @@ def test_all_but_the_last_weight_crosses_before_backward_ends(settings, has_gpu,
             for _ in range(2):  # As in a pipeline with two chunks.
                 blocks = [BlankBlock.of(9, 9, CPU)] * model.num_layers
                 model(torch.rand(9, 500), blocks).sum().backward()
-            deadline, own = time.monotonic() + 30, gradients.clone()
-            while step and 2 * len(own) - sum(sent) > 1.01 * 500 * 64:
+            deadline, local = time.monotonic() + 30, gradients.clone()
+            while step and 2 * len(local) - sum(sent) > 1.01 * 500 * 64:
                 assert time.monotonic() < deadline
                 time.sleep(0.001)
             sync.finish()
-        return own, gradients
+        return local, gradients
 
     (first, total), (second, other) = on_ranks([1, 1], program)
     assert torch.equal(total, first + second) and torch.equal(total, other)
@@ -114,21 +114,21 @@ def test_ranks_may_use_their_weights_in_any_order_and_any_number_of_times(worker
             model.step(topology, orders[topology.rank])
             if (step, topology.rank) == (5, 0):
                 model.layers[3].weight.grad += 1
-            own = gradients.clone()
+            local = gradients.clone()
             topology.meter.collect()
             sync.finish()
-            steps.append((own, gradients.clone(), bytes_across(topology)))
+            steps.append((local, gradients.clone(), bytes_across(topology)))
         return steps, torch.cat(sync.state()[::-1]) if wire else 0
 
     ranks, errors = zip(*on_ranks(workers, program), strict=True)
-    size = sum(own.bytes_on(wire) for own in gradient_buckets(built, range(1), len(workers)))
+    size = sum(bucket.bytes_on(wire) for bucket in gradient_buckets(built, range(1), len(workers)))
     exact = applied = 0
     for step, results in enumerate(zip(*ranks, strict=True)):
-        own, sums, sent = zip(*results, strict=True)
+        local, sums, sent = zip(*results, strict=True)
         assert all(torch.equal(total, sums[0]) for total in sums)
-        assert (sums[0] - sum(own)).norm() < (0.05 if wire else 1e-12) * sum(own).norm()
+        assert (sums[0] - sum(local)).norm() < (0.05 if wire else 1e-12) * sum(local).norm()
         assert sum(sent) == 2 * (len(workers) - 1) * size * (2 if step in (3, 5) else 1)
-        exact, applied = exact + sum(own), applied + sums[0]
+        exact, applied = exact + sum(local), applied + sums[0]
     torch.testing.assert_close(applied + sum(errors), exact)  # Nothing is lost for good.
 
 

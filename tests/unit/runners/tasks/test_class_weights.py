@@ -38,7 +38,7 @@ def test_minibatches_average_to_torch_s_weighted_mean():
     logits, labels = torch.randn(12, 3).double(), torch.tensor([0] * 9 + [1] * 3)
     task = SingleLabel(["a", "b", "absent"])
     task.weigh_classes("balanced", labels.numpy())
-    losses = [task.loss(*own, 4) for own in zip(logits.split(4), labels.split(4), strict=True)]
+    losses = [task.loss(*part, 4) for part in zip(logits.split(4), labels.split(4), strict=True)]
     expected = functional.cross_entropy(logits, labels, torch.tensor([1, 3, 0]).double())
     torch.testing.assert_close(sum(losses) / 3, expected)
 

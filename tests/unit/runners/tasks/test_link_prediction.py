@@ -28,7 +28,7 @@ from runners.training.verification import verify
 def test_the_metrics_are_ogbs_also_with_ties(num_positive, num_negative, num_values):
     shapes = num_positive, num_negative, (num_positive, 9)
     random = np.random.default_rng(num_values)
-    positive, negative, rivals = (random.integers(num_values, size=own) / 8 for own in shapes)
+    positive, negative, rivals = (random.integers(num_values, size=size) / 8 for size in shapes)
     ours = scores_among_negatives(positive, negative)
     ours["mrr"] = reciprocal_ranks(positive, rivals).mean()
     ours = {record_key("", name)[1:]: score for name, score in ours.items()}
@@ -85,10 +85,12 @@ def test_the_best_new_neighbours_and_the_baseline(tmp_path, monkeypatch, decoder
     np.fill_diagonal(scores, -np.inf)
     for count in (4, 1000):
         requests.write_best_new(files, evaluator, rows, count)
-        for source, own in pd.read_csv(files.predictions).groupby("source"):
+        for source, listed in pd.read_csv(files.predictions).groupby("source"):
             best = np.sort(scores[source][scores[source] > -np.inf])[::-1][:count]
-            np.testing.assert_allclose([own.score, scores[source, own.target]], [best] * 2, 1e-7)
-            assert own["rank"].tolist() == list(range(1, len(best) + 1))
+            np.testing.assert_allclose(
+                [listed.score, scores[source, listed.target]], [best] * 2, 1e-7
+            )
+            assert listed["rank"].tolist() == list(range(1, len(best) + 1))
 
     links, matrix = context.dataset.links, np.zeros((50, 50))
     matrix[*links.train] = matrix[*links.train[::-1]] = 1
@@ -123,7 +125,9 @@ def test_what_cannot_be_done_is_refused_before_it_starts(settings, words):
 
 def test_a_given_setting_beats_the_tasks_default_and_classification_is_as_before():
     assert make_spec(dataset="g", task="classification") == make_spec(dataset="g", dropout=None)
-    depths = (make_spec(dataset="g", task="link", model=own).n_layers for own in (None, "deepgcn"))
+    depths = (
+        make_spec(dataset="g", task="link", model=name).n_layers for name in (None, "deepgcn")
+    )
     assert tuple(depths) == (1, 4)
     spec = make_spec(dataset="g", task="link", dropout=0.5)
     assert spec == make_spec(**spec.model_dump()) and "--dropout 0.5" in as_flags(spec)

@@ -50,7 +50,7 @@ def test_scores_follow_their_definitions_however_rows_are_spread(size, width, wo
 
 
 def test_no_rows_have_no_score():
-    assert score(np.empty((0, 3)), np.empty(0, dtype=int), lambda own: [own]) is None
+    assert score(np.empty((0, 3)), np.empty(0, dtype=int), lambda counts: [counts]) is None
 
 
 @pytest.fixture(scope="module")

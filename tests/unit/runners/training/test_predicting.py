@@ -50,8 +50,8 @@ def test_filled_in_features_never_stand_for_real_ones_of_that_width(tmp_path):
     graphs = [
         write_arrays(tmp_path / f"{x is None}.npz", TOY, x=x) for x in (np.eye(60, 128), None)
     ]
-    for own, other in (graphs, graphs[::-1]):
-        record = train_alone(own, tmp_path / "run")
+    for trained_on, other in (graphs, graphs[::-1]):
+        record = train_alone(trained_on, tmp_path / "run")
         with pytest.raises(UserError, match="features of the graph's own"):
             predict_alone(tmp_path / "run", record.dataset, other, tmp_path / "out")
 
@@ -147,7 +147,7 @@ def test_over_ten_thousand_columns_and_classes_keep_their_names(tmp_path):
     def write(step):
         rows = [["id", *names[::step]], *([i, *row[::step]] for i, row in enumerate(values))]
         labels = ["label", *"ababababab"]
-        lines = (",".join(map(str, [*row, own])) for row, own in zip(rows, labels, strict=True))
+        lines = (",".join(map(str, [*row, label])) for row, label in zip(rows, labels, strict=True))
         (path / "nodes.csv").write_text("\n".join(lines))
 
     write(1)
@@ -197,7 +197,7 @@ def test_a_bag_of_words_may_gain_and_lose_words(tmp_path):
     def dataset(name, words):
         (path / name).write_text(json.dumps(dict(zip(ids, words, strict=True))))
         files = {"nodes": "nodes.csv", "edges": "edges.csv", "features": name}
-        return make_spec(**{role: str(path / own) for role, own in files.items()}).dataset
+        return make_spec(**{role: str(path / file) for role, file in files.items()}).dataset
 
     words = [["b", "c", "d"][:label] for label in TOY.labels]
     trained = train_alone(dataset("old.json", [["a"], *words[1:]]), tmp_path / "run").dataset

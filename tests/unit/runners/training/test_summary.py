@@ -25,7 +25,7 @@ def test_baselines_see_no_edges_and_change_nothing_else(tmp_path, capsys):
     toy = replace(random_graph(300), labels=np.arange(300) % 3 // 2)
     path = write_arrays(tmp_path / "g.npz", toy)
     record = run(path, tmp_path / "a")
-    scores = {name: own["test_accuracy"] for name, own in record.baselines.items()}
+    scores = {name: scored["test_accuracy"] for name, scored in record.baselines.items()}
     assert scores["majority"] == np.mean(toy.labels[toy.split == 3] == 0) < scores["features_only"]
     assert (
         f"model {record.test_accuracy:.4f}, features only (no edges) "
@@ -67,7 +67,7 @@ def test_without_validation_the_test_labels_choose_nothing(tmp_path, capsys):
     assert record.test_accuracy > 0 and record.baselines["features_only"]["test_accuracy"] > 0.4
     assert "Kept epoch 6: the last" in capsys.readouterr().out
     run(path, tmp_path / "b", n_epochs=6, lr=0.3, no_eval=True)
-    torch.testing.assert_close(*(torch.load(tmp_path / own / "model.pt") for own in "ab"))
+    torch.testing.assert_close(*(torch.load(tmp_path / name / "model.pt") for name in "ab"))
     with pytest.raises(UserError, match="--patience needs validation"):
         run(path, tmp_path / "c", patience=3)
 

@@ -40,7 +40,9 @@ def test_a_short_run_beside_a_spinner_per_core_is_disturbed(run, capsys):
 )
 def test_the_narrowest_window_that_is_long_enough_is_judged(run, monkeypatch, lengths, window):
     real = Watch.lengths
-    monkeypatch.setattr(Watch, "lengths", lambda own: dict(zip(real(own), lengths, strict=True)))
+    monkeypatch.setattr(
+        Watch, "lengths", lambda watch: dict(zip(real(watch), lengths, strict=True))
+    )
     assert run(n_epochs=7).disturbance["machines"][0]["window"] == window
 
 
