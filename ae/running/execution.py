@@ -34,7 +34,7 @@ from runners.settings.tasks import EDGES, TASKS
 _MAX_SECONDS_BEFORE_RETRY = 60
 
 
-class Prediction(BaseModel):
+class PredictionRequest(BaseModel):
     run: Path
     """The folder of the trained run."""
     embeddings: bool
@@ -51,7 +51,7 @@ class QueuedRun(BaseModel):
     out: Path
     resume: bool = False
     retries: int = 0
-    prediction: Prediction | None = None
+    prediction: PredictionRequest | None = None
     """If set, the run predicts instead of training."""
     set_aside: Path | None = None
     """For a detached resume, where the launching machine has moved the run that had finished."""
@@ -198,7 +198,9 @@ def fetch_checkpoints(site: Site, files: RunFiles) -> None:
         copy_new_files(away / files.checkpoints.name, site.here(files.checkpoints))
 
 
-def _send_inputs(site: Site, asked: Prediction, files: RunFiles, away: HostPath | None) -> None:
+def _send_inputs(
+    site: Site, asked: PredictionRequest, files: RunFiles, away: HostPath | None
+) -> None:
     """Put the trained model, and any pairs to score, where rank 0 will look for them."""
     source = RunFiles(asked.run)
     record = read_record(source.result)

@@ -11,7 +11,7 @@ from ae.hosts.config import Config
 from ae.hosts.doctor import require_health
 from ae.hosts.site import open_site
 from ae.hosts.staging import Stager
-from ae.running.execution import Prediction, QueuedRun, fetch_checkpoints
+from ae.running.execution import PredictionRequest, QueuedRun, fetch_checkpoints
 from ae.running.forecasting import described_by, make_plan
 from ae.running.sweep import ClusterQueue
 from ae.tracking.registry import new_id
@@ -140,7 +140,7 @@ def predict(
                 spec, workers, for_training=False, encoding=encoding, trained_on=trained_on
             ),
             out=files.folder,
-            prediction=Prediction(
+            prediction=PredictionRequest(
                 run=source.folder,
                 embeddings=embeddings,
                 pairs=pairs and pairs.absolute(),

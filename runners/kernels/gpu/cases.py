@@ -16,7 +16,7 @@ from runners.kernels.base.host import computed_type, upload
 from runners.kernels.device_sparse import PIECE, DeviceMatrix
 from runners.kernels.dropout import Dropout
 
-Run = Callable[[Any], list[Tensor]]
+KernelCall = Callable[[Any], list[Tensor]]
 """Calls one version of a kernel, and returns its results and gradients."""
 
 _MEAN_DEGREE, _ROWS_PER_HUB = 14, 1000
@@ -68,10 +68,10 @@ class Case:
     kernel: str
     """The Triton kernel's name, as MODULE.FUNCTION in this package."""
     torch_version: Callable[..., Any]
-    prepare: Callable[[Sample], Run]
+    prepare: Callable[[Sample], KernelCall]
 
 
-def _aggregation(sample: Sample) -> Run:
+def _aggregation(sample: Sample) -> KernelCall:
     """Prepare a layer's forward and backward product."""
     count, width = sample.num_rows, min(sample.hidden_width, _MOST_AGGREGATED_WIDTH)
     plain, weighted = sample.matrix(is_weighted=False), sample.matrix(is_weighted=True)
@@ -82,32 +82,32 @@ def _aggregation(sample: Sample) -> Run:
     ]
 
 
-def _dropout(sample: Sample) -> Run:
+def _dropout(sample: Sample) -> KernelCall:
     x, mask = sample.numbers(sample.num_rows, sample.hidden_width), sample.dropout()
     return lambda run: [run(x, mask)]
 
 
-def _activation(sample: Sample) -> Run:
+def _activation(sample: Sample) -> KernelCall:
     x, upstream = (sample.numbers(sample.num_rows, sample.hidden_width) for _ in range(2))
     weight, bias = (sample.numbers(sample.hidden_width).to(computed_type(x)) for _ in range(2))
     mask = sample.dropout()
     return lambda run: _with_gradients(run, [x, weight, bias], [mask], upstream)
 
 
-def _cross_entropy(sample: Sample) -> Run:
+def _cross_entropy(sample: Sample) -> KernelCall:
     logits = sample.numbers(sample.num_rows, sample.num_classes)
     labels = upload(sample.random.integers(sample.num_classes, size=len(logits) - 3), sample.device)
     return lambda run: _with_gradients(run, [logits], [labels, len(labels)], None)
 
 
-def _attention(sample: Sample) -> Run:
+def _attention(sample: Sample) -> KernelCall:
     matrix, z, upstream = sample.matrix(is_weighted=False), sample.heads(), sample.heads()
     scores = [sample.numbers(*z.shape[:2]).to(computed_type(z)) for _ in range(2)]
     upstream = upstream.to(computed_type(z))
     return lambda run: _with_gradients(partial(run, matrix), [z, *scores], [_SLOPE, None], upstream)
 
 
-def _attention_v2(sample: Sample) -> Run:
+def _attention_v2(sample: Sample) -> KernelCall:
     """With dropout, whose code the two kinds of attention share."""
     matrix, z, upstream = sample.matrix(is_weighted=False), sample.heads(), sample.heads()
     vector = sample.numbers(*z.shape[1:]).to(computed_type(z)) / z.shape[2] ** 0.5
@@ -116,7 +116,7 @@ def _attention_v2(sample: Sample) -> Run:
     return lambda run: _with_gradients(partial(run, matrix), tensors, others, upstream)
 
 
-def _subsets(sample: Sample) -> Run:
+def _subsets(sample: Sample) -> KernelCall:
     sizes = upload(sample.random.integers(3 * _FANOUT, size=sample.num_rows), sample.device)
     streams = upload(sample.random.integers(2**32, size=sample.num_rows), sample.device)
     return lambda run: [run(sizes, streams, _FANOUT)]
