@@ -14,7 +14,7 @@ import torch
 
 from runners.base.errors import UserError, first_line
 from runners.kernels.base.chosen import replacements
-from runners.kernels.gpu.cases import CASES, Case, Run, Sample
+from runners.kernels.gpu.cases import CASES, Case, KernelCall, Sample
 
 KERNELS_VARIABLE = "HALOGRAPH_KERNELS"
 
@@ -67,7 +67,7 @@ def _load(case: Case) -> Any:
     return resolve_name(f"{__package__}.{module}:{function}")
 
 
-def _check(run: Run, kernel: Any, torch_version: Any, tolerance: float) -> None:
+def _check(run: KernelCall, kernel: Any, torch_version: Any, tolerance: float) -> None:
     for ours, theirs in zip(run(kernel), run(torch_version), strict=True):
         actual, expected = ours.cpu().double(), theirs.cpu().double()
         error = float((actual - expected).norm() / expected.norm().clamp_min(0.01))
