@@ -137,10 +137,10 @@ def test_gcn_reaches_its_known_accuracy_on_cora(warm, real_data):
         ("--dataset synthetic-arxiv:0.002 --out notes.txt/out", ["notes.txt", "Not a directory"]),
     ],
 )
-def test_bad_input_gets_a_clear_error(shell, flags, words):
+def test_bad_input_gets_a_clear_error(warm, flags, words):
     for name in ("notes", "notes.txt"):
-        (shell.folder / name).write_text("not a graph at all")
-    shell.halograph(f"train {flags}").fails(*words)
+        (warm.folder / name).write_text("not a graph at all")
+    warm.halograph(f"train {flags}").fails(*words)
 
 
 def test_a_non_finite_loss_fails_the_run_and_the_folder_can_be_used_again(warm, small_graph):
