@@ -1,6 +1,7 @@
 """The device: torch's `PrivateUse1` backend, whose operators are the CPU's on the same memory."""
 
 import ctypes
+import functools
 import os
 import time
 import weakref
@@ -28,12 +29,14 @@ _WAITING = {
 _INDEXING = {"index", "index_put_", "_index_put_impl_"}
 # torch would break these down into other operators than it does for CUDA.
 _FUSED = ("native_layer_norm", "_foreach_add_.List", "_foreach_copy_", "index.Tensor")
+_PLAIN = {int, float, bool, str, type(None), torch.dtype}
+_DEVICE_FIELD = ctypes.sizeof(ctypes.c_void_p)  # In a DLTensor, it follows the pointer.
 
 _pointer_in = ctypes.pythonapi.PyCapsule_GetPointer
 _pointer_in.restype, _pointer_in.argtypes = ctypes.c_void_p, [ctypes.py_object, ctypes.c_char_p]
 _libraries = []
 _pinned = weakref.WeakSet()
-_memory = SimpleNamespace(used=0, peak=0, storages=weakref.WeakSet())
+_memory = SimpleNamespace(used=0, peak=0, storages={})
 
 
 @contextmanager
@@ -59,7 +62,7 @@ def _host_storage(storage):
 def _relabelled(tensor, device_type):
     """Return a tensor on the same memory that has another DLPack device type."""
     capsule = torch._C._to_dlpack(tensor)
-    field = _pointer_in(capsule, b"dltensor") + ctypes.sizeof(ctypes.c_void_p)
+    field = _pointer_in(capsule, b"dltensor") + _DEVICE_FIELD
     ctypes.c_int32.from_address(field).value = device_type
     return torch._C._from_dlpack(capsule)
 
@@ -74,22 +77,26 @@ def on_host(tensor):
 def _count_memory(storage):
     """Count a storage until it is freed. What an operator holds while it runs is not seen."""
 
-    def free(size):
+    if id(storage) in _memory.storages:
+        return
+    key, size = id(storage), storage.nbytes()
+
+    def free(_):
+        del _memory.storages[key]
         _memory.used -= size
 
-    if storage not in _memory.storages:
-        _memory.storages.add(storage)
-        _memory.used += storage.nbytes()
-        _memory.peak = max(_memory.peak, _memory.used)
-        weakref.finalize(storage, free, storage.nbytes()).atexit = False
+    _memory.storages[key] = weakref.ref(storage, free)
+    _memory.used += size
+    _memory.peak = max(_memory.peak, _memory.used)
 
 
 def _on_device(tensor):
     """Return a simulated tensor that takes over all of a CPU tensor's storage."""
-    _count_memory(tensor.untyped_storage())
-    if 0 < tensor.nbytes == tensor.untyped_storage().nbytes():
+    storage = tensor.untyped_storage()
+    _count_memory(storage)
+    if 0 < tensor.nbytes == storage.nbytes():
         return _relabelled(tensor, _DLPACK_EXTERNAL)
-    whole = torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
+    whole = torch.empty(0, dtype=torch.uint8).set_(storage)
     return (
         _relabelled(whole if len(whole) else torch.empty(8, dtype=torch.uint8), _DLPACK_EXTERNAL)
         .view(tensor.dtype)
@@ -154,47 +161,55 @@ def _resize(tensor, size, memory_format=None):
     return tensor
 
 
-def _each(function, value):
-    if isinstance(value, dict):
-        return {key: _each(function, part) for key, part in value.items()}
-    if isinstance(value, (list, tuple)):
-        return (list if isinstance(value, list) else tuple)(_each(function, part) for part in value)
-    return function(value)
+def _each(function, values):
+    """Apply `function` to `values`, also inside lists, but not to plain numbers and the like."""
+    results = list(values)
+    for place, value in enumerate(results):
+        if type(value) in (list, tuple):
+            results[place] = _each(function, value)
+        elif type(value) not in _PLAIN:
+            results[place] = function(value)
+    return results
 
 
-def _run(operator, *arguments, **options):
+@functools.cache
+def _describe(operator):
+    """Return an operator's name, and the places of the tensors that Python is handed as numbers."""
     name = operator.overloadpacket.__name__
-    given = []
-    _each(lambda part: isinstance(part, torch.Tensor) and given.append(part), (arguments, options))
-    indices = [part for part in arguments[1] if part is not None] if name in _INDEXING else []
-    for tensor in given:
-        if tensor.is_cpu and tensor.dim() and not any(tensor is part for part in indices):
-            raise RuntimeError(f"Expected all tensors to be on the same device, in {operator}")
-    if name in _INDEXING and arguments[0].is_cpu:
-        raise RuntimeError(f"Indices of a host tensor must be on the host, in {operator}")
+    if torch._C._should_allow_numbers_as_tensors(name):
+        return name, []
+    kinds = [str(argument.type) for argument in operator._schema.arguments]
+    return name, [place for place, kind in enumerate(kinds) if kind == "Tensor"]
+
+
+def _count_operator(name, indices, options):
     is_sized_by_data = name == "repeat_interleave" and options.get("output_size") is None
-    if (
-        name in _WAITING
-        or is_sized_by_data
-        or any(i.is_cpu or i.dtype == torch.bool for i in indices)
-    ):
+    has_slow_index = any(index.is_cpu or index.dtype == torch.bool for index in indices)
+    if name in _WAITING or is_sized_by_data or has_slow_index:
         waits[name] += 1
     launches[name] += name != "_local_scalar_dense"
 
+
+def _run(operator, *arguments, **options):
+    name, tensor_places = _describe(operator)
+    indices = []
+    if name in _INDEXING:
+        indices = [index for index in arguments[1] if index is not None]
+        if arguments[0].is_cpu:
+            raise RuntimeError(f"Indices of a host tensor must be on the host, in {operator}")
+    _count_operator(name, indices, options)
     originals = {}
-    if not torch._C._should_allow_numbers_as_tensors(name):  # Python is handed them as numbers.
-        arguments = [
-            torch.tensor(part)
-            if type(part) in (int, float) and str(kind.type) == "Tensor"
-            else part
-            for part, kind in zip(arguments, operator._schema.arguments, strict=False)
-        ]
 
     def convert(value):
-        converted = _to_host(value)
-        if is_simulated(value):
+        if not isinstance(value, torch.Tensor):
+            return _to_host(value)
+        if not value.is_cpu:
+            converted = on_host(value)
             originals[id(converted)] = value, converted
-        return converted
+            return converted
+        if value.dim() and not any(value is index for index in indices):
+            raise RuntimeError(f"Expected all tensors to be on the same device, in {operator}")
+        return value
 
     def restore(value):
         if id(value) not in originals:
@@ -204,8 +219,16 @@ def _run(operator, *arguments, **options):
             original.data = _on_device(value)
         return original
 
-    result = operator(*_each(convert, arguments), **_each(convert, options))
-    return _each(restore, result)
+    arguments = _each(convert, arguments)
+    for place in tensor_places:
+        if place < len(arguments) and type(arguments[place]) in (int, float):
+            arguments[place] = torch.tensor(arguments[place])
+    if options:
+        options = dict(zip(options, _each(convert, options.values()), strict=True))
+    result = operator(*arguments, **options)
+    if isinstance(result, (list, tuple)):
+        return (list if isinstance(result, list) else tuple)(_each(restore, result))
+    return restore(result)
 
 
 class Event:
