@@ -109,7 +109,7 @@ calls, topology = [], trainer.method.context.topology
 for name in ("all_gather", "all_reduce", "barrier", "swap_ids"):
     owner = topology if name == "swap_ids" else dist
     real = getattr(owner, name)
-    setattr(owner, name, lambda *own, name=name, real=real: calls.append(name) or real(*own))
+    setattr(owner, name, lambda *args, name=name, real=real: calls.append(name) or real(*args))
 trainer.run_epoch(1)
 trainer.record_epochs()
 calls.append("|")

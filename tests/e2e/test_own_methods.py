@@ -26,10 +26,10 @@ def losses(out, **settings):
     return trainer.record.loss
 
 found = {}
-for name, own in json.loads(sys.argv[2]).items():
+for name, case in json.loads(sys.argv[2]).items():
     try:
-        losses(name, n_epochs=2, **own)
-        found[name] = [losses(name, n_epochs=5, **own), losses(name + "-whole", n_epochs=5, **own)]
+        losses(name, n_epochs=2, **case)
+        found[name] = [losses(name, n_epochs=5, **case), losses(name + "-whole", n_epochs=5, **case)]
     except UserError as error:
         found[name] = str(error)
 if seating[0].rank == 0:
