@@ -80,7 +80,7 @@ class Method(ABC):
         return self.model.forward(inputs, batch.blocks, dropout_key)
 
     def backward(self, loss: Tensor) -> None:
-        """Add this worker's share to the gradients. Fetched rows' return to their owners."""
+        """Add this worker's share to the gradients. A fetched row's goes back to its owner."""
         with nullcontext() if loss.is_cpu else gradients_added_at_once(self.model):
             loss.backward()
             if self._recomputation is not None:
@@ -88,7 +88,7 @@ class Method(ABC):
         self._recomputation = None
 
     def sum_gradients(self) -> None:
-        """Sum the flat gradients over the workers that share the weights."""
+        """Finish summing the gradients over the cluster, which backward may have begun."""
         self.sync.finish()
 
     def dropout_key(self, epoch: int, step: int = 0) -> int:
@@ -135,7 +135,8 @@ class Method(ABC):
     # Helpers for subclasses.
 
     def objective(self, examples: Ids, num_in_step: int) -> Objective:
-        """Return the objective of this worker's `examples`, if owners compute their vertices."""
+        """Return the objective of this worker's `examples`. A task that needs other workers'
+        outputs too is told to fetch them from their owners."""
         outputs = OutputRanks(self.context.dataset.train.owners, self.context.topology.ranks)
         return self.task.objective(self.model, examples, num_in_step, outputs)
 

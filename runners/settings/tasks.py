@@ -7,7 +7,7 @@ from typing import Any, Final, Literal
 
 from runners.base.errors import UserError
 from runners.settings.declaring import FlagText, SettingsGroup, setting
-from runners.settings.metrics import HITS
+from runners.settings.metrics import HITS, METRICS
 from runners.settings.rules.base import MethodRules, Settings, flag
 from runners.settings.tags import Affects
 
@@ -85,6 +85,10 @@ class TaskRules:
     """Settings that every task refuses unless it names them here."""
     needs_all_vertices: bool = False
     """Whether each step needs the outputs of all vertices, which rules out minibatches."""
+
+    def __post_init__(self) -> None:
+        if unknown := [name for name in self.metrics if name not in METRICS]:
+            raise UserError(f"The task {self.name} needs {unknown[0]} in METRICS. Add it there.")
 
     @property
     def special_settings(self) -> tuple[str, ...]:

@@ -20,6 +20,7 @@ from runners.graph.csr import Ids, where
 from runners.models.base import Model
 from runners.models.user.probes import LossInput
 from runners.settings.metrics import METRICS, record_key
+from runners.settings.tasks import NUMBERS
 
 Array = NDArray[Any]
 Summary = dict[str, Any]
@@ -117,17 +118,22 @@ class Task(ABC):
     """Those that are shown. The first picks the best epoch, unless `--metric` names another."""
     num_outputs: int
     """The width of the model's output for a vertex."""
-    drops_features = True
-    """Whether dropout may hit the features too."""
 
     # The words of a run's closing lines.
     examples_name: ClassVar[str] = "vertices"
     predicted_name: ClassVar[str] = "the labels"
     baseline_titles: ClassVar[Mapping[str, str]] = {}
+    """For the keys of `baselines` that do not read well."""
 
     def __init__(self, context: Context, trained: Summary | None = None) -> None:
         """`trained` describes the graph of the training, if a stored model is to be applied."""
         self.context, self.summary = context, trained or context.dataset.summary()
+
+    @property
+    def drops_features(self) -> bool:
+        """Whether dropout may hit the features too. It shrinks each feature's effect, and so would
+        bias a predicted number."""
+        return self.context.spec.task_rules.labels != NUMBERS
 
     @cached_property
     def examples(self) -> Ids:

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from runners.base.errors import UserError
 from runners.datasets.base.columns import listing
-from runners.settings.tasks import REGRESSION, TASKS
 from runners.tasks.base import Array, Scores, Summary
 from runners.tasks.cells import Cell
 from runners.tasks.vertices.labelling import Gather, Labelling
@@ -21,7 +20,6 @@ _DEVIATIONS_TO_REACH = 5
 class Targets(Labelling):
     """A label is a row of targets, with NaN where one is unknown. The loss is the squared error."""
 
-    metrics = TASKS[REGRESSION].metrics
     constant_baseline = "mean"
     wanted_outputs = "Outputs are compared with standardised targets, which have both signs"
 
@@ -105,8 +103,6 @@ class Targets(Labelling):
 
 
 class Regression(VertexTask):
-    drops_features = False  # That would shrink each feature's effect, and so bias the predictions.
-
     @staticmethod
     def labelling_for(summary: Summary) -> Targets:
         means, deviations = summary["target_means"], summary["target_deviations"]

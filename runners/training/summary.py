@@ -31,9 +31,8 @@ def _comparison(record: RunRecord, task: type[Task], name: str) -> Iterator[str]
         if (ours := record.score(split, name)) is None:
             continue
         others = {
-            title: record.baselines[baseline][key]
-            for baseline, title in task.baseline_titles.items()
-            if baseline in record.baselines
+            task.baseline_titles.get(baseline, baseline): scores[key]
+            for baseline, scores in record.baselines.items()
         }
         listed = ", ".join(f"{title} {metric.text(score)}" for title, score in others.items())
         yield f"{word} {metric.title} beside baselines: model {metric.text(ours)}, {listed}"

@@ -83,7 +83,7 @@ class Trainer:
             for optimizer in self.optimizers:
                 if updates:
                     with topology.meter.detail("optimizer"):
-                        optimizer.step()
+                        optimizer.step()  # It also zeroes the gradients.
                 else:
                     optimizer.gradients.zero_()
             del batch, loss  # They make room for the next batch.

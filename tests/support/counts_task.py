@@ -7,27 +7,26 @@ from runners.tasks.vertices.task import VertexTask
 
 
 class Counts(Targets):
-    metrics = ("mae",)
-
     def as_targets(self, labels):
         return labels
 
     def loss(self, outputs, targets, num_in_step):
         logs = outputs[: len(targets)]
-        return (logs.exp() - targets * logs).sum() / num_in_step
+        terms = logs.exp() - targets.nan_to_num() * logs
+        return (terms * ~targets.isnan()).sum() / num_in_step
 
     def predict(self, outputs):
         return np.exp(outputs)
 
     def scores(self, outputs, labels, gather, needed=None):
         errors = np.concatenate(gather(np.abs(self.predict(outputs) - labels).ravel()))
-        return {"mae": float(errors.mean())} if len(errors) else None
+        return {"mae": float(np.nanmean(errors))} if len(errors) else None
 
     def constant_outputs(self, training, validation):
-        return np.log(training.mean(axis=0))
+        return np.log(np.nanmean(training, axis=0))
 
 
 class CountRegression(VertexTask):
     @staticmethod
     def labelling_for(summary):
-        return Counts(summary["target_names"], [0], [1])
+        return Counts(summary["target_names"], means=[0], deviations=[1])  # Not standardised.

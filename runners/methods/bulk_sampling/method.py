@@ -47,6 +47,8 @@ class BulkSampling(Method):
             inputs = self.store.rows(blocks[0].inputs.ids, features)
             yield Batch(blocks, inputs, self.objective(local_examples[step], num_in_step))
 
+    # What it tells the planner.
+
     @classmethod
     def count(cls, spec: RunSpec, work: Workload) -> list[Counts]:
         """Count a step of mean size on some workers. Each other worker is given their mean."""

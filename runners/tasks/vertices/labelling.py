@@ -15,8 +15,8 @@ Gather = Callable[[Array], list[Array]]
 class Labelling(ABC):
     """Labels have a row per vertex, and so have outputs, which are `num_outputs` wide."""
 
-    metrics: tuple[str, ...]
-    """See `Task.metrics`."""
+    metrics: tuple[str, ...] = ()
+    """Those that suit these labels, if not all of the task's rules do."""
     wanted_outputs = "The loss takes logits, and applies the sigmoid itself"
     """Why a user's model cannot end in an activation that `takes_outputs` refuses."""
     columns: tuple[str, ...]
@@ -53,7 +53,8 @@ class Labelling(ABC):
     def loss(self, outputs: Tensor, targets: Tensor, num_in_step: int) -> Tensor:
         """Return this worker's share of the mean loss over the cluster's `num_in_step` vertices.
 
-        Only the first `len(targets)` rows of `outputs` count.
+        Only the first `len(targets)` rows of `outputs` count. Of a vertex's several numbers, the
+        unknown ones are NaN.
         """
 
     @abstractmethod

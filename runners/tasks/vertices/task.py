@@ -46,7 +46,8 @@ class VertexTask(Task):
         super().__init__(context, trained)
         self.labelling = self.labelling_for(self.summary)
         """The model's, which may have been trained on another graph."""
-        self.metrics, self.num_outputs = self.labelling.metrics, self.labelling.num_outputs
+        self.metrics = self.labelling.metrics or context.spec.task_rules.metrics
+        self.num_outputs = self.labelling.num_outputs
         self._graph_labelling = self.labelling_for(context.dataset.summary())
 
     @staticmethod

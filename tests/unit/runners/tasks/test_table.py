@@ -12,6 +12,7 @@ from support.shell import ROOT
 from support.thread_ranks import on_ranks
 
 from runners.base.cache import Cache
+from runners.base.errors import UserError
 from runners.context import Context
 from runners.datasets.loaded import Dataset
 from runners.datasets.prepare import prepare
@@ -20,6 +21,7 @@ from runners.settings.spec import make_spec
 from runners.settings.tasks import TASKS, TaskRules
 from runners.training.finishing import finish
 from runners.training.setup import set_up_trainer
+from runners.training.summary import summary_lines
 
 COUNTS = TaskRules(
     "count", "support.counts_task:CountRegression", labels="numbers", metrics=("mae",)
@@ -80,6 +82,17 @@ def test_it_trains_in_minibatches_under_bulk_sampling(tmp_path, settings):
     baselines = trainer.method.task.baselines("mae")
     assert trainer.record.test_mae < baselines["mean"]["test_mae"]
     assert (tmp_path / "predictions.csv").read_text().startswith("id,split,label,prediction\n")
+
+
+def test_it_needs_no_more_than_its_rules_to_be_right(tmp_path, settings):
+    trainer = make_trainer(tmp_path, n_epochs=1, **settings)
+    assert not trainer.model.drops_features and trainer.record.metric == "mae"
+    trainer.train()
+    finish(trainer)
+    trainer.record.baselines = {"median": {"test_mae": 0.0}}
+    assert "no better than: median." in list(summary_lines(trainer.record))[-1]
+    with pytest.raises(UserError, match="pinball in METRICS"):
+        replace(COUNTS, metrics=("pinball",))
 
 
 CORE = "blocks comm context.py graph inquiry.py kernels methods models planning sampling step"
