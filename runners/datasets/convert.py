@@ -25,7 +25,7 @@ from runners.datasets.sources import Source
 from runners.datasets.summary import DEFAULT_WIDTH, NO_FEATURES, dropped_edges, uneven_features
 from runners.graph.csr import Graph
 
-_READER_VERSION = 2  # Raise it when the same files and flags give other arrays, notes or errors.
+_READER_VERSION = 3  # Raise it when the same files and flags give other arrays, notes or errors.
 _BYTES_PER_EDGE = 16  # Both directions, before and after sorting.
 
 
@@ -89,6 +89,8 @@ def convert(
             arrays["split"] = raw.split.astype(np.uint8)
         if raw.sides is not None:
             arrays["sides"] = raw.sides
+        if raw.end_names:
+            arrays |= Texts.of(raw.end_names).arrays("ends")
         if raw.benchmark:
             arrays |= Texts.of([raw.benchmark]).arrays("benchmark")
         names = {"ids": raw.ids, "classes": raw.class_names, "features": raw.feature_names}

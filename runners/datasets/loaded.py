@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runners.base.cache import Cache
+from runners.base.errors import UserError
 from runners.base.files import digest
+from runners.datasets.base.columns import are_same_ends, column_numbers, shown
 from runners.datasets.base.raw import SPLIT_NAMES, TRAIN, target_names
 from runners.datasets.base.texts import Texts
 from runners.datasets.features import Features
@@ -19,6 +21,7 @@ from runners.datasets.named.catalog import CATALOG
 from runners.formats.encoding import Encoding
 from runners.formats.job import PreparedData
 from runners.graph.csr import Graph, Ids
+from runners.settings.spec import RunSpec
 from runners.settings.tasks import CLASSIFICATION, LINK, REGRESSION
 
 _MIN_EDGES_TO_KEEP = 1 << 21
@@ -55,6 +58,9 @@ class Dataset:
         self.has_given_split = "split" in labelling
         self.id_texts = Texts.among(labelling, "ids")
         """The user's ids; None where vertices are known by their numbers."""
+        self.end_names = Texts.strings_among(labelling, "ends")
+        """What the header of a table of edges calls the sources and the targets."""
+        self._has_sides = "sides" in labelling
         self._classes = Texts.among(labelling, "classes")
         benchmark = Texts.among(labelling, "benchmark")
         self._benchmark = CATALOG[benchmark.strings()[0]] if benchmark else None
@@ -117,8 +123,26 @@ class Dataset:
             "content": self.prepared.labels,
             **{key: texts.strings() for key, texts in names.items() if texts},
             **({"encoding": self.encoding.stored()} if self.encoding else {}),
+            **({"end_names": self.end_names} if self.end_names else {}),
             **of_task,
         }
+
+    def check_ends(self, trained: dict[str, Any], spec: RunSpec) -> None:
+        """Refuse edges that were read by position, if the run had their columns the other way."""
+        of_run = trained.get("end_names")
+        has_direction = spec.directed or self._has_sides or "num_sources" in trained
+        if not (of_run and self.end_names and has_direction):
+            return
+        flags = filter(None, (spec.source_column, spec.target_column))
+        is_by_name = any(not column_numbers(flag) for flag in flags)
+        if is_by_name or are_same_ends(self.end_names, of_run):
+            return
+        if are_same_ends(self.end_names[::-1], of_run):
+            first, second = map(shown, self.end_names)
+            raise UserError(
+                f"{spec.dataset} has the columns {first} and {second}, which the run had in the "
+                f"other order. Give --source-column {second} --target-column {first}."
+            )
 
     def vertex_key(self) -> str:
         """Return a hash of the vertices' ids and order, which learned embeddings depend on."""

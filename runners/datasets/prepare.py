@@ -43,6 +43,15 @@ from runners.settings.tags import Affects
 from runners.settings.tasks import EDGES, NUMBERS, edge_shares
 
 _MIN_INDUCTIVE_SHARE = 0.1
+_ROLES = ("id", "label", "split", "weight", "source", "target", "edge_split", "time")
+_COLUMN_SETTINGS = {
+    **{role: f"{role}_column" for role in _ROLES},
+    **{name: name for name in ("scale", "unlabelled", "dangling")},
+    "features": "feature_columns",
+    "category": "category_columns",
+    "label_bin": "label_bins",
+}
+"""The setting behind each field of `Chosen`."""
 
 
 def prepare(
@@ -173,7 +182,10 @@ def _converted(
     folder = dataset_folder(spec.dataset_path, cache.root)
     flags = spec.affecting(Affects.COLUMNS)
     chosen = Chosen(
-        *flags.values(), sides=spec.sides, label_kind=spec.task_rules.labels, encoding=encoding
+        **{field: flags[name] for field, name in _COLUMN_SETTINGS.items()},
+        sides=spec.sides,
+        label_kind=spec.task_rules.labels,
+        encoding=encoding,
     )
     source = find_source(spec.dataset, folder, chosen, cache)
     if is_stored := is_stored_run(spec, source):
@@ -208,7 +220,9 @@ def _converted(
     except MissingLabelError:
         if for_training:
             raise
-        without = dict.fromkeys(("label_column", "edge_split_column", "time_column"))
+        without = dict.fromkeys(
+            ("label_column", "split_column", "edge_split_column", "time_column")
+        )
         return _converted(spec.model_copy(update=without), cache, False, encoding, None)
     if converted.encoding and not (for_training or encoding or spec.ignore_features):
         fitted = Encoding.model_validate_json(bytes(cache.open(converted.encoding)["json"]))

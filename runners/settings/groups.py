@@ -89,6 +89,14 @@ class ColumnSettings(SettingsGroup):
         metavar="COLUMN",
         min_length=1,
     )
+    split_column: FlagText = setting(
+        Affects.COLUMNS,
+        "The vertices' column that says train, val or test; columns of true and false such as "
+        "is_test; or none, for a random split.",
+        if_unset=_BY_NAME,
+        metavar="COLUMN",
+        min_length=1,
+    )
     feature_columns: FlagText = setting(
         Affects.COLUMNS,
         "The features, as in age,size or 'f*'; or none.",

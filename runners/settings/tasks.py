@@ -21,8 +21,8 @@ CLASSIFICATION, REGRESSION, LINK = "classification", "regression", "link"
 USUAL_SHARES = "85,5,10"
 
 _LABEL_SETTINGS = {
-    CLASSES: ("inductive", "unlabelled", "label_bins"),
-    NUMBERS: ("inductive", "unlabelled"),
+    CLASSES: ("inductive", "split_column", "unlabelled", "label_bins"),
+    NUMBERS: ("inductive", "split_column", "unlabelled"),
     EDGES: ("edge_shares", "edge_split_column", "time_column"),
 }
 """The settings by which each kind of labels is read and split."""

@@ -49,6 +49,7 @@ def _predict(context: Context, files: RunFiles, job: Job) -> RunRecord:
         refuse_other_reading(trained, summary)
         trained = summary | trained  # An older record may lack the names.
     _check_weights(trained, summary, context.spec)
+    dataset.check_ends(trained, context.spec)
     task, columns = task_for(context, trained), _feature_columns(trained, context)
     model = _trained_model(task, trained["num_features"], weights)
     prediction = task.prediction(model, files, job, is_same)
@@ -100,11 +101,18 @@ def _table(context: Context, files: RunFiles, trained: Summary) -> Embeddings | 
     if embeddings is None:
         return None
     if trained["vertex_key"] != dataset.vertex_key():
+        fix = "Give --nodes the ids of the training in their order"
+        if "num_sources" in trained:  # Their ids may overlap, so one table cannot list both sides.
+            fix = (
+                "Add an edge of the training for each vertex that is missing. If only sources are, "
+                "--nodes can list them all instead, under the name of their column and in the "
+                "training's order"
+            )
         raise UserError(
             f"The model has learned an embedding for each of its {trained['num_vertices']:,} "
             f"vertices, but the {len(dataset.split):,} of {context.spec.dataset} are others, or in "
-            "another order. Give --nodes the ids of the training in their order, which without a "
-            "table of nodes was sorted as text. New vertices need a new training."
+            f"another order. {fix}, which without a table of nodes was sorted as text. New "
+            "vertices need a new training."
         )
     share = torch.empty_like(embeddings.table, device="cpu", requires_grad=False)
     if topology.rank == 0:

@@ -1,4 +1,4 @@
-"""Decides which column of a table has which role, from its name and the user's flags."""
+"""The usual names of a table's columns, and how names and flags find a column."""
 
 import re
 from collections import Counter
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from runners.base.errors import UserError, suggest
+from runners.datasets.base.raw import TEST, TRAIN, VAL
 from runners.datasets.base.typed_names import typed_name
 from runners.formats.encoding import Encoding
 from runners.settings.tasks import CLASSES, EDGES, LabelKind
@@ -38,15 +39,34 @@ WEIGHT: Usual = (("weight", "weights", "edgeweight"), ("w",))
 SPLIT_WORDS = {"split", "fold", "holdout", "train", "training", "test", "testing"}
 TIME_WORDS = {"time", "times", "timestamp", "ts", "t", "date", "year", "month", "week", "day"}
 
+# Words that say what part a vertex has in an edge, and not what kind of thing it is.
+PARTS = {group[0] for group in (*SOURCE, *TARGET)} | {
+    *("id", "idx", "index", "name", "key", "node", "vertex", "origin", "left", "right", "other"),
+    *("first", "second", "parent", "child", "sender", "receiver", "recipient", "payer", "payee"),
+    *("caller", "callee", "follower", "followee", "followed", "following", "friend", "contact"),
+    *("neighbor", "neighbour", "partner", "subject", "object"),
+}
+
+_MASK_WORDS = {
+    TRAIN: {"train", "training"},
+    VAL: {"val", "valid", "validation", "dev"},
+    TEST: {"test", "testing", "holdout", "heldout", "held"},
+}
+_CALLED_ID = re.compile(r"(^|[\s_.:-])(?i:id|uuid|guid)$|[a-z](Id|ID)$")
 _NAMES_SHOWN = 8
-_OF_EDGE_SPLIT = ("--edge-split-column", "--time-column")
-_ONE_COLUMN = [f"--{role}-column" for role in ("id", "weight", "source", "target")]
-_ONE_COLUMN += _OF_EDGE_SPLIT
+_ONLY_FOR_TRAINING = ("--label-column", "--split-column", "--edge-split-column", "--time-column")
+_ONE_COLUMN = [
+    f"--{role}-column" for role in ("id", "weight", "source", "target", "edge-split", "time")
+]
 _NUMBERS = re.compile(r"([1-9][0-9]{0,6})(?:-([1-9][0-9]{0,6}))?")
 
 
 class MissingLabelError(UserError):
     """The table lacks a chosen column that only training needs, such as the label."""
+
+
+class WrongIdsError(UserError):
+    """The ids do not fit the edges or the rows, so they may be in another column."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +86,7 @@ class Chosen:
     label_bin: int | None = None
     edge_split: str | None = None
     time: str | None = None
+    split: str | None = None
     sides: int | None = field(default=None, kw_only=True)
     is_stored_run: bool = field(default=False, kw_only=True)
     """Whether these are the files of a run that an earlier release stored. Its model needs the
@@ -85,15 +106,6 @@ class Chosen:
         return {name: value for name, value in flags.items() if value is not None}
 
 
-@dataclass(frozen=True)
-class NodeColumns:
-    id: int
-    labels: list[int]
-    split: int | None
-    masks: list[int | None]
-    features: list[int]
-
-
 def plain(name: str) -> str:
     """Normalise a column's name, so that `Node ID`, `node_id` and `# nodeId` are equal."""
     return re.sub(r"[\s_.:#-]+", "", name).casefold()
@@ -102,6 +114,35 @@ def plain(name: str) -> str:
 def words_of(name: str) -> list[str]:
     """Split a name such as `fromUser_id2` into words in lower case, and numbers."""
     return [word.casefold() for word in re.findall(r"\d+|[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+", name)]
+
+
+def is_called_id(name: str) -> bool:
+    """Whether a column's name ends as `user_id` and `userId` do."""
+    return _CALLED_ID.search(typed_name(name).name) is not None
+
+
+def kind_of(name: str) -> list[str]:
+    """Return the words of a column's name that say what kind of thing it holds."""
+    typed = typed_name(name)
+    words = words_of(typed.id_space or typed.name)
+    is_part = plain(typed.name) in {name for group in (*SOURCE, *TARGET) for name in group}
+    kept = [word for word in words if word not in PARTS and len(word) > 1 and word.isalpha()]
+    return [] if is_part and not typed.id_space else [word.removesuffix("s") for word in kept]
+
+
+def are_same_ends(names: Sequence[str], others: Sequence[str]) -> bool:
+    """Whether two pairs of columns name the same ends, as `user,item` and `userId,itemId` do."""
+    if list(map(plain, names)) == list(map(plain, others)):
+        return True
+    kinds = list(map(kind_of, names))
+    return kinds == list(map(kind_of, others)) and kinds[0] != kinds[1]
+
+
+def mask_role(name: str) -> int | None:
+    """Return the split that a column such as `is_test` marks, or None if its name does not say."""
+    words = set(words_of(name))
+    roles = [role for role, of_role in _MASK_WORDS.items() if words & of_role]
+    return roles[0] if len(roles) == 1 else None
 
 
 def _meanings(name: str) -> tuple[str, str, str]:
@@ -176,121 +217,11 @@ def usual_column(
     return None
 
 
-def node_columns(names: list[str], chosen: Chosen, path: Path, has_matrix: bool) -> NodeColumns:
-    """Give each column its role. With `has_matrix`, only chosen columns are features."""
-    ids = select(names, chosen.id, "--id-column", path)
-    labels = select(names, chosen.label, "--label-column", path)
-    wants_none = is_none(chosen.features)
-    features = [] if wants_none else select(names, chosen.features, "--feature-columns", path)
-    # A model's feature `category` does not become the label of a table that has none.
-    encoders = chosen.encoding.columns if chosen.encoding else ()
-    inputs = {plain(encoder.name) for encoder in encoders}
-    reserved = [index for index, name in enumerate(names) if plain(name) in inputs]
-
-    def usual(role: Usual, fix: str) -> list[int]:
-        found = usual_column(names, role, path, {*ids, *labels, *reserved}, fix)
-        return [] if found is None else [found]
-
-    ids = ids or usual(ID, "Choose with --id-column.")
-    if not ids and names and is_unnamed(names[0]):
-        ids = [0]
-    if not ids:
-        raise UserError(
-            f"{path} has no column of ids among {listing(names)}. "
-            "Its header must call one `id`, or name it with --id-column. If it has no header, "
-            "give --id-column and --label-column as numbers from 1."
-        )
-    labels = labels or usual(LABEL, "Choose with --label-column.")
-    # A pattern such as * must not make the label or the split a feature.
-    named = [index for index in features if not is_only_matched(names[index], chosen.features)]
-    not_splits = {*ids, *labels, *reserved, *named}
-    split = usual_column(names, SPLIT, path, not_splits)
-    masks = [usual_column(names, role, path, not_splits) for role in MASKS]
-    taken = {*ids, *labels, split, *masks}
-    if chosen.features is None and not has_matrix:
-        features = [index for index, name in enumerate(names) if _may_be_feature(name)]
-    features = [index for index in features if index not in taken]
-    return NodeColumns(ids[0], labels, split, masks, features)
-
-
 def is_only_matched(name: str, choice: str | None) -> bool:
     """Whether a flag chooses a column by a pattern, and not by its name."""
     words = [word.strip() for word in (choice or "").split(",")]
     is_named = plain(typed_name(name).name) in map(plain, words) or plain(name) in map(plain, words)
     return not is_named and any(fnmatchcase(name.casefold(), word.casefold()) for word in words)
-
-
-def _may_be_feature(name: str) -> bool:
-    return not is_unnamed(name) and typed_name(name).role != "ignore"
-
-
-def key_column(names: list[str], id_name: str, path: Path) -> int:
-    """Return the ids of a table of features: called like the nodes' or as usual, or else first."""
-    return usual_column(names, ((plain(id_name),), *ID[:2]), path) or 0
-
-
-def joined_features(
-    names: list[str], key: int, of_nodes: list[str], nodes: NodeColumns, chosen: Chosen, path: Path
-) -> list[int]:
-    """Return the features, as places among a feature table's `names` followed by `of_nodes`.
-
-    A column that is called like the nodes' label or split is none, as it gives the answer away.
-    """
-    roles = [nodes.id, *nodes.labels, nodes.split, *nodes.masks]
-    taken = {plain(of_nodes[column]) for column in roles if column is not None}
-    both = [*names, *of_nodes]
-    if chosen.features is None:
-        features = [index for index, name in enumerate(names) if _may_be_feature(name)]
-    elif is_none(chosen.features):
-        features = []
-    else:
-        # Of two columns with one name, the flag chooses that in the table of features.
-        shadowed = set(map(plain, names))
-        visible = ["" if plain(name) in shadowed else name for name in of_nodes]
-        features = select([*names, *visible], chosen.features, "--feature-columns", path)
-    return [index for index in features if index != key and plain(both[index]) not in taken]
-
-
-def numbered_ends(chosen: Chosen) -> tuple[int, int]:
-    """Return the columns of the sources and the targets in a table without a header."""
-    source, target = column_numbers(chosen.source or "1"), column_numbers(chosen.target or "2")
-    if len(source) != 1 or len(target) != 1:
-        raise UserError("--source-column and --target-column each take one column.")
-    return source[0], target[0]
-
-
-def twin_columns(names: Sequence[str]) -> list[int]:
-    """Return the two columns of one kind of id, as in `Page.id|Page.id` or `user1Id,user2Id`."""
-    stems = {index: re.sub("[12]", "", plain(name), count=1) for index, name in enumerate(names)}
-    ids = [stem for stem in stems.values() if stem.endswith("id")]
-    twins = [index for index, stem in stems.items() if ids.count(stem) > 1]
-    return sorted(twins, key=lambda index: "2" in names[index]) if len(twins) == 2 else []
-
-
-def end_columns(names: list[str], chosen: Chosen, path: Path) -> tuple[int, int]:
-    """Return the columns of the sources and the targets in a table with a header."""
-    fix = "Choose with --source-column and --target-column."
-    sources = select(names, chosen.source, "--source-column", path)
-    targets = select(names, chosen.target, "--target-column", path)
-    source = sources[0] if sources else usual_column(names, SOURCE, path, targets, fix)
-    target = targets[0] if targets else usual_column(names, TARGET, path, sources, fix)
-    named = [index for index, name in enumerate(names) if not is_unnamed(name)]
-    pair = twin_columns(names) or named
-    if source is None and target is None and len(pair) == 2:
-        source, target = pair
-    if source is None or target is None:
-        present = listing([names[index] for index in named])
-        raise UserError(
-            f"{path} has the columns {present}. Call two of them `source` and `target`, "
-            "or name them with --source-column and --target-column."
-        )
-    first, second = (typed_name(names[end]).id_space for end in (source, target))
-    if first != second and not (sources and targets) and chosen.sides is None:
-        raise UserError(
-            f"{path} joins two kinds of vertices, {shown(first)} and {shown(second)}, which may "
-            "use the same ids. Give --sides 2."
-        )
-    return source, target
 
 
 def select(names: list[str], text: str | None, flag: str, path: Path) -> list[int]:
@@ -316,7 +247,7 @@ def select(names: list[str], text: str | None, flag: str, path: Path) -> list[in
             if fnmatchcase(name.casefold(), word.casefold()) and not is_unnamed(name)
         ]
         if not matches:
-            error = MissingLabelError if flag in ("--label-column", *_OF_EDGE_SPLIT) else UserError
+            error = MissingLabelError if flag in _ONLY_FOR_TRAINING else UserError
             hint = suggest(word, names)
             if word.isdecimal():
                 hint = f"It has {len(names)} columns, counted from 1."

@@ -21,6 +21,10 @@ def is_literal(unlabelled: str | None) -> bool:
     return unlabelled is not None and not unlabelled.rpartition(",")[2].strip()
 
 
+def are_distinct_integers(values: NDArray[Any]) -> bool:
+    return bool((values == np.floor(values)).all()) and len(np.unique(values)) == len(values)
+
+
 @dataclass(frozen=True)
 class NumberColumn:
     name: str
@@ -62,7 +66,7 @@ Column = NumberColumn | DateColumn | WordColumn
 class Parsed:
     columns: list[Column]
     ids: list[str]
-    """The names of the columns that were left out, because they are called ids."""
+    """The names of the columns that were left out, as ids or row numbers."""
     named: frozenset[str]
     """The columns that the user chose one by one."""
     refusals: tuple[str, ...] = ()

@@ -57,6 +57,8 @@ class RawGraph:
     ids: Texts | None = None
     class_names: Texts | None = None
     feature_names: Texts | None = None
+    end_names: tuple[str, ...] = ()
+    """What a table's header calls the sources and the targets."""
     parsed: Parsed | None = None
     """A table's columns that are yet to be encoded, and to go before `features`."""
     notes: tuple[str, ...] = ()

@@ -5,9 +5,16 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import gammaln
 
 from runners.datasets.base.columns import listing, shown
-from runners.datasets.base.parsed import Column, NumberColumn, Parsed, WordColumn
+from runners.datasets.base.parsed import (
+    Column,
+    NumberColumn,
+    Parsed,
+    WordColumn,
+    are_distinct_integers,
+)
 from runners.datasets.base.raw import RawGraph, is_labelled
 
 _WORDS_FOR_TOTAL = {"total", "totals", "grand total", "sum", "average", "mean", "all"}
@@ -95,6 +102,8 @@ def _settles(
         filled, classes = values[~gaps], labels[~gaps]
         if _decides(filled, classes, needs_evidence):
             return True
+        if _is_numbered_by_class(filled, classes, needs_evidence):
+            return True
         if has_bins and _is_sorted_by(filled, classes):
             return True
     # A column of two values, or the mere presence of one, as of the day on which a customer left.
@@ -115,6 +124,22 @@ def _is_sorted_by(values: NDArray[Any], classes: NDArray[Any]) -> bool:
     steps = np.diff(classes[np.argsort(values, kind="stable")])
     is_varied = len(np.unique(values)) > 2 * _MIN_VERTICES_PER_VALUE
     return is_varied and bool(steps.any() and ((steps >= 0).all() or (steps <= 0).all()))
+
+
+def _is_numbered_by_class(
+    values: NDArray[Any], classes: NDArray[Any], needs_evidence: bool
+) -> bool:
+    """Whether the values number the vertices one class after another, as in a sorted table.
+
+    A measurement may also keep the classes apart, but it has fractions or repeats.
+    """
+    if not are_distinct_integers(values):
+        return False
+    sizes = np.unique(classes, return_counts=True)[1]
+    num_changes = np.count_nonzero(np.diff(classes[np.argsort(values)]))
+    log_chance = gammaln(len(sizes) + 1) + gammaln(sizes + 1).sum() - gammaln(len(values) + 1)
+    is_evident = log_chance < np.log(_MAX_CHANCE)
+    return bool(num_changes < len(sizes) and (is_evident or not needs_evidence))
 
 
 def _marks_a_class(flag: NDArray[np.bool_], labels: NDArray[Any], needs_evidence: bool) -> bool:

@@ -11,8 +11,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from runners.base.errors import UserError
-from runners.datasets.base import columns
-from runners.datasets.base.columns import Chosen, NodeColumns, listing, shown
+from runners.datasets.base.columns import Chosen, listing, shown
 from runners.datasets.base.limits import require_memory
 from runners.datasets.base.npy import read_npy
 from runners.datasets.base.raw import WORD_PREFIX
@@ -23,6 +22,7 @@ from runners.datasets.tables.cells.rows import Table, first_true, joined
 from runners.datasets.tables.cells.text_blocks import first_bytes, uncompressed
 from runners.datasets.tables.files import is_usual_matrix
 from runners.datasets.tables.labels import sort_key
+from runners.datasets.tables.node_columns import NodeColumns, joined_features, key_column
 
 _BYTES_PER_JSON_BYTE = 16  # As Python's lists and numbers.
 
@@ -54,8 +54,8 @@ def with_feature_table(
 ) -> tuple[Table, NodeColumns]:
     """Join the table in `path` to `nodes` by id, and choose the features among both."""
     table = open_features(path, ids, nodes.names[layout.id])
-    key = columns.key_column(table.names, nodes.names[layout.id], path)
-    wanted = columns.joined_features(table.names, key, nodes.names, layout, chosen, path)
+    key = key_column(table.names, nodes.names[layout.id], path)
+    wanted = joined_features(table.names, key, nodes.names, layout, chosen, path)
     width = len(table.names)
     pieces: dict[int, list[pa.Array]] = {column: [] for column in wanted if column < width}
     keys, size = [], 0

@@ -9,11 +9,17 @@ import pyarrow as pa
 from scipy import sparse
 
 from runners.base.errors import UserError
-from runners.datasets.base.columns import Chosen, is_only_matched, listing, plain, select
+from runners.datasets.base.columns import (
+    Chosen,
+    is_called_id,
+    is_only_matched,
+    listing,
+    plain,
+    select,
+)
 from runners.datasets.base.limits import require_memory
-from runners.datasets.base.parsed import Column, NumberColumn, Parsed
+from runners.datasets.base.parsed import Column, NumberColumn, Parsed, are_distinct_integers
 from runners.datasets.base.raw import MAX_SPARSE_DENSITY, as_dense
-from runners.datasets.base.typed_names import typed_name
 from runners.datasets.tables.cells.kinds import FIX, FIX_FOR_MODEL, WholeColumn
 from runners.datasets.tables.cells.lists import is_list
 from runners.datasets.tables.cells.numbers import Numbers
@@ -22,7 +28,8 @@ from runners.formats.encoding import Encoder, Number
 
 # Another task's answer, or Gephi's name to display and the times at which the vertex exists.
 _NO_FEATURES = ("label", "timeset")
-_CALLED_ID = re.compile(r"(^|[\s_.:-])(?i:id|uuid|guid)$|[a-z](Id|ID)$")
+_CALLED_ROW = re.compile(r"index|idx|level\d+|row(num|number|no|index)?")
+_MIN_COUNTED_ROWS = 20
 
 
 class FeatureReader:
@@ -41,7 +48,8 @@ class FeatureReader:
         self._fix = FIX if chosen.encoding is None else FIX_FOR_MODEL
         self._trained = self._trained_columns()
         self._forced = self._category_columns() if chosen.encoding is None else []
-        self._named = {c for c in columns if c in self._forced or _is_named(table.names[c], chosen)}
+        self.named = {c for c in columns if c in self._forced or _is_named(table.names[c], chosen)}
+        """The columns that the user chose one by one."""
         self._ids: list[str] = []
         if chosen.encoding is None:
             self._leave_out_ids()
@@ -81,7 +89,9 @@ class FeatureReader:
             refusals += whole.refusals
         self._kept.clear()
         self._numbers.finish()
-        named = self._named.intersection(self.columns)
+        if self._chosen.encoding is None and not self._chosen.is_stored_run:
+            self._leave_out_row_numbers(parsed)
+        named = self.named.intersection(self.columns)
         return Parsed(
             columns=[part for column in self.columns for part in parsed[column]],
             ids=self._ids,
@@ -118,13 +128,22 @@ class FeatureReader:
         kept = []
         for column in self.columns:
             name = self._table.names[column]
-            if column in self._named:
+            if column in self.named:
                 kept.append(column)
-            elif _CALLED_ID.search(typed_name(name).name):
+            elif is_called_id(name):
                 self._ids.append(name)
             elif plain(name) not in _NO_FEATURES:
                 kept.append(column)
         self.columns = kept
+
+    def _leave_out_row_numbers(self, parsed: dict[int, list[Column]]) -> None:
+        """In a table that is sorted by its label, they would give the label away."""
+        for column in self._numeric:
+            (numbers,) = parsed[column]
+            assert isinstance(numbers, NumberColumn)
+            if column not in self.named and _are_row_numbers(numbers):
+                self._ids.append(numbers.name)
+                self.columns = [other for other in self.columns if other != column]
 
     def _numeric_columns(self, rows: RowBatch) -> list[int]:
         """Decide from the first rows which columns are numbers."""
@@ -160,6 +179,19 @@ class FeatureReader:
 def _is_named(name: str, chosen: Chosen) -> bool:
     """Whether a feature was chosen by its name or number."""
     return chosen.features is not None and not is_only_matched(name, chosen.features)
+
+
+def _are_row_numbers(column: NumberColumn) -> bool:
+    """Whether a column counts from 0 or 1; or if it is called an index, has distinct integers."""
+    values = column.values
+    values = values[~np.isnan(values)]  # Vertices that only the edges name have gaps.
+    if len(values) < _MIN_COUNTED_ROWS:
+        return False
+    if values[0] in (0, 1) and values[1] == values[0] + 1:
+        counted = np.arange(len(values)) + int(values[0])
+        if np.array_equal(values, counted.astype(values.dtype)):
+            return True
+    return _CALLED_ROW.fullmatch(plain(column.name)) is not None and are_distinct_integers(values)
 
 
 def _numeric_among(rows: RowBatch, columns: list[int]) -> list[int]:

@@ -7,8 +7,7 @@ import pyarrow as pa
 from pyarrow import compute
 
 from runners.base.errors import UserError
-from runners.datasets.base import columns
-from runners.datasets.base.columns import Chosen, NodeColumns
+from runners.datasets.base.columns import Chosen, WrongIdsError, shown
 from runners.datasets.base.limits import require_vertices
 from runners.datasets.base.raw import RawGraph, reading
 from runners.datasets.tables.cells.combined import WithMoreRows
@@ -21,6 +20,8 @@ from runners.datasets.tables.edges.reading import read_edges
 from runners.datasets.tables.edges.sides import vertices_of_nodes
 from runners.datasets.tables.feature_files import read_matrix, with_feature_table
 from runners.datasets.tables.files import graph_format, is_content
+from runners.datasets.tables.id_column import check_other_ids, is_id_in_doubt, second_choice
+from runners.datasets.tables.node_columns import NodeColumns, node_columns
 from runners.datasets.tables.nodes import read_nodes
 
 
@@ -29,10 +30,29 @@ def read_tables(files: list[Path], chosen: Chosen) -> RawGraph:
         return read_edges_alone(files[0], chosen)
     if len(files) == 1:  # It holds both the nodes and the edges.
         files = 2 * files
+    try:
+        return _read_with_nodes(files, chosen)
+    except WrongIdsError as error:
+        with reading(files[0]):
+            table = open_nodes(files[0], chosen)
+            column = second_choice(table, _layout(table, _without_features(chosen), False), chosen)
+        if column is None:
+            raise
+        try:
+            return _read_with_nodes(files, replace(chosen, id=column))
+        except WrongIdsError:
+            raise error from None
+
+
+def _without_features(chosen: Chosen) -> Chosen:
+    return replace(chosen, features="none", category=None, scale=None)
+
+
+def _read_with_nodes(files: list[Path], chosen: Chosen) -> RawGraph:
     nodes_file, edges_file, *features_files = files
     # Features from another file, or for vertices that the edges add, need all the ids first.
     reads_twice = bool(features_files) or chosen.dangling == "add" or chosen.sides == 2
-    first = replace(chosen, features="none", category=None, scale=None) if reads_twice else chosen
+    first = _without_features(chosen) if reads_twice else chosen
     with reading(nodes_file):
         table = open_nodes(nodes_file, chosen)
         layout = _layout(table, first, has_matrix=False)
@@ -44,6 +64,9 @@ def read_tables(files: list[Path], chosen: Chosen) -> RawGraph:
         index = IdIndex(ids)
         vertices = vertices_of_nodes(edges_file, index, nodes_file, table.names[layout.id], chosen)
         edges = read_edges(open_edges(edges_file, index, chosen), vertices, nodes_file, chosen)
+    if is_id_in_doubt(table, layout, edges.end_names, chosen):
+        with reading(nodes_file):
+            check_other_ids(open_nodes(nodes_file, chosen), layout, index, edges)
     if reads_twice:
         # The other side's ids get a mark, so that they match no id in the file of features.
         added = pa.concat_arrays([_marked(vertices.other_side), edges.added])
@@ -63,7 +86,7 @@ def _layout(table: Table, chosen: Chosen, has_matrix: bool) -> NodeColumns:
     if not table.has_header:
         last = str(len(table.names)) if is_content(table.path) else None
         chosen = replace(chosen, id=chosen.id or "1", label=chosen.label or last)
-    return columns.node_columns(table.names, chosen, table.path, has_matrix)
+    return node_columns(table.names, chosen, table.path, has_matrix)
 
 
 def _with_features(
@@ -92,7 +115,7 @@ def _repeated_id(table: Table, ids: pa.Array) -> UserError:
         start += len(rows)
         if len(places) == len(repeat):
             break
-    return UserError(
-        f"{table.path}, {places[1]}: the id {columns.shown(ids[repeat[0]].as_py())} is also in "
+    return WrongIdsError(
+        f"{table.path}, {places[1]}: the id {shown(ids[repeat[0]].as_py())} is also in "
         f"{places[0]}. Give each vertex one row, or choose other ids with --id-column."
     )

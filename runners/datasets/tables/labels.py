@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pyarrow import compute
 
 from runners.base.errors import UserError
-from runners.datasets.base.columns import Chosen, listing, shown
+from runners.datasets.base.columns import SPLIT_WORDS, Chosen, listing, mask_role, shown, words_of
 from runners.datasets.base.limits import MAX_CLASSES, require_memory
 from runners.datasets.base.parsed import is_literal, placeholders_in
 from runners.datasets.base.raw import (
@@ -27,7 +27,7 @@ from runners.datasets.base.raw import (
 )
 from runners.datasets.base.typed_names import typed_name
 from runners.datasets.tables.cells.numbers import Numbers
-from runners.datasets.tables.cells.rows import RowBatch, first_true, joined
+from runners.datasets.tables.cells.rows import RowBatch, as_text, first_true, joined
 
 _ROLES = (
     dict.fromkeys(("", "none", "unused", "unlabelled", "unlabeled", "predict"), UNUSED)
@@ -36,6 +36,10 @@ _ROLES = (
     | dict.fromkeys(("test", "testing", "te"), TEST)
 )
 _ZERO_DECIMALS = r"^\+?(-?\d+)(?:[.,]0+)?$"
+_SPLIT_NAMES = SPLIT_WORDS | {"val", "validation", "heldout", "held"}
+# Beside those, these words leave a name's meaning as it is, unlike `passed` or `score`.
+_FILLERS = {"is", "in", "for", "use", "set", "mask", "flag", "data", "node", "out", "cv", "k"}
+_MAX_FOLDS, _CELLS_SCREENED = 12, 200
 
 
 class Placeholders:
@@ -115,6 +119,38 @@ def read_split(
             "split. Write train, val or test or leave it empty, or rename the column.",
         )
     return np.asarray(np.take(list(_ROLES.values()), found.to_numpy()), dtype=np.uint8)
+
+
+def unread_split(rows: RowBatch, taken: Collection[int]) -> list[str]:
+    """Return a refusal if a column that is not `taken` may hold the split, by name or by words."""
+    names = rows.table.names
+    found = [
+        names[column]
+        for column, cells in enumerate(rows.columns)
+        if column not in taken and _may_be_split(names[column], cells)
+    ]
+    if not found:
+        return []
+    choice = ",".join(found) if None not in map(mask_role, found) else found[0]
+    return [
+        f"the column {shown(found[0])} may say which vertices are held out, and a random split "
+        f"would train on those. If it does, give --split-column {choice!r}; to split at random, "
+        "--split-column none."
+    ]
+
+
+def _may_be_split(name: str, cells: pa.Array) -> bool:
+    is_text = pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)
+    words = {word for word in words_of(name) if not word.isdecimal()} - _FILLERS
+    if words and words <= _SPLIT_NAMES and (is_text or pa.types.is_primitive(cells.type)):
+        return len(compute.unique(cells)) <= _MAX_FOLDS
+    if not is_text:
+        return False
+    for sample in (cells[:_CELLS_SCREENED], cells):  # Nearly every column fails on the first.
+        values = set(compute.unique(compute.utf8_lower(as_text(sample))).to_pylist())
+        if not values <= _ROLES.keys():
+            return False
+    return bool(values & SPLIT_WORDS) or {"tr", "te"} <= values
 
 
 def number_classes(

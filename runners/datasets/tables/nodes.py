@@ -7,9 +7,9 @@ import pyarrow as pa
 from pyarrow import compute
 
 from runners.base.errors import UserError
-from runners.datasets.base.columns import Chosen, NodeColumns, is_unnamed
+from runners.datasets.base.columns import Chosen, is_unnamed
 from runners.datasets.base.limits import require_memory
-from runners.datasets.base.raw import FOR_NUMBERS, RawGraph
+from runners.datasets.base.raw import FOR_NUMBERS, UNUSED, RawGraph
 from runners.datasets.base.texts import Texts
 from runners.datasets.tables.cells.id_index import as_texts
 from runners.datasets.tables.cells.numbers import Numbers
@@ -22,7 +22,9 @@ from runners.datasets.tables.labels import (
     number_classes,
     read_flags,
     read_split,
+    unread_split,
 )
+from runners.datasets.tables.node_columns import NodeColumns
 from runners.settings.tasks import EDGES, NUMBERS
 
 
@@ -36,7 +38,11 @@ def read_nodes(
     ids: list[pa.Array] = []
     labels, splits = [], []
     features = FeatureReader(table, columns.features, chosen, numbers)
+    has_split = columns.split is not None or any(mask is not None for mask in columns.masks)
+    refusals: list[str] = []
     for rows in table.read():
+        if not (ids or has_split or chosen.split or chosen.label_kind == EDGES):
+            refusals += unread_split(rows, {columns.id, *columns.labels, *features.named})
         placeholders.empty(rows, columns.labels)
         ids.append(rows.text(columns.id))
         if (row := first_true(compute.equal(ids[-1], ""))) is not None:
@@ -52,14 +58,15 @@ def read_nodes(
             labels.append(rows.text(columns.labels[0]))
         elif columns.labels:
             labels.append(read_flags(rows, columns.labels, numbers, f" {FOR_NUMBERS}"))
-        if columns.split is not None or any(mask is not None for mask in columns.masks):
-            splits.append(read_split(rows, columns.split, columns.masks, numbers, "vertex"))
+        if has_split:
+            roles = read_split(rows, columns.split, columns.masks, numbers, "vertex")
+            roles[roles == UNUSED] = columns.unmarked
+            splits.append(roles)
         features.add(rows)
         size += 4 * ids[-1].nbytes
         require_memory(size + features.num_bytes, table.path)
     if not ids:
         raise UserError(f"{table.path} has a header, but no rows. Give each vertex a row.")
-    columns = replace(columns, features=features.columns)
 
     all_ids = joined(ids)
     class_names = [table.names[column] for column in columns.labels]
@@ -72,9 +79,12 @@ def read_nodes(
     else:
         classes, class_names = number_classes(labels, class_names, table.path, chosen)
     parsed = features.finish()
+    columns = replace(columns, features=features.columns)
+    if columns.labels:
+        refusals += placeholders.refusals(class_names)
     parsed = replace(
         parsed,
-        refusals=tuple(placeholders.refusals(class_names) if columns.labels else ()),
+        refusals=tuple(refusals),
         feature_refusals=(*parsed.feature_refusals, *(matrix.refusals if matrix else ())),
     )
     graph = RawGraph(

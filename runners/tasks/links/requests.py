@@ -63,7 +63,7 @@ def given_pairs(evaluator: PairEvaluator, files: RunFiles, name: str) -> Ids:
         chosen = Chosen(source=spec.source_column, target=spec.target_column)
         try:
             content = read_pairs(
-                path, dataset.id_texts, len(dataset.split), chosen, sides
+                path, dataset.id_texts, len(dataset.split), chosen, sides, dataset.end_names
             ).tobytes()
         except UserError as error:
             problem = str(error).replace(str(path), name).replace(path.name, name)

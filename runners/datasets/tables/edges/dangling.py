@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pyarrow import compute
 
 from runners.base.errors import UserError
-from runners.datasets.base.columns import Chosen, listing, shown
+from runners.datasets.base.columns import Chosen, WrongIdsError, listing, shown
 from runners.datasets.tables.cells.id_index import IdIndex, as_integers
 from runners.datasets.tables.cells.rows import RowBatch, first_true, joined
 
@@ -18,7 +18,7 @@ IF_HEADER = (
 )
 _SETTLE = (
     "Add it there, or give --dangling drop or --dangling add. If that column holds another kind of "
-    "thing than the nodes, give --sides 2."
+    "thing than the nodes, give --sides 2. If the nodes' ids are in another column, --id-column."
 )
 # Unless they are ids among the nodes, these name no vertex.
 _GAPS_OF_STORED_RUNS = ("", "\\N", "NULL", "null", "NA", "NaN", "nan")
@@ -48,7 +48,8 @@ class Dangling:
             end = int(ends[0, row] >= 0)
             may_be_header = is_first and row == 0 and bool(is_unknown[:, 0].all())
             role = ("source", "target")[end]
-            raise rows.error(row, self._explain(role, cells[end][row].as_py(), may_be_header))
+            cause = self._explain(role, cells[end][row].as_py(), may_be_header)
+            raise WrongIdsError(str(rows.error(row, cause)))
         for pieces, column, flags in zip(self._unknown, cells, is_unknown, strict=True):
             pieces.append(column.filter(flags).cast(pa.string()))
 

@@ -13,10 +13,8 @@ from runners.datasets.base.columns import (
     Chosen,
     column_numbers,
     count_roles,
-    numbered_ends,
     plain,
     shown,
-    twin_columns,
 )
 from runners.datasets.tables.cells.headers import (
     DELIMITERS,
@@ -32,6 +30,7 @@ from runners.datasets.tables.cells.headers import (
 from runners.datasets.tables.cells.id_index import IdIndex
 from runners.datasets.tables.cells.numbers import NUMBER, is_gap
 from runners.datasets.tables.cells.rows import Hints
+from runners.datasets.tables.edges.end_columns import numbered_ends, twin_columns
 
 _ENDS = (SOURCE, TARGET)
 _MIN_ROWS_BELOW = 10

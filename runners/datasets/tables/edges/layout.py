@@ -12,12 +12,21 @@ from numpy.typing import NDArray
 from pyarrow import compute
 
 from runners.base.errors import UserError
-from runners.datasets.base.columns import listing, words_of
+from runners.datasets.base.columns import (
+    PARTS,
+    SOURCE,
+    TARGET,
+    count_roles,
+    is_unnamed,
+    listing,
+    shown,
+    words_of,
+)
 from runners.datasets.tables.cells.headers import counts_up
 from runners.datasets.tables.cells.id_index import INTEGER, as_integers
 from runners.datasets.tables.cells.numbers import NUMBER
 from runners.datasets.tables.cells.rows import RowBatch, Table, matches
-from runners.datasets.tables.edges.sides import PARTS
+from runners.datasets.tables.edges.end_columns import twin_columns
 from runners.datasets.tables.edges.times import look_like_times
 
 _NAME_THE_ENDS = "--source-column and --target-column"
@@ -115,6 +124,20 @@ def check_first_ids(
             f"{listing(cells)} are in no other edge, so this could be a header. If so, give its "
             f"names to {_NAME_THE_ENDS}. {fix}",
         )
+
+
+def check_id_columns(table: Table, columns: tuple[int, int], ends: NDArray[np.int32]) -> None:
+    """Refuse an end that was taken for its name, such as `order_id`, if it is the rows' key."""
+    names = [table.names[column] for column in columns]
+    has_others = sum(not is_unnamed(name) for name in table.names) > len(columns)
+    if not has_others or twin_columns(names) or count_roles(names, (SOURCE, TARGET)) == 2:
+        return
+    for name, vertices in zip(names, ends, strict=True):
+        if len(np.unique(vertices)) == len(vertices) > _MIN_IDS:
+            raise UserError(
+                f"{table.path}: the column {shown(name)} differs in every row, so it may name the "
+                f"edges and not their ends. Name the ends with {_NAME_THE_ENDS}."
+            )
 
 
 def check_edges_left(table: Table, ends: NDArray[np.int32]) -> None:

@@ -4,12 +4,13 @@ from functools import partial
 from pathlib import Path
 
 from runners.base.errors import UserError
-from runners.datasets.base.columns import Chosen, end_columns, numbered_ends, shown
+from runners.datasets.base.columns import Chosen, shown
 from runners.datasets.tables.cells.graph_files import open_graph_edges
 from runners.datasets.tables.cells.id_index import IdIndex
 from runners.datasets.tables.cells.opening import open_table
 from runners.datasets.tables.cells.rows import Table
 from runners.datasets.tables.cells.text_blocks import first_bytes
+from runners.datasets.tables.edges.end_columns import end_columns, numbered_ends
 from runners.datasets.tables.edges.headers import start_of_edges
 from runners.datasets.tables.edges.matrix_market import MatrixTable, is_matrix_market
 from runners.datasets.tables.files import graph_format

@@ -35,13 +35,12 @@ class Edges:
     notes: list[str]
     is_undirected: bool = False
     sides: NDArray[np.uint8] | None = None
+    end_names: tuple[str, ...] = ()
 
     def put_into(self, nodes: RawGraph) -> RawGraph:
         fields: dict[str, Any] = {"sources": self.ends[0], "targets": self.ends[1], **self.values}
-        notes = (*nodes.notes, *self.notes)
-        return replace(
-            nodes, **fields, is_undirected=self.is_undirected, sides=self.sides, notes=notes
-        )
+        fields |= {"is_undirected": self.is_undirected, "sides": self.sides}
+        return replace(nodes, **fields, end_names=self.end_names, notes=(*nodes.notes, *self.notes))
 
     def take(self, kept: Any) -> "Edges":
         values = {name: array[kept] for name, array in self.values.items()}
@@ -90,6 +89,8 @@ def read_edges(table: Table, vertices: Vertices, nodes_file: Path, chosen: Chose
         layout.check_first_row(first, ends, num_listed)
     if not table.has_header and not chosen.is_stored_run:
         layout.check_first_ids(first, columns, ends, num_listed, are_chosen=not has_doubts)
+    if has_doubts and table.has_header:
+        layout.check_id_columns(table, columns, ends)
     if has_doubts:
         layout.check_edges_left(table, ends)
     if chosen.sides is None and not vertices.other_ids and not chosen.is_stored_run:
@@ -100,7 +101,8 @@ def read_edges(table: Table, vertices: Vertices, nodes_file: Path, chosen: Chose
     is_undirected = unused.finish()
 
     notes = [_describe(table, columns, weights, split), *table.notes, *dangling.notes]
-    edges = Edges(ends, values, dangling.added, notes).take(kept)
+    end_names = tuple(table.names[column] for column in columns if table.has_header)
+    edges = Edges(ends, values, dangling.added, notes, end_names=end_names).take(kept)
     if chosen.sides == 2 or vertices.other_ids:
         edges = replace(edges, sides=sides_of(edges.ends, vertices, len(ids)))
     if is_undirected is not None:

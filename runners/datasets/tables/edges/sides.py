@@ -9,9 +9,14 @@ from numpy.typing import NDArray
 from pyarrow import compute
 
 from runners.base.errors import UserError
-from runners.datasets.base.columns import SOURCE, TARGET, Chosen, listing, plain, shown, words_of
+from runners.datasets.base.columns import (
+    Chosen,
+    kind_of,
+    listing,
+    plain,
+    shown,
+)
 from runners.datasets.base.raw import NEITHER_SIDE, SOURCE_SIDE, TARGET_SIDE
-from runners.datasets.base.typed_names import typed_name
 from runners.datasets.tables.cells.id_index import INTEGER, IdIndex, are_rounded, as_integers
 from runners.datasets.tables.cells.rows import Table, first_true, joined, matches
 from runners.datasets.tables.edges.dangling import without_gaps
@@ -20,13 +25,6 @@ from runners.graph.csr import Ids
 from runners.settings.tasks import EDGES
 
 _NO_IDS = pa.array([], pa.large_string())
-# Words that say what part a vertex has in an edge, and not what kind of thing it is.
-PARTS = {group[0] for group in (*SOURCE, *TARGET)} | {
-    *("id", "idx", "index", "name", "key", "node", "vertex", "origin", "left", "right", "other"),
-    *("first", "second", "parent", "child", "sender", "receiver", "recipient", "payer", "payee"),
-    *("caller", "callee", "follower", "followee", "followed", "following", "friend", "contact"),
-    *("neighbor", "neighbour", "partner", "subject", "object"),
-}
 _MIN_NUMBERED, _MIN_DENSITY, _MIN_RATIO = 20, 0.9, 1.2
 _ASK = (
     "Give --sides 2 if they are two kinds of thing with ids of their own, such as users and items, "
@@ -111,8 +109,8 @@ def vertices_of_nodes(
     names = [table.names[column] for column in ends_of(table, chosen)]
     distinct = [without_gaps(found) for found in distinct_ids(table, chosen)]
     # As with the id `paper_id`, or the file papers.csv, and the edges' column `paper`.
-    kinds = [_kind(id_name), _kind(nodes_file.name.partition(".")[0])]
-    listed = [end for end, name in enumerate(names) if _kind(name) and _kind(name) in kinds]
+    kinds = [kind_of(id_name), kind_of(nodes_file.name.partition(".")[0])]
+    listed = [end for end, name in enumerate(names) if kind_of(name) and kind_of(name) in kinds]
     if table.has_header and len(listed) == 1:
         other_end = 1 - listed[0]
         return Vertices(ids, IdIndex(distinct[other_end].sort()), other_end)
@@ -146,7 +144,7 @@ def check_one_side(
         return
     if table.hints.has_two_sides:
         sign = "says that it is bipartite"
-    elif table.has_header and not _are_alike(*names):
+    elif table.has_header and not are_alike(*names):
         sign = f"has the unlike columns {listing(names)}"
     elif chosen.label_kind == EDGES and _are_numbered_apart(ends, ids, is_member):
         sign = "seems to number its sources and its targets separately"
@@ -157,19 +155,11 @@ def check_one_side(
         raise UserError(f"{table.path} {sign}, but has ids such as {example} on both sides. {_ASK}")
 
 
-def _kind(name: str) -> list[str]:
-    """Return the words of a column's name that say what kind of thing it holds."""
-    typed = typed_name(name)
-    words = words_of(typed.id_space or typed.name)
-    is_part = plain(typed.name) in {name for group in (*SOURCE, *TARGET) for name in group}
-    kept = [word for word in words if word not in PARTS and len(word) > 1 and word.isalpha()]
-    return [] if is_part and not typed.id_space else [word.removesuffix("s") for word in kept]
-
-
-def _are_alike(source: str, target: str) -> bool:
+def are_alike(source: str, target: str) -> bool:
+    """Whether the names of two columns leave it open that they hold one kind of thing."""
     if {plain(source), plain(target)} == {"u", "i"}:  # The usual letters of users and items.
         return False
-    kinds = [plain("".join(_kind(name))).removesuffix("id") for name in (source, target)]
+    kinds = [plain("".join(kind_of(name))).removesuffix("id") for name in (source, target)]
     stems = [_without_part(kind) for kind in kinds]
     return not all(kinds) or kinds[0] == kinds[1] or stems[0] == stems[1]
 

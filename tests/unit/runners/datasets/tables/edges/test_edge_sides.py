@@ -75,7 +75,7 @@ def test_the_nodes_may_list_both_sides(read):
 
 def test_pairs_are_looked_up_on_their_sides(read, tmp_path):
     raw = read(as_text(RATINGS, "user,film"), sides=2)
-    pairs = read_pairs(tmp_path / "edges.csv", raw.ids, 85, Chosen(), raw.sides)
+    pairs = read_pairs(tmp_path / "edges.csv", raw.ids, 85, Chosen(), raw.sides, raw.end_names)
     np.testing.assert_equal(pairs, [raw.sources, raw.targets])
 
 
