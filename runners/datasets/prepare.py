@@ -43,15 +43,6 @@ from runners.settings.tags import Affects
 from runners.settings.tasks import EDGES, NUMBERS, edge_shares
 
 _MIN_INDUCTIVE_SHARE = 0.1
-_ROLES = ("id", "label", "split", "weight", "source", "target", "edge_split", "time")
-_COLUMN_SETTINGS = {
-    **{role: f"{role}_column" for role in _ROLES},
-    **{name: name for name in ("scale", "unlabelled", "dangling")},
-    "features": "feature_columns",
-    "category": "category_columns",
-    "label_bin": "label_bins",
-}
-"""The setting behind each field of `Chosen`."""
 
 
 def prepare(
@@ -181,12 +172,8 @@ def _converted(
     """Also return whether these are the files and flags of an earlier release's run."""
     folder = dataset_folder(spec.dataset_path, cache.root)
     flags = spec.affecting(Affects.COLUMNS)
-    chosen = Chosen(
-        **{field: flags[name] for field, name in _COLUMN_SETTINGS.items()},
-        sides=spec.sides,
-        label_kind=spec.task_rules.labels,
-        encoding=encoding,
-    )
+    label_kind = spec.task_rules.labels
+    chosen = Chosen(*flags.values(), sides=spec.sides, label_kind=label_kind, encoding=encoding)
     source = find_source(spec.dataset, folder, chosen, cache)
     if is_stored := is_stored_run(spec, source):
         chosen = replace(chosen, is_stored_run=True)

@@ -75,6 +75,7 @@ class Chosen:
 
     id: str | None = None
     label: str | None = None
+    split: str | None = None
     features: str | None = None
     category: str | None = None
     scale: str | None = None
@@ -86,7 +87,6 @@ class Chosen:
     label_bin: int | None = None
     edge_split: str | None = None
     time: str | None = None
-    split: str | None = None
     sides: int | None = field(default=None, kw_only=True)
     is_stored_run: bool = field(default=False, kw_only=True)
     """Whether these are the files of a run that an earlier release stored. Its model needs the

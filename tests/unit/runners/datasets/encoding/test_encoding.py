@@ -188,7 +188,7 @@ def test_a_table_of_mostly_zeros_stays_sparse(read):
 
 
 def test_an_id_is_no_feature_unless_it_is_named(read):
-    columns = {"n": ROWS, "store_id": ROWS % 5, "userId:long": ROWS + 7}
+    columns = {"n": 2 * ROWS, "store_id": ROWS % 5, "userId:long": ROWS + 7}
     for chosen in (None, "*"):
         assert read(columns, ["split"], feature_columns=chosen).feature_names() == ["n"]
     for chosen in ("n,store_id", "4-5", "n*,store_id"):
@@ -251,12 +251,12 @@ def test_a_resumed_run_keeps_its_encoding_and_its_labels(read, tmp_path):
 
 
 def test_a_prediction_s_table_gets_the_encoding_of_the_run(read, for_model, tmp_path, capsys):
-    columns = MIXED | {"n": 1.0 * ROWS, "category": ["7", "x", "y"] * 10}
+    columns = MIXED | {"n": 2.0 * ROWS, "category": ["7", "x", "y"] * 10}
     trained = read(columns)
     summary, expected = trained.summary(), frame(trained)
     assert for_model(summary, tmp_path / "g").summary() == summary
     new = {name.upper(): cells for name, cells in reversed(columns.items()) if name != "bio"}
-    new |= {"CITY": ["Bern", *MIXED["city"][1:]], "N": [None, *ROWS[1:]], "CATEGORY": 7}
+    new |= {"CITY": ["Bern", *MIXED["city"][1:]], "N": [None, *2 * ROWS[1:]], "CATEGORY": 7}
     new |= {"extra": ["01/02/2024"] * 30}
     expected.loc[0, ["city=Oslo", "n"]] = 0
     expected[["category=7", "category=x", "category=y"]] = np.float32([1, 0, 0])
@@ -281,7 +281,7 @@ def test_a_prediction_reads_dates_in_the_run_s_order(read, for_model):
 
 
 def test_a_model_of_plain_numbers_takes_a_gap(read, for_model):
-    summary = read({"a": ROWS, "b": 2 * ROWS}, scale="none").summary()
+    summary = read({"a": 3 * ROWS, "b": 2 * ROWS}, scale="none").summary()
     new = {"city": MIXED["city"], "b": [None, *[4] * 29], "a": ROWS}
     assert frame(for_model(summary, new)).iloc[0].to_dict() == {"a": 0, "b": 29}
     del summary["encoding"]  # As in the records of the first release.

@@ -65,7 +65,7 @@ def test_parts_that_are_not_one_table_are_refused(tmp_path):
 @pytest.mark.parametrize("ending", WRITERS)
 def test_a_graph_that_networkx_wrote(tmp_path, ending, kind):
     graph = kind()
-    graph.add_nodes_from((f"n{n}", {"topic": "xy"[n % 2], "size": str(n)}) for n in range(41))
+    graph.add_nodes_from((f"n{n}", {"topic": "xy"[n % 2], "size": str(n % 7)}) for n in range(41))
     graph.add_edges_from((f"n{a}", f"n{b}", {"weight": 2.5} if a else {}) for a, b in PAIRS)
     WRITERS[ending](graph, tmp_path / f"g.{ending}")
     for dataset in (tmp_path, f"g.{ending}", f"--edges g.{ending}"):
