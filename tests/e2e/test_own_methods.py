@@ -29,7 +29,7 @@ found = {}
 for name, case in json.loads(sys.argv[2]).items():
     try:
         losses(name, n_epochs=2, **case)
-        found[name] = [losses(name, n_epochs=5, **case), losses(name + "-whole", n_epochs=5, **case)]
+        found[name] = [losses(out, n_epochs=5, **case) for out in (name, name + "-whole")]
     except UserError as error:
         found[name] = str(error)
 if seating[0].rank == 0:
