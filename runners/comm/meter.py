@@ -91,7 +91,7 @@ class Meter:
             if in_background:  # Such a thread is timed by the host's clock.
                 times = start - origin, end - origin
             else:
-                times = self._elapsed(first, start), self._elapsed(first, last)
+                times = self._elapsed(first, start), self._elapsed(first, end)
             spans.append(Span(name, *times, sent, in_background))
         self._trace_start, self._traced = None, []
         return Trace(origin, [span for span in spans if span.start >= 0])

@@ -4,6 +4,7 @@ import zlib
 
 import numpy as np
 
+from runners.base.errors import UserError
 from runners.comm.topology import Topology
 from runners.tasks.base import Array
 
@@ -27,3 +28,12 @@ def _two_checksums(rows: Array) -> list[int]:
     """Return those of the first row, and of the first that differs from it."""
     differs = (rows != rows[:1]).any(axis=tuple(range(1, rows.ndim)))
     return [zlib.crc32(row.tobytes()) for row in (*rows[:1], *rows[differs][:1])]
+
+
+def refuse_non_finite(topology: Topology, outputs: Array) -> None:
+    """Stop all workers if any has an output that is NaN or infinite."""
+    if topology.any(not np.isfinite(outputs).all(), topology.ranks):
+        raise UserError(
+            "The model's outputs are not finite, so they can be neither scored nor written. "
+            "Train with a lower --lr or with --norm layer, or scale down the input features."
+        )

@@ -14,6 +14,7 @@ from runners.methods.base import Batch
 from runners.methods.plain import load_piece
 from runners.models.base import Model
 from runners.step.inputs import InputStore
+from runners.tasks.gathering import refuse_non_finite
 
 
 class Inference:
@@ -29,7 +30,7 @@ class Inference:
         ready: Batch | None = None,
     ) -> None:
         """`ready` is a batch that computes all of this worker's vertices, if there is one."""
-        self._model = model
+        self._model, self._topology = model, context.topology
         self._rows: Any = slice(len(vertices))
         if ready is not None:
             self._blocks, self._inputs = ready.blocks, ready.inputs
@@ -48,4 +49,7 @@ class Inference:
         """Return a row per vertex on the host, in float32 or better."""
         outputs: Tensor = self._model.eval()(self._inputs.fetch(), self._blocks)
         self._model.train()
-        return outputs.to("cpu", torch.promote_types(outputs.dtype, torch.float32))[self._rows]
+        outputs = outputs.to("cpu", torch.promote_types(outputs.dtype, torch.float32))[self._rows]
+        # A logit of -inf only rules its class out.
+        refuse_non_finite(self._topology, outputs.amax(1).numpy())
+        return outputs

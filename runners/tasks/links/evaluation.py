@@ -17,7 +17,7 @@ from runners.formats.records import RunFiles
 from runners.graph.csr import Ids, as_ids, where
 from runners.kernels.base.host import upload
 from runners.tasks.base import Array, Evaluator, Scores
-from runners.tasks.gathering import count_distinct, gather_arrays
+from runners.tasks.gathering import count_distinct, gather_arrays, refuse_non_finite
 from runners.tasks.links.decoder import PairDecoder
 from runners.tasks.links.metrics import reciprocal_ranks, scores_among_negatives
 from runners.tasks.links.table import PairTable
@@ -91,6 +91,7 @@ class PairEvaluator(Evaluator):
                     rows, *(upload(e, device) for e in ends)
                 ).cpu()
             places[ids] = -1
+        refuse_non_finite(self.context.topology, scores)
         return scores.reshape(seconds.shape)
 
 
