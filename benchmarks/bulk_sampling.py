@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.common import accuracy, data_option, show, train
 from runners.datasets.named.synthetic import SHAPES, generate
 from runners.formats.records import steady
-from runners.graph.csr import Graph, as_ids
+from runners.graph.csr import CsrGraph, as_ids
 from runners.sampling.bulk import BulkSampler
 
 _AMAZON = "--dataset amazon-computers --inductive"
@@ -36,7 +36,7 @@ def speed() -> None:
     dgl = import_dgl()
     torch.set_num_threads(1)
     raw = generate(SHAPES["synthetic-products"], 300_000)
-    graph = Graph.from_edges(raw.sources, raw.targets, 300_000)
+    graph = CsrGraph.from_edges(raw.sources, raw.targets, 300_000)
     arrays = (
         torch.from_numpy(graph.indptr),
         torch.from_numpy(graph.indices).long(),

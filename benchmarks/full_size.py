@@ -22,7 +22,7 @@ from pyarrow import csv
 from benchmarks.common import HALOGRAPH, show
 from runners.datasets.base.raw import SPLIT_NAMES, RawGraph
 from runners.datasets.named.synthetic import SHAPES, generate
-from runners.graph.csr import Graph
+from runners.graph.csr import CsrGraph
 from runners.settings.rules.base import flag
 
 _STORED_EDGES = {"products": 61_859_140, "reddit": 114_615_892}
@@ -47,7 +47,7 @@ def stand_in(name: str, scale: float) -> RawGraph:
     sources, targets = raw.sources, raw.targets
     random = np.random.default_rng(0)
     while True:
-        graph = Graph.from_edges(sources, targets, size)
+        graph = CsrGraph.from_edges(sources, targets, size)
         rows = np.repeat(np.arange(size, dtype=np.int32), np.diff(graph.indptr))
         once = rows < graph.indices
         sources, targets = rows[once], graph.indices[once]

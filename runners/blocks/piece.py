@@ -25,7 +25,7 @@ from runners.blocks.layout import arranged, holders_among
 from runners.comm.exchange import ExchangePlan, plan_exchange
 from runners.comm.topology import Topology
 from runners.datasets.loaded import View
-from runners.graph.csr import Graph, Ids, as_ids, where
+from runners.graph.csr import CsrGraph, Ids, as_ids, where
 from runners.kernels.base.backward import linear_map
 from runners.kernels.base.host import upload
 
@@ -128,7 +128,7 @@ class Piece:
 
     @classmethod
     def whole(
-        cls, graph: Graph, vertices: Ids, device: torch.device, taken: Container[int]
+        cls, graph: CsrGraph, vertices: Ids, device: torch.device, taken: Container[int]
     ) -> "Piece":
         """Return the piece of a worker that owns `vertices`, among which all edges lie."""
         edges, alone = edges_of(graph, vertices), Topology(0, [1], device)
@@ -177,7 +177,7 @@ def lay_out_piece(
     return Piece.of(vertices, len(local), edges_of(graph, vertices), levels, topology, taken)
 
 
-def edges_of(graph: Graph, vertices: Ids) -> PieceEdges:
+def edges_of(graph: CsrGraph, vertices: Ids) -> PieceEdges:
     """Return every edge with an end among `vertices`, by their places, sorted by target."""
     positions, inward = _positions(graph, vertices), graph.select(vertices)
     sources, weights = [positions[inward.indices]], list[Any]([inward.weights])
@@ -196,7 +196,7 @@ def edges_of(graph: Graph, vertices: Ids) -> PieceEdges:
     return np.concatenate(sources), np.concatenate(targets), joined
 
 
-def _positions(graph: Graph, vertices: Ids) -> Ids:
+def _positions(graph: CsrGraph, vertices: Ids) -> Ids:
     positions = np.full(graph.num_vertices, -1, np.int32)
     positions[vertices] = np.arange(len(vertices))
     return positions

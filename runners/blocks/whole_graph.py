@@ -8,7 +8,7 @@ from torch import Tensor
 
 from runners.blocks.block import Rows, WholeRowBlock
 from runners.comm.topology import Topology
-from runners.graph.csr import Graph, Ids, as_ids
+from runners.graph.csr import CsrGraph, Ids, as_ids
 from runners.kernels.adjacency import Adjacency
 
 
@@ -19,7 +19,7 @@ class WholeGraph(WholeRowBlock):
     matrix: Tensor
 
     @classmethod
-    def of(cls, graph: Graph, ids: Ids) -> "WholeGraph":
+    def of(cls, graph: CsrGraph, ids: Ids) -> "WholeGraph":
         """`ids` ascend, and all edges lie among them."""
         host = torch.device("cpu")
         edges = graph.neighbours(ids)

@@ -23,7 +23,7 @@ from runners.datasets.features import pack_features
 from runners.datasets.links.splitting import SplitRecipe, split_edges
 from runners.datasets.sources import Source
 from runners.datasets.summary import DEFAULT_WIDTH, NO_FEATURES, dropped_edges, uneven_features
-from runners.graph.csr import Graph
+from runners.graph.csr import CsrGraph
 
 _READER_VERSION = 3  # Raise it when the same files and flags give other arrays, notes or errors.
 _BYTES_PER_EDGE = 16  # Both directions, before and after sorting.
@@ -100,12 +100,12 @@ def convert(
         return arrays
 
     @once
-    def build_graph(read: Callable[[], RawGraph] = read) -> Graph:
+    def build_graph(read: Callable[[], RawGraph] = read) -> CsrGraph:
         raw = read()
         require_memory(_BYTES_PER_EDGE * len(raw.sources), source.origin)
         raw = _in_one_order(raw)
         one_way = directed and not raw.is_undirected
-        built = Graph.from_edges(raw.sources, raw.targets, len(raw.labels), one_way, raw.weights)
+        built = CsrGraph.from_edges(raw.sources, raw.targets, len(raw.labels), one_way, raw.weights)
         if built.weights is not None and not np.isfinite(built.weights).all():
             raise UserError(
                 f"{source.origin}: repeated edges weigh too much. Scale the weights down."
@@ -197,6 +197,6 @@ def _default_features(raw: RawGraph, origin: str) -> NDArray[np.float32]:
     first, second = np.divmod(keyed_hash(numbers, make_key("windows")), 2**16)
     features: NDArray[np.float32] = windows[first]
     features += windows[second, ::-1]
-    graph = Graph.from_edges(raw.sources, raw.targets, num_vertices)
+    graph = CsrGraph.from_edges(raw.sources, raw.targets, num_vertices)
     features[:, 0] = np.log1p(np.diff(graph.indptr))
     return features

@@ -20,7 +20,7 @@ from runners.datasets.links.stored import Links
 from runners.datasets.named.catalog import CATALOG
 from runners.formats.encoding import Encoding
 from runners.formats.job import PreparedData
-from runners.graph.csr import Graph, Ids
+from runners.graph.csr import CsrGraph, Ids
 from runners.settings.spec import RunSpec
 from runners.settings.tasks import CLASSIFICATION, LINK, REGRESSION
 
@@ -31,7 +31,7 @@ _MIN_EDGES_TO_KEEP = 1 << 21
 class View:
     """A graph, and the rank that owns each of its vertices."""
 
-    graph: Graph
+    graph: CsrGraph
     owners: Ids
     cache: Cache
     name: str
@@ -93,7 +93,7 @@ class Dataset:
         has_targets = self.labels.dtype.kind == "f"
         is_multi_label = self.labels.ndim == 2 and not has_targets
         counts = np.bincount(self.split, minlength=len(SPLIT_NAMES)).tolist()
-        graph = Graph(**self.cache.open(self.prepared.graph))
+        graph = CsrGraph(**self.cache.open(self.prepared.graph))
         classes = None if has_targets else self._classes
         names = {"class_names": classes, "feature_names": self._feature_names}
         if self.links:
@@ -163,5 +163,5 @@ class Dataset:
 
     def _view(self, graph: str, owners: str) -> View:
         return View(
-            Graph(**self.cache.open(graph)), self.cache.open(owners)["owners"], self.cache, graph
+            CsrGraph(**self.cache.open(graph)), self.cache.open(owners)["owners"], self.cache, graph
         )

@@ -35,7 +35,7 @@ from runners.datasets.stored_keys import is_stored_run
 from runners.datasets.summary import NO_FEATURES, describe
 from runners.formats.encoding import Encoding
 from runners.formats.job import PreparedData
-from runners.graph.csr import Graph, Ids, as_ids, where
+from runners.graph.csr import CsrGraph, Ids, as_ids, where
 from runners.graph.placement import place
 from runners.settings.rules.base import flag
 from runners.settings.spec import RunSpec
@@ -68,15 +68,15 @@ def prepare(
 
     def induced(*kept: int) -> str:
         def build() -> Arrays:
-            return Graph(**cache.open(graph)).induced(np.isin(roles, kept)).arrays()
+            return CsrGraph(**cache.open(graph)).induced(np.isin(roles, kept)).arrays()
 
         return cache.entry("graph", [graph, split, kept], build) if inductive else graph
 
     train_graph = induced(TRAIN)
     if _is_first_rank():
         width = int(cache.open(features)["shape"][1])
-        whole = Graph(**cache.open(graph))
-        trained = Graph(**cache.open(train_graph)) if for_training else None
+        whole = CsrGraph(**cache.open(graph))
+        trained = CsrGraph(**cache.open(train_graph)) if for_training else None
         text = describe(
             source.origin, whole, width, cache.open(labels), roles, converted.notes, spec, trained
         )
@@ -104,7 +104,7 @@ def prepare(
             if for_training and recipe[0].startswith("min-"):
                 advice = "Prepare it on a larger machine, or give --partition random."
             with advising_on_memory(f"partitioning {source.origin}", advice):
-                return place(Graph(**cache.open(of_graph)), members, roles == TRAIN, recipe)
+                return place(CsrGraph(**cache.open(of_graph)), members, roles == TRAIN, recipe)
 
         return cache.entry("owners", [of_graph, split, training_only, recipe], build)
 
@@ -151,7 +151,7 @@ def cut_features(
 
         return cache.entry("features", [features, data.train_owners, parts, *inputs], build)
 
-    graph = Graph(**cache.open(data.train_graph))
+    graph = CsrGraph(**cache.open(data.train_graph))
     distances = graph.distances(owned(data.train_owners, parts), reach)
     hops = [hop for hop in range(reach + 1) if hop == 0 or (distances == hop).any()]
     shards = [shard(where(distances == hop), hop) for hop in hops]
@@ -299,7 +299,7 @@ def _check_meaning(converted: Converted, spec: RunSpec, cache: Cache, origin: st
 
 def _check_inductive(train_graph: Arrays, roles: np.ndarray, origin: str) -> list[str]:
     """Refuse a training graph without edges, and return a warning for a very small one."""
-    if not Graph(**train_graph).num_edges:
+    if not CsrGraph(**train_graph).num_edges:
         raise UserError(
             f"{origin}: no edge joins two training vertices, so --inductive would train on no "
             "edges. Leave it out, or put more vertices in the split `train`."

@@ -13,7 +13,7 @@ from runners.datasets.base.raw import (
     target_names,
 )
 from runners.datasets.base.texts import Texts
-from runners.graph.csr import Graph
+from runners.graph.csr import CsrGraph
 from runners.settings.spec import RunSpec
 from runners.settings.tasks import EDGES, NUMBERS
 
@@ -27,7 +27,7 @@ NO_FEATURES = (
 )
 
 
-def dropped_edges(raw: RawGraph, graph: Graph, directed: bool) -> list[str]:
+def dropped_edges(raw: RawGraph, graph: CsrGraph, directed: bool) -> list[str]:
     """Return a note on the edges that were dropped or merged, which the cache does not keep."""
     is_loop = raw.sources == raw.targets
     num_loops = int(is_loop.sum())
@@ -44,7 +44,9 @@ def dropped_edges(raw: RawGraph, graph: Graph, directed: bool) -> list[str]:
     elif len(is_loop) > _MAX_EDGES_TO_SORT_TWICE:
         fates["repeats or reverses merged"] = num_repeats
     else:
-        one_way = Graph.from_edges(raw.sources, raw.targets, graph.num_vertices, True, raw.weights)
+        one_way = CsrGraph.from_edges(
+            raw.sources, raw.targets, graph.num_vertices, True, raw.weights
+        )
         fates[f"repeats, {merged}"] = num_repeats - (one_way.num_edges - num_kept)
         fates["reverses merged"] = one_way.num_edges - num_kept
     told = "; ".join(f"{fate}: {count:,}" for fate, count in fates.items() if count)
@@ -68,13 +70,13 @@ def uneven_features(raw: RawGraph) -> list[str]:
 
 def describe(
     name: str,
-    graph: Graph,
+    graph: CsrGraph,
     num_features: int,
     labelling: Arrays,
     split: np.ndarray,
     notes: list[str],
     spec: RunSpec,
-    train_graph: Graph | None,
+    train_graph: CsrGraph | None,
 ) -> str:
     """`train_graph` is None for a prediction."""
     directed, for_training = spec.directed, train_graph is not None
@@ -103,7 +105,7 @@ def describe(
     return "\n  ".join(lines + notes)
 
 
-def _edges(graph: Graph, directed: bool) -> str:
+def _edges(graph: CsrGraph, directed: bool) -> str:
     if directed:
         return f"{graph.num_edges:,} one-way edges"
     return f"{graph.num_edges // 2:,} two-way edges"

@@ -16,7 +16,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from runners.graph.csr import Graph, Ids, Mask, as_ids, where
+from runners.graph.csr import CsrGraph, Ids, Mask, as_ids, where
 from runners.graph.splitting import split_edges
 
 EDGES_PER_ROW = 32
@@ -27,7 +27,7 @@ _SOURCE, _SINK = 0, 1
 
 
 def choose_copies(
-    graph: Graph, servers: Ids, server: int, outputs: Sequence[Ids], fetch_cost: int
+    graph: CsrGraph, servers: Ids, server: int, outputs: Sequence[Ids], fetch_cost: int
 ) -> list[Ids]:
     """Return, per layer, the remote input rows that `server` computes. They grow downward.
 

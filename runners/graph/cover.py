@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from runners.graph.csr import Graph, Ids, Mask, as_ids
+from runners.graph.csr import CsrGraph, Ids, Mask, as_ids
 
 _EDGES_PER_BLOCK = 1 << 20
 
@@ -47,7 +47,7 @@ class Crossings:
 
 
 def crossings_into(
-    graph: Graph, owners: Ids, server_of: Ids, targets: Ids, copies: Sequence[int] | Ids = ()
+    graph: CsrGraph, owners: Ids, server_of: Ids, targets: Ids, copies: Sequence[int] | Ids = ()
 ) -> Crossings:
     """Return the rows that other servers send so that one server can aggregate its `targets`.
 
@@ -68,7 +68,7 @@ def crossings_into(
     return Crossings.joined(covers)
 
 
-def _cut_edges(graph: Graph, is_foreign: Mask, targets: Ids) -> tuple[Ids, Ids]:
+def _cut_edges(graph: CsrGraph, is_foreign: Mask, targets: Ids) -> tuple[Ids, Ids]:
     destinations, sources = [], []
     num_blocks = 1 + int(graph.degrees(targets).sum()) // _EDGES_PER_BLOCK
     for block in np.array_split(targets, num_blocks):

@@ -40,7 +40,7 @@ Neighbours = Callable[[Ids], InEdges]
 
 
 @dataclass(frozen=True)
-class Graph:
+class CsrGraph:
     """Row v lists the vertices that v aggregates from, ascending.
 
     Self-loops are not stored: every vertex has exactly one, added when rows are read.
@@ -59,7 +59,7 @@ class Graph:
         num_vertices: int,
         directed: bool = False,
         weights: NDArray[Any] | None = None,
-    ) -> "Graph":
+    ) -> "CsrGraph":
         """Deduplicate edges whose ends are all in [0, num_vertices), and symmetrise them unless
         they are `directed`, in which case each target aggregates from its sources.
 
@@ -82,7 +82,7 @@ class Graph:
         return cls(matrix.indptr.astype(np.int64), as_ids(matrix.indices), combined)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        """Return the arrays by name, so that `Graph(**arrays)` rebuilds the graph."""
+        """Return the arrays by name, so that `CsrGraph(**arrays)` rebuilds the graph."""
         arrays = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: values for name, values in arrays.items() if values is not None}
 
@@ -139,24 +139,24 @@ class Graph:
         assert positions is not None
         return _weights_at(self.weights, positions)
 
-    def select(self, rows: Ids) -> "Graph":
+    def select(self, rows: Ids) -> "CsrGraph":
         """Return a matrix of only these rows. Its entries are still global ids."""
         edges = self.neighbours(rows)
         indptr = edges.indptr - np.arange(len(edges.indptr))
         indices = np.delete(edges.sources, edges.indptr[:-1])
         if self.weights is None:
-            return Graph(indptr, indices)
-        return Graph(indptr, indices, self.weights[self.row_positions(rows)])
+            return CsrGraph(indptr, indices)
+        return CsrGraph(indptr, indices, self.weights[self.row_positions(rows)])
 
-    def without_edge_data(self) -> "Graph":
-        return Graph(self.indptr, self.indices)
+    def without_edge_data(self) -> "CsrGraph":
+        return CsrGraph(self.indptr, self.indices)
 
-    def induced(self, members: Mask) -> "Graph":
+    def induced(self, members: Mask) -> "CsrGraph":
         """Keep the edges between members. Ids stay as they are; other vertices become isolated."""
         indptr, indices = _induced(self.indptr, self.indices, members)
         if self.weights is None:
-            return Graph(indptr, indices)
-        return Graph(indptr, indices, self.weights[self.is_between(members)])
+            return CsrGraph(indptr, indices)
+        return CsrGraph(indptr, indices, self.weights[self.is_between(members)])
 
     def is_between(self, members: Mask) -> Mask:
         """Return for each edge whether both of its ends are members."""

@@ -10,7 +10,7 @@ import numpy as np
 from numba import types
 
 from runners.compiling.jit import IDS, INDPTR, INT, OUTPUT_IDS, array, compiled, output
-from runners.graph.csr import Graph, Ids, Offsets
+from runners.graph.csr import CsrGraph, Ids, Offsets
 
 _VOTERS = 16
 _LEVELS = ((6, 1 << 12), (2, 1 << 15), (2, 1 << 18))
@@ -19,7 +19,7 @@ _NOBODY = -1
 _COUNTS = output(INT)
 
 
-def clustered(graph: Graph, vertices: Ids) -> Ids:
+def clustered(graph: CsrGraph, vertices: Ids) -> Ids:
     """Return the distinct, ascending `vertices` in cluster order. Only their rows are read."""
     order = np.arange(len(vertices), dtype=np.int32)
     positions = np.full(graph.num_vertices, _NOBODY, dtype=np.int32)

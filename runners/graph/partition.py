@@ -7,7 +7,7 @@ import pymetis
 from numpy.typing import NDArray
 from scipy import sparse
 
-from runners.graph.csr import MAX_VERTICES, Graph, Ids, Mask, as_ids, where
+from runners.graph.csr import MAX_VERTICES, CsrGraph, Ids, Mask, as_ids, where
 
 NO_OWNER = -1
 
@@ -17,7 +17,7 @@ _MAX_METIS_EDGES = 10_000_000
 
 
 def partition(
-    graph: Graph, members: Mask, training: Mask, workers: Sequence[int], goal: str = "min-cut"
+    graph: CsrGraph, members: Mask, training: Mask, workers: Sequence[int], goal: str = "min-cut"
 ) -> Ids:
     """Return the rank that owns each vertex, or `NO_OWNER` outside `members`.
 
@@ -35,7 +35,7 @@ def partition(
 
 
 def min_cut(
-    graph: Graph, vertices: Ids, training: Mask, shares: Sequence[int], goal: str = "min-cut"
+    graph: CsrGraph, vertices: Ids, training: Mask, shares: Sequence[int], goal: str = "min-cut"
 ) -> Ids:
     """Split ascending `vertices` into parts whose sizes follow `shares`. Parts may be empty.
 
@@ -60,10 +60,10 @@ def min_cut(
     return parts
 
 
-def _subgraph(graph: Graph, vertices: Ids) -> sparse.csr_array:
+def _subgraph(graph: CsrGraph, vertices: Ids) -> sparse.csr_array:
     indptr, indices = graph.indptr, graph.indices
     if len(vertices) < graph.num_vertices:
-        inner = Graph(indptr, indices).induced(graph.mask(vertices))
+        inner = CsrGraph(indptr, indices).induced(graph.mask(vertices))
         position = np.zeros(graph.num_vertices, dtype=np.int32)
         position[vertices] = np.arange(len(vertices))
         indptr = np.append(inner.indptr[vertices], inner.num_edges)

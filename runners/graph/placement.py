@@ -7,11 +7,11 @@ import numpy as np
 
 from runners.base.cache import Arrays
 from runners.base.keys import make_key, shuffled
-from runners.graph.csr import Graph, Ids, Mask, where
+from runners.graph.csr import CsrGraph, Ids, Mask, where
 from runners.graph.partition import NO_OWNER, min_cut, partition
 
 
-def place(graph: Graph, members: Mask, training: Mask, recipe: Sequence[Any]) -> Arrays:
+def place(graph: CsrGraph, members: Mask, training: Mask, recipe: Sequence[Any]) -> Arrays:
     """Return the `owners`, and any `chunks`, for a recipe from `runners.settings.rules`."""
     kind, *arguments = recipe
     if kind in ("min-cut", "min-volume", "min-cover"):
@@ -30,7 +30,9 @@ def place(graph: Graph, members: Mask, training: Mask, recipe: Sequence[Any]) ->
     return {"owners": owners}
 
 
-def _chunks(graph: Graph, vertices: Ids, training: Mask, num_chunks: int, num_parts: int) -> Arrays:
+def _chunks(
+    graph: CsrGraph, vertices: Ids, training: Mask, num_chunks: int, num_parts: int
+) -> Arrays:
     """Cut the graph into min-cut chunks, and each chunk into one piece per graph part.
 
     Chunks come first, so they, and with them the result, do not depend on the number of parts.

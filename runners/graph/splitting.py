@@ -3,13 +3,13 @@
 import numpy as np
 
 from runners.compiling.jit import IDS, INDPTR, compiled
-from runners.graph.csr import Graph, Ids, Mask, Offsets
+from runners.graph.csr import CsrGraph, Ids, Mask, Offsets
 
 _DROPPED = -1
 
 
 def split_edges(
-    graph: Graph, vertices: Ids, near_ids: Ids, is_far: Mask
+    graph: CsrGraph, vertices: Ids, near_ids: Ids, is_far: Mask
 ) -> tuple[tuple[Offsets, Ids], tuple[Ids, Ids]]:
     """Return the near and the far edges into `vertices`, self-loops included; drop the others.
 

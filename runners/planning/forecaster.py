@@ -10,7 +10,7 @@ from runners.blocks import counts as c
 from runners.blocks.counts import Counts
 from runners.comm.reduce import num_shares
 from runners.comm.wire import row_bytes
-from runners.graph.csr import Graph
+from runners.graph.csr import CsrGraph
 from runners.methods.workload import Schedule, Workload
 from runners.models.layered import LayeredModel
 from runners.models.layers import BatchNorm
@@ -100,7 +100,7 @@ class Forecaster:
         """Return each worker's peak bytes, not counting the interpreter."""
         held, activations = self._held_bytes(), self._activation_bytes()
         if not self._spec.no_eval:
-            graph: Graph = self._context.dataset.evaluation_views[1].graph
+            graph: CsrGraph = self._context.dataset.evaluation_views[1].graph
             num_rows = graph.num_vertices / len(self._grid)
             num_edges = graph.num_edges / len(self._grid)
             layout = num_rows * self._shapes.feature_bytes + _BYTES_PER_EDGE * num_edges

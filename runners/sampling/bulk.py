@@ -17,10 +17,10 @@ from scipy import sparse
 
 from runners.base.keys import keyed_hash, make_key
 from runners.compiling.jit import IDS, OUTPUT_IDS, compiled
-from runners.graph.csr import Graph, Ids, InEdges, Offsets, Positions, as_ids, where
+from runners.graph.csr import CsrGraph, Ids, InEdges, Offsets, Positions, as_ids, where
 from runners.sampling.neighbours import sample_rows
 
-RowSource = Callable[[Ids], tuple[Graph, Ids]]
+RowSource = Callable[[Ids], tuple[CsrGraph, Ids]]
 """Fetches vertices' adjacency rows (Q·A). Returns a matrix of them, and each vertex's row in it."""
 
 _ABSENT = -1
@@ -42,7 +42,7 @@ class SampledLayer:
     def row_ids(self) -> Ids:
         return self.ids[: len(self.indptr) - 1]
 
-    def values(self, graph: Graph) -> NDArray[Any] | None:
+    def values(self, graph: CsrGraph) -> NDArray[Any] | None:
         """Return each entry's weight over its column's chance, or None if those are all 1."""
         weights = graph.weights_at(self.positions)
         if self.inverse_chances is None:
@@ -52,7 +52,9 @@ class SampledLayer:
 
 
 class BulkSampler:
-    def __init__(self, rows_of: RowSource, graph: Graph, kind: str, fanouts: Sequence[int]) -> None:
+    def __init__(
+        self, rows_of: RowSource, graph: CsrGraph, kind: str, fanouts: Sequence[int]
+    ) -> None:
         """Only the row offsets of `graph` are read. `fanouts` go from the output layer inward."""
         self._rows_of, self._graph, self._fanouts = rows_of, graph, fanouts
         self._draw = self._ladies if kind == "ladies" else self._sage
@@ -178,7 +180,7 @@ def _minibatches(
         yield slice(start, stop), indptr - indptr[0], edges.sources[entries], positions
 
 
-def _block_diagonal(layers: Sequence[SampledLayer], rows: Ids) -> tuple[Graph, Positions | None]:
+def _block_diagonal(layers: Sequence[SampledLayer], rows: Ids) -> tuple[CsrGraph, Positions | None]:
     """Return `rows` of the matrix that has `layers` on its diagonal, and their edges' positions."""
     lengths, columns, positions = [np.zeros(1, np.int64)], [], []
     num_columns = 0
@@ -188,7 +190,7 @@ def _block_diagonal(layers: Sequence[SampledLayer], rows: Ids) -> tuple[Graph, P
         num_columns += len(layer.ids)
         if layer.positions is not None:
             positions.append(layer.positions)
-    matrix = Graph(np.cumsum(np.concatenate(lengths)), np.concatenate(columns))
+    matrix = CsrGraph(np.cumsum(np.concatenate(lengths)), np.concatenate(columns))
     if not positions:
         return matrix.select(rows), None
     return matrix.select(rows), np.concatenate(positions)[matrix.row_positions(rows)]

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from runners.base.keys import keyed_hash, make_key
-from runners.graph.csr import SELF_LOOP_WEIGHT, Graph, Ids
+from runners.graph.csr import SELF_LOOP_WEIGHT, CsrGraph, Ids
 from runners.kernels.base.chosen import best
 from runners.kernels.base.host import upload
 from runners.kernels.subsets import draw_subsets
@@ -44,7 +44,7 @@ class _Entries:
 
 class DeviceSampler:
     def __init__(
-        self, graph: Graph, kind: str, fanouts: Sequence[int], device: torch.device
+        self, graph: CsrGraph, kind: str, fanouts: Sequence[int], device: torch.device
     ) -> None:
         """`fanouts` go from the output layer inward."""
         self._kind, self._fanouts, self._device = kind, fanouts, device

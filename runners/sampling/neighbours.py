@@ -3,16 +3,16 @@
 import numpy as np
 
 from runners.compiling.jit import IDS, INDPTR, INT, compiled, compiled_hash
-from runners.graph.csr import SELF_LOOP, Graph, Ids, InEdges, Offsets, Positions
+from runners.graph.csr import SELF_LOOP, CsrGraph, Ids, InEdges, Offsets, Positions
 
 
-def sample_neighbours(graph: Graph, vertices: Ids, fanout: int, key: int) -> InEdges:
+def sample_neighbours(graph: CsrGraph, vertices: Ids, fanout: int, key: int) -> InEdges:
     """Return each vertex's self-loop, and at most `fanout` (-1: all) of its other edges."""
     return sample_rows(graph, vertices, graph, vertices, fanout, np.full(len(vertices), key))
 
 
 def sample_rows(
-    graph: Graph, vertices: Ids, matrix: Graph, rows: Ids, fanout: int, keys: Offsets
+    graph: CsrGraph, vertices: Ids, matrix: CsrGraph, rows: Ids, fanout: int, keys: Offsets
 ) -> InEdges:
     """Sample as `sample_neighbours` does, with a key per vertex, from copies of the graph's rows.
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from runners.graph.csr import SELF_LOOP_WEIGHT, Graph, Ids, as_ids
+from runners.graph.csr import SELF_LOOP_WEIGHT, CsrGraph, Ids, as_ids
 from runners.kernels.base.host import upload
 from runners.kernels.device_sparse import DeviceMatrix
 from runners.sampling.subgraphs import InducedSubgraph
@@ -20,7 +20,7 @@ class ServerGraph:
     """
 
     def __init__(
-        self, graph: Graph, vertices: Ids, holders: Ids, num_workers: int, device: torch.device
+        self, graph: CsrGraph, vertices: Ids, holders: Ids, num_workers: int, device: torch.device
     ) -> None:
         """`holders` says which of the server's workers, from 0, holds each of `vertices`."""
         order = np.argsort(holders, kind="stable")

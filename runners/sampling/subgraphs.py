@@ -6,13 +6,13 @@ import numpy as np
 
 from runners.base.keys import keyed_hash, make_key
 from runners.compiling.jit import IDS, INDPTR, INT, MASK, compiled, compiled_hash
-from runners.graph.csr import SELF_LOOP, Graph, Ids, InEdges, Mask, Offsets, Positions, where
+from runners.graph.csr import SELF_LOOP, CsrGraph, Ids, InEdges, Mask, Offsets, Positions, where
 
 
 class InducedSubgraph:
     """The edges between `members`. Ids and positions stay those of the whole graph."""
 
-    def __init__(self, graph: Graph, members: Mask) -> None:
+    def __init__(self, graph: CsrGraph, members: Mask) -> None:
         self._graph, self._members = graph, members
         self._subgraph = graph.without_edge_data().induced(members)
 
@@ -33,12 +33,12 @@ class InducedSubgraph:
         return np.flatnonzero(self._graph.is_between(self._members))
 
 
-def random_walks(graph: Graph, roots: Ids, length: int, key: int) -> Mask:
+def random_walks(graph: CsrGraph, roots: Ids, length: int, key: int) -> Mask:
     """Return the vertices on one random walk from each root (GraphSAINT, Zeng et al., 2020)."""
     return _walk(graph.indptr, graph.indices, roots, length, key)
 
 
-def expand(graph: Graph, inside: Mask, hops: int, fanout: int, key: int) -> Mask:
+def expand(graph: CsrGraph, inside: Mask, hops: int, fanout: int, key: int) -> Mask:
     """Return `inside` and the vertices that expansion-aware sampling (Song et al., 2024) adds.
 
     In each hop, every vertex of the frontier admits at most `fanout` (-1: all) neighbours that

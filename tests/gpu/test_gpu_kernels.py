@@ -11,7 +11,7 @@ from support.devices import GPU, ON_GPU
 
 from runners.base.errors import UserError
 from runners.base.keys import keyed_hash
-from runners.graph.csr import Graph, as_ids
+from runners.graph.csr import CsrGraph, as_ids
 from runners.kernels.activation import norm_relu_dropout
 from runners.kernels.adjacency import Adjacency
 from runners.kernels.base.chosen import best, replacements
@@ -160,7 +160,7 @@ def test_the_loss_and_its_gradient_are_the_cpus(version, num_rows, num_labels, d
 def test_subsets_are_the_hosts(version, count):
     degrees = np.array([0, 1, 5, 6, 7, 34, 40, 1000, 0])
     indptr, vertices = np.cumsum([0, *degrees]), as_ids(np.arange(len(degrees)))
-    graph = Graph(indptr, as_ids(np.concatenate([np.arange(degree) for degree in degrees])))
+    graph = CsrGraph(indptr, as_ids(np.concatenate([np.arange(degree) for degree in degrees])))
     edges = sample_neighbours(graph, vertices, count, 2**32 - 3)
     streams = keyed_hash(torch.arange(len(degrees)), 2**32 - 3)
     drawn = best(draw_subsets)(torch.tensor(degrees).to(GPU), streams.to(GPU), count).tolist()

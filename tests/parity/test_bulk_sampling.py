@@ -14,7 +14,7 @@ from scipy.stats import chisquare
 from support.alone import make_trainer
 from support.strategies import dense, graphs
 
-from runners.graph.csr import Graph, as_ids
+from runners.graph.csr import CsrGraph, as_ids
 from runners.sampling.bulk import BulkSampler
 
 
@@ -53,7 +53,7 @@ def test_blocks_hold_real_edges_and_the_right_number_of_distinct_picks(kind, gra
 @pytest.mark.parametrize("kind", SAMPLERS)
 def test_frequencies_pass_a_chi_square_test(kind):
     toy = GRAPHS["dense"]
-    graph = Graph.from_edges(toy.sources, toy.targets, 150)
+    graph = CsrGraph.from_edges(toy.sources, toy.targets, 150)
     links, batch = (
         dense(graph) + np.eye(150),
         as_ids(np.array([3] if kind == "sage" else [3, 4, 5])),
@@ -75,7 +75,7 @@ def test_frequencies_pass_a_chi_square_test(kind):
 
 def test_ladies_divides_columns_by_their_probability():
     # From the centre of a star, leaf u has p ∝ 1/degree(u); leaf 1 has two more links.
-    graph = Graph.from_edges(np.array([0, 0, 0, 1, 1]), np.array([1, 2, 3, 4, 5]), 6)
+    graph = CsrGraph.from_edges(np.array([0, 0, 0, 1, 1]), np.array([1, 2, 3, 4, 5]), 6)
     p = np.array([1 / 4, 1 / 4, 1 / 2, 1 / 2]) / 1.5
     layers = [
         layer

@@ -7,7 +7,7 @@ from parity.cases import COMMON, GRAPHS, SAMPLED, SHAPES, TOLERANCE
 from parity.oracle import OneProcess
 
 from runners.base.keys import make_key
-from runners.graph.csr import Graph
+from runners.graph.csr import CsrGraph
 from runners.sampling.subgraphs import expand
 
 
@@ -69,7 +69,7 @@ def test_samples_are_kept_until_the_next_resampling(traces):
 def test_eas_trains_each_server_on_the_subgraph_that_it_admitted(traces):
     trace = traces("3x2", "eas")
     one, toy = OneProcess("eas", trace["initial"]), GRAPHS["dense"]
-    graph = Graph.from_edges(toy.sources, toy.targets, len(toy.labels))
+    graph = CsrGraph.from_edges(toy.sources, toy.targets, len(toy.labels))
     loss = 0
     for server in range(3):
         inside = trace["owners"] // 2 == server

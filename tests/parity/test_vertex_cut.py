@@ -5,12 +5,12 @@ import pytest
 from parity.cases import GRAPHS
 
 from runners.base.errors import UserError
-from runners.graph.csr import Graph
+from runners.graph.csr import CsrGraph
 from runners.methods.vertex_cut.edge_policies import cartesian_grid, local_edges, make_policy
 from runners.settings.spec import make_spec
 
 TOY = GRAPHS["dense"]
-GRAPH = Graph.from_edges(TOY.sources, TOY.targets, 150, directed=True)
+GRAPH = CsrGraph.from_edges(TOY.sources, TOY.targets, 150, directed=True)
 MASTERS = np.arange(150, dtype=np.int32) // 25
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import strategies as st
 from scipy import sparse
 
-from runners.graph.csr import Graph
+from runners.graph.csr import CsrGraph
 
 
 @st.composite
@@ -12,7 +12,7 @@ def graphs(draw, max_vertices=40):
     num_vertices = draw(st.integers(1, max_vertices))
     random = np.random.default_rng(draw(st.integers(0, 1000)))
     edges = random.integers(num_vertices, size=(2, draw(st.integers(0, 5 * num_vertices))))
-    return Graph.from_edges(*edges, num_vertices)
+    return CsrGraph.from_edges(*edges, num_vertices)
 
 
 def dense(graph):

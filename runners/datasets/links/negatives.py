@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runners.base.keys import keyed_hash
-from runners.graph.csr import Graph, Ids, Mask, as_ids, where
+from runners.graph.csr import CsrGraph, Ids, Mask, as_ids, where
 
 _AT_ONCE = 1 << 20
 
@@ -16,7 +16,7 @@ class NonEdges:
     """
 
     def __init__(self, pairs: Ids, num_vertices: int, may_be_second: Mask | None = None) -> None:
-        graph = Graph.from_edges(pairs[0], pairs[1], num_vertices)
+        graph = CsrGraph.from_edges(pairs[0], pairs[1], num_vertices)
         self._columns = vertices = as_ids(np.arange(num_vertices))
         edges = graph.neighbours(vertices)
         self._starts, taken = edges.indptr, edges.sources

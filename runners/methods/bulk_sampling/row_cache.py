@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from runners.graph.csr import Graph, Ids, Offsets
+from runners.graph.csr import CsrGraph, Ids, Offsets
 from runners.methods.bulk_sampling.grid_cell import GridCell
 from runners.settings.spec import RunSpec
 
@@ -23,7 +23,7 @@ class RowCache:
     It admits only rows that a bulk needed anyway, so filling it sends nothing.
     """
 
-    def __init__(self, capacity: int, graph: Graph) -> None:
+    def __init__(self, capacity: int, graph: CsrGraph) -> None:
         """Only the degrees of `graph` are read."""
         self._capacity, self._graph = capacity, graph
         self._reads = np.zeros(graph.num_vertices if capacity else 0, dtype=np.uint32)

@@ -3,14 +3,14 @@
 from functools import partial
 
 from runners.base.keys import make_key
-from runners.graph.csr import Graph, Ids, Mask, Neighbours
+from runners.graph.csr import CsrGraph, Ids, Mask, Neighbours
 from runners.sampling.neighbours import sample_neighbours
 from runners.sampling.subgraphs import InducedSubgraph, expand, random_walks
 from runners.settings.spec import RunSpec
 
 
 def make_samplers(
-    spec: RunSpec, graph: Graph, inside: Mask, targets: Ids, key: int
+    spec: RunSpec, graph: CsrGraph, inside: Mask, targets: Ids, key: int
 ) -> list[Neighbours]:
     """Return a sampler per convolution, input layer first, for a server's batch of `targets`.
 

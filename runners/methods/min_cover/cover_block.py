@@ -16,7 +16,7 @@ from runners.comm.route import Route
 from runners.comm.topology import Topology
 from runners.datasets.loaded import View
 from runners.graph.cover import Crossings
-from runners.graph.csr import SELF_LOOP, Graph, Ids, Mask, Positions, where
+from runners.graph.csr import SELF_LOOP, CsrGraph, Ids, Mask, Positions, where
 from runners.graph.splitting import split_edges
 from runners.kernels.adjacency import Adjacency, from_entries
 from runners.kernels.base.backward import linear_map
@@ -78,7 +78,7 @@ class _Edges:
     positions: Positions | None
 
     @classmethod
-    def self_loops(cls, graph: Graph, rows: Ids, vertices: Ids) -> "_Edges":
+    def self_loops(cls, graph: CsrGraph, rows: Ids, vertices: Ids) -> "_Edges":
         """Return edges by which `rows` take `vertices` as they are."""
         positions = np.full(len(rows), SELF_LOOP, np.int64) if graph.has_edge_data else None
         return cls(rows, vertices, positions)
@@ -163,7 +163,7 @@ def cover_block(
 
 
 def _output_edges(
-    graph: Graph, input_ids: Ids, num_outputs: int, is_at_hand: Mask, device: torch.device
+    graph: CsrGraph, input_ids: Ids, num_outputs: int, is_at_hand: Mask, device: torch.device
 ) -> tuple[Adjacency, _Edges]:
     """Return the edges among this worker's rows, and those from other rows that it can read."""
     output_ids, is_input = input_ids[:num_outputs], graph.mask(input_ids)
@@ -198,7 +198,7 @@ def _owed_edges(
     return _Edges.joined(parts)
 
 
-def _positions(graph: Graph, vertices: Ids, is_source: Mask) -> Positions | None:
+def _positions(graph: CsrGraph, vertices: Ids, is_source: Mask) -> Positions | None:
     """Return the positions of the edges from `is_source` into `vertices`, in the graph's order."""
     if not graph.has_edge_data:
         return None

@@ -12,7 +12,7 @@ from torch import Tensor
 from runners.blocks.block import Block, Rows
 from runners.comm.exchange import ExchangePlan, plan_exchange
 from runners.comm.topology import Topology
-from runners.graph.csr import Graph, Ids, as_ids, where
+from runners.graph.csr import CsrGraph, Ids, as_ids, where
 from runners.kernels.adjacency import Adjacency
 from runners.kernels.base.backward import linear_map
 from runners.kernels.dense import linear
@@ -37,7 +37,7 @@ class Chunk:
 
 
 def build_chunks(
-    graph: Graph,
+    graph: CsrGraph,
     local_ids: Sequence[Ids],
     holders: Ids,
     chunk_of: Ids,
@@ -137,7 +137,7 @@ class ChunkBlock(Block):
 
 
 def chunk_blocks(
-    chunk: Chunk, histories: Sequence[LayerHistory], graph: Graph, topology: Topology
+    chunk: Chunk, histories: Sequence[LayerHistory], graph: CsrGraph, topology: Topology
 ) -> list[ChunkBlock]:
     rows = Rows.of(chunk.ids, len(chunk.ids), topology)
     degrees = graph.weighted_degrees(chunk.ids)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from runners.base.errors import UserError
-from runners.graph.csr import Graph, Ids, Positions, as_ids
+from runners.graph.csr import CsrGraph, Ids, Positions, as_ids
 from runners.settings.spec import RunSpec
 from runners.user_code.importing import import_reference, user_errors
 from runners.user_code.reading import split_reference
@@ -24,7 +24,7 @@ def cartesian_grid(num_workers: int) -> tuple[int, int]:
     return num_workers // columns, columns
 
 
-def make_policy(spec: RunSpec, graph: Graph) -> Policy:
+def make_policy(spec: RunSpec, graph: CsrGraph) -> Policy:
     def hybrid(s: Ids, d: Ids, masters: Ids, _: int) -> Any:
         assert spec.hub_threshold is not None
         return np.where(graph.degrees(s) - 1 > spec.hub_threshold, masters[d], masters[s])
@@ -42,7 +42,7 @@ def make_policy(spec: RunSpec, graph: Graph) -> Policy:
     return built_in.get(spec.policy) or _user_policy(str(spec.policy), str(spec.policy_source))
 
 
-def edge_blocks(graph: Graph) -> Iterator[tuple[Ids, Ids]]:
+def edge_blocks(graph: CsrGraph) -> Iterator[tuple[Ids, Ids]]:
     """Yield the s and d of all edges, a block at a time."""
     for start in range(0, graph.num_edges, _EDGES_PER_BLOCK):
         d = graph.indices[start : start + _EDGES_PER_BLOCK]
@@ -52,7 +52,7 @@ def edge_blocks(graph: Graph) -> Iterator[tuple[Ids, Ids]]:
 
 
 def local_edges(
-    graph: Graph, masters: Ids, policy: Policy, rank: int, num_workers: int
+    graph: CsrGraph, masters: Ids, policy: Policy, rank: int, num_workers: int
 ) -> tuple[Ids, Ids, Positions | None]:
     """Return the s and d of this worker's edges, and their positions if the graph `has_edge_data`.
 

@@ -14,7 +14,7 @@ from runners.base.errors import UserError
 from runners.blocks.piece import Piece, edges_of, lay_out_piece
 from runners.comm.topology import Topology
 from runners.datasets.loaded import View
-from runners.graph.csr import Graph, Ids, as_ids, where
+from runners.graph.csr import CsrGraph, Ids, as_ids, where
 from runners.kernels.sparse_rows import Inputs
 from runners.models.plain.call import Call
 from runners.models.randomness import generator_states, seed_all
@@ -48,7 +48,7 @@ class PlainModel(UserModel):
             logits = self._call(x, piece.edge_index, weights)
         return logits[: len(piece.outputs)], call
 
-    def on_whole_graph(self, x: Tensor, graph: Graph) -> Tensor:
+    def on_whole_graph(self, x: Tensor, graph: CsrGraph) -> Tensor:
         sources, targets, weights = edges_of(graph, as_ids(np.arange(len(x))))
         edge_index = torch.from_numpy(np.stack([sources, targets])).long()
         return self._call(x, edge_index, None if weights is None else torch.tensor(weights).to(x))

@@ -13,7 +13,7 @@ from runners.base.errors import UserError
 from runners.comm.topology import Topology
 from runners.datasets.loaded import View
 from runners.formats.weights_file import DECODER_NAME
-from runners.graph.csr import Graph, Ids
+from runners.graph.csr import CsrGraph, Ids
 from runners.models.base import Model
 from runners.settings.spec import RunSpec
 
@@ -42,7 +42,7 @@ class UserModel(Model):
         """Run the module on a few rows, to report mistakes early and initialise lazy layers."""
 
     @abstractmethod
-    def on_whole_graph(self, x: Tensor, graph: Graph) -> Tensor:
+    def on_whole_graph(self, x: Tensor, graph: CsrGraph) -> Tensor:
         """Return the logits of one process that has all of `graph`, on the host."""
 
     @abstractmethod

@@ -16,7 +16,7 @@ from runners.blocks.layout import LayerRule, LayoutBuilder
 from runners.blocks.whole_graph import WholeGraph
 from runners.comm.topology import Topology
 from runners.datasets.loaded import View
-from runners.graph.csr import Graph, Ids
+from runners.graph.csr import CsrGraph, Ids
 from runners.kernels.sparse_rows import Inputs
 from runners.models.layers import BatchNorm
 from runners.models.randomness import seed_torch
@@ -38,7 +38,7 @@ class BlockModel(UserModel):
             outputs: Tensor = self._as_rows(self.net(h, given))
         return outputs
 
-    def on_whole_graph(self, x: Tensor, graph: Graph) -> Tensor:
+    def on_whole_graph(self, x: Tensor, graph: CsrGraph) -> Tensor:
         block = WholeGraph.of(graph, np.arange(len(x), dtype=np.int32))
         return self.forward(x, [block] * self.num_layers)
 

@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runners.compiling.jit import IDS, INDPTR, compiled
-from runners.graph.csr import Graph, Ids, Offsets, as_ids
+from runners.graph.csr import CsrGraph, Ids, Offsets, as_ids
 
 
-def common_neighbours(graph: Graph, first: Ids, seconds: Ids) -> NDArray[np.int32]:
+def common_neighbours(graph: CsrGraph, first: Ids, seconds: Ids) -> NDArray[np.int32]:
     """Return the count for each of `first` [n] with each of its `seconds` [n, k]."""
     counts = _count(graph.indptr, graph.indices, as_ids(first), as_ids(seconds.ravel()))
     return np.asarray(counts.reshape(seconds.shape))

@@ -12,7 +12,7 @@ from runners.datasets.base.raw import TEST
 from runners.datasets.links.sides import source_first, within_a_side
 from runners.formats.job import Job
 from runners.formats.records import RunFiles
-from runners.graph.csr import Graph, Ids, as_ids
+from runners.graph.csr import CsrGraph, Ids, as_ids
 from runners.kernels.base.host import upload
 from runners.tasks.base import Prediction, Scores
 from runners.tasks.links.evaluation import PairEvaluator
@@ -137,7 +137,7 @@ def _best_new(evaluator: PairEvaluator, outputs: Tensor, count: int) -> tuple[Te
     return all_scores, all_ids
 
 
-def _known(pairs: Ids, vertices: Ids, graph: Graph) -> sparse.csc_array:
+def _known(pairs: Ids, vertices: Ids, graph: CsrGraph) -> sparse.csc_array:
     """Return a matrix with a row for each of `vertices`, which marks it and its partners."""
     is_wanted = graph.mask(vertices)
     parts = [ends[:, is_wanted[ends[0]]] for ends in (pairs, pairs[::-1])]

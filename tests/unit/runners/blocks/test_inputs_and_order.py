@@ -11,7 +11,7 @@ from support.strategies import graphs
 
 from runners.blocks import layout
 from runners.datasets.features import Features, pack_features
-from runners.graph.csr import Graph, as_ids
+from runners.graph.csr import CsrGraph, as_ids
 from runners.graph.ordering import clustered
 from runners.kernels.sparse_rows import SparseRows
 from runners.step.inputs import InputStore
@@ -68,7 +68,7 @@ def test_clustering_brings_hidden_communities_together():
     targets = sources // 250 * 250 + random.integers(250, size=40000)
     targets[::5] = random.integers(5000, size=8000)
     names = random.permutation(5000)
-    graph = Graph.from_edges(names[sources], names[targets], 5000)
+    graph = CsrGraph.from_edges(names[sources], names[targets], 5000)
     places = np.argsort(clustered(graph, as_ids(np.arange(5000))))[names]
     assert np.mean(abs(places[sources] - places[targets]) < 250) > 0.7
 

@@ -32,7 +32,7 @@ from runners.datasets.features import Features
 from runners.datasets.loaded import Dataset
 from runners.datasets.named.synthetic import SHAPES, generate
 from runners.datasets.prepare import cut_features, prepare
-from runners.graph.csr import Graph, where
+from runners.graph.csr import CsrGraph, where
 from runners.settings.spec import make_spec
 
 TOY = random_graph(60)
@@ -219,7 +219,7 @@ def test_stand_ins_have_the_original_shape_and_need_their_edges(
     assert len(set(raw.labels)) == num_classes
     assert (raw.split == TRAIN).mean() == pytest.approx(train_share, abs=0.001)
     assert (generate(SHAPES[f"synthetic-{name}"], 12000).targets == raw.targets).all()
-    graph = Graph.from_edges(raw.sources, raw.targets, 12000)
+    graph = CsrGraph.from_edges(raw.sources, raw.targets, 12000)
     degrees = np.diff(graph.indptr)
     assert degrees.max() > 8 * np.median(degrees)
 

@@ -33,7 +33,7 @@ from runners.datasets.dgl_import import import_dgl
 from runners.datasets.named import synthetic
 from runners.datasets.sources import find_source
 from runners.datasets.tables.cells import text_blocks
-from runners.graph.csr import Graph
+from runners.graph.csr import CsrGraph
 
 TOY = random_graph(60)
 WEIGHTS = np.random.default_rng(0).integers(1, 9, len(TOY.sources)).astype(np.float32)
@@ -67,7 +67,7 @@ def save_graph(*arguments, **arrays):
 
 def assert_is_toy(load, path):
     dataset = load(path, directed=True)
-    expected = Graph.from_edges(TOY.sources, TOY.targets, 60, True, WEIGHTS)
+    expected = CsrGraph.from_edges(TOY.sources, TOY.targets, 60, True, WEIGHTS)
     np.testing.assert_equal(dataset.train.graph.arrays(), expected.arrays())
     assert (all_features(dataset) == TOY.features).all()
     assert (dataset.labels == TOY.labels).all() and (dataset.split == TOY.split).all()
@@ -316,4 +316,6 @@ def test_ids_past_32_bits_stay_apart_in_tables(load, tmp_path):
     ids = [str(2**63 + vertex * 2**32) for vertex in range(60)]
     dataset = load(write_tables(tmp_path / "g", TOY, ids=ids))
     assert dataset.id_texts.strings() == ids
-    assert dataset.train.graph.num_edges == Graph.from_edges(TOY.sources, TOY.targets, 60).num_edges
+    assert (
+        dataset.train.graph.num_edges == CsrGraph.from_edges(TOY.sources, TOY.targets, 60).num_edges
+    )

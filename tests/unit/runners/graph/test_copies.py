@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support.matching import matching_size
 
 from runners.graph.copies import EDGES_PER_ROW, choose_copies
-from runners.graph.csr import Graph, as_ids
+from runners.graph.csr import CsrGraph, as_ids
 
 SERVERS = as_ids(np.array([0, 0, 0, 1, 1, 2, 2]))
 OUTPUTS = [as_ids(np.arange(2)), as_ids(np.arange(3))]
@@ -31,7 +31,7 @@ def cost_of(copies, edges, fetch_cost):
 
 @given(st.sets(st.tuples(*[st.integers(0, 6)] * 2), min_size=1, max_size=20), st.integers(1, 5))
 def test_no_other_choice_costs_less(pairs, fetch_cost):
-    graph = Graph.from_edges(*np.array(sorted(pairs)).T, len(SERVERS), True, None)
+    graph = CsrGraph.from_edges(*np.array(sorted(pairs)).T, len(SERVERS), True, None)
     edges = [(u, v) for u, v in pairs if u != v]
     chosen = [set(held.tolist()) for held in choose_copies(graph, SERVERS, 0, OUTPUTS, fetch_cost)]
     assert chosen[0] <= chosen[1]

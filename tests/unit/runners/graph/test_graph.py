@@ -7,13 +7,13 @@ from support.strategies import dense, graphs
 
 from runners.datasets.base.raw import TRAIN
 from runners.datasets.named.synthetic import SHAPES, generate
-from runners.graph.csr import Graph, as_ids, where
+from runners.graph.csr import CsrGraph, as_ids, where
 from runners.graph.partition import NO_OWNER, partition
 
 
 @given(st.lists(st.tuples(st.integers(0, 19), st.integers(0, 19)), max_size=120))
 def test_edges_are_symmetrised_deduplicated_and_sorted(edges):
-    graph = Graph.from_edges(*np.array(edges, dtype=int).reshape(-1, 2).T, 20)
+    graph = CsrGraph.from_edges(*np.array(edges, dtype=int).reshape(-1, 2).T, 20)
     for vertex in range(20):
         expected = {b for a, b in edges if a == vertex} | {a for a, b in edges if b == vertex}
         row = graph.neighbours(as_ids(np.array([vertex]))).sources
@@ -52,7 +52,7 @@ def test_partition_owns_each_member_once_and_balances_training(graph, workers, s
 @pytest.mark.parametrize("workers", [[2, 2], [2, 1]])
 def test_partition_cuts_far_less_than_chance_and_balances_work(workers):
     raw = generate(SHAPES["synthetic-arxiv"], 4000)
-    graph = Graph.from_edges(raw.sources, raw.targets, 4000)
+    graph = CsrGraph.from_edges(raw.sources, raw.targets, 4000)
     everyone = np.ones(4000, dtype=bool)
     owners = partition(graph, everyone, raw.split == TRAIN, workers)
     assert ((owners[raw.sources] >= 2) != (owners[raw.targets] >= 2)).mean() < 0.2
@@ -70,7 +70,7 @@ def test_weights_of_repeats_add_up_and_the_heavier_direction_counts(edges, direc
     np.add.at(expected, (targets, sources), weights)
     expected = expected if directed else np.maximum(expected, expected.T)
     np.fill_diagonal(expected, 1)
-    graph, ids = Graph.from_edges(sources, targets, 10, directed, weights), as_ids(np.arange(10))
+    graph, ids = CsrGraph.from_edges(sources, targets, 10, directed, weights), as_ids(np.arange(10))
     assert graph.num_edges == np.count_nonzero(expected) - 10
 
     def looked_up(graph):
@@ -91,7 +91,9 @@ def test_edges_past_32_bits_are_found(tmp_path):
     size = 2**31 + 2
     indices, weights = (np.memmap(tmp_path / kind, kind, "w+", shape=size) for kind in ("i4", "f4"))
     indices[-2:], weights[-2:] = (0, 1), (5, 7)
-    graph = Graph(np.array([0, size - 2, size - 2, size]), np.asarray(indices), np.asarray(weights))
+    graph = CsrGraph(
+        np.array([0, size - 2, size - 2, size]), np.asarray(indices), np.asarray(weights)
+    )
     last = as_ids(np.array([2]))
     assert graph.degrees(as_ids(np.arange(3))).tolist() == [2**31 + 1, 1, 3]
     assert graph.neighbours(last).sources.tolist() == [2, 0, 1]
@@ -102,7 +104,7 @@ def test_edges_past_32_bits_are_found(tmp_path):
 @pytest.mark.parametrize(("workers", "directed"), [([1, 1], False), ([2, 1], True)])
 def test_a_large_graph_is_cut_nearly_as_well_as_by_metis_alone(monkeypatch, workers, directed):
     raw = generate(SHAPES["synthetic-products"], 12000)
-    graph = Graph.from_edges(raw.sources, raw.targets, 12000, directed)
+    graph = CsrGraph.from_edges(raw.sources, raw.targets, 12000, directed)
     arguments = (graph, np.ones(12000, dtype=bool), raw.split == TRAIN, workers)
     direct = partition(*arguments)
     monkeypatch.setattr("runners.graph.partition._MAX_METIS_EDGES", 20_000)

@@ -14,7 +14,7 @@ from support.thread_ranks import on_ranks
 
 from runners.context import Context
 from runners.datasets.loaded import View
-from runners.graph.csr import Graph, as_ids, where
+from runners.graph.csr import CsrGraph, as_ids, where
 from runners.methods.granndis.batches import BatchId, ServerShare
 from runners.methods.granndis.device_batches import DeviceBatches
 from runners.methods.granndis.host_batches import HostBatches
@@ -71,7 +71,7 @@ def test_the_device_draws_and_lays_out_what_the_host_does(options, seed, workers
     size = int(random.integers(2, 50))
     ends = random.integers(size, size=(2, random.integers(5 * size)))
     weights = random.integers(1, 9, ends.shape[1]) / 4 if seed % 2 else None
-    graph = Graph.from_edges(*ends, size, directed=seed % 3 == 0, weights=weights)
+    graph = CsrGraph.from_edges(*ends, size, directed=seed % 3 == 0, weights=weights)
     view = View(graph, as_ids(random.integers(sum(workers), size=size)), None, "")
     has_every_row = num_steps == 1 and seed % 4 < 2
     is_training = has_every_row | (random.random(size) < 0.4)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support.strategies import graphs
 
 from runners.base.errors import UserError
-from runners.graph.csr import Graph, as_ids
+from runners.graph.csr import CsrGraph, as_ids
 from runners.methods.bulk_sampling.grid_cell import GridCell
 from runners.methods.bulk_sampling.packing import message_bytes, pack, unpack
 from runners.methods.bulk_sampling.row_cache import RowCache, cache_capacity
@@ -36,7 +36,7 @@ def test_a_message_keeps_every_bit_and_shrinks_if_most_are_zeros(dtype, num_rows
 
 @given(capacity=st.integers(0, 8), bulks=st.lists(st.lists(st.integers(0, 11)), max_size=6))
 def test_the_cache_trades_a_row_only_for_one_that_is_read_more(capacity, bulks):
-    cache = RowCache(capacity, Graph.from_edges(np.array([0]), np.array([1]), 12))
+    cache = RowCache(capacity, CsrGraph.from_edges(np.array([0]), np.array([1]), 12))
     stored, totals = np.full(capacity, -1), np.zeros(12, dtype=int)
     for bulk in bulks:
         vertices, reads = np.unique(as_ids(np.array(bulk)), return_counts=True)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support.thread_ranks import on_ranks
 
-from runners.graph.csr import SELF_LOOP, Graph, as_ids
+from runners.graph.csr import SELF_LOOP, CsrGraph, as_ids
 from runners.methods.bulk_sampling.grid_cell import GridCell
 from runners.methods.bulk_sampling.row_blocks import RowBlocks
 from runners.methods.vertex_cut.edge_policies import local_edges
@@ -16,7 +16,7 @@ from runners.sampling.subgraphs import InducedSubgraph
 
 RANDOM = np.random.default_rng(0)
 # The last two vertices have no edges.
-GRAPH = Graph.from_edges(*RANDOM.integers(0, 38, (2, 250)), 40, True, RANDOM.random(250) + 1)
+GRAPH = CsrGraph.from_edges(*RANDOM.integers(0, 38, (2, 250)), 40, True, RANDOM.random(250) + 1)
 IDS = as_ids(np.arange(40))
 BATCHES = [IDS[[7, 3, 39]], IDS[:0], IDS[[20, 21, 5, 38]]]
 

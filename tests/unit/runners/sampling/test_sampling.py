@@ -5,7 +5,7 @@ from scipy.stats import chisquare
 from support.strategies import dense, graphs
 
 from runners.base.keys import keyed_hash, make_key, shuffled
-from runners.graph.csr import Graph, as_ids, where
+from runners.graph.csr import CsrGraph, as_ids, where
 from runners.sampling.neighbours import sample_neighbours
 from runners.sampling.subgraphs import expand, random_walks
 
@@ -28,7 +28,7 @@ def test_sampled_rows_are_distinct_real_neighbours_whoever_asks(graph, fanout, k
 
 
 def test_neighbours_are_drawn_uniformly():
-    star = Graph.from_edges(np.zeros(30), np.arange(1, 31), 31)
+    star = CsrGraph.from_edges(np.zeros(30), np.arange(1, 31), 31)
     picks = [rows(star, [0], 5, make_key("draw", n))[0][1:] for n in range(3000)]
     assert chisquare(np.bincount(np.ravel(picks))[1:]).pvalue > 0.001
 
@@ -52,7 +52,7 @@ def test_each_boundary_vertex_admits_its_fanout_and_no_more(graph, fanout, key):
 
 def test_expansion_prefers_neighbours_with_many_unchosen_links():
     # Vertex 0 sees 1, 2 and 3. From 2 two links lead on, from 1 one, and from 3 none.
-    graph = Graph.from_edges(np.array([0, 0, 0, 2, 2, 1]), np.array([1, 2, 3, 4, 5, 6]), 7)
+    graph = CsrGraph.from_edges(np.array([0, 0, 0, 2, 2, 1]), np.array([1, 2, 3, 4, 5, 6]), 7)
     inside = np.arange(7) == 0
     for key in range(20):
         assert where(expand(graph, inside, 1, 1, key)).tolist() == [0, 2]

@@ -4,14 +4,14 @@ import time
 
 import numpy as np
 
-from runners.graph.csr import Graph
+from runners.graph.csr import CsrGraph
 from runners.tasks.links.common_neighbours import common_neighbours
 
 
 def test_a_star_takes_no_time_per_pair_for_its_hub():
     leaves = np.arange(2, 200_000)
     hubs = np.zeros_like(leaves)
-    graph = Graph.from_edges(np.r_[leaves, 1, 1], np.r_[hubs, 0, 199_998], 200_000)
+    graph = CsrGraph.from_edges(np.r_[leaves, 1, 1], np.r_[hubs, 0, 199_998], 200_000)
     common_neighbours(graph, hubs[:1], leaves[:1, None])  # Compiles it.
     started = time.process_time()
     for first, second in ((hubs, leaves), (leaves, hubs)):
