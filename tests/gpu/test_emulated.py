@@ -22,9 +22,10 @@ pytestmark = pytest.mark.gpu_emulated
     ("files", "env"),
     [
         ("gpu/test_gpu_kernels.py gpu/test_gpu_attention.py", {"SIMULATED_GPU_REAL_TILES": "1"}),
-        ("gpu/test_steps.py unit/runners/training/test_watched_runs.py", {}),
+        ("gpu/test_steps.py unit/runners/training/test_watching.py", {}),
         (
-            "unit/runners/kernels unit/runners/sampling/test_device_sampling.py",
+            "unit/runners/kernels unit/runners/sampling/test_device_bulk.py "
+            "unit/runners/tasks/links/test_links.py",
             {"HALOGRAPH_KERNELS": "torch"},
         ),
     ],

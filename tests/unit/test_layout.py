@@ -20,3 +20,13 @@ def test_the_architecture_page_names_every_layer_and_no_missing_file():
     assert all(f"`{folder.name}/`" in page for folder in FOLDERS if folder.parent in PACKAGES)
     paths = re.findall(r"`((?:halograph|ae|launcher|runners|tests)/[\w/.]*)`", page)
     assert paths and [path for path in paths if not (ROOT / path).exists()] == []
+
+
+def test_a_unit_test_is_named_after_a_module_or_a_folder_at_its_place():
+    unit, misnamed = ROOT / "tests/unit", []
+    for test in unit.glob("*/**/test_*.py"):
+        folder = ROOT / test.parent.relative_to(unit)
+        subjects = [folder.name, *(path.stem for path in folder.glob("*"))]
+        if not any(f"{test.stem}_".startswith(f"test_{subject}_") for subject in subjects):
+            misnamed.append(test)
+    assert misnamed == []
