@@ -24,7 +24,8 @@ class Declaration:
 class SettingsGroup(BaseModel):
     """Settings that belong together. `RunSpec` inherits the fields of every group."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    # Only `RunSpec` validates anything, so the groups' schemas are never built.
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     heading: ClassVar[str]
     """The title of the group's section in `--help`."""

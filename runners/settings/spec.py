@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import ConfigDict, ValidationError
 
 from runners.base.errors import UserError, suggest
 from runners.settings import groups
@@ -65,6 +65,8 @@ class RunSpec(
     groups.DataSettings,
 ):
     """A run's settings, under flat names. `make_spec` fills in defaults and checks them."""
+
+    model_config = ConfigDict(defer_build=False)
 
     @property
     def num_convs(self) -> int:

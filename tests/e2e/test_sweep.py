@@ -23,7 +23,7 @@ def test_a_sweep_survives_a_bad_dataset_keeps_its_logs_and_skips_what_is_done(sh
         "broken.npz", "7 of 14 runs failed"
     )
     assert "Throughput Results for small.npz" in first.output
-    shell.start("sh", ROOT / "parse_ae.sh").fails("7 runs have no result")
+    shell.start("sh", ROOT / "parse_ae.sh", "--max-plots", "0").fails("7 runs have no result")
     throughput = (shell.folder / "AE1_results.log").read_text()
     assert throughput.count("n/a   |\n") == 5
     assert "No result for FLX on broken.npz: failed: Cannot read" in throughput
@@ -144,5 +144,5 @@ def test_it_works_installed_outside_the_checkout_from_a_wheel_or_git(shell):
     assert next(venv.rglob("SHA256SUMS")).read_text()
     flags = "--datasets synthetic-arxiv:0.002 --experiments AE2 --n-epochs 2 --servers 1"
     shell.start(venv / "bin/halograph", "run", *flags.split()).succeeds()
-    shell.start(venv / "bin/halograph", "report").succeeds()
+    shell.start(venv / "bin/halograph", "report", "--max-plots", "1").succeeds()
     assert "synthetic stand-in" in (shell.folder / "AE2_results.log").read_text()

@@ -26,7 +26,7 @@ from runners.settings.spec import make_spec
 from runners.step.embeddings import table_view
 from runners.tasks.links.objective import pool_of
 from runners.tasks.table import task_for
-from runners.training import exactness
+from runners.training import exactness, setup
 from runners.training.finishing import finish
 from runners.training.setup import set_up_trainer
 from runners.worker import make_context
@@ -201,6 +201,7 @@ def look_at_the_machine_once():
     """Its processes and its free memory enter no result here, and are slow to list."""
     counters.descendants = functools.cache(counters.descendants)
     memory.free_memory = functools.cache(memory.free_memory)
+    setup.RunWatch = lambda _: None  # Only `Trainer.train` looks for disturbance.
 
 
 def prepared_job(settings, topology):
