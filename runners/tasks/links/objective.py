@@ -23,6 +23,7 @@ from runners.graph.csr import Ids, as_ids, where
 from runners.kernels.base.host import upload
 from runners.tasks.base import Array, ExtraRows, Objective, OutputRanks
 from runners.tasks.links.decoder import PairDecoder
+from runners.tasks.links.known_edges import KnownEdges
 
 SMALLEST_POOL, _VERTICES_PER_POOL_ROW = 2048, 32
 _NUMBERS_PER_PAIR = 26  # Indices, hashes, scores and slopes of an edge and its negative.
@@ -76,12 +77,13 @@ class PairObjective(Objective):
         first, second = pairs[:, edges[np.argsort(rows[pairs[0, edges]], kind="stable")]]
         numbers, negative_rows = self._local_negatives(links.sources, local)
         codes = self._edge_codes(links.visible(), local)
+        self._known = KnownEdges(codes, len(local), len(holders), topology.device)
         wanted = np.unique(second[rows[second] < 0])
         self._exchange, halo = plan_exchange(topology, local, wanted, holders[wanted], ranks)
         rows[halo] = len(local) + np.arange(len(halo))
-        self._numbers, self._first, self._second, self._codes = (
+        self._numbers, self._first, self._second = (
             upload(values.astype(np.int64), topology.device)
-            for values in (numbers, np.r_[rows[first], negative_rows], rows[second], codes)
+            for values in (numbers, np.r_[rows[first], negative_rows], rows[second])
         )
 
     def loss(self, outputs: Tensor, epoch: int) -> Tensor:
@@ -95,7 +97,8 @@ class PairObjective(Objective):
         logits = self._decoder(rows, self._first, second)
         positive, negative = logits.split([len(self._second), len(slots)])
         drawn = upload(pool.astype(np.int64), self._topology.device).index_select(0, slots)
-        of_negatives = functional.logsigmoid(-negative).masked_fill(self._is_edge(drawn), 0)
+        is_edge = self._known.contain(self._first[len(self._second) :], drawn)
+        of_negatives = functional.logsigmoid(-negative).masked_fill(is_edge, 0)
         total = functional.logsigmoid(positive).sum() + of_negatives.sum()
         return torch.div(total, -2 * self._num_pairs)
 
@@ -111,21 +114,12 @@ class PairObjective(Objective):
         return np.arange(len(rows)) + (stops - np.cumsum(stops - starts))[rows], rows
 
     def _edge_codes(self, edges: Ids, local: Ids) -> Array:
-        """Return row·N + vertex for each local row's neighbours and itself, ascending.
-
-        A last one that is larger than all keeps every search within bounds.
-        """
-        size = np.int64(len(self._holders))
-        codes = [np.array([len(local) * size])]
+        """Return row·N + vertex for each local row's neighbours and itself."""
+        size, codes = np.int64(len(self._holders)), []
         for first, second in (edges, edges[::-1], (local, local)):
             rows = self._rows[first]
             codes.append(rows[rows >= 0] * size + second[rows >= 0])
-        return np.sort(np.concatenate(codes))
-
-    def _is_edge(self, drawn: Tensor) -> Tensor:
-        """Return whether each negative is an edge, given the second ends that were `drawn`."""
-        codes = self._first[len(self._second) :] * len(self._holders) + drawn
-        return self._codes.index_select(0, torch.searchsorted(self._codes, codes)) == codes
+        return np.concatenate(codes)
 
     def _fetching(self, pool: Ids) -> tuple[ExchangePlan, Tensor]:
         """Return the exchange of the pool's rows, and where each is among this worker's rows."""
