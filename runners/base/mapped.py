@@ -1,9 +1,55 @@
-"""Releasing the pages of memory-mapped arrays."""
+"""Arrays that are mapped from files, so that the kernel can take their memory back."""
 
+import errno
+import math
 import mmap
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from numpy.typing import NDArray
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from runners.base.errors import UserError
+
+
+def scratch_array(
+    folder: Path, shape: int | Sequence[int], dtype: DTypeLike, advice: str = "Make room there."
+) -> NDArray[Any]:
+    """Return zeros that are mapped from a private file in `folder`, which must exist.
+
+    The file has no name, so it goes with the array's last view or with the process, however that
+    ends. Its blocks are reserved now: a write to a mapped hole on a full disk kills with SIGBUS.
+    `advice` ends the message if the file cannot be made.
+    """
+    sizes = tuple(map(int, shape)) if isinstance(shape, Sequence) else (int(shape),)
+    num_bytes = math.prod(sizes) * np.dtype(dtype).itemsize
+    if not num_bytes:
+        return np.zeros(sizes, dtype)
+    try:
+        require_disk(folder, num_bytes, "A scratch file", advice)
+        with tempfile.TemporaryFile(dir=folder) as file:
+            _reserve(file.fileno(), num_bytes)
+            return np.ndarray(sizes, dtype, mmap.mmap(file.fileno(), num_bytes))
+    except OSError as error:
+        reason = "the disk is full" if error.errno == errno.ENOSPC else error.strerror
+        raise UserError(
+            f"Cannot make a scratch file of {_in_units(num_bytes)} in {folder}: {reason}. {advice}"
+        ) from None
+
+
+def require_disk(folder: Path, num_bytes: int, what: str, advice: str) -> None:
+    """Refuse `what` unless the disk of `folder`, which need not exist yet, has room for it."""
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    free = shutil.disk_usage(existing).free
+    if num_bytes > free:
+        raise UserError(
+            f"{what} needs {_in_units(num_bytes)} of disk in {folder}, which has "
+            f"{_in_units(free)} free. {advice}"
+        )
 
 
 def release_pages(*arrays: NDArray[Any]) -> None:
@@ -14,3 +60,14 @@ def release_pages(*arrays: NDArray[Any]) -> None:
             owner = owner.base
         if isinstance(owner, mmap.mmap) and not array.flags.writeable:
             owner.madvise(mmap.MADV_DONTNEED)
+
+
+def _reserve(descriptor: int, num_bytes: int) -> None:
+    if hasattr(os, "posix_fallocate"):
+        os.posix_fallocate(descriptor, 0, num_bytes)
+    else:  # macOS lacks it.
+        os.ftruncate(descriptor, num_bytes)
+
+
+def _in_units(num_bytes: int) -> str:
+    return f"{num_bytes / 1e9:,.1f} GB" if num_bytes >= 1e9 else f"{num_bytes / 1e6:.1f} MB"
