@@ -246,6 +246,7 @@ def main(peer: str, dataset: str, device: str, num_epochs: int, keeps_memory: bo
         keep_freed_memory()
     torch.set_num_threads(1)
     torch.manual_seed(0)
+    peak_memory(torch.device(device))  # From here on, it is watched.
     train = peer_training(peer, PeerData.of(load(dataset)), device)
     record: dict[str, list[float]] = {"loss": [], "epoch_seconds": []}
     for _ in range(num_epochs):

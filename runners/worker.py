@@ -27,7 +27,7 @@ from runners.formats.job import Job
 from runners.formats.records import RECORD_VERSION, RunFiles, RunRecord
 from runners.formats.run_folder import RefusedError, claim_folder
 from runners.machine.cores import share_of_cores
-from runners.machine.memory import keep_freed_memory, memory_budget
+from runners.machine.memory import keep_freed_memory, memory_budget, peak_memory
 from runners.machine.transport import describe_transport
 from runners.settings.rules.base import flag
 from runners.settings.spec import RunSpec
@@ -169,6 +169,7 @@ def _inherited(job: Job, topology: Topology) -> Inherited:
 def join_job(job: Job, token: str) -> tuple[Topology, list[WorkerInfo]]:
     keep_freed_memory()
     topology, workers = join(token, job.spec.device, job.spec.backend, job.in_sandbox)
+    peak_memory(topology.device)  # From here on, it is watched.
     if topology.rank == 0:
         devices = " and ".join(sorted({worker.device for worker in workers}))
         events.note(f"Device: {devices}. Backend: {topology.backend}.")
