@@ -56,7 +56,7 @@ class Workload:
         context = task.context
         self.context, self.model, self.grid = context, model, grid
         self.graph, self.owners = context.dataset.train.graph, context.dataset.train.owners
-        self.training = task.examples
+        self.training, self.minibatch_examples = task.examples, task.minibatch_examples
         self.members = where(self.owners >= 0)
         self._preloaded = cache(self._preloaded_layers)
         self.layer = cache(lambda count, hop: count(self, hop))

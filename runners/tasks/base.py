@@ -69,6 +69,45 @@ class Objective(ABC):
         """
 
 
+class Examples:
+    """A task's training examples, as a method deals them into minibatches. These are vertices.
+
+    A subclass has examples that span several vertices, such as edges, and numbers them itself.
+    Its `draw` names one round of any random choices, such as negatives.
+    """
+
+    are_vertices: ClassVar[bool] = True
+    hides_edges: ClassVar[bool] = False
+    """Whether a minibatch's blocks must lack the edges that `hidden` returns."""
+
+    def __init__(self, task: "Task", ids: Ids) -> None:
+        self._task, self.ids = task, ids
+        """The whole cluster's, ascending."""
+
+    def anchors(self, ids: Ids) -> Ids:
+        """Return the vertex that each example hangs on. Its owner is dealt the example."""
+        return ids
+
+    def vertices(self, ids: Ids, draw: int) -> Ids:
+        """Return the distinct vertices whose outputs these examples need."""
+        return ids
+
+    def reach(self, ids: Ids) -> Ids:
+        """Return the `vertices` of any draw."""
+        return self.vertices(ids, 0)
+
+    def hidden(self, ids: Ids) -> Ids:
+        """Return [2, n]: the pairs between which no message may pass."""
+        return np.empty((2, 0), np.int32)
+
+    def objective(
+        self, model: Model, ids: Ids, draw: int, num_in_step: int, held: Ids, outputs: OutputRanks
+    ) -> Objective:
+        """Return the objective of this worker's examples. Of the `vertices` of all that
+        `outputs.ranks` have, it computes those that are `held`. Collective over those ranks."""
+        return self._task.objective(model, ids, num_in_step, outputs)
+
+
 class Evaluator(ABC):
     """Judges outputs, which have a row for each of `vertices`. All calls are collective."""
 
@@ -140,6 +179,16 @@ class Task(ABC):
         """The whole cluster's training examples, ascending."""
         return where(self.context.dataset.split == TRAIN)
 
+    @property
+    def needs_all_vertices(self) -> bool:
+        """Whether a step on all examples needs every vertex's output."""
+        return self.context.spec.task_rules.needs_all_vertices
+
+    @cached_property
+    def minibatch_examples(self) -> Examples:
+        """What a method deals out if an epoch has several steps."""
+        return Examples(self, self.examples)
+
     @abstractmethod
     def objective(
         self, model: Model, examples: Ids, num_in_step: int, outputs: OutputRanks
@@ -170,7 +219,7 @@ class Task(ABC):
         return {}
 
     def extra_rows(self, grid: Grid, outputs: OutputRanks) -> list[ExtraRows]:
-        """Count the rows that the loss fetches, if its rules say that it needs all outputs."""
+        """Count the rows that the loss fetches, if it `needs_all_vertices`."""
         return []
 
     def describe(self, scores: Scores, chosen: str | None = None) -> str:

@@ -85,9 +85,9 @@ class _Rehearsal:
 
     def _epoch(self, epoch: int) -> NDArray[np.float64]:
         """Rehearse the first bulk, the second, which stands for all in the middle, and the last."""
-        training = self._work.training
-        bulks = [TargetSplitter(self._spec, cell).bulks(training, epoch) for cell in self._cells]
-        self._last_bulks = [training[:0]] * len(self._cells)
+        examples = self._work.minibatch_examples
+        bulks = [TargetSplitter(self._spec, cell, examples).bulks(epoch) for cell in self._cells]
+        self._last_bulks = [examples.ids[:0]] * len(self._cells)
         total, last = np.zeros(len(self._cells)), len(bulks[0]) - 1
         for index in sorted({0, min(1, last), last}):
             sampled = [of_rank[index].sample(self._sampler) for of_rank in bulks]

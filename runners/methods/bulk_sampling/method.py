@@ -20,6 +20,7 @@ from runners.methods.workload import Schedule, Workload
 from runners.sampling.bulk import BulkSampler
 from runners.settings.spec import RunSpec
 from runners.step.embeddings import row_owners
+from runners.tasks.base import OutputRanks
 
 
 class BulkSampling(Method):
@@ -29,23 +30,29 @@ class BulkSampling(Method):
 
     def set_up(self) -> None:
         context, ranks = self.context, self.context.topology.ranks
-        on_host = context.topology.any(not fits_on_device(context, context.spec, len(ranks)), ranks)
+        examples = self.task.minibatch_examples
+        on_device = fits_on_device(context, context.spec, len(ranks)) and not examples.hides_edges
+        on_host = context.topology.any(not on_device, ranks)
         self.minibatches = (HostMinibatches if on_host else DeviceMinibatches)(context, self.store)
-        self._splitter = TargetSplitter(context.spec, local_cell(context))
+        self._splitter = TargetSplitter(context.spec, local_cell(context), examples)
         self.details["graph_bytes"] = self.minibatches.graph_bytes
         self.details["feature_bytes"] = self.minibatches.feature_bytes
         self.details["row_cache_bytes"] = self.minibatches.row_cache_bytes
 
     def batches(self, epoch: int) -> Iterator[Batch]:
-        spec, examples = self.context.spec, self.task.examples
+        spec, topology = self.context.spec, self.context.topology
         assert spec.batch_size
-        bulks = self._splitter.bulks(examples, epoch)
-        local_examples = [targets for bulk in bulks for targets in bulk.targets]
-        per_step = spec.batch_size * len(self.context.topology.ranks)
+        examples, bulks = self.task.minibatch_examples, self._splitter.bulks(epoch)
+        steps = (step for bulk in bulks for step in zip(bulk.examples, bulk.targets, strict=True))
+        per_step = spec.batch_size * len(topology.ranks)
+        holders = np.broadcast_to(np.int32(topology.rank), len(self.context.dataset.split))
+        alone = OutputRanks(holders, range(topology.rank, topology.rank + 1))
         for step, (blocks, features) in enumerate(self.minibatches.of(bulks)):
-            num_in_step = min(per_step, len(examples) - step * per_step)
+            num_in_step = min(per_step, len(examples.ids) - step * per_step)
+            local, targets = next(steps)
+            objective = examples.objective(self.model, local, epoch, num_in_step, targets, alone)
             inputs = self.store.rows(blocks[0].inputs.ids, features)
-            yield Batch(blocks, inputs, self.objective(local_examples[step], num_in_step))
+            yield Batch(blocks, inputs, objective)
 
     # What it tells the planner.
 
@@ -53,12 +60,13 @@ class BulkSampling(Method):
     def count(cls, spec: RunSpec, work: Workload) -> list[Counts]:
         """Count a step of mean size on some workers. Each other worker is given their mean."""
         assert spec.sampler
-        graph, size = work.graph, len(work.training) // (_num_steps(spec, work) * len(work.grid))
+        graph, examples = work.graph, work.minibatch_examples
+        size = len(examples.ids) // (_num_steps(spec, work) * len(work.grid))
         sampler = BulkSampler(lambda ids: (graph, ids), graph, spec.sampler, spec.fanouts())
-        order, found = shuffled(work.training, make_key("plan")), {}
+        order, found = shuffled(examples.ids, make_key("plan")), {}
         for cell, *_ in rehearsing_rows(spec, work):
-            share = TargetSplitter(spec, cell).share(order, 0, max(size, 1))
-            (layers,) = Bulk([share], seed=0, epoch=0).sample(sampler)
+            share = TargetSplitter(spec, cell, examples).share(order, 0, max(size, 1))
+            (layers,) = Bulk([share], examples, seed=0, epoch=0).sample(sampler)
             found[cell.block] = [(len(a.ids), len(a.row_ids), len(a.columns)) for a in layers]
         mean = np.mean(list(found.values()), axis=0)
         blocks = (rank % cell.num_blocks for rank in range(len(work.grid)))
@@ -80,6 +88,7 @@ class BulkSampling(Method):
         assert spec.replication
         context, num_workers = work.context, len(work.grid)
         on_gpu = fits_on_device(context, spec, num_workers)
+        on_gpu &= not work.minibatch_examples.hides_edges
         is_stored = on_gpu or context.topology.device.type == "cpu"  # Else in the host's memory.
         fetches = forecast_fetches(spec, work) if spec.replication < num_workers else None
         return Schedule(
@@ -94,4 +103,4 @@ class BulkSampling(Method):
 
 def _num_steps(spec: RunSpec, work: Workload) -> int:
     assert spec.batch_size
-    return -(-len(work.training) // (spec.batch_size * len(work.grid)))
+    return -(-len(work.minibatch_examples.ids) // (spec.batch_size * len(work.grid)))

@@ -1,7 +1,8 @@
-"""Which training vertices a worker computes in each step."""
+"""Which examples a worker trains on in each step."""
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,11 +10,13 @@ from runners.base.keys import make_key, shuffled
 from runners.graph.csr import Ids
 from runners.methods.bulk_sampling.grid_cell import GridCell
 from runners.sampling.bulk import BulkSampler, SampledLayer
+from runners.sampling.hidden import HiddenEdges
 from runners.settings.rules.bulk_sampling import EVEN_PLACEMENTS
 from runners.settings.spec import RunSpec
+from runners.tasks.base import Examples
 
 Share = dict[int, Ids]
-"""A worker's targets in one step, by the number of the minibatch that they are sampled for."""
+"""A worker's examples in one step, by the number of the minibatch that they are sampled for."""
 
 
 @dataclass(frozen=True)
@@ -21,13 +24,19 @@ class Bulk:
     """A worker's shares of consecutive steps, which are sampled together."""
 
     shares: list[Share]
+    of_task: Examples
     seed: int
     epoch: int
 
-    @property
-    def targets(self) -> list[Ids]:
-        """Each step's targets, in the order of its output rows."""
+    @cached_property
+    def examples(self) -> list[Ids]:
+        """Each step's."""
         return [np.concatenate(list(share.values())) for share in self.shares]
+
+    @cached_property
+    def targets(self) -> list[Ids]:
+        """The vertices that each step computes, in the order of its output rows."""
+        return [self.of_task.vertices(examples, self.epoch) for examples in self.examples]
 
     @property
     def keys(self) -> list[int]:
@@ -37,35 +46,47 @@ class Bulk:
 
     def sample(self, sampler: BulkSampler) -> list[list[SampledLayer]]:
         """Return each step's layers, from the input to the output."""
-        pieces = [piece for share in self.shares for piece in share.values()]
-        sampled = iter(sampler.sample(pieces, self.keys))
-        return [sampler.join([next(sampled) for _ in share]) for share in self.shares]
+        if self.of_task.are_vertices:
+            pieces = [piece for share in self.shares for piece in share.values()]
+            sampled = iter(sampler.sample(pieces, self.keys))
+            return [sampler.join([next(sampled) for _ in share]) for share in self.shares]
+        steps = sampler.sample(self.targets, self.keys)  # Each share is of one minibatch.
+        if not self.of_task.hides_edges:
+            return steps
+        hidden = (HiddenEdges(self.of_task.hidden(examples)) for examples in self.examples)
+        return [
+            [edges.from_layer(layer) for layer in layers]
+            for edges, layers in zip(hidden, steps, strict=True)
+        ]
 
 
 class TargetSplitter:
-    """Cuts an epoch's shuffled training vertices into minibatches, P for each step.
+    """Cuts an epoch's shuffled examples into minibatches, P for each step.
 
     Rank r takes minibatch t·P + r in step t, unless the blocks follow the graph's clusters. Then
     each server takes those of the step's targets that it holds, so that most of their neighbours
     are near. Each is still sampled with its minibatch's key, so the step's loss is the same.
     """
 
-    def __init__(self, spec: RunSpec, cell: GridCell) -> None:
-        self._spec, self._cell = spec, cell
+    def __init__(self, spec: RunSpec, cell: GridCell, of_task: Examples) -> None:
+        self._spec, self._cell, self._of_task = spec, cell, of_task
         self._near = [rank for rank in cell.column if not cell.is_far[rank]]
         is_clustered = spec.rules.placement(cell.workers)[0] not in EVEN_PLACEMENTS
         # What LADIES draws for a target depends on the rest of its minibatch.
         self._follows_servers = is_clustered and spec.sampler == "sage"
-        self._follows_servers &= len(self._near) < cell.num_blocks
+        self._follows_servers &= len(self._near) < cell.num_blocks and of_task.are_vertices
 
-    def bulks(self, training: Ids, epoch: int) -> list[Bulk]:
+    def bulks(self, epoch: int) -> list[Bulk]:
         spec = self._spec
         assert spec.batch_size and spec.bulk
-        order = shuffled(training, make_key(spec.seed, "minibatches", epoch))
+        order = shuffled(self._of_task.ids, make_key(spec.seed, "minibatches", epoch))
         steps = range(math.ceil(len(order) / (spec.batch_size * self._cell.num_workers)))
         shares = [self.share(order, step, spec.batch_size) for step in steps]
         firsts = steps[:: spec.bulk]
-        return [Bulk(shares[first : first + spec.bulk], spec.seed, epoch) for first in firsts]
+        return [
+            Bulk(shares[first : first + spec.bulk], self._of_task, spec.seed, epoch)
+            for first in firsts
+        ]
 
     def share(self, order: Ids, step: int, size: int) -> Share:
         """Return this rank's share of a step. It may have no targets."""
@@ -75,7 +96,7 @@ class TargetSplitter:
         # The targets of all minibatches of this grid column.
         targets = order[first * size : (first + cell.num_blocks) * size]
         if self._spec.local_targets:
-            return {local: targets[cell.holders(targets) == cell.rank]}
+            return {local: targets[cell.holders(self._of_task.anchors(targets)) == cell.rank]}
         if not self._follows_servers:
             return {local: order[local * size : (local + 1) * size]}
         in_server = np.flatnonzero(~cell.is_far[cell.holders(targets)])

@@ -16,6 +16,7 @@ from runners.context import Context
 from runners.graph.csr import Ids, Mask, where
 from runners.kernels.sparse_rows import Inputs
 from runners.step.inputs import InputStore
+from runners.tasks.base import Examples
 
 
 class BatchId(NamedTuple):
@@ -37,6 +38,8 @@ class ServerShare:
     context: Context
     store: InputStore
     inside: Mask
+    """The server's vertices, and any others whose outputs its examples need."""
+    of_task: Examples
     examples: Ids
     """The server's, ascending."""
     num_steps: int
@@ -49,6 +52,10 @@ class ServerShare:
             return self.examples
         return np.sort(self._order(batch_id.round)[batch_id.step :: self.num_steps])
 
+    def roots_of(self, batch_id: BatchId) -> Ids:
+        """Return the vertices whose outputs the server's examples in a batch need, ascending."""
+        return self.of_task.vertices(self.examples_of(batch_id), batch_id.round)
+
     @cached_property
     def _order(self) -> Callable[[int], Ids]:
         seed, examples = self.context.spec.seed, self.examples
@@ -59,7 +66,8 @@ class ServerShare:
 
     def within(self, hops: int) -> Ids:
         """Return the vertices within `hops` of those from which the sampler sets out."""
-        roots = where(self.inside) if self.context.spec.sampler == "eas" else self.examples
+        is_eas = self.context.spec.sampler == "eas"
+        roots = where(self.inside) if is_eas else self.of_task.reach(self.examples)
         return self.context.dataset.train.graph.closure(roots, hops)
 
     def holders(self, vertices: Ids) -> Ids:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from runners.base.errors import UserError
 from runners.base.keys import make_key, shuffled
 from runners.blocks.counts import Counts
-from runners.graph.csr import Ids, Neighbours, where
+from runners.graph.csr import Ids, Neighbours, as_ids, where
 from runners.methods.base import Batch, Method
 from runners.methods.granndis.batches import Batches, BatchId, ServerShare
 from runners.methods.granndis.device_batches import DeviceBatches, bytes_on_device
@@ -18,7 +18,7 @@ from runners.methods.granndis.host_batches import HostBatches
 from runners.methods.granndis.samplers import make_samplers
 from runners.methods.workload import Schedule, Workload
 from runners.settings.spec import RunSpec
-from runners.tasks.base import Objective
+from runners.tasks.base import Examples, Objective, OutputRanks
 
 
 def _batches_per_epoch(spec: RunSpec, most_targets: int) -> int:
@@ -35,23 +35,19 @@ class CooperativeBatching(Method):
     def set_up(self) -> None:
         context = self.context
         spec, view, topology = context.spec, context.dataset.train, context.topology
-        inside = np.isin(view.owners, topology.server_ranks)
-        examples = self.task.examples
-        servers = topology.server_of[view.owners[examples]]
+        examples = self.task.minibatch_examples
+        servers = topology.server_of[view.owners[examples.anchors(examples.ids)]]
         self._counts = np.bincount(servers, minlength=len(topology.workers))
         most = int(self._counts.max())
         self._num_steps = _batches_per_epoch(spec, most)
         if self._num_steps > most:
             raise UserError(
                 f"--epoch-iter {self._num_steps} would leave empty batches: no server has more "
-                f"than {most} training vertices. Choose from 1 to {most}."
+                f"than {most} training {self.task.examples_name}. Choose from 1 to {most}."
             )
         if spec.norm == "batch" and self._num_steps > 1:
             raise UserError("--norm batch needs all rows in every step: use one batch per epoch.")
-        has_every_row = spec.norm == "batch" or spec.task_rules.needs_all_vertices
-        self.share = ServerShare(
-            context, self.store, inside, examples[inside[examples]], self._num_steps, has_every_row
-        )
+        self.share = self._server_share()
         self.sampler = self._choose_sampler()
         self._deal = lru_cache(maxsize=2)(self._deal_examples)
         self._drawn: dict[BatchId, Batch] = {}
@@ -83,11 +79,16 @@ class CooperativeBatching(Method):
     @classmethod
     def count(cls, spec: RunSpec, work: Workload) -> list[Counts]:
         servers, num_steps = work.grid.server_of[work.owners], cls.schedule(spec, work).num_steps
+        examples = work.minibatch_examples
 
         def first_batch(server: int) -> tuple[list[Neighbours], Ids]:
             inside = (servers == server) & (work.owners >= 0)
-            order = shuffled(work.training[inside[work.training]], make_key("plan"))
-            targets = np.sort(order[::num_steps])
+            targets = work.training[inside[work.training]]
+            if num_steps > 1:
+                local = examples.ids[inside[examples.anchors(examples.ids)]]
+                batch = shuffled(local, make_key("plan"))[::num_steps]
+                targets = examples.vertices(np.sort(batch), 0)
+                inside[examples.reach(local)] = True
             samplers = make_samplers(spec, work.graph, inside, targets, make_key("plan"))
             return samplers[::-1], where(inside) if spec.norm == "batch" else targets
 
@@ -95,7 +96,8 @@ class CooperativeBatching(Method):
 
     @classmethod
     def schedule(cls, spec: RunSpec, work: Workload) -> Schedule:
-        servers, every = work.grid.server_of[work.owners[work.training]], spec.resample_every
+        examples, every = work.minibatch_examples, spec.resample_every
+        servers = work.grid.server_of[work.owners[examples.anchors(examples.ids)]]
         num_steps = _batches_per_epoch(spec, int(np.bincount(servers).max()))
         draws_ahead = work.context.topology.device.type != "cpu" and bool(every)
         return Schedule(
@@ -104,10 +106,23 @@ class CooperativeBatching(Method):
             num_held_batches=(1 if every == 1 else num_steps) + draws_ahead,
         )
 
+    def _server_share(self) -> ServerShare:
+        """With one batch, the examples hang on their vertices, as under a whole-graph method."""
+        context, task, is_whole = self.context, self.task, self._num_steps == 1
+        examples = Examples(task, task.examples) if is_whole else task.minibatch_examples
+        inside = np.isin(context.dataset.train.owners, context.topology.server_ranks)
+        local = examples.ids[inside[examples.anchors(examples.ids)]]
+        inside[examples.reach(local)] = True
+        has_every_row = is_whole and (context.spec.norm == "batch" or task.needs_all_vertices)
+        return ServerShare(
+            context, self.store, inside, examples, local, self._num_steps, has_every_row
+        )
+
     def _choose_sampler(self) -> Batches:
         """Sample on the devices if batches are drawn anew, and every server's share fits there."""
         context, topology = self.context, self.context.topology
         has_use = topology.device.type != "cpu" and context.spec.resample_every != 0
+        has_use &= not self.share.of_task.hides_edges  # Only the host's samplers can.
         fits = has_use and bytes_on_device(self.share) <= context.spare_memory
         on_device = all(topology.all_gather(fits))
         self.details["samples_on_device"] = on_device
@@ -135,10 +150,19 @@ class CooperativeBatching(Method):
     def _deal_examples(self, batch_id: BatchId) -> tuple[Objective, Ids]:
         if self.share.has_every_row:
             return self.whole_objective, self.targets(every_row=True)
-        examples, owners = self.share.examples_of(batch_id), self.context.dataset.train.owners
-        local = examples[owners[examples] == self.context.topology.rank]
+        share, rank = self.share, self.context.topology.rank
+        examples, roots = share.examples_of(batch_id), share.roots_of(batch_id)
+        local = examples[share.holders(share.of_task.anchors(examples)) == rank]
+        held = roots[share.holders(roots) == rank]
         num_in_step = sum(
             len(range(batch_id.step, count, self._num_steps)) for count in self._counts
         )
-        objective = self.objective(local, num_in_step)
+        objective = share.of_task.objective(
+            self.model, local, batch_id.round, num_in_step, held, self._outputs_in_server
+        )
         return objective, objective.vertices
+
+    @cached_property
+    def _outputs_in_server(self) -> OutputRanks:
+        everyone = as_ids(np.arange(len(self.share.inside)))
+        return OutputRanks(self.share.holders(everyone), self.context.topology.server_ranks)

@@ -50,7 +50,7 @@ class DeviceBatches(Batches):
         self._graph = graph = ServerGraph(
             view.graph, vertices, holders, num_workers, topology.device
         )
-        self._examples = graph.numbers_of(share.examples)
+        self._examples = graph.numbers_of(share.roots_of(BatchId(0, 0)))
         self._inside = graph.per_vertex(share.inside[graph.vertices])
         self._expansion = Expansion(graph, self._inside) if context.spec.sampler == "eas" else None
         self._layout = DeviceLayout(graph, topology)
@@ -71,7 +71,7 @@ class DeviceBatches(Batches):
     def _draw(self, batch_id: BatchId) -> Draw:
         share, graph = self._share, self._graph
         is_whole = share.num_steps == 1
-        examples = self._examples if is_whole else graph.numbers_of(share.examples_of(batch_id))
+        examples = self._examples if is_whole else graph.numbers_of(share.roots_of(batch_id))
         samplers = self._samplers(examples, share.sample_key(batch_id))
         if share.has_every_row:
             return self._layout.draw(self._inside, graph.spare, samplers)

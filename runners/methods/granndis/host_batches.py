@@ -11,6 +11,7 @@ from runners.blocks.layout import LayerRule, LayoutBuilder
 from runners.graph.csr import Ids
 from runners.methods.granndis.batches import Batches, BatchId, Sampled, ServerShare
 from runners.methods.granndis.samplers import make_samplers
+from runners.sampling.hidden import HiddenEdges
 
 
 class HostBatches(Batches):
@@ -65,8 +66,11 @@ class HostBatches(Batches):
             self._share.context.spec,
             self._share.context.dataset.train.graph,
         )
-        examples, key = share.examples_of(batch_id), share.sample_key(batch_id)
-        samplers = make_samplers(spec, graph, share.inside, examples, key)
+        roots, key = share.roots_of(batch_id), share.sample_key(batch_id)
+        samplers = make_samplers(spec, graph, share.inside, roots, key)
+        if share.of_task.hides_edges:
+            hidden = HiddenEdges(share.of_task.hidden(share.examples_of(batch_id)))
+            samplers = [hidden.from_neighbours(sampler) for sampler in samplers]
         rules = [LayerRule(sampler, within_server=True) for sampler in samplers]
         layout = self._builder.build(targets, rules)
         return Sampled(layout.blocks, self._store.features(layout.input_ids))

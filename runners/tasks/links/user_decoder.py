@@ -13,7 +13,8 @@ from runners.models.loading import has_decoder
 from runners.models.randomness import WithoutChance
 from runners.models.user.model import UserModel
 from runners.settings.spec import RunSpec
-from runners.tasks.links.decoder import PairDecoder, pairs_at_once
+from runners.tasks.links.decoder import PairDecoder
+from runners.tasks.pairs import pairs_at_once
 from runners.user_code.importing import user_errors
 
 _NUM_TRIAL_ROWS, _NUM_TRIAL_PAIRS = 13, 29

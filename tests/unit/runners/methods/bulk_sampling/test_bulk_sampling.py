@@ -15,6 +15,7 @@ from runners.methods.bulk_sampling.row_cache import RowCache, cache_capacity
 from runners.methods.bulk_sampling.targets import TargetSplitter
 from runners.sampling.bulk import BulkSampler
 from runners.settings.spec import make_spec
+from runners.tasks.base import Examples
 
 
 def bulk_spec(**settings):
@@ -69,7 +70,8 @@ def test_a_step_s_targets_go_to_their_servers(local_targets, workers, copies, nu
     for step in range(-(-num_targets // size)):
         found = {}
         for cell in (GridCell(rank, workers, copies, block_of) for rank in ranks):
-            for number, targets in TargetSplitter(spec, cell).share(order, step, 3).items():
+            splitter = TargetSplitter(spec, cell, Examples(None, order))
+            for number, targets in splitter.share(order, step, 3).items():
                 assert not cell.is_far[cell.holders(targets)].any()
                 assert not found.keys() & set(targets)
                 found |= dict.fromkeys(targets, number)

@@ -20,6 +20,7 @@ from runners.methods.granndis.device_batches import DeviceBatches
 from runners.methods.granndis.host_batches import HostBatches
 from runners.settings.spec import make_spec
 from runners.step.inputs import InputStore
+from runners.tasks.base import Examples
 
 SAMPLERS = [
     {"fanout": (2, -1, 1)},
@@ -81,8 +82,9 @@ def test_the_device_draws_and_lays_out_what_the_host_does(options, seed, workers
         inside = np.isin(view.owners, topology.server_ranks)
         shuffled = as_ids(np.random.default_rng(0).permutation(where(view.owners == topology.rank)))
         context, training = context_of(spec, view, topology), where(inside & is_training)
+        of_task = Examples(None, where(is_training))
         share = ServerShare(
-            context, InputStore(context), inside, training, num_steps, has_every_row
+            context, InputStore(context), inside, of_task, training, num_steps, has_every_row
         )
         targets = {
             place: shuffled[np.isin(shuffled, share.examples_of(place))]
