@@ -234,22 +234,26 @@ def predict(
     embeddings: bool = False,
     pairs: PathLike | None = None,
     top_k: int | None = None,
+    users: PathLike | None = None,
     **settings: Any,
 ) -> Run:
     """Apply a trained run to `graph`, or else to its own. `settings` say how to read the graph.
 
-    A model of links scores the file of `pairs`, or finds each vertex's `top_k` new neighbours.
+    A model of links scores the file of `pairs`, or finds the `top_k` new neighbours of each vertex,
+    or of those in the file of `users`.
     """
     folder = Path(run.folder if isinstance(run, Run) else run)
     with _public_errors():
         if not isinstance(pairs, str | os.PathLike | None):
             raise UserError("`pairs` takes a file. Save them as CSV, under `source` and `target`.")
+        if not isinstance(users, str | os.PathLike | None):
+            raise UserError("`users` takes a file. Save their ids, one a line.")
         result = RunFiles(folder.parent if folder.is_file() else folder).result
         task = read_record(result).spec.get("task") if result.exists() else None
         config = (cluster or Cluster())._config
         settings = _plain(settings) | _dataset(graph, task)
         outcome = single_runs.predict(
-            config, folder, settings, _path(out), embeddings, _path(pairs), top_k
+            config, folder, settings, _path(out), embeddings, _path(pairs), top_k, _path(users)
         )
         return _finished(outcome)
 

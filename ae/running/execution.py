@@ -40,6 +40,7 @@ class PredictionRequest(BaseModel):
     embeddings: bool
     pairs: Path | None = None
     top_k: int | None = None
+    users: Path | None = None
 
 
 class QueuedRun(BaseModel):
@@ -201,7 +202,7 @@ def fetch_checkpoints(site: Site, files: RunFiles) -> None:
 def _send_inputs(
     site: Site, asked: PredictionRequest, files: RunFiles, away: HostPath | None
 ) -> None:
-    """Put the trained model, and any pairs to score, where rank 0 will look for them."""
+    """Put the trained model, and any list of pairs or users, where rank 0 will look for them."""
     source = RunFiles(asked.run)
     record = read_record(source.result)
     copies = {}
@@ -214,8 +215,8 @@ def _send_inputs(
     has_vertex_splits = TASKS[record.spec["task"]].labels != EDGES
     if has_vertex_splits and source.predictions.exists():
         copies[files.trained_predictions] = source.predictions
-    if asked.pairs:
-        copies[files.pairs(asked.pairs.name)] = asked.pairs
+    if listed := asked.pairs or asked.users:
+        copies[files.pairs(listed.name)] = listed
     for copy, original in copies.items():
         shutil.copyfile(original, copy)
     if away:

@@ -34,6 +34,7 @@ from runners.settings.tasks import EDGES, TASKS
 _PREDICTION_SETTINGS = [
     *settings_that_affect(Affects.SOURCE | Affects.COLUMNS | Affects.HARDWARE),
     "sides",
+    "device_memory",
 ]
 _INHERITED_SETTINGS = settings_that_affect(Affects.SOURCE | Affects.COLUMNS | Affects.MODEL)
 _GRAPH_KEYS = {"key", "num_features", "num_classes"}
@@ -83,10 +84,12 @@ def predict(
     embeddings: bool,
     pairs: Path | None = None,
     top_k: int | None = None,
+    users: Path | None = None,
 ) -> RunOutcome:
     """Apply the model in `run`. `settings` may choose another graph, its columns and hardware.
 
-    A model of links scores the file of `pairs`, or finds each vertex's `top_k` new neighbours.
+    A model of links scores the file of `pairs`, or finds the `top_k` new neighbours of each vertex,
+    or of those in the file of `users`.
     """
     for name in settings.keys() - set(_PREDICTION_SETTINGS):
         raise UserError(
@@ -103,7 +106,7 @@ def predict(
         raise UserError(
             f"{source.result} is damaged: it lacks its dataset. Restore it, or retrain."
         )
-    _check_request(record.spec["task"], pairs, top_k)
+    _check_request(record.spec["task"], pairs, top_k, users)
     encoding = encoding_of(record.dataset, source.result)
     for name in settings.keys() & {"scale", "category_columns"}:
         if settings[name] != record.spec.get(name):
@@ -132,7 +135,8 @@ def predict(
             started.display.say(f"Reading the graph with the run's flags: {flags}")
         stager = Stager(started.site, started.display)
         workers = started.site.session.workers
-        trained_on = record.dataset.get("source")
+        # Recommendations are never scored, so no edge needs to be held out from them.
+        trained_on = None if top_k else record.dataset.get("source")
         queued = QueuedRun(
             title=f"Prediction for {title(spec.dataset)}",
             spec=spec,
@@ -145,18 +149,22 @@ def predict(
                 embeddings=embeddings,
                 pairs=pairs and pairs.absolute(),
                 top_k=top_k,
+                users=users and users.absolute(),
             ),
         )
         return _carry_out(started, queued, detach=False)
 
 
-def _check_request(task: str, pairs: Path | None, top_k: int | None) -> None:
+def _check_request(task: str, pairs: Path | None, top_k: int | None, users: Path | None) -> None:
     if pairs is not None and top_k is not None:
         raise UserError("--pairs and --top-k each fill predictions.csv. Give one at a time.")
     if TASKS[task].labels != EDGES and (pairs is not None or top_k is not None):
         raise UserError("--pairs and --top-k need a run that was trained with --task link.")
-    if pairs is not None and not pairs.is_file():
-        raise UserError(f"There is no file {pairs}, which --pairs names. Correct the path.")
+    if users is not None and top_k is None:
+        raise UserError("--users says whom --top-k is for. Add --top-k, such as --top-k 10.")
+    for name, path in (("--pairs", pairs), ("--users", users)):
+        if path is not None and not path.is_file():
+            raise UserError(f"There is no file {path}, which {name} names. Correct the path.")
     if top_k is not None and (type(top_k) is not int or not 1 <= top_k <= _MOST_NEIGHBOURS):
         raise UserError(f"--top-k takes a whole number from 1 to {_MOST_NEIGHBOURS:,}.")
 

@@ -21,11 +21,15 @@ from runners.settings.flags import setting_flag
 @options.column_flags(default="the run's")
 @setting_flag("sides", shown_default="the run's")
 @setting_flag("threads")
+@setting_flag("device_memory")
 @click.option("--embeddings", is_flag=True, help="Also write the last layer's input, per vertex.")
 @click.option(
     "--pairs", type=Path, metavar="FILE", help="Links: score the pairs of ids in a table."
 )
 @click.option("--top-k", type=int, help="Links: give each vertex this many best new neighbours.")
+@click.option(
+    "--users", type=Path, metavar="FILE", help="With --top-k: only for the ids in a file."
+)
 @click.option("--out", type=Path, metavar="DIR", help="Results [default: Logs/predict-ID].")
 def predict(
     *,
@@ -35,11 +39,12 @@ def predict(
     embeddings: bool,
     pairs: Path | None,
     top_k: int | None,
+    users: Path | None,
     **reading: Any,
 ) -> int:
     """Apply the model in the folder RUN to its own graph or to a new one."""
     settings = {name: value for name, value in reading.items() if value is not None}
-    outcome = single_runs.predict(config, run, settings, out, embeddings, pairs, top_k)
+    outcome = single_runs.predict(config, run, settings, out, embeddings, pairs, top_k, users)
     if outcome.error is None:
         click.echo(f"Results: {outcome.folder}")
     return int(outcome.error is not None)

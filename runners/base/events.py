@@ -45,6 +45,8 @@ def describe(event: Event) -> str | None:
         return str(event["text"])
     if event["kind"] == "error":
         return f"Error: {event['text']}"
+    if event["kind"] == "progress" and event["milestone"] and event.get("is_count"):
+        return f"{event['verb']} {event['done']:,} of {event['total']:,} {event['name']}"
     if event["kind"] == "progress" and event["milestone"]:
         total = f" of {event['total'] / 1e6:.1f}" if event["total"] else ""
         return f"{event['verb']} {event['name']}: {event['done'] / 1e6:.1f}{total} MB"
@@ -63,9 +65,17 @@ class Progress:
     milestone per tenth of the file."""
 
     def __init__(self, name: str, total: int | None, is_download: bool = False) -> None:
-        self._fields = {"verb": "Downloading" if is_download else "Reading", "name": name}
+        verb = "Downloading" if is_download else "Reading"
+        self._fields: Event = {"verb": verb, "name": name}
         self._total, self._last_time, self._last_tenth = total, 0.0, -1
         self._is_shown = is_download or (total or 0) >= _LARGE_FILE_BYTES
+
+    @classmethod
+    def counting(cls, verb: str, things: str, total: int) -> "Progress":
+        """Report things instead of bytes, as in "Ranking for 512 of 5,000 sources"."""
+        progress = cls(things, total, is_download=True)
+        progress._fields |= {"verb": verb, "is_count": True}
+        return progress
 
     def update(self, done: int) -> None:
         tenth = 10 * done // self._total if self._total else 0

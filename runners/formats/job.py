@@ -74,6 +74,8 @@ class Job(BaseModel):
     pairs: str | None = None
     """The user's name for the file of pairs to score, of which rank 0 has a copy."""
     top_k: int | None = None
+    users: str | None = None
+    """Likewise for the file of the sources that `top_k` is for."""
     embeddings: bool = False
     """Whether predictions come with embeddings."""
     prepare_seconds: float = 0.0

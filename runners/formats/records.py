@@ -80,7 +80,7 @@ class RunFiles:
         return self.folder / ".trained-predictions"
 
     def pairs(self, name: str) -> Path:
-        """During a prediction: a copy of the user's file of pairs, which is called `name`."""
+        """During a prediction: a copy of the user's file `name`, of pairs or of users."""
         return self.folder / f".pairs{''.join(Path(name).suffixes[-2:])}"
 
     @property

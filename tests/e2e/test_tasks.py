@@ -46,3 +46,30 @@ def test_a_run_resumes_and_predicts_on_other_cluster_shapes(warm):
     warm.halograph("predict run --pairs pairs.csv").fails("/pairs.csv, line 3: '2' is not the id")
     (run / "learned-embeddings.npy").write_bytes(b"cut")
     warm.halograph("predict run --top-k 3").fails("learned-embeddings.npy is missing or damaged")
+
+
+def test_recommendations_read_every_edge_and_agree_across_shapes(warm):
+    random = np.random.default_rng(0)
+    edges = {(f"u{user}", f"m{item}") for user, item in random.integers((30, 12), size=(120, 2))}
+    edges |= {("fan", f"m{item}") for item in range(12)}
+    table = pd.DataFrame(sorted(edges), columns=["source", "target"])
+    table.to_csv(warm.folder / "e.csv", index=False)
+    warm.halograph("train --edges e.csv --task link --n-epochs 2 --out run").succeeds()
+    (warm.folder / "users.txt").write_text("u7\nfan\nu3\nu7\n")
+    flags = "--top-k 50 --users users.txt --embeddings --servers 3 --workers 1 --out top"
+    output = warm.halograph(f"predict run {flags}").succeeds().output
+    assert "3 of 3 sources" in output and "fewer than 50 new targets, all listed: 2." in output
+    assert "edge to every target: 1." in output
+    assert record(warm.folder / "top")["dataset"]["num_edges"] == 2 * len(edges)
+
+    ids = sorted({end for edge in edges for end in edge})
+    rows = dict(zip(ids, np.load(warm.folder / "top/embeddings.npy"), strict=True))
+    expected = [
+        (user, item)
+        for user in ("u7", "u3")
+        for item in sorted(ids, key=lambda item: -rows[user] @ rows[item])
+        if item.startswith("m") and (user, item) not in edges
+    ]
+    listed = pd.read_csv(warm.folder / "top/predictions.csv")
+    assert list(zip(listed.source, listed.target, strict=True)) == expected
+    warm.halograph("predict run --users users.txt").fails("Add --top-k")

@@ -39,6 +39,11 @@ class Texts:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
+    def take(self, rows: NDArray[np.int32]) -> list[str]:
+        bounds = zip(self.offsets[rows].tolist(), self.offsets[rows + 1].tolist(), strict=True)
+        data = self.utf8.data
+        return [str(data[start:stop], "utf-8") for start, stop in bounds]
+
     def strings(self, start: int = 0, stop: int | None = None) -> list[str]:
         offsets = self.offsets[start : None if stop is None else stop + 1]
         data = self.utf8[offsets[0] : offsets[-1]].tobytes()

@@ -36,7 +36,7 @@ Roles = NDArray[np.uint8]
 class SplitRecipe:
     seed: int
     shares: tuple[float, float, float] | None
-    """Of training, validation and test. None holds out nothing, for a prediction's new graph."""
+    """Of training, validation and test. None holds out nothing, for a prediction."""
     sides: int | None = None
     """As `--sides` gives it."""
 
@@ -51,6 +51,8 @@ def split_edges(raw: RawGraph, recipe: SplitRecipe, origin: str) -> tuple[RawGra
     has_given_split = raw.held_out is not None or raw.edge_roles is not None
     if has_given_split and recipe.shares not in (None, edge_shares(USUAL_SHARES)):
         raise UserError(f"{origin} has its own split of the edges. Leave out --edge-shares.")
+    if recipe.shares is None and raw.held_out is not None:
+        raw = _with_held_out_edges(raw)
     size = len(raw.labels)
     is_edge = raw.sources != raw.targets
     if raw.weights is not None:
@@ -63,7 +65,7 @@ def split_edges(raw: RawGraph, recipe: SplitRecipe, origin: str) -> tuple[RawGra
     notes: list[str] = []
     warnings: list[str] = []
     if recipe.shares is None:
-        how = "none held out, as this is not the graph of the run"
+        how = "none held out for this prediction"
     elif raw.held_out is not None:
         how, given = "as given", dict(raw.held_out)
         roles = _beside_given(raw, codes, recipe.seed, notes, origin)
@@ -99,6 +101,21 @@ def split_edges(raw: RawGraph, recipe: SplitRecipe, origin: str) -> tuple[RawGra
         warnings=(*raw.warnings, *warnings),
     )
     return graph, arrays
+
+
+def _with_held_out_edges(raw: RawGraph) -> RawGraph:
+    """Add the pairs that the source keeps apart and its edges lack, with a weight of 1."""
+    listed = [pairs for name, pairs in (raw.held_out or {}).items() if name.endswith("_pairs")]
+    size, (sources, targets) = len(raw.labels), np.concatenate(listed, axis=1)
+    codes, first = np.unique(_codes(sources, targets, size), return_index=True)
+    new = first[~np.isin(codes, _codes(raw.sources, raw.targets, size))]
+    weights = raw.weights
+    return replace(
+        raw,
+        sources=np.append(raw.sources, sources[new]),
+        targets=np.append(raw.targets, targets[new]),
+        weights=None if weights is None else np.append(weights, np.ones(len(new), weights.dtype)),
+    )
 
 
 def _sides(

@@ -38,8 +38,7 @@ def read_pairs(
     hold ids, those that the run's flags choose are tried. If the `sides` share ids, the sources are
     looked up on one side and the targets on the other.
     """
-    cells = pa.array(np.arange(num_vertices) if ids is None else ids.strings())
-    vertices = Vertices.of_graph(cells.cast(pa.large_string()), sides)
+    vertices = vertices_by_id(ids, num_vertices, sides)
     if end_names and _has_columns(path, vertices, end_names):
         return _read_pairs(path, vertices, Chosen(source=end_names[0], target=end_names[1]))
     try:
@@ -53,6 +52,13 @@ def read_pairs(
             raise (usual if isinstance(usual, WrongIdsError) else error) from None
         except UserError:
             raise usual from None
+
+
+def vertices_by_id(ids: Texts | None, count: int, sides: NDArray[np.uint8] | None) -> Vertices:
+    if ids is None:
+        return Vertices.of_graph(pa.array(np.arange(count)).cast(pa.large_string()), sides)
+    buffers = map(pa.py_buffer, (ids.offsets, ids.utf8))
+    return Vertices.of_graph(pa.LargeStringArray.from_buffers(count, *buffers), sides)
 
 
 def _has_columns(path: Path, vertices: Vertices, names: Sequence[str]) -> bool:

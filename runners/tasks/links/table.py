@@ -7,20 +7,21 @@ from functools import partial
 import numpy as np
 
 from runners.context import Context
+from runners.datasets.base.texts import Texts
 from runners.formats.records import RunFiles
 from runners.graph.csr import Ids
 from runners.tasks.base import Array
 from runners.tasks.cells import Cell, first_formula
 from runners.tasks.outputs import table_writer
 
-_LINES_AT_ONCE = 100_000
+_LINES_AT_ONCE = 20_000
 
 
 class PairTable:
     """A line has a source, a target, some more columns and a score. Only rank 0's is written."""
 
     def __init__(
-        self, ids: list[str] | None, write: Callable[[Callable[[Cell], str]], None] | None
+        self, ids: Texts | None, write: Callable[[Callable[[Cell], str]], None] | None
     ) -> None:
         self._ids, self._write = ids, write
 
@@ -34,7 +35,7 @@ class PairTable:
             return
         header, ids = ",".join(["source", "target", *more, "score"]), context.dataset.id_texts
         with table_writer(files, header + "\n", first_formula(context.dataset, [])) as write:
-            yield cls(ids.strings() if ids else None, write)
+            yield cls(ids, write)
 
     def add(self, pairs: Ids, scores: Array, *more: object) -> None:
         """Each of `more` is a column's values, or one value for all of these pairs."""
@@ -42,12 +43,23 @@ class PairTable:
             return
         columns = np.broadcast_arrays(*pairs, *map(np.asarray, more), scores)
         for start in range(0, len(scores), _LINES_AT_ONCE):
-            piece = [column[start : start + _LINES_AT_ONCE].tolist() for column in columns]
+            piece = [column[start : start + _LINES_AT_ONCE] for column in columns]
             self._write(partial(self._lines, piece))
 
-    def _lines(self, columns: list[list[int]], cell: Cell) -> str:
+    def _lines(self, columns: list[Array], cell: Cell) -> str:
         sources, targets, *more, scores = columns
-        ids = self._ids
-        ends = ([cell(ids[vertex]) for vertex in end] if ids else end for end in (sources, targets))
-        rows = zip(*ends, *more, (f"{score:.9g}" for score in scores), strict=True)
-        return "".join(",".join(map(str, row)) + "\n" for row in rows)
+        rows = zip(
+            self._cells(sources, cell),
+            self._cells(targets, cell),
+            *(map(str, column.tolist()) for column in more),
+            (f"{score:.9g}" for score in scores.tolist()),
+            strict=True,
+        )
+        return "".join(",".join(row) + "\n" for row in rows)
+
+    def _cells(self, vertices: Ids, cell: Cell) -> list[str]:
+        if self._ids is None:
+            return list(map(str, vertices.tolist()))
+        distinct, places = np.unique(vertices, return_inverse=True)
+        cells = list(map(cell, self._ids.take(distinct)))
+        return [cells[place] for place in places.tolist()]

@@ -17,7 +17,7 @@ from runners.formats.records import RunFiles
 from runners.settings.flags import as_flags
 from runners.settings.metrics import record_key
 from runners.settings.spec import make_spec
-from runners.tasks.links import requests
+from runners.tasks.links import best_new
 from runners.tasks.links.metrics import reciprocal_ranks, scores_among_negatives
 from runners.tasks.links.objective import SMALLEST_POOL, pool_of
 from runners.tasks.table import task_for
@@ -72,8 +72,8 @@ def test_a_model_that_scores_all_pairs_alike_says_so(tmp_path):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("decoder", ["dot", "mlp"])
 def test_the_best_new_neighbours_and_the_baseline(tmp_path, monkeypatch, decoder, device):
-    monkeypatch.setattr(requests, "ROWS_AT_ONCE", 16)
-    monkeypatch.setattr(requests, "CANDIDATES_AT_ONCE", 23)
+    monkeypatch.setattr(best_new, "SOURCES_AT_ONCE", 16)
+    monkeypatch.setattr(best_new, "CANDIDATES_AT_ONCE", 23)
     toy, files = random_graph(50, degree=6), RunFiles(tmp_path)
     settings = {"task": "link", "decoder": decoder, "device": "cpu" if device == "cpu" else "cuda"}
     trainer = make_trainer(tmp_path, dataset=str(write_arrays(tmp_path / "g.npz", toy)), **settings)
@@ -84,7 +84,7 @@ def test_the_best_new_neighbours_and_the_baseline(tmp_path, monkeypatch, decoder
     scores[toy.sources, toy.targets] = scores[toy.targets, toy.sources] = -np.inf
     np.fill_diagonal(scores, -np.inf)
     for count in (4, 1000):
-        requests.write_best_new(files, evaluator, rows, count)
+        best_new.write_best_new(files, evaluator, rows, count)
         for source, listed in pd.read_csv(files.predictions).groupby("source"):
             best = np.sort(scores[source][scores[source] > -np.inf])[::-1][:count]
             np.testing.assert_allclose(

@@ -9,7 +9,7 @@ from support.alone import evaluated, make_trainer
 from runners.base.errors import UserError
 from runners.datasets.base.raw import TEST
 from runners.formats.records import RunFiles
-from runners.tasks.links import requests
+from runners.tasks.links import best_new, requests
 from runners.tasks.table import task_for
 from runners.training.finishing import finish
 
@@ -36,9 +36,9 @@ def test_noise_scores_one_half(tmp_path, sizes, more):
 
 
 def test_users_are_offered_only_items_that_they_lack(tmp_path, monkeypatch):
-    monkeypatch.setattr(requests, "CANDIDATES_AT_ONCE", 7)
+    monkeypatch.setattr(best_new, "CANDIDATES_AT_ONCE", 7)
     trainer, files = trainer_on_noise(tmp_path, 20, 9, 80), RunFiles(tmp_path)
-    requests.write_best_new(files, *evaluated(trainer), 100)
+    best_new.write_best_new(files, *evaluated(trainer), 100)
     offered, known = (pd.read_csv(path) for path in (files.predictions, tmp_path / "edges.csv"))
     every = {(user, item) for user in known.source for item in known.target}
     lacking = every - set(known.itertuples(index=False))
