@@ -23,6 +23,7 @@ from runners.datasets.features import pack_features
 from runners.datasets.links.splitting import SplitRecipe, split_edges
 from runners.datasets.sources import Source
 from runners.datasets.summary import DEFAULT_WIDTH, NO_FEATURES, dropped_edges, uneven_features
+from runners.formats.job import TypedData
 from runners.graph.csr import CsrGraph
 
 _READER_VERSION = 3  # Raise it when the same files and flags give other arrays, notes or errors.
@@ -34,10 +35,18 @@ class Converted:
     labels: str
     graph: str
     split: str
-    features: str
+    features: tuple[str, ...]
     encoding: str | None
     notes: list[str]
     warnings: list[str]
+    typed: TypedData | None = None
+
+    @property
+    def examples(self) -> tuple[str, str]:
+        """The labels and the split of what is predicted: the labelled edges, or the vertices."""
+        if self.typed and self.typed.edge_labels and self.typed.edge_split:
+            return self.typed.edge_labels, self.typed.edge_split
+        return self.labels, self.split
 
 
 def convert(
@@ -65,7 +74,9 @@ def convert(
     @once
     def read_whole() -> RawGraph:
         events.note(f"Converting {source.origin}")
-        raw = checked(source.read(), source.origin, chosen.label_kind)
+        found = source.read()
+        assert isinstance(found, RawGraph)
+        raw = checked(found, source.origin, chosen.label_kind)
         if chosen.weight is None and not chosen.is_stored_run:
             _check_zero_weights(raw, source.origin)
         return raw
@@ -155,7 +166,7 @@ def convert(
     fitted = cache.open(encoding) if encoding else {}
     notes = Texts.strings_among(found, "notes") + Texts.strings_among(fitted, "notes")
     warnings = Texts.strings_among(found, "warnings") + Texts.strings_among(fitted, "warnings")
-    return Converted(labelling, graph, split, matrix, encoding, notes, warnings)
+    return Converted(labelling, graph, split, (matrix,), encoding, notes, warnings)
 
 
 def _check_zero_weights(raw: RawGraph, origin: str) -> None:

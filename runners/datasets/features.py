@@ -26,6 +26,15 @@ def pack_features(matrix: Any, ids: Ids | None = None) -> Arrays:
     return arrays | {"data": matrix.data, "indices": matrix.indices, "indptr": matrix.indptr}
 
 
+def some_rows(arrays: Arrays, vertices: Ids) -> Arrays:
+    """Return a shard with those of the ascending `vertices` that `arrays` has."""
+    if "type" not in arrays:
+        return pack_features(unpack_features(arrays)[vertices], vertices)
+    rows = np.flatnonzero(np.isin(arrays["ids"], vertices))
+    shard = pack_features(unpack_features(arrays)[rows], arrays["ids"][rows])
+    return shard | {"type": arrays["type"]}
+
+
 def unpack_features(arrays: Arrays) -> Any:
     if "dense" in arrays:
         return arrays["dense"]
@@ -34,29 +43,40 @@ def unpack_features(arrays: Arrays) -> Any:
 
 
 class Features:
-    """Reads rows by global vertex id, from the whole matrix or the shards that a host was sent."""
+    """Reads rows by global vertex id, from the whole matrix or the shards that a host was sent.
 
-    def __init__(self, shards: Sequence[Arrays]) -> None:
+    In a typed graph each shard is of one type, and narrower types are padded with zeros.
+    """
+
+    def __init__(self, shards: Sequence[Arrays], min_width: int = 1) -> None:
         self._shards = [(shard.get("ids"), unpack_features(shard)) for shard in shards]
-        self.width = int(shards[0]["shape"][1])
-        self.is_sparse = all("dense" not in shard for shard in shards)
-        self._arrays = [array for shard in shards for array in shard.values()]
+        self.width = max(min_width, *(int(shard["shape"][1]) for shard in shards))
+        filled = [shard for shard in shards if shard["shape"][1]]
+        self.is_sparse = bool(filled) and all("dense" not in shard for shard in filled)
+        self._arrays = list(shards)
+
+    def of_type(self, vertex_type: int) -> "Features":
+        """Return the features of one type's vertices, without padding."""
+        return Features([shard for shard in self._arrays if shard["type"][0] == vertex_type], 0)
 
     def rows(self, vertices: Ids) -> NDArray[np.float32]:
         ids, matrix = self._shards[0]
         if ids is None:
             return as_dense(matrix[vertices])
-        rows = np.empty((len(vertices), self.width), dtype=np.float32)
+        rows = np.zeros((len(vertices), self.width), dtype=np.float32)
         for places, piece in self._pieces(vertices):
-            rows[places] = as_dense(piece)
+            rows[places, : piece.shape[1]] = as_dense(piece)
         return rows
 
     def sparse_rows(self, vertices: Ids) -> sparse.csr_array:
-        places, pieces = zip(*self._pieces(vertices), strict=True)
+        places, found = zip(*self._pieces(vertices), strict=True)
+        pieces = list(map(sparse.csr_array, found))
+        for piece in pieces:
+            piece.resize(piece.shape[0], self.width)
         return sparse.vstack(pieces, format="csr")[np.argsort(np.concatenate(places))]
 
     def release(self) -> None:
-        release_pages(*self._arrays)
+        release_pages(*(array for shard in self._arrays for array in shard.values()))
 
     def _pieces(self, vertices: Ids) -> Iterator[tuple[Ids, Any]]:
         """Yield, for each shard, positions in `vertices` and their rows. Shards may overlap."""

@@ -25,6 +25,7 @@ from runners.datasets.base.raw import (
     is_labelled,
     reading,
 )
+from runners.datasets.base.tensors import as_array
 from runners.datasets.readers import edge_labels
 from runners.datasets.readers.arrays import (
     FEATURES,
@@ -35,6 +36,9 @@ from runners.datasets.readers.arrays import (
     NamedArrays,
     edge_ends,
 )
+from runners.datasets.readers.typed_npz import typed_arrays
+from runners.datasets.typed import objects
+from runners.datasets.typed.checks import checked_tables
 from runners.settings.tasks import NUMBERS
 
 _ORIGIN = "The graph"
@@ -69,10 +73,10 @@ def save_graph(
                 values = {name: value for name, value in values.items() if name not in names}
                 given[names[1]] = members
         values |= {name: value for name, value in given.items() if value is not None}
-        named = NamedArrays(values, lambda name: _as_array(values[name]), _ORIGIN)
+        named = NamedArrays(values, lambda name: as_array(values[name]), _ORIGIN)
         if weights is None:
             weights = NamedArrays(of_edges, of_edges.get, _ORIGIN).first(WEIGHTS)
-        raw = named.graph(*edges, named.first(FEATURES), _as_array(weights), size)
+        raw = named.graph(*edges, named.first(FEATURES), as_array(weights), size)
         targets = checked(raw, _ORIGIN, NUMBERS)
         more = _possible_weights(of_edges) if weights is None else {}
         more |= _link_arrays(values, of_edges, len(raw.sources), len(raw.labels))
@@ -84,6 +88,17 @@ def save_graph(
         if np.array_equal(classes.labels.ravel(), targets.labels.ravel(), equal_nan=True):
             return path, path
         return path, _saved(_npz_arrays(targets) | more, folder)
+
+
+def save_typed_graph(graph: Any, folder: Path) -> Path:
+    """Do as `save_graph`, for a graph with types, or with features or labels on its edges."""
+    with reading("the graph"):
+        if objects.has_types(graph):
+            raw = objects.typed_graph_of(graph)
+        else:
+            raw = objects.edge_columns_of(graph, graph.to_dict())
+        checked_tables(raw, _ORIGIN, NUMBERS, directed=False)
+        return _saved(typed_arrays(raw), folder)
 
 
 def _saved(arrays: Arrays, folder: Path) -> Path:
@@ -103,7 +118,7 @@ def _possible_weights(of_edges: dict[str, Any]) -> Arrays:
     """Return the edge arrays that may be weights, for a run to warn of or to choose from."""
     arrays = {}
     for name in filter(MAY_BE_WEIGHTS.search, of_edges):
-        values = _as_array(of_edges[name])
+        values = as_array(of_edges[name])
         if values.shape[1:] in ((), (1,)) and values.dtype.kind in "biuf":
             arrays[name if name.startswith("edge") else f"edges_{name}"] = values
         else:
@@ -117,24 +132,24 @@ def _link_arrays(
     """Return what says which pairs link prediction holds out, under the names of `edge_labels`."""
     names = edge_labels.PAIRS, edge_labels.LABELS
     if edge_labels.PAIRS in values:
-        return {name: _as_array(values[name]) for name in names if name in values}
+        return {name: as_array(values[name]) for name in names if name in values}
     if "pos_edge_label_index" in values:  # From RandomLinkSplit with split_labels.
-        edges = _as_array(values["pos_edge_label_index"])
-        pairs = np.c_[edges, _as_array(values.get("neg_edge_label_index", edges[:, :0]))]
+        edges = as_array(values["pos_edge_label_index"])
+        pairs = np.c_[edges, as_array(values.get("neg_edge_label_index", edges[:, :0]))]
         is_edge = np.arange(pairs.shape[1]) < edges.shape[1]
         return {edge_labels.PAIRS: pairs, edge_labels.LABELS: is_edge}
     roles = np.zeros(num_edges, np.uint8)
     for role, split_names in zip((TRAIN, VAL, TEST), SPLITS, strict=True):
         masks = [name for name in split_names if name.endswith("mask")]
         for name in of_edges.keys() & {*masks, *(f"edge_{mask}" for mask in masks)}:
-            roles[_as_array(of_edges[name]).astype(bool)] = role
+            roles[as_array(of_edges[name]).astype(bool)] = role
     if roles.any():
         return {edge_labels.ROLES: roles}
     times = NamedArrays(of_edges, of_edges.get, _ORIGIN).first((edge_labels.TIMES, *_TIMES))
     if times is None and num_edges != num_vertices:  # PyG's `time` is of either, by its length.
         found = (values[name] for name in _TIMES if name in values)
         times = next((array for array in found if np.shape(array) == (num_edges,)), None)
-    return {} if times is None else {edge_labels.TIMES: _as_array(times)}
+    return {} if times is None else {edge_labels.TIMES: as_array(times)}
 
 
 def _parts(graph: Any) -> tuple[tuple[Any, Any], dict[str, Any], int | None, dict[str, Any]]:
@@ -147,7 +162,7 @@ def _parts(graph: Any) -> tuple[tuple[Any, Any], dict[str, Any], int | None, dic
     if hasattr(type(graph), "ndata"):
         if not graph.is_homogeneous:
             raise UserError("The graph has several types. Pass dgl.to_homogeneous(graph).")
-        sources, targets = map(_as_array, graph.edges())
+        sources, targets = map(as_array, graph.edges())
         return (sources, targets), dict(graph.edata), graph.num_nodes(), dict(graph.ndata)
     if hasattr(type(graph), "to_homogeneous"):
         raise UserError("The graph has several types. Pass data.to_homogeneous().")
@@ -155,7 +170,7 @@ def _parts(graph: Any) -> tuple[tuple[Any, Any], dict[str, Any], int | None, dic
         values = graph.to_dict()
         if "edge_index" not in values:
             raise UserError("The graph has no edge_index. Pass it without ToSparseTensor.")
-        edges = edge_ends(_as_array(graph.edge_index), _ORIGIN)
+        edges = edge_ends(as_array(graph.edge_index), _ORIGIN)
         return edges, _pyg_edge_arrays(graph, values), values.get("num_nodes"), values
     if not hasattr(graph, "shape") and not isinstance(graph, list | tuple):
         raise UserError(
@@ -163,7 +178,7 @@ def _parts(graph: Any) -> tuple[tuple[Any, Any], dict[str, Any], int | None, dic
             "as dataset[0]), a DGLGraph, a scipy matrix, or an array of edges. PyG's "
             "from_networkx converts a graph of networkx, with its weights."
         )
-    return edge_ends(_as_array(graph), _ORIGIN), {}, None, {}
+    return edge_ends(as_array(graph), _ORIGIN), {}, None, {}
 
 
 def _pyg_edge_arrays(graph: Any, values: dict[str, Any]) -> dict[str, Any]:
@@ -175,20 +190,6 @@ def _pyg_edge_arrays(graph: Any, values: dict[str, Any]) -> dict[str, Any]:
             is_certain = num_edges != graph.num_nodes
             arrays[name if is_certain else f"edges_{name}"] = values[name]
     return arrays
-
-
-def _as_array(value: Any) -> Any:
-    if value is None or sparse.issparse(value):
-        return value
-    if not hasattr(value, "detach"):
-        return np.asarray(value)
-    tensor = value.detach().cpu()
-    if tensor.is_floating_point() and tensor.element_size() < 4:  # numpy lacks bfloat16.
-        tensor = tensor.float()
-    if "sparse" not in str(tensor.layout):
-        return tensor.numpy()
-    entries = tensor.to_sparse_coo().coalesce()
-    return sparse.csr_array((entries.values().numpy(), entries.indices().numpy()), tensor.shape)
 
 
 def _npz_arrays(raw: RawGraph) -> Arrays:

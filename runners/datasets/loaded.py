@@ -1,7 +1,7 @@
 """A prepared dataset, memory-mapped."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,8 +18,10 @@ from runners.datasets.base.texts import Texts
 from runners.datasets.features import Features
 from runners.datasets.links.stored import Links
 from runners.datasets.named.catalog import CATALOG
+from runners.datasets.typed.stored import LabelledEdges, cached_schema, edge_features_of
 from runners.formats.encoding import Encoding
 from runners.formats.job import PreparedData
+from runners.formats.schema import Schema
 from runners.graph.csr import CsrGraph, Ids
 from runners.settings.spec import RunSpec
 from runners.settings.tasks import CLASSIFICATION, LINK, REGRESSION
@@ -36,6 +38,9 @@ class View:
     cache: Cache
     name: str
     """The graph's name in the cache."""
+    schema: Schema | None = None
+    edge_features: Sequence[NDArray[np.float32]] = ()
+    """For each relation of `schema`, the features by `CsrGraph.edge_rows`."""
 
     def derived(self, kind: str, vertices: Ids, more: Any, compute: Callable[[], Ids]) -> Ids:
         """Return `compute()`, cached on disk under `vertices` and `more` if the graph is large."""
@@ -72,6 +77,17 @@ class Dataset:
         self.split = split["split"]
         self.links = Links(split) if "train_pairs" in split else None
         """The pairs of link prediction, for which every vertex counts as a training vertex."""
+        self.schema: Schema | None = None
+        """The types and relations; None for a graph with one of each, and bare edges."""
+        self.labelled_edges: LabelledEdges | None = None
+        """If they are what is predicted, every vertex counts as a training vertex."""
+        self._edge_features: Sequence[NDArray[np.float32]] = ()
+        if typed := data.typed:
+            self.schema = schema = cached_schema(cache.open(typed.outline))
+            self._edge_features = edge_features_of(schema, cache.open(typed.edge_features))
+            if schema.labelled_relation is not None and typed.edge_labels and typed.edge_split:
+                of_edges = cache.open(typed.edge_labels), cache.open(typed.edge_split)
+                self.labelled_edges = LabelledEdges.of(schema.labelled_relation, *of_edges)
         self.warnings = list(data.warnings)
         """Doubts about how the data was read, for the record."""
         self.placement = cache.open(data.train_owners)
@@ -84,30 +100,35 @@ class Dataset:
         assert data.val_graph is not None and owners is not None
         return self._view(data.val_graph, owners), self._view(data.graph, owners)
 
+    def edge_features(self, relation: int) -> NDArray[np.float32]:
+        """Return a row for each row of the relation's table."""
+        return self._edge_features[relation]
+
     def feature_names(self) -> list[str] | None:
         """Return the name of each input column; None unless the graph came from tables."""
         return self._feature_names.strings() if self._feature_names else None
 
     def summary(self) -> dict[str, Any]:
         """Return the sizes and names that a record keeps under `dataset`."""
-        has_targets = self.labels.dtype.kind == "f"
-        is_multi_label = self.labels.ndim == 2 and not has_targets
-        counts = np.bincount(self.split, minlength=len(SPLIT_NAMES)).tolist()
+        labels, split, class_names = self._examples
+        has_targets = labels.dtype.kind == "f"
+        is_multi_label = labels.ndim == 2 and not has_targets
+        counts = np.bincount(split, minlength=len(SPLIT_NAMES)).tolist()
         graph = CsrGraph(**self.cache.open(self.prepared.graph))
-        classes = None if has_targets else self._classes
+        classes = None if has_targets else class_names
         names = {"class_names": classes, "feature_names": self._feature_names}
         if self.links:
             of_task = {"task": LINK} | self.links.summary()
         elif has_targets:
             of_task = {"task": REGRESSION} | self._targets
         else:
-            count = self.labels.shape[1] if is_multi_label else int(self.labels.max()) + 1
+            count = labels.shape[1] if is_multi_label else int(labels.max()) + 1
             of_task = {"num_classes": count}
         known = self._benchmark
         if known and known.metric and known.task == of_task.get("task", CLASSIFICATION):
             of_task["metric"] = known.metric
         return {
-            "key": self.prepared.split,
+            "key": (self.prepared.typed and self.prepared.typed.edge_split) or self.prepared.split,
             "num_vertices": len(self.labels),
             "num_edges": graph.num_edges,
             "num_features": self.features.width,
@@ -124,6 +145,7 @@ class Dataset:
             **{key: texts.strings() for key, texts in names.items() if texts},
             **({"encoding": self.encoding.stored()} if self.encoding else {}),
             **({"end_names": self.end_names} if self.end_names else {}),
+            **({"schema": self.schema.model_dump(mode="json")} if self.schema else {}),
             **of_task,
         }
 
@@ -151,17 +173,24 @@ class Dataset:
             [len(self.labels), *(hashlib.sha256(array.data).hexdigest() for array in arrays)]
         )
 
+    @property
+    def _examples(self) -> tuple[NDArray[Any], NDArray[np.uint8], Texts | None]:
+        """The labels, the split and the classes' names, of the edges or else of the vertices."""
+        if edges := self.labelled_edges:
+            return edges.labels, edges.split, edges.class_names
+        return self.labels, self.split, self._classes
+
     @cached_property
     def _targets(self) -> dict[str, Any]:
         """The targets' names, and their statistics on the training vertices."""
-        training = np.ma.masked_invalid(self.labels[self.split == TRAIN])
+        labels, split, names = self._examples
+        training = np.ma.masked_invalid(labels[split == TRAIN])
         return {
-            "target_names": target_names(self.labels, self._classes),
+            "target_names": target_names(labels, names),
             "target_means": np.ma.filled(training.mean(axis=0), 0).tolist(),
             "target_deviations": np.ma.filled(training.std(axis=0), 1).tolist(),
         }
 
     def _view(self, graph: str, owners: str) -> View:
-        return View(
-            CsrGraph(**self.cache.open(graph)), self.cache.open(owners)["owners"], self.cache, graph
-        )
+        edges, ranks = CsrGraph(**self.cache.open(graph)), self.cache.open(owners)["owners"]
+        return View(edges, ranks, self.cache, graph, self.schema, self._edge_features)

@@ -21,7 +21,7 @@ from runners.datasets.base.raw import TEST, TRAIN, UNLABELLED, UNUSED, VAL, is_l
 from runners.datasets.base.texts import Texts
 from runners.datasets.convert import Converted, convert
 from runners.datasets.encoding.cached import Fitting
-from runners.datasets.features import pack_features, unpack_features
+from runners.datasets.features import pack_features, some_rows
 from runners.datasets.label_checks import (
     check_classes,
     check_split,
@@ -33,6 +33,10 @@ from runners.datasets.links.stored import Links
 from runners.datasets.sources import Source, find_source
 from runners.datasets.stored_keys import is_stored_run
 from runners.datasets.summary import NO_FEATURES, describe
+from runners.datasets.typed.checks import check_settings
+from runners.datasets.typed.convert import convert_typed
+from runners.datasets.typed.stored import cached_schema
+from runners.datasets.typed.summary import describe_typed
 from runners.formats.encoding import Encoding
 from runners.formats.job import PreparedData
 from runners.graph.csr import CsrGraph, Ids, as_ids, where
@@ -73,8 +77,15 @@ def prepare(
         return cache.entry("graph", [graph, split, kept], build) if inductive else graph
 
     train_graph = induced(TRAIN)
-    if _is_first_rank():
-        width = int(cache.open(features)["shape"][1])
+    labelling, of_examples = map(cache.open, converted.examples)
+    if converted.typed:
+        schema = cached_schema(cache.open(converted.typed.outline))
+        check_settings(schema, spec, source, for_training)
+        lines = describe_typed(source.origin, schema, labelling, of_examples, spec, for_training)
+        if _is_first_rank():
+            events.emit("dataset", text="\n  ".join(lines + converted.notes))
+    elif _is_first_rank():
+        width = int(cache.open(features[0])["shape"][1])
         whole = CsrGraph(**cache.open(graph))
         trained = CsrGraph(**cache.open(train_graph)) if for_training else None
         text = describe(
@@ -89,11 +100,11 @@ def prepare(
                 warnings += _warn(_check_inductive(cache.open(train_graph), roles, source.origin))
         if spec.task_rules.labels == EDGES and not spec.no_eval:
             Links(cache.open(split)).check_metric(spec.metric, source.origin)
-        is_given = "split" in cache.open(labels)
-        warnings += _warn(check_validation(cache.open(split), is_given, spec, source.origin))
-    if spec.ignore_features:  # One column of zeros is all that hosts are sent and workers load.
+        warnings += _warn(check_validation(of_examples, "split" in labelling, spec, source.origin))
+    if spec.ignore_features and not converted.typed:
+        # One column of zeros is all that hosts are sent and workers load.
         zeros = np.zeros((len(roles), 1), np.float32)
-        features = cache.entry("features", len(roles), lambda: pack_features(zeros))
+        features = (cache.entry("features", len(roles), lambda: pack_features(zeros)),)
 
     def owners(of_graph: str, training_only: bool, recipe: list[Any]) -> str:
         def build() -> Arrays:
@@ -104,7 +115,9 @@ def prepare(
             if for_training and recipe[0].startswith("min-"):
                 advice = "Prepare it on a larger machine, or give --partition random."
             with advising_on_memory(f"partitioning {source.origin}", advice):
-                return place(CsrGraph(**cache.open(of_graph)), members, roles == TRAIN, recipe)
+                return place(
+                    CsrGraph(**cache.open(of_graph)).simple(), members, roles == TRAIN, recipe
+                )
 
         return cache.entry("owners", [of_graph, split, training_only, recipe], build)
 
@@ -116,8 +129,9 @@ def prepare(
     recipe = spec.rules.placement(workers)
     return PreparedData(
         labels=labels,
-        features=(features,),
-        encoding=None if spec.ignore_features else converted.encoding,
+        features=features,
+        typed=converted.typed,
+        encoding=None if spec.ignore_features and not converted.typed else converted.encoding,
         split=split,
         graph=graph,
         train_graph=train_graph,
@@ -138,27 +152,27 @@ def cut_features(
 
     Each shard holds one hop, so a run that reaches farther than the last adds only its new hops.
     """
-    (features,) = data.features
     ranks = range(sum(workers[:server]), sum(workers[: server + 1]))
     parts, reach = spec.rules.input_parts(ranks, sum(workers)), spec.rules.reach()
 
     def owned(owners: str, by: Sequence[int]) -> Ids:
         return where(np.isin(cache.open(owners)["owners"], by))
 
-    def shard(ids: Ids, *inputs: object) -> str:
-        def build() -> Arrays:
-            return pack_features(unpack_features(cache.open(features))[ids], ids)
+    def shard(features: str, ids: Ids, *inputs: object) -> str:
+        key = [features, data.train_owners, parts, *inputs]
+        return cache.entry("features", key, lambda: some_rows(cache.open(features), ids))
 
-        return cache.entry("features", [features, data.train_owners, parts, *inputs], build)
+    def of_each_type(ids: Ids, *inputs: object) -> list[str]:
+        return [shard(features, ids, *inputs) for features in data.features]
 
     graph = CsrGraph(**cache.open(data.train_graph))
     distances = graph.distances(owned(data.train_owners, parts), reach)
     hops = [hop for hop in range(reach + 1) if hop == 0 or (distances == hop).any()]
-    shards = [shard(where(distances == hop), hop) for hop in hops]
+    shards = [name for hop in hops for name in of_each_type(where(distances == hop), hop)]
     if data.eval_owners is not None:
         evaluated = owned(data.eval_owners, ranks)
         if len(missing := evaluated[distances[evaluated] > 0]):
-            shards.append(shard(missing, data.eval_owners, list(ranks)))
+            shards += of_each_type(missing, data.eval_owners, list(ranks))
     return tuple(shards)
 
 
@@ -203,7 +217,10 @@ def _converted(
     scale = spec.scale if for_training and not is_stored else "none"
     fitting = Fitting(scale, spec.inductive and for_training, bool(spec.label_bins))
     try:
-        converted = convert(source, chosen, spec.directed, cache, split_of, fitting, links)
+        if source.is_typed:
+            converted = convert_typed(source, chosen, cache, split_of, fitting, spec)
+        else:
+            converted = convert(source, chosen, spec.directed, cache, split_of, fitting, links)
     except MissingLabelError:
         if for_training:
             raise
@@ -284,7 +301,8 @@ def _check_meaning(converted: Converted, spec: RunSpec, cache: Cache, origin: st
         if refusals := Texts.among(encoded, kind):
             raise UserError(f"{origin}: {refusals.strings()[0]}")
 
-    labelling, roles = cache.open(converted.labels), cache.open(converted.split)["split"]
+    labelling, split = map(cache.open, converted.examples)
+    roles = split["split"]
     refuse("refusals")
     check_split(labelling, roles, spec, origin)
     warnings = []
@@ -292,7 +310,7 @@ def _check_meaning(converted: Converted, spec: RunSpec, cache: Cache, origin: st
         check_targets(labelling, roles, spec, origin)
     elif spec.task_rules.labels != EDGES:
         warnings = check_classes(labelling, roles, spec, origin)
-    if not spec.ignore_features:
+    if converted.typed or not spec.ignore_features:
         refuse("feature_refusals")
     return warnings
 

@@ -14,10 +14,11 @@ from runners.base.errors import UserError, suggest
 from runners.base.files import file_sha256
 from runners.datasets.base.columns import Chosen, is_none
 from runners.datasets.base.raw import RawGraph
+from runners.datasets.base.typed import RawTyped
 from runners.datasets.named import synthetic
 from runners.datasets.named.catalog import CATALOG
 from runners.datasets.named.names import candidate_paths, canonical_name, published_name
-from runners.datasets.readers import dgl_file, npz, ogb, planetoid
+from runners.datasets.readers import dgl_file, npz, ogb, planetoid, typed_npz
 from runners.datasets.readers import graphsaint as saint
 from runners.datasets.tables.files import (
     explain_missing_tables,
@@ -32,10 +33,11 @@ from runners.settings.named_files import files_in
 class Format:
     title: str
     find: Callable[[Path], list[Path] | None]
-    read: Callable[..., RawGraph]
+    read: Callable[..., RawGraph | RawTyped]
     has_weights: bool = False
     """Whether its files can hold weights. Then `read` takes the `Chosen` flags after them."""
     optional_file: str | None = None
+    is_typed: bool = False
 
 
 # The first format that finds files reads them. Tables are tried before all of these.
@@ -46,6 +48,7 @@ _FORMATS = (
     Format("OGB", ogb.find_binary_ogb, ogb.read_binary_ogb),
     Format("Reddit", npz.find_reddit, npz.read_reddit),
     Format("GraphSAINT", saint.find_graphsaint, saint.read_graphsaint, optional_file="feats.npy"),
+    Format("npz", typed_npz.find_typed_npz, typed_npz.read_typed_npz, True, is_typed=True),
     Format("npz", npz.find_named_arrays, npz.read_named_arrays, has_weights=True),
     Format("npz", npz.find_npz, npz.read_npz),
     Format("DGL", dgl_file.find_dgl_file, dgl_file.read_dgl_file, has_weights=True),
@@ -63,7 +66,7 @@ class Source:
     origin: str
     fingerprint: Any
     """Changes whenever the content or the flags do. Records keep its digest."""
-    read: Callable[[], RawGraph]
+    read: Callable[[], RawGraph | RawTyped]
     has_columns: bool = False
     has_weights: bool = False
     """Whether its format can hold edge weights."""
@@ -72,6 +75,8 @@ class Source:
     """They may include an optional one that is missing."""
     published_name: str | None = None
     """The catalog's name for the folder. A benchmark is read by its own rules."""
+    is_typed: bool = False
+    """Whether `read` gives a `RawTyped`."""
 
 
 def find_source(
@@ -170,6 +175,7 @@ def _source_of(
         warnings=lost,
         files=tuple(files),
         published_name=published_name(path),
+        is_typed=format_.is_typed,
     )
 
 

@@ -91,10 +91,7 @@ def describe(
         notes = [*notes, "--learned-embeddings 64 --ignore-features often does better than those."]
     lines = [f"Dataset {name}: {graph.num_vertices:,} vertices, {edges}, {features}"]
     if label_kind != EDGES:  # The edges' split is among the notes.
-        is_train = (split == TRAIN) & for_training
-        lines += _targets(labelling) if label_kind == NUMBERS else _classes(labelling, is_train)
-        if for_training or ("split" in labelling and split.any()):
-            lines.append(_split(labelling, split))
+        lines += labels_and_split(labelling, split, spec, for_training)
     if train_graph is not None and spec.inductive:
         num_train = np.count_nonzero(split == TRAIN)
         lines.append(f"Training graph: {num_train:,} vertices, {_edges(train_graph, directed)}.")
@@ -103,6 +100,18 @@ def describe(
     if num_alone := int((graph.indptr[1:] == graph.indptr[:-1]).sum()):
         lines.append(f"Vertices without {'incoming ' if directed else ''}edges: {num_alone:,}.")
     return "\n  ".join(lines + notes)
+
+
+def labels_and_split(
+    labelling: Arrays, split: np.ndarray, spec: RunSpec, for_training: bool
+) -> list[str]:
+    if spec.task_rules.labels == NUMBERS:
+        lines = _targets(labelling)
+    else:
+        lines = _classes(labelling, (split == TRAIN) & for_training)
+    if for_training or ("split" in labelling and split.any()):
+        lines.append(_split(labelling, split))
+    return lines
 
 
 def _edges(graph: CsrGraph, directed: bool) -> str:

@@ -64,13 +64,19 @@ class Encoding(_Stored):
     columns: tuple[Encoder, ...]
     table: str | None = None
     """A hash of the files that it was fitted on. An older run on plain numbers has none."""
+    tables: dict[str, "Encoding"] = {}
+    """A typed graph has no `columns`, but an encoding for each table, as under `nodes.paper`."""
+    others: tuple[str, ...] = ()
+    """In one of those, the names of the features that come from another file."""
+    cutoffs: tuple[float, float] | None = None
+    """Under a typed graph's split by time, when validation and the test begin."""
 
     def stored(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_defaults=True)
 
     def changes_values(self) -> bool:
         """Whether the features are anything but the columns' own numbers."""
-        return any(
+        return any(table.changes_values() for table in self.tables.values()) or any(
             not isinstance(column, Number) or column.is_scaled() or column.marks_gaps
             for column in self.columns
         )

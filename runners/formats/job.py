@@ -11,6 +11,18 @@ from runners.settings.spec import RunSpec
 THREAD_VARIABLES = {"OPENBLAS_NUM_THREADS": "1", "OMP_WAIT_POLICY": "passive"}
 
 
+class TypedData(BaseModel):
+    """The further folders of a typed graph."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    outline: str
+    """The schema, the encoding, and what the user is told about the data."""
+    edge_features: str
+    edge_labels: str | None = None
+    edge_split: str | None = None
+
+
 class PreparedData(BaseModel):
     """A run's data, as folders relative to a cache. A folder's name is a key of its content."""
 
@@ -27,6 +39,7 @@ class PreparedData(BaseModel):
     train_owners: str
     val_graph: str | None
     eval_owners: str | None
+    typed: TypedData | None = None
     source: str = ""
     """A hash of the files and of the flags that say how they are read. Unlike the folders' names,
     it stays when a reader gets a new version."""
@@ -40,8 +53,9 @@ class PreparedData(BaseModel):
     def structure(self) -> list[str]:
         """Return every folder but the features. These are the same on all hosts."""
         others = {"features", "source", "is_stored_run", "has_filled_features", "warnings"}
-        folders = self.model_dump(exclude=others, exclude_none=True).values()
-        return sorted(set(folders))
+        folders = self.model_dump(exclude=others, exclude_none=True)
+        of_types = folders.pop("typed", {})
+        return sorted({*folders.values(), *of_types.values()})
 
 
 class Program(BaseModel):

@@ -50,6 +50,10 @@ class CsrGraph:
     indices: Ids
     weights: Weights | None = None
     """One per entry of `indices`; None when every edge weighs 1."""
+    relations: NDArray[np.int16] | None = None
+    """In a typed graph, each entry's relation. Its rows may repeat a vertex, or list their own."""
+    edge_rows: Ids | None = None
+    """Each entry's row in its relation's table, if any relation has features or labels."""
 
     @classmethod
     def from_edges(
@@ -97,7 +101,12 @@ class CsrGraph:
     @property
     def has_edge_data(self) -> bool:
         """Whether there is anything to look up by an edge's position."""
-        return self.weights is not None
+        return self.weights is not None or self.relations is not None
+
+    def edge_data(self, chosen: Positions | Mask) -> dict[str, NDArray[Any]]:
+        """Return the per-entry arrays at the `chosen` entries, by the names of their fields."""
+        arrays = {"weights": self.weights, "relations": self.relations, "edge_rows": self.edge_rows}
+        return {name: values[chosen] for name, values in arrays.items() if values is not None}
 
     def degrees(self, vertices: Ids) -> Offsets:
         """Return the in-degrees of `vertices`, the self-loop included."""
@@ -139,14 +148,34 @@ class CsrGraph:
         assert positions is not None
         return _weights_at(self.weights, positions)
 
+    def relations_at(self, positions: Positions) -> NDArray[np.int16]:
+        """Return the relations of the edges at `positions`, and `SELF_LOOP` for self-loops."""
+        assert self.relations is not None
+        return _values_at(self.relations, positions)
+
+    def edge_rows_at(self, positions: Positions) -> Ids:
+        """Return the rows of the edges at `positions`, and `SELF_LOOP` for self-loops."""
+        assert self.edge_rows is not None
+        return _values_at(self.edge_rows, positions)
+
     def select(self, rows: Ids) -> "CsrGraph":
         """Return a matrix of only these rows. Its entries are still global ids."""
         edges = self.neighbours(rows)
         indptr = edges.indptr - np.arange(len(edges.indptr))
         indices = np.delete(edges.sources, edges.indptr[:-1])
-        if self.weights is None:
+        if not self.has_edge_data:
             return CsrGraph(indptr, indices)
-        return CsrGraph(indptr, indices, self.weights[self.row_positions(rows)])
+        return CsrGraph(indptr, indices, **self.edge_data(self.row_positions(rows)))
+
+    def simple(self) -> "CsrGraph":
+        """Return a typed graph without repeats, loops and edge data, and any other as it is."""
+        if self.relations is None:
+            return self
+        rows = np.repeat(np.arange(self.num_vertices, dtype=np.int32), np.diff(self.indptr))
+        is_kept = rows != self.indices
+        is_kept[1:] &= (rows[1:] != rows[:-1]) | (self.indices[1:] != self.indices[:-1])
+        kept = np.flatnonzero(is_kept)
+        return CsrGraph(np.searchsorted(kept, self.indptr), self.indices[kept])
 
     def without_edge_data(self) -> "CsrGraph":
         return CsrGraph(self.indptr, self.indices)
@@ -154,9 +183,9 @@ class CsrGraph:
     def induced(self, members: Mask) -> "CsrGraph":
         """Keep the edges between members. Ids stay as they are; other vertices become isolated."""
         indptr, indices = _induced(self.indptr, self.indices, members)
-        if self.weights is None:
+        if not self.has_edge_data:
             return CsrGraph(indptr, indices)
-        return CsrGraph(indptr, indices, self.weights[self.is_between(members)])
+        return CsrGraph(indptr, indices, **self.edge_data(self.is_between(members)))
 
     def is_between(self, members: Mask) -> Mask:
         """Return for each edge whether both of its ends are members."""
@@ -174,6 +203,12 @@ class CsrGraph:
     def distances(self, vertices: Ids, hops: int) -> Ids:
         """Return each vertex's hop distance from `vertices`, or `hops + 1` if it is farther."""
         return _distances(self.indptr, self.indices, vertices, hops)
+
+
+def _values_at(values: NDArray[Any], positions: Positions) -> NDArray[Any]:
+    found = values[positions] if len(values) else np.empty(len(positions), values.dtype)
+    found[positions == SELF_LOOP] = SELF_LOOP
+    return found
 
 
 def as_ids(values: NDArray[Any]) -> Ids:

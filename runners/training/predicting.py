@@ -18,6 +18,7 @@ from runners.datasets.base.columns import match_names
 from runners.datasets.base.raw import WORD_PREFIX
 from runners.formats.job import Job
 from runners.formats.records import RunFiles, RunRecord, refuse_other_reading
+from runners.formats.schema import check_fits, schema_of
 from runners.machine.memory import peak_memory
 from runners.models import build_model
 from runners.models.base import Model
@@ -48,6 +49,7 @@ def _predict(context: Context, files: RunFiles, job: Job) -> RunRecord:
     if is_same := dataset.prepared.is_stored_run or trained["key"] == summary["key"]:
         refuse_other_reading(trained, summary)
         trained = summary | trained  # An older record may lack the names.
+    check_fits(schema_of(trained), dataset.schema, context.spec.dataset)
     _check_weights(trained, summary, context.spec)
     dataset.check_ends(trained, context.spec)
     task, columns = task_for(context, trained), _feature_columns(trained, context)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from runners.base import events
+from runners.base.errors import UserError
 from runners.comm.reduce import sum_over
 from runners.context import Context
 from runners.formats.forecasts import Plan
@@ -58,6 +59,8 @@ def set_up_trainer(context: Context, files: RunFiles) -> Trainer:
 def model_on_device(task: Task) -> Model:
     context = task.context
     spec, dataset = context.spec, context.dataset
+    if dataset.schema:
+        raise UserError("No model takes a typed graph yet.")
     memory = spec.device_memory or int(context.memory_budget / USABLE_SHARE)
     sizes = dataset.features.width, task.num_outputs
     model = build_model_within(spec, *sizes, task.decoder, context.weight_type.itemsize, memory)

@@ -152,7 +152,7 @@ def checked(raw: RawGraph, origin: str, label_kind: LabelKind = CLASSES) -> RawG
     for ends in (raw.sources, raw.targets):
         check_ids(ends, num_vertices, f"{origin}: an edge")
     if raw.weights is not None:
-        _check_weights(raw.weights, len(raw.sources), origin)
+        check_weights(raw.weights, len(raw.sources), origin)
     if label_kind == EDGES:
         notes = tuple(note for note in raw.notes if not note.startswith(NO_LABELS))
         labels = np.zeros(num_vertices, np.int32)
@@ -181,7 +181,7 @@ def _check_features(features: Any, origin: str) -> None:
         raise UserError(f"{origin}: a feature is NaN or infinite. Fill or drop such values.")
 
 
-def _check_weights(weights: NDArray[Any], num_edges: int, origin: str) -> None:
+def check_weights(weights: NDArray[Any], num_edges: int, origin: str) -> None:
     if weights.shape != (num_edges,) or weights.dtype.kind not in "biuf":
         raise UserError(
             f"{origin}: there are {num_edges} edges, but the weights are {weights.dtype} of shape "

@@ -1,0 +1,1 @@
+"""Graphs with types of vertices and edges, or with features or labels on edges."""
