@@ -1,8 +1,9 @@
 """The checkpoint format. No torch, so the launching side can check one before anything starts.
 
-Line 1 is JSON with the format version and the SHA-256 of all that follows, which finds damage
-that torch would load without complaint. Line 2 is JSON with the run's identity. The rest is a
-`torch.save` archive of tensors and plain values.
+Line 1 is JSON with the format version, and with the start and SHA-256 of the content, which finds
+damage that torch would load without complaint. The ranks' parts follow, and then the content: a
+line of JSON with the run's identity, one with each part's place and CRC-32, and a `torch.save`
+archive of plain values. Formats 1 and 2 have no parts and no line for them.
 """
 
 import hashlib
@@ -10,9 +11,10 @@ import io
 import json
 import pickle
 import zipfile
-from collections.abc import Sequence
+import zlib
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
 
 from pydantic import BaseModel
 
@@ -25,9 +27,26 @@ from runners.settings.rules.base import flag
 from runners.settings.spec import DEFAULTS, RunSpec
 from runners.settings.tags import Affects
 
-CHECKPOINT_VERSION = 2
+CHECKPOINT_VERSION = 3
+HEADER_BYTES = 160
+_BLOCK_BYTES = 1 << 20
 
 Identity = dict[str, Any]
+
+
+class Part(NamedTuple):
+    """Where a rank's state lies in the file."""
+
+    start: int
+    size: int
+    crc32: int
+
+
+class Checkpoint(NamedTuple):
+    identity: Identity
+    body: bytes
+    """The archive."""
+    parts: list[Part]
 
 
 class Inherited(BaseModel):
@@ -60,16 +79,15 @@ def run_identity(spec: RunSpec, data: PreparedData, workers: Sequence[int]) -> I
 def inherited_from(files: RunFiles) -> Inherited:
     """Read the newest sound checkpoint. Without one, nothing is inherited."""
     for path in files.saved_checkpoints():
-        if content := _read(path):
-            identity, body = content
-            record = _record_in(body)
+        if checkpoint := _read(path):
+            record = _record_in(checkpoint.body)
             if record.may_be_mislabelled():
                 raise UserError(
                     f"{path} is damaged: its release could mix up the labels under eas with "
                     "--norm batch. Start again with a new --out."
                 )
             settings = {}
-            if key := identity.get("earlier_key"):
+            if key := checkpoint.identity.get("earlier_key"):
                 settings = settings_of_format_1(record.dataset | {"key": key})
             return Inherited(settings=settings, encoding=encoding_of(record.dataset, path))
     return Inherited()
@@ -86,20 +104,30 @@ def check_resumable(files: RunFiles, spec: RunSpec, identity: Identity) -> None:
             )
 
 
-def write_checkpoint(path: Path, identity: Identity, body: bytes) -> None:
-    content = json.dumps(identity).encode() + b"\n" + body
-    header = {"format_version": CHECKPOINT_VERSION, "sha256": hashlib.sha256(content).hexdigest()}
+def write_checkpoint(
+    path: Path,
+    identity: Identity,
+    body: bytes,
+    write_parts: Callable[[Path], list[Part]] = lambda _: [],
+) -> None:
+    """`write_parts` gets the unfinished file, and fills it from `HEADER_BYTES` on without gaps."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_writer(path) as file:
-        file.write(json.dumps(header).encode() + b"\n")
+        parts = write_parts(Path(file.name))
+        content = f"{json.dumps(identity)}\n{json.dumps(parts)}\n".encode() + body
+        start = HEADER_BYTES + sum(part.size for part in parts)
+        sha256 = hashlib.sha256(content).hexdigest()
+        header = {"format_version": CHECKPOINT_VERSION, "sha256": sha256, "start": start}
+        file.write(json.dumps(header).ljust(HEADER_BYTES - 1).encode() + b"\n")
+        file.seek(start)
         file.write(content)
 
 
-def read_checkpoint(path: Path, identity: Identity) -> bytes | None:
-    """Return the archive, or None if the file is damaged. Refuse another run's checkpoint."""
-    if (content := _read(path)) is None:
+def read_checkpoint(path: Path, identity: Identity) -> Checkpoint | None:
+    """Return None if the file is damaged. Refuse another run's checkpoint."""
+    if (checkpoint := _read(path)) is None:
         return None
-    stored, body = content
+    stored = checkpoint.identity
     # An identity leaves out settings that are at their defaults, or newer than the checkpoint.
     names = list(identity | stored)
     stored, identity = DEFAULTS | stored, DEFAULTS | identity
@@ -113,7 +141,7 @@ def read_checkpoint(path: Path, identity: Identity) -> bytes | None:
     for name in names:
         if name not in ignored and stored.get(name) != identity.get(name):
             raise UserError(_explain(path, name, stored.get(name), identity.get(name)))
-    return body
+    return checkpoint
 
 
 def _explain(path: Path, name: str, stored: Any, given: Any) -> str:
@@ -141,25 +169,39 @@ def _explain(path: Path, name: str, stored: Any, given: Any) -> str:
     )
 
 
-def _read(path: Path) -> tuple[Identity, bytes] | None:
-    """Return the identity in today's form and the archive, or None if the file is damaged."""
-    line, _, content = path.read_bytes().partition(b"\n")
-    try:
-        header = json.loads(line)
-        is_newer = header["format_version"] > CHECKPOINT_VERSION
-        expected = header["sha256"]
-    except (ValueError, KeyError, TypeError):
-        return None
-    if is_newer:
-        raise UserError(f"{path} has a format newer than this release's. Upgrade Halograph.")
-    if hashlib.sha256(content).hexdigest() != expected:
-        return None
-    line, _, body = content.partition(b"\n")
-    identity = json.loads(line)
-    if header["format_version"] == 1:
+def _read(path: Path) -> Checkpoint | None:
+    """Return it with its identity in today's form, or None if the file is damaged."""
+    with path.open("rb") as file:
+        try:
+            header = json.loads(file.readline(_BLOCK_BYTES))
+            if (version := header["format_version"]) > CHECKPOINT_VERSION:
+                raise UserError(
+                    f"{path} has a format newer than this release's. Upgrade Halograph."
+                )
+            start = header["start"] if version >= 3 else file.tell()
+            file.seek(max(start, 0))
+            if hashlib.file_digest(file, "sha256").hexdigest() != header["sha256"]:
+                return None
+            file.seek(start)
+            identity = json.loads(file.readline())
+            parts = [Part(*part) for part in json.loads(file.readline())] if version >= 3 else []
+        except (ValueError, KeyError, TypeError):
+            return None
+        body = file.read()
+        if any(_crc32(file, part) != part.crc32 for part in parts):
+            return None
+    if version == 1:
         identity = settings_of_format_1(_record_in(body).dataset) | identity
         identity["fits_any_cluster"] = "workers" not in identity
-    return identity, body
+    return Checkpoint(identity, body, parts)
+
+
+def _crc32(file: BinaryIO, part: Part) -> int:
+    checksum = 0
+    file.seek(part.start)
+    for done in range(0, part.size, _BLOCK_BYTES):
+        checksum = zlib.crc32(file.read(min(_BLOCK_BYTES, part.size - done)), checksum)
+    return checksum
 
 
 class _PlainValues(pickle.Unpickler):

@@ -1,8 +1,7 @@
 """Learned embeddings: a trained row per vertex, which only the vertex's owner holds."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +14,6 @@ from runners.context import Context
 from runners.datasets.loaded import View
 from runners.graph.csr import Ids, as_ids, places, where
 from runners.kernels.adjacency import Adjacency
-from runners.kernels.base.host import upload
 from runners.kernels.sparse_rows import Inputs
 from runners.settings.spec import RunSpec
 
@@ -91,17 +89,23 @@ class Embeddings(nn.Module):
 
         return inputs
 
-    def saved(self, tables: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Return `tables`, each with a row per vertex of this worker, for a checkpoint."""
-        rows = {name: table.detach().cpu().view(self.table.shape) for name, table in tables.items()}
-        return rows | {"vertices": torch.from_numpy(self.vertices)}
+    def fill(self, table: Tensor, read: Callable[[Ids], Tensor]) -> None:
+        """Fill `table`, which has a row per vertex of this worker, a block at a time.
 
-    def restore(self, tables: dict[str, Tensor], shares: Iterable[dict[str, Any]]) -> None:
-        """Fill `tables` from what the workers of any cluster have `saved`."""
-        for share in shares:
-            vertices = share["vertices"].numpy()
-            taken = where(self._owners[vertices] == self._topology.rank)
-            rows = np.searchsorted(self.vertices, vertices[taken])
-            for name, table in tables.items():
-                values = upload(share[name][taken], table.device)
-                table.detach().view(self.table.shape)[upload(rows, table.device)] = values
+        Only rank 0 calls `read`, for the rows of some ascending vertices. Collective.
+        """
+        topology, width = self._topology, self.table.shape[1]
+        size = max(_NUMBERS_AT_ONCE // width, 1)
+        for rank in topology.ranks[1:] if topology.rank == 0 else ():
+            vertices = where(self._owners == rank)
+            for start in range(0, len(vertices), size):
+                topology.transfer({rank: read(vertices[start : start + size]).to(table.dtype)}, {})
+        rows = table.detach().view(self.table.shape)
+        for start in range(0, len(rows), size):
+            vertices = self.vertices[start : start + size]
+            if topology.rank == 0:
+                block = read(vertices)
+            else:
+                block = torch.empty(len(vertices), width, dtype=table.dtype)
+                topology.transfer({}, {0: block})
+            rows[start : start + size].copy_(block)

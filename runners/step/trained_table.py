@@ -1,10 +1,13 @@
 """Training a worker's learned embeddings: their optimizer, best epoch and checkpoint."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
 
+import numpy as np
+import torch
 from torch import Tensor
 
+from runners.graph.csr import Ids
 from runners.settings.spec import RunSpec
 from runners.step.embeddings import Embeddings
 from runners.step.optimizer import FlatAdam
@@ -33,13 +36,31 @@ class TrainedTable:
         self._embeddings.table.detach().copy_(self.best)
 
     def state(self) -> dict[str, Tensor]:
-        return self._embeddings.saved(self._tables())
+        """Return this worker's vertices, and its tables with a row for each. None is copied."""
+        shape, vertices = self._embeddings.table.shape, self._embeddings.vertices
+        tables = {name: table.detach().view(shape) for name, table in self._tables().items()}
+        return tables | {"vertices": torch.from_numpy(vertices)}
 
-    def restore(self, shares: Iterable[dict[str, Any]], num_steps: Tensor) -> None:
-        """Take this worker's rows from the `state` of every worker of any cluster."""
-        self._embeddings.restore(self._tables(), shares)
+    def restore(self, shares: Sequence[dict[str, Tensor]], num_steps: Tensor) -> None:
+        """Take this worker's rows from the `state` of every worker of any cluster.
+
+        Only rank 0 needs to have the `shares`. Collective.
+        """
+        for name, table in self._tables().items():
+            self._embeddings.fill(table, partial(_saved_rows, shares, name))
         self.optimizer.state["step"].copy_(num_steps)
 
     def _tables(self) -> dict[str, Tensor]:
         moments = {name: self.optimizer.state[name] for name in ("mean", "mean_square")}
         return {"rows": self.optimizer.weights, "best": self.best, **moments}
+
+
+def _saved_rows(shares: Sequence[dict[str, Tensor]], name: str, vertices: Ids) -> Tensor:
+    """Return the rows of `vertices` in the table `name`, from whichever share has each."""
+    rows = shares[0][name].new_empty(len(vertices), shares[0][name].shape[1])
+    for share in shares:
+        if len(held := share["vertices"].numpy()):
+            places = np.minimum(np.searchsorted(held, vertices), len(held) - 1)
+            found = np.flatnonzero(held[places] == vertices)
+            rows[found] = share[name][places[found]]
+    return rows

@@ -8,8 +8,8 @@ from runners.machine.memory import peak_memory
 from runners.models.base import weights_on_host
 from runners.step.embeddings import table_view
 from runners.tasks.outputs import write_rows
-from runners.training.checkpoints import serialise
 from runners.training.exactness import vet_trained_model
+from runners.training.state_stream import serialise
 from runners.training.trainer import Trainer
 from runners.training.validation import lay_out_evaluation
 

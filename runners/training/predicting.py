@@ -116,15 +116,8 @@ def _table(context: Context, files: RunFiles, trained: Summary) -> Embeddings | 
             f"another order. {fix}, which without a table of nodes was sorted as text. New "
             "vertices need a new training."
         )
-    share = torch.empty_like(embeddings.table, device="cpu", requires_grad=False)
-    if topology.rank == 0:
-        whole = np.load(files.trained_embeddings, mmap_mode="r")
-        share = torch.from_numpy(whole[embeddings.vertices])
-        for rank in topology.ranks[1:]:
-            topology.transfer({rank: torch.from_numpy(whole[dataset.train.owners == rank])}, {})
-    else:
-        topology.transfer({}, {0: share})
-    embeddings.table.detach().copy_(share)
+    whole = np.load(files.trained_embeddings, mmap_mode="r") if topology.rank == 0 else np.empty(0)
+    embeddings.fill(embeddings.table, lambda vertices: torch.from_numpy(whole[vertices]))
     return embeddings
 
 

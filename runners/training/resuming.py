@@ -5,7 +5,6 @@ from runners.base.errors import UserError
 from runners.formats.checkpoint_file import run_identity
 from runners.formats.records import RunFiles, RunRecord, refuse_other_reading
 from runners.methods.base import Method
-from runners.models.base import weights_on_host
 from runners.step.optimizer import FlatAdam
 from runners.step.trained_table import TrainedTable
 from runners.training.checkpoints import Checkpoints, State
@@ -33,49 +32,50 @@ class TrainingState:
         method, moments = self._method, self._optimizer.state
         for values in (self._optimizer.weights, moments["mean"], moments["mean_square"]):
             method.complete(values)
+        facts = {"record": record.model_dump(), "hardware": self._hardware(), "timeline": timeline}
         common = {
-            "model": weights_on_host(method.model),
+            "model": method.model.state_dict(),
             "optimizer": moments,
             "best_model": self._validation.best_weights,
-            "record": record.model_dump(),
-            "hardware": self._hardware(),
-            "timeline": timeline,
         }
-        local = method.state() | {"rounding_errors": method.sync.state()}
+        local = {}
+        if method.context.spec.rules.has_worker_state():
+            local = method.state() | {"rounding_errors": method.sync.state()}
         if self._table:
             local["embeddings"] = self._table.state()
-        self._checkpoints.save(len(record.loss), common, local)
+        self._checkpoints.save(len(record.loss), facts, common, local)
 
     def restore(self, fresh: RunRecord) -> tuple[RunRecord, str | None]:
         """Return the newest checkpoint's record and timeline; `fresh` and None if there is none."""
-        loaded = self._checkpoints.load()
-        if loaded is None:
+        if (saved := self._checkpoints.load()) is None:
             return fresh, None
-        method, (common, load_ranks) = self._method, loaded
-        refuse_other_reading(common["record"]["dataset"], fresh.dataset)
-        done, wanted = len(common["record"]["loss"]), method.context.spec.n_epochs
+        method, stored = self._method, saved.common("record")
+        refuse_other_reading(stored["dataset"], fresh.dataset)
+        done, wanted = len(stored["loss"]), method.context.spec.n_epochs
         if done > wanted:
             raise UserError(f"The checkpoint is at epoch {done}: raise --n-epochs from {wanted}.")
-        method.model.load_state_dict(common["model"])
-        for name, tensor in self._optimizer.state.items():
-            tensor.copy_(common["optimizer"][name])
-        self._validation.best_weights = common["best_model"]
+        method.model.load_state_dict(saved.common("model"))
+        for name, tensor in saved.common("optimizer").items():
+            self._optimizer.state[name].copy_(tensor)
+        self._validation.best_weights = saved.common("best_model")
         if self._table:
-            shares = (load()["embeddings"] for load in load_ranks)
+            shares = [state["embeddings"] for state in saved.per_rank]
             self._table.restore(shares, self._optimizer.state["step"])
         if method.context.spec.rules.has_worker_state():
-            local = load_ranks[self._topology.rank]()
+            local = saved.local(without="embeddings")
             method.sync.restore(local.pop("rounding_errors", []))
             method.restore(local)
-        return self._continued_record(common, fresh), common.get("timeline")
+        record = self._continued_record(stored, saved.common("hardware") or "", fresh)
+        return record, saved.common("timeline")
 
-    def _continued_record(self, common: State, fresh: RunRecord) -> RunRecord:
-        stored, done = common["record"], len(common["record"]["loss"])
+    def _continued_record(self, stored: State, before: str, fresh: RunRecord) -> RunRecord:
+        """`before` is the hardware that the `stored` record was made on."""
+        done = len(stored["loss"])
         current = fresh.model_dump(include={"spec", "dataset", "approximate", "plan"})
         current["metric"] = stored.get("metric") or fresh.metric  # Its scores are in that metric.
         warnings = [*stored.get("warnings", []), *fresh.warnings]
         # An earlier release's checkpoint may name less: it was then tied to its workers.
-        if not self._hardware().startswith(before := common.get("hardware", "")):
+        if not self._hardware().startswith(before):
             current["timed_after_epoch"] = done
             warnings.append(
                 f"Up to epoch {done} it ran on {before}, and then on {self._hardware()}. "

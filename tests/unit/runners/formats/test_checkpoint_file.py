@@ -21,7 +21,7 @@ def identity(workers, **settings):
 @pytest.mark.parametrize("method", ["auto", "full-batch", "flx", "min-cover", "vertex-cut"])
 def test_an_exact_run_goes_on_with_any_cluster(tmp_path, method):
     write_checkpoint(tmp_path / "saved", identity([2, 2], method=method), b"state")
-    assert read_checkpoint(tmp_path / "saved", identity([1], method=method)) == b"state"
+    assert read_checkpoint(tmp_path / "saved", identity([1], method=method)).body == b"state"
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_an_exact_run_goes_on_with_any_cluster(tmp_path, method):
 )
 def test_any_other_needs_its_own_cluster(tmp_path, settings):
     write_checkpoint(tmp_path / "saved", identity([2, 2], **settings), b"state")
-    assert read_checkpoint(tmp_path / "saved", identity([2, 2], **settings)) == b"state"
+    assert read_checkpoint(tmp_path / "saved", identity([2, 2], **settings)).body == b"state"
     with pytest.raises(UserError, match=r"with workers \[2, 2\], not \[1, 1\]"):
         read_checkpoint(tmp_path / "saved", identity([1, 1], **settings))
 

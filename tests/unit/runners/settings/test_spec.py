@@ -97,7 +97,7 @@ def test_a_checkpoint_of_the_former_default_method_continues_under_auto(tmp_path
         return make_spec(dataset="d", **settings).computation()
 
     write_checkpoint(tmp_path / "saved", identity(method="full-batch"), b"weights")
-    assert read_checkpoint(tmp_path / "saved", identity()) == b"weights"
+    assert read_checkpoint(tmp_path / "saved", identity()).body == b"weights"
     with pytest.raises(UserError, match="--method full-batch, not flx"):
         read_checkpoint(tmp_path / "saved", identity(method="flx"))
 
@@ -117,6 +117,6 @@ def test_a_switch_that_was_stored_as_none_is_off():
 def test_a_checkpoint_that_spells_out_a_default_resumes(tmp_path):
     identity = make_spec(dataset="d").computation()
     write_checkpoint(tmp_path / "saved", identity | {"ignore_features": False}, b"weights")
-    assert read_checkpoint(tmp_path / "saved", identity) == b"weights"
+    assert read_checkpoint(tmp_path / "saved", identity).body == b"weights"
     with pytest.raises(UserError, match="--ignore-features False, not True"):
         read_checkpoint(tmp_path / "saved", identity | {"ignore_features": True})
