@@ -4,9 +4,11 @@ import json
 import os
 import sys
 import time
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
 
 Event = dict[str, Any]
+_Step = TypeVar("_Step")
 
 JOB_VARIABLE = "HALOGRAPH_JOB"
 """Holds the job, as JSON, in every process that our launcher starts."""
@@ -14,6 +16,7 @@ JOB_VARIABLE = "HALOGRAPH_JOB"
 _PREFIX = "@halograph "
 _SECONDS_BETWEEN_TRANSFER_EVENTS = 0.2
 _LARGE_FILE_BYTES = 50_000_000
+_SECONDS_BETWEEN_PHASE_LINES = 3.0
 
 
 def emit(kind: str, **fields: Any) -> None:
@@ -47,6 +50,8 @@ def describe(event: Event) -> str | None:
         return f"Error: {event['text']}"
     if event["kind"] == "progress" and event["milestone"] and event.get("is_count"):
         return f"{event['verb']} {event['done']:,} of {event['total']:,} {event['name']}"
+    if event["kind"] == "progress" and event["milestone"] and event.get("is_phase"):
+        return f"{event['name']}: {100 * event['done'] // event['total']}%"
     if event["kind"] == "progress" and event["milestone"]:
         total = f" of {event['total'] / 1e6:.1f}" if event["total"] else ""
         return f"{event['verb']} {event['name']}: {event['done'] / 1e6:.1f}{total} MB"
@@ -85,3 +90,18 @@ class Progress:
         if self._is_shown and is_due:
             self._last_time, self._last_tenth = now, tenth
             emit("progress", **self._fields, total=self._total, done=done, milestone=milestone)
+
+
+def in_phase(name: str, steps: Sequence[_Step]) -> Iterator[_Step]:
+    """Yield `steps`. Once they have taken a while, report each further tenth of them."""
+    last_time, last_tenth = time.monotonic(), -1
+    for done, step in enumerate(steps, start=1):
+        yield step
+        now, tenth = time.monotonic(), 10 * done // len(steps)
+        if done == len(steps):
+            is_due = last_tenth >= 0
+        else:
+            is_due = tenth > last_tenth and now - last_time >= _SECONDS_BETWEEN_PHASE_LINES
+        if is_due:
+            last_time, last_tenth = now, tenth
+            emit("progress", name=name, total=len(steps), done=done, milestone=True, is_phase=True)

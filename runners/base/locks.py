@@ -3,10 +3,10 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from runners.base import events
 from runners.base.errors import UserError
@@ -18,7 +18,7 @@ _NFS_SECONDS = 65  # An NFS client may trust what it knows of a folder for a min
 @contextmanager
 def building(folder: Path, patience: float = _BUILD_SECONDS) -> Iterator[None]:
     """Hold the lock for creating `folder`. The kernel frees it if its holder dies."""
-    lock = FileLock(folder.with_name(f".{folder.name}.lock"))
+    lock = _lock_of(folder)
     try:
         try:
             lock.acquire(timeout=min(patience, 2))
@@ -35,6 +35,22 @@ def building(folder: Path, patience: float = _BUILD_SECONDS) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+@contextmanager
+def if_unclaimed(folder: Path) -> Iterator[bool]:
+    """Hold the lock for creating `folder` if it is free, and yield whether it was."""
+    lock = _lock_of(folder)
+    with suppress(Timeout):
+        lock.acquire(timeout=0)
+    try:
+        yield lock.is_locked
+    finally:
+        lock.release()
+
+
+def _lock_of(folder: Path) -> BaseFileLock:
+    return FileLock(folder.with_name(f".{folder.name}.lock"))
 
 
 def wait_for(path: Path, patience: float = _NFS_SECONDS) -> None:

@@ -14,8 +14,9 @@ from runners.base.cache import Arrays, Cache
 from runners.base.errors import UserError
 from runners.base.files import digest
 from runners.base.keys import keyed_hash, make_key
+from runners.base.spilling import by_blocks
 from runners.datasets.base.columns import Chosen
-from runners.datasets.base.limits import require_memory
+from runners.datasets.base.limits import require_room
 from runners.datasets.base.raw import TARGET_SIDE, TRAIN, RawGraph, checked
 from runners.datasets.base.texts import Texts
 from runners.datasets.encoding.cached import Fitting, encoded_entries
@@ -24,10 +25,10 @@ from runners.datasets.links.splitting import SplitRecipe, split_edges
 from runners.datasets.sources import Source
 from runners.datasets.summary import DEFAULT_WIDTH, NO_FEATURES, dropped_edges, uneven_features
 from runners.formats.job import TypedData
+from runners.graph.building import scratch_bytes
 from runners.graph.csr import CsrGraph
 
 _READER_VERSION = 3  # Raise it when the same files and flags give other arrays, notes or errors.
-_BYTES_PER_EDGE = 16  # Both directions, before and after sorting.
 
 
 @dataclass(frozen=True)
@@ -113,11 +114,12 @@ def convert(
     @once
     def build_graph(read: Callable[[], RawGraph] = read) -> CsrGraph:
         raw = read()
-        require_memory(_BYTES_PER_EDGE * len(raw.sources), source.origin)
-        raw = _in_one_order(raw)
         one_way = directed and not raw.is_undirected
+        needed = scratch_bytes(len(raw.sources), one_way, raw.weights is not None)
+        require_room(needed, f"Sorting the edges of {source.origin}")
+        raw = _in_one_order(raw)
         built = CsrGraph.from_edges(raw.sources, raw.targets, len(raw.labels), one_way, raw.weights)
-        if built.weights is not None and not np.isfinite(built.weights).all():
+        if built.weights is not None and np.isinf(built.weights.max()):
             raise UserError(
                 f"{source.origin}: repeated edges weigh too much. Scale the weights down."
             )
@@ -171,7 +173,7 @@ def convert(
 
 def _check_zero_weights(raw: RawGraph, origin: str) -> None:
     """Refuse weights that no flag chose, if they remove most of the edges."""
-    num_zero = 0 if raw.weights is None else int((raw.weights == 0).sum())
+    num_zero = 0 if raw.weights is None else len(raw.weights) - np.count_nonzero(raw.weights)
     if num_zero > len(raw.sources) / 2:
         raise UserError(
             f"{origin}: {num_zero:,} of its {len(raw.sources):,} edges weigh 0, which means no "
@@ -185,7 +187,7 @@ def _in_one_order(raw: RawGraph) -> RawGraph:
     if not raw.is_undirected:
         return raw
     ends = raw.sources, raw.targets
-    return replace(raw, sources=np.minimum(*ends), targets=np.maximum(*ends))
+    return replace(raw, sources=by_blocks(np.minimum, *ends), targets=by_blocks(np.maximum, *ends))
 
 
 def _default_features(raw: RawGraph, origin: str) -> NDArray[np.float32]:
@@ -195,7 +197,7 @@ def _default_features(raw: RawGraph, origin: str) -> NDArray[np.float32]:
     a vertex's id, so a model still recognises it in a table with other rows or another order.
     """
     num_vertices = len(raw.labels)
-    require_memory(8 * DEFAULT_WIDTH * num_vertices, f"{origin}, with {num_vertices:,} vertices,")
+    require_room(8 * DEFAULT_WIDTH * num_vertices, f"{origin}, with {num_vertices:,} vertices,")
     numbers = np.arange(num_vertices)
     if raw.ids is not None:
         names = raw.ids.strings()
@@ -206,8 +208,7 @@ def _default_features(raw: RawGraph, origin: str) -> NDArray[np.float32]:
     uniform = keyed_hash(np.arange(2**16 + DEFAULT_WIDTH), make_key("features")) / 2**32
     windows = sliding_window_view(((uniform - 0.5) * 6**0.5).astype(np.float32), DEFAULT_WIDTH)
     first, second = np.divmod(keyed_hash(numbers, make_key("windows")), 2**16)
-    features: NDArray[np.float32] = windows[first]
-    features += windows[second, ::-1]
+    features = by_blocks(lambda ahead, back: windows[ahead] + windows[back, ::-1], first, second)
     graph = CsrGraph.from_edges(raw.sources, raw.targets, num_vertices)
     features[:, 0] = np.log1p(np.diff(graph.indptr))
     return features

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from runners.base.cache import Arrays
 from runners.base.mapped import release_pages
+from runners.base.spilling import by_blocks
 from runners.datasets.base.raw import MAX_SPARSE_DENSITY, as_dense
 from runners.graph.csr import Ids, as_ids
 
@@ -19,7 +20,9 @@ def pack_features(matrix: Any, ids: Ids | None = None) -> Arrays:
     if ids is not None:
         arrays["ids"] = ids
     if not sparse.issparse(matrix):
-        return arrays | {"dense": matrix.astype(np.float32, copy=False)}
+        if matrix.dtype != np.float32:
+            matrix = by_blocks(lambda rows: rows.astype(np.float32), matrix)
+        return arrays | {"dense": matrix}
     matrix = matrix.astype(np.float32)
     if matrix.nnz > MAX_SPARSE_DENSITY * matrix.shape[0] * matrix.shape[1]:
         return arrays | {"dense": matrix.toarray()}
@@ -29,10 +32,15 @@ def pack_features(matrix: Any, ids: Ids | None = None) -> Arrays:
 def some_rows(arrays: Arrays, vertices: Ids) -> Arrays:
     """Return a shard with those of the ascending `vertices` that `arrays` has."""
     if "type" not in arrays:
-        return pack_features(unpack_features(arrays)[vertices], vertices)
+        return pack_features(_rows(arrays, vertices), vertices)
     rows = np.flatnonzero(np.isin(arrays["ids"], vertices))
-    shard = pack_features(unpack_features(arrays)[rows], arrays["ids"][rows])
+    shard = pack_features(_rows(arrays, rows), arrays["ids"][rows])
     return shard | {"type": arrays["type"]}
+
+
+def _rows(arrays: Arrays, rows: NDArray[Any]) -> Any:
+    matrix = unpack_features(arrays)
+    return matrix[rows] if sparse.issparse(matrix) else by_blocks(lambda some: matrix[some], rows)
 
 
 def unpack_features(arrays: Arrays) -> Any:

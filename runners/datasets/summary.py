@@ -3,6 +3,7 @@
 import numpy as np
 
 from runners.base.cache import Arrays
+from runners.base.spilling import count_by_blocks
 from runners.datasets.base.columns import listing, shown
 from runners.datasets.base.raw import (
     SPLIT_NAMES,
@@ -29,11 +30,12 @@ NO_FEATURES = (
 
 def dropped_edges(raw: RawGraph, graph: CsrGraph, directed: bool) -> list[str]:
     """Return a note on the edges that were dropped or merged, which the cache does not keep."""
-    is_loop = raw.sources == raw.targets
-    num_loops = int(is_loop.sum())
-    num_zero = 0 if raw.weights is None else int(((raw.weights == 0) & ~is_loop).sum())
+    ends, num_edges = (raw.sources, raw.targets), len(raw.sources)
+    num_loops, num_zero = count_by_blocks(np.equal, *ends), 0
+    if raw.weights is not None:
+        num_zero = count_by_blocks(lambda u, v, w: (u != v) & (w == 0), *ends, raw.weights)
     num_kept = graph.num_edges // (1 if directed else 2)
-    num_repeats = len(is_loop) - num_loops - num_zero - num_kept
+    num_repeats = num_edges - num_loops - num_zero - num_kept
     merged = "counted once" if raw.weights is None else "whose weights add up"
     fates = {
         "self-loops, dropped": num_loops,
@@ -41,7 +43,7 @@ def dropped_edges(raw: RawGraph, graph: CsrGraph, directed: bool) -> list[str]:
     }
     if directed or not num_repeats:
         fates[f"repeats, {merged}"] = num_repeats
-    elif len(is_loop) > _MAX_EDGES_TO_SORT_TWICE:
+    elif num_edges > _MAX_EDGES_TO_SORT_TWICE:
         fates["repeats or reverses merged"] = num_repeats
     else:
         one_way = CsrGraph.from_edges(
@@ -50,7 +52,7 @@ def dropped_edges(raw: RawGraph, graph: CsrGraph, directed: bool) -> list[str]:
         fates[f"repeats, {merged}"] = num_repeats - (one_way.num_edges - num_kept)
         fates["reverses merged"] = one_way.num_edges - num_kept
     told = "; ".join(f"{fate}: {count:,}" for fate, count in fates.items() if count)
-    return [f"Stored edges: {len(is_loop):,}; {told}."] if told else []
+    return [f"Stored edges: {num_edges:,}; {told}."] if told else []
 
 
 def uneven_features(raw: RawGraph) -> list[str]:

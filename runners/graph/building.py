@@ -136,10 +136,8 @@ class _Sorter:
 
 def _groups(jobs: Sequence[slice], size: int, verb: str) -> Iterator[Sequence[slice]]:
     """Yield a few jobs at a time, so that neither results nor an interrupt wait for long."""
-    phase = events.Phase(verb, "edges", len(jobs))
-    for start in range(0, len(jobs), size):
-        yield jobs[start : start + size]
-        phase.update(start + size)
+    groups = [jobs[start : start + size] for start in range(0, len(jobs), size)]
+    return events.in_phase(f"{verb} edges", groups)
 
 
 @compiled((IDS, IDS, _WEIGHTS, BOOL, INT, _COUNTS))

@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from runners.compiling.jit import IDS, INDPTR, INT, OUTPUT_IDS, array, compiled
-from runners.graph.csr import Ids, Offsets, as_ids
+from runners.base import events
+from runners.base.spilling import large_array
+from runners.compiling.jit import IDS, INDPTR, INT, OUTPUT_IDS, array, compiled, output
+from runners.graph.csr import CsrGraph, Ids, Offsets, as_ids
 
 _Counts = NDArray[np.int64]
 
@@ -33,9 +35,9 @@ class CoarseGraph(NamedTuple):
     weights: _Counts
 
     @classmethod
-    def of(cls, adjacency: sparse.csr_array, weights: _Counts) -> "CoarseGraph":
+    def of(cls, adjacency: CsrGraph, weights: _Counts) -> "CoarseGraph":
         no_counts = np.empty(0, dtype=np.int64)
-        return cls(adjacency.indptr.astype(np.int64), as_ids(adjacency.indices), no_counts, weights)
+        return cls(adjacency.indptr, adjacency.indices, no_counts, weights)
 
     def thinned(self, max_edges: int) -> sparse.csr_array:
         """Return a symmetric matrix of about the `max_edges` heaviest edges."""
@@ -64,16 +66,18 @@ def coarsen(
         groups = np.arange(size, dtype=np.int32)
         limits = np.full(size, room, dtype=np.int64)
         order = as_ids(random.permutation(size))
-        _propagate(*level, order, limits, _CLUSTERING_ROUNDS, groups)
+        _propagate(level, order, limits, _CLUSTERING_ROUNDS, groups, "Clustering vertices")
         cluster_of = as_ids(np.unique(groups, return_inverse=True)[1])
         weights = np.bincount(cluster_of, level.weights).astype(np.int64)
         members = as_ids(np.argsort(cluster_of, kind="stable"))
-        indptr, indices, counts = _contract(
-            level.indptr, level.indices, level.counts, cluster_of, members, len(weights)
+        # Room for every edge, of which only the part that is written takes memory.
+        ends, sums = (large_array(len(level.indices), dtype) for dtype in (np.int32, np.int64))
+        indptr = _contract(
+            level.indptr, level.indices, level.counts, cluster_of, members, len(weights), ends, sums
         )
-        levels.append(CoarseGraph(indptr, indices, counts, weights))
+        levels.append(CoarseGraph(indptr, ends[: indptr[-1]], sums[: indptr[-1]], weights))
         clusters.append(cluster_of)
-        if len(indices) <= max_edges or len(weights) > _ENOUGH_SHRINKING * size:
+        if indptr[-1] <= max_edges or len(weights) > _ENOUGH_SHRINKING * size:
             return levels, clusters
 
 
@@ -81,7 +85,16 @@ def refine(level: CoarseGraph, parts: Ids, fractions: NDArray[np.float64]) -> No
     """Move vertices to the part that holds most of their edges, within the allowed imbalance."""
     limits = (fractions * level.weights.sum() * _IMBALANCE).astype(np.int64)
     order = np.arange(len(parts), dtype=np.int32)
-    _propagate(*level, order, limits, _REFINING_ROUNDS, parts)
+    _propagate(level, order, limits, _REFINING_ROUNDS, parts, "Refining the cut")
+
+
+def _propagate(
+    level: CoarseGraph, order: Ids, limits: _Counts, num_rounds: int, groups: Ids, phase: str
+) -> None:
+    """Run label propagation on `groups` in place, keeping groups' weights within `limits`."""
+    for _ in events.in_phase(phase, range(num_rounds)):
+        if _move_vertices(*level, order, limits, groups) <= len(order) // 1000:
+            return
 
 
 @compiled((INDPTR, IDS))
@@ -95,57 +108,62 @@ def looks_symmetric(indptr: Offsets, indices: Ids) -> bool:
     return not surplus.any()
 
 
-@compiled((INDPTR, IDS, _COUNTS, _COUNTS, IDS, _COUNTS, INT, OUTPUT_IDS))
-def _propagate(
+@compiled((INDPTR, IDS, _COUNTS, _COUNTS, IDS, _COUNTS, OUTPUT_IDS))
+def _move_vertices(
     indptr: Offsets,
     indices: Ids,
     counts: _Counts,
     weights: _Counts,
     order: Ids,
     limits: _Counts,
-    num_rounds: int,
     groups: Ids,
-) -> None:
-    """Run label propagation on `groups` in place, keeping groups' weights within `limits`."""
+) -> int:
+    """Run one round of label propagation, and return the number of vertices that moved."""
     room = limits.copy()
     for vertex in range(len(groups)):
         room[groups[vertex]] -= weights[vertex]
     votes = np.zeros(len(limits), np.int64)
     near = np.empty(len(limits) + 1, np.int32)
-    for _ in range(num_rounds):
-        num_moved = 0
-        for vertex in order:
-            num_near = 0
-            for edge in range(indptr[vertex], indptr[vertex + 1]):
-                group = groups[indices[edge]]
-                near[num_near] = group
-                num_near += votes[group] == 0
-                votes[group] += counts[edge] if len(counts) else 1
-            current = groups[vertex]
-            best, most_votes = current, votes[current]
-            # Ties go to the first seen, which must not always be the lowest id.
-            for step in range(num_near):
-                group = near[(step + vertex) % num_near]
-                if votes[group] > most_votes and room[group] >= weights[vertex]:
-                    best, most_votes = group, votes[group]
-                votes[group] = 0
-            if best != current:
-                room[current] += weights[vertex]
-                room[best] -= weights[vertex]
-                groups[vertex] = best
-                num_moved += 1
-        if num_moved <= len(order) // 1000:
-            return
+    num_moved = 0
+    for vertex in order:
+        num_near = 0
+        for edge in range(indptr[vertex], indptr[vertex + 1]):
+            group = groups[indices[edge]]
+            near[num_near] = group
+            num_near += votes[group] == 0
+            votes[group] += counts[edge] if len(counts) else 1
+        current = groups[vertex]
+        best, most_votes = current, votes[current]
+        # Ties go to the first seen, which must not always be the lowest id.
+        for step in range(num_near):
+            group = near[(step + vertex) % num_near]
+            if votes[group] > most_votes and room[group] >= weights[vertex]:
+                best, most_votes = group, votes[group]
+            votes[group] = 0
+        if best != current:
+            room[current] += weights[vertex]
+            room[best] -= weights[vertex]
+            groups[vertex] = best
+            num_moved += 1
+    return num_moved
 
 
-@compiled((INDPTR, IDS, _COUNTS, IDS, IDS, INT))
+@compiled((INDPTR, IDS, _COUNTS, IDS, IDS, INT, OUTPUT_IDS, output(INT)))
 def _contract(
-    indptr: Offsets, indices: Ids, counts: _Counts, cluster_of: Ids, members: Ids, num_clusters: int
-) -> tuple[Offsets, Ids, _Counts]:
-    """Return the CSR graph of clusters. `members` lists the vertices cluster by cluster."""
+    indptr: Offsets,
+    indices: Ids,
+    counts: _Counts,
+    cluster_of: Ids,
+    members: Ids,
+    num_clusters: int,
+    ends: Ids,
+    sums: _Counts,
+) -> Offsets:
+    """Write the clusters' edges into `ends` and `sums`, and return their rows' offsets.
+
+    `members` lists the vertices cluster by cluster.
+    """
     starts = np.zeros(num_clusters + 1, np.int64)
-    # Room for every edge, of which only the part that is written takes memory.
-    ends, sums = np.empty(len(indices), np.int32), np.empty(len(indices), np.int64)
     slot = np.full(num_clusters, -1, np.int64)
     size = 0
     for vertex in members:
@@ -159,4 +177,4 @@ def _contract(
                     size += 1
                 sums[slot[other]] += counts[edge] if len(counts) else 1
         starts[cluster + 1] = size
-    return starts, ends[:size].copy(), sums[:size].copy()
+    return starts

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numba import types
 from numpy.typing import NDArray
-from scipy import sparse
 
-from runners.compiling.jit import BOOL, IDS, INDPTR, INT, MASK, array, compiled
+from runners.base.spilling import large_array, selected, uneven_blocks
+from runners.compiling.jit import BOOL, IDS, INDPTR, INT, MASK, OUTPUT_IDS, array, compiled
+from runners.graph.building import sorted_rows
 
 Ids = NDArray[np.int32]
 Offsets = NDArray[np.int64]
@@ -70,20 +71,7 @@ class CsrGraph:
         The `weights` of repeats add up, and a weight of 0 is no edge. Symmetrising takes the
         heavier direction, so it does not matter whether an edge is listed one way or both.
         """
-        if weights is None and not directed:
-            return cls(*_symmetrise(as_ids(sources), as_ids(targets), num_vertices))
-        kept = sources != targets
-        if weights is None:
-            values = np.ones(kept.sum(), dtype=bool)
-        else:
-            kept &= weights != 0
-            values = weights[kept].astype(np.float32, copy=False)
-        matrix = sparse.csr_array((values, (targets[kept], sources[kept])), (num_vertices,) * 2)
-        if not directed:
-            matrix = matrix.maximum(matrix.T)
-        matrix.sort_indices()
-        combined = None if (matrix.data == 1).all() else matrix.data
-        return cls(matrix.indptr.astype(np.int64), as_ids(matrix.indices), combined)
+        return cls(*sorted_rows(sources, targets, num_vertices, directed, weights))
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         """Return the arrays by name, so that `CsrGraph(**arrays)` rebuilds the graph."""
@@ -106,7 +94,8 @@ class CsrGraph:
     def edge_data(self, chosen: Positions | Mask) -> dict[str, NDArray[Any]]:
         """Return the per-entry arrays at the `chosen` entries, by the names of their fields."""
         arrays = {"weights": self.weights, "relations": self.relations, "edge_rows": self.edge_rows}
-        return {name: values[chosen] for name, values in arrays.items() if values is not None}
+        take: Any = selected if chosen.dtype == bool else np.take
+        return {name: take(values, chosen) for name, values in arrays.items() if values is not None}
 
     def degrees(self, vertices: Ids) -> Offsets:
         """Return the in-degrees of `vertices`, the self-loop included."""
@@ -121,11 +110,12 @@ class CsrGraph:
     @cached_property
     def _weighted_degrees(self) -> NDArray[np.float64]:
         assert self.weights is not None
-        totals = np.full(self.num_vertices, SELF_LOOP_WEIGHT)
-        has_edges = np.diff(self.indptr) > 0
-        if has_edges.any():
-            starts = self.indptr[:-1][has_edges]
-            totals[has_edges] += np.add.reduceat(self.weights, starts, dtype=np.float64)
+        totals, sizes = np.full(self.num_vertices, SELF_LOOP_WEIGHT), np.diff(self.indptr)
+        for block in uneven_blocks(sizes):
+            rows = block.start + np.flatnonzero(sizes[block])
+            first, last = self.indptr[block.start], self.indptr[block.stop]
+            starts = self.indptr[rows] - first
+            totals[rows] += np.add.reduceat(self.weights[first:last], starts, dtype=np.float64)
         return totals
 
     def neighbours(self, vertices: Ids) -> InEdges:
@@ -182,14 +172,20 @@ class CsrGraph:
 
     def induced(self, members: Mask) -> "CsrGraph":
         """Keep the edges between members. Ids stay as they are; other vertices become isolated."""
-        indptr, indices = _induced(self.indptr, self.indices, members)
+        room = large_array(self.num_edges, np.int32)
+        indptr = _induced(self.indptr, self.indices, members, room)
+        indices = room[: indptr[-1]]
         if not self.has_edge_data:
             return CsrGraph(indptr, indices)
         return CsrGraph(indptr, indices, **self.edge_data(self.is_between(members)))
 
     def is_between(self, members: Mask) -> Mask:
         """Return for each edge whether both of its ends are members."""
-        return np.repeat(members, np.diff(self.indptr)) & members[self.indices]
+        sizes, flags = np.diff(self.indptr), large_array(self.num_edges, bool)
+        for rows in uneven_blocks(sizes):
+            edges = slice(self.indptr[rows.start], self.indptr[rows.stop])
+            flags[edges] = np.repeat(members[rows], sizes[rows]) & members[self.indices[edges]]
+        return flags
 
     def mask(self, vertices: Ids) -> Mask:
         members = np.zeros(self.num_vertices, dtype=bool)
@@ -221,46 +217,17 @@ def places(ids: Ids, vertices: Ids) -> Ids:
     return as_ids(order[np.searchsorted(ids, vertices, sorter=order)])
 
 
+def rows_of_entries(indptr: NDArray[Any]) -> Ids:
+    """Return the row of each entry of a CSR matrix."""
+    sizes, rows = np.diff(indptr).astype(np.int64, copy=False), large_array(indptr[-1], np.int32)
+    for block in uneven_blocks(sizes):
+        numbers = np.arange(block.start, block.stop, dtype=np.int32)
+        rows[indptr[block.start] : indptr[block.stop]] = np.repeat(numbers, sizes[block])
+    return rows
+
+
 def where(mask: Mask) -> Ids:
     return as_ids(np.flatnonzero(mask))
-
-
-@compiled((IDS, IDS, INT))
-def _symmetrise(sources: Ids, targets: Ids, num_vertices: int) -> tuple[Offsets, Ids]:
-    """Return sorted CSR rows with every edge in both directions, without repeats or loops."""
-    starts = np.zeros(num_vertices + 1, np.int64)
-    for edge in range(len(sources)):
-        if sources[edge] != targets[edge]:
-            starts[sources[edge] + 1] += 1
-            starts[targets[edge] + 1] += 1
-    for vertex in range(num_vertices):
-        starts[vertex + 1] += starts[vertex]
-    ends = starts.copy()
-    unsorted = np.empty(starts[-1], np.int32)
-    for edge in range(len(sources)):
-        source, target = sources[edge], targets[edge]
-        if source != target:
-            unsorted[ends[source]] = target
-            unsorted[ends[target]] = source
-            ends[source] += 1
-            ends[target] += 1
-    # Transposing a symmetric matrix sorts its rows, which puts repeated edges side by side.
-    ends = starts.copy()
-    indices = np.empty(starts[-1], np.int32)
-    for vertex in range(num_vertices):
-        for edge in range(starts[vertex], starts[vertex + 1]):
-            row = unsorted[edge]
-            if ends[row] == starts[row] or indices[ends[row] - 1] != vertex:
-                indices[ends[row]] = vertex
-                ends[row] += 1
-    indptr = np.zeros(num_vertices + 1, np.int64)
-    size = 0
-    for vertex in range(num_vertices):
-        for edge in range(starts[vertex], ends[vertex]):
-            indices[size] = indices[edge]
-            size += 1
-        indptr[vertex + 1] = size
-    return indptr, indices[:size]
 
 
 @compiled((INDPTR, IDS, IDS))
@@ -299,10 +266,9 @@ def _weights_at(weights: Weights, positions: Positions) -> Weights:
     return found
 
 
-@compiled((INDPTR, IDS, MASK))
-def _induced(indptr: Offsets, indices: Ids, members: Mask) -> tuple[Offsets, Ids]:
+@compiled((INDPTR, IDS, MASK, OUTPUT_IDS))
+def _induced(indptr: Offsets, indices: Ids, members: Mask, kept: Ids) -> Offsets:
     starts = np.zeros(len(indptr), np.int64)
-    kept = np.empty(len(indices), np.int32)
     size = 0
     for vertex in range(len(members)):
         if members[vertex]:
@@ -311,7 +277,7 @@ def _induced(indptr: Offsets, indices: Ids, members: Mask) -> tuple[Offsets, Ids
                     kept[size] = indices[edge]
                     size += 1
         starts[vertex + 1] = size
-    return starts, kept[:size]
+    return starts
 
 
 @compiled((INDPTR, IDS, IDS, INT))

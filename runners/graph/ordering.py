@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
+from runners.base import events
 from runners.compiling.jit import IDS, INDPTR, INT, OUTPUT_IDS, array, compiled, output
 from runners.graph.csr import CsrGraph, Ids, Offsets
 
@@ -27,7 +28,7 @@ def clustered(graph: CsrGraph, vertices: Ids) -> Ids:
     voters = np.full((len(vertices), _VOTERS), _NOBODY, dtype=np.int32)
     _pick_voters(graph.indptr, graph.indices, vertices, positions, voters)
     labels = order.copy()
-    for num_sweeps, limit in _LEVELS:
+    for num_sweeps, limit in events.in_phase("Ordering vertices", _LEVELS):
         starts = np.append(np.flatnonzero(np.diff(labels[order], prepend=-1)), len(order))
         sizes = np.bincount(labels, minlength=len(order))
         votes, candidates = np.zeros_like(sizes), np.empty_like(order)

@@ -7,7 +7,8 @@ import pymetis
 from numpy.typing import NDArray
 from scipy import sparse
 
-from runners.graph.csr import MAX_VERTICES, CsrGraph, Ids, Mask, as_ids, where
+from runners.base.spilling import by_blocks, uneven_blocks
+from runners.graph.csr import CsrGraph, Ids, Mask, as_ids, rows_of_entries, where
 
 NO_OWNER = -1
 
@@ -47,12 +48,13 @@ def min_cut(
         return np.zeros(len(vertices), dtype=np.int32)
     adjacency = _subgraph(graph, vertices)
     is_training = training[vertices]
-    if adjacency.nnz == 0 or len(vertices) < 4 * sum(shares):  # METIS misbehaves on tiny graphs.
+    is_tiny = len(vertices) < 4 * sum(shares)  # METIS misbehaves on those.
+    if is_tiny or not adjacency.num_edges:
         positions = (np.arange(len(vertices)) + 0.5) / max(len(vertices), 1)
         parts = as_ids(np.searchsorted(np.cumsum(fractions), positions))
     else:
         weights = _vertex_weights(graph.degrees(vertices), is_training)
-        if adjacency.nnz <= _MAX_METIS_EDGES:
+        if adjacency.num_edges <= _MAX_METIS_EDGES:
             parts = _metis(adjacency, weights, fractions, goal=goal)
         else:
             parts = _cut_large(adjacency, weights, fractions)
@@ -60,24 +62,25 @@ def min_cut(
     return parts
 
 
-def _subgraph(graph: CsrGraph, vertices: Ids) -> sparse.csr_array:
+def _subgraph(graph: CsrGraph, vertices: Ids) -> CsrGraph:
+    """Return the edges among `vertices`, by their places, and both ways: METIS crashes if not."""
     indptr, indices = graph.indptr, graph.indices
     if len(vertices) < graph.num_vertices:
         inner = CsrGraph(indptr, indices).induced(graph.mask(vertices))
         position = np.zeros(graph.num_vertices, dtype=np.int32)
         position[vertices] = np.arange(len(vertices))
         indptr = np.append(inner.indptr[vertices], inner.num_edges)
-        indices = position[inner.indices]
-    # scipy would widen, and so copy, the indices to match 64-bit offsets.
-    narrow = as_ids(indptr) if len(indices) <= MAX_VERTICES else indptr
-    ones = np.ones(len(indices), dtype=np.int8)
-    adjacency = sparse.csr_array((ones, indices, narrow), shape=(len(vertices),) * 2)
-    if len(indices) > _MAX_METIS_EDGES:
-        from runners.graph.coarsening import looks_symmetric
+        indices = by_blocks(position.take, inner.indices)
+    if len(indices) <= _MAX_METIS_EDGES:
+        ones = np.ones(len(indices), dtype=np.int8)
+        matrix = sparse.csr_array((ones, indices, as_ids(indptr)), shape=(len(vertices),) * 2)
+        matrix = matrix.maximum(matrix.T)
+        return CsrGraph(matrix.indptr.astype(np.int64), as_ids(matrix.indices))
+    from runners.graph.coarsening import looks_symmetric
 
-        if looks_symmetric(indptr, indices):
-            return adjacency
-    return adjacency.maximum(adjacency.T)  # METIS crashes on a directed graph.
+    if looks_symmetric(indptr, indices):
+        return CsrGraph(indptr, indices)
+    return CsrGraph.from_edges(indices, rows_of_entries(indptr), len(vertices))
 
 
 def _vertex_weights(degrees: NDArray[np.int64], is_training: Mask) -> NDArray[np.int64]:
@@ -89,7 +92,7 @@ def _vertex_weights(degrees: NDArray[np.int64], is_training: Mask) -> NDArray[np
 
 
 def _cut_large(
-    adjacency: sparse.csr_array, weights: NDArray[np.int64], fractions: NDArray[np.float64]
+    adjacency: CsrGraph, weights: NDArray[np.int64], fractions: NDArray[np.float64]
 ) -> Ids:
     """Partition a graph too large for METIS: coarsen it, cut the clusters, and refine the cut."""
     from runners.graph.coarsening import CoarseGraph, coarsen, refine  # It loads kernels.
@@ -105,7 +108,7 @@ def _cut_large(
 
 
 def _metis(
-    adjacency: sparse.csr_array,
+    adjacency: CsrGraph | sparse.csr_array,
     weights: NDArray[np.int64],
     fractions: NDArray[np.float64],
     edge_weights: NDArray[np.int64] | None = None,
@@ -130,7 +133,7 @@ def _metis(
 
 
 def _balance_training(
-    adjacency: sparse.csr_array, parts: Ids, is_training: Mask, fractions: NDArray[np.float64]
+    adjacency: CsrGraph, parts: Ids, is_training: Mask, fractions: NDArray[np.float64]
 ) -> None:
     """Move surplus training vertices where they cut least. pymetis balances only one weight."""
     fair = fractions * is_training.sum()
@@ -140,8 +143,17 @@ def _balance_training(
         giver, taker = int(surplus.argmax()), int((fair - counts).argmax())
         if surplus[giver] <= 0:
             return
-        movable = np.flatnonzero(is_training & (parts == giver))
+        movable = where(is_training & (parts == giver))
         pull = (parts == taker).astype(np.int32) - (parts == giver)
-        gains = adjacency[movable] @ pull
+        gains = _sums_over_rows(adjacency, movable, pull)
         num_moved = min(surplus[giver], int(np.ceil(fair[taker] - counts[taker])))
         parts[movable[np.argsort(-gains, kind="stable")[:num_moved]]] = taker
+
+
+def _sums_over_rows(graph: CsrGraph, vertices: Ids, values: Ids) -> NDArray[np.int64]:
+    """Return the sum of `values` over each of `vertices` and its neighbours."""
+    sums = np.empty(len(vertices), np.int64)
+    for block in uneven_blocks(graph.degrees(vertices)):
+        edges = graph.neighbours(vertices[block])
+        sums[block] = np.add.reduceat(values[edges.sources], edges.indptr[:-1])
+    return sums

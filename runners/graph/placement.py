@@ -7,6 +7,7 @@ import numpy as np
 
 from runners.base.cache import Arrays
 from runners.base.keys import make_key, shuffled
+from runners.base.spilling import uneven_blocks
 from runners.graph.csr import CsrGraph, Ids, Mask, where
 from runners.graph.partition import NO_OWNER, min_cut, partition
 
@@ -45,12 +46,13 @@ def _chunks(
     for chunk in range(num_chunks):
         members = where(chunks == chunk)
         pieces = min_cut(graph, members, training, [1] * num_parts)
-        edges = graph.neighbours(members)
-        indptr, neighbours = edges.indptr, edges.sources
-        placed = owners[neighbours] != NO_OWNER
-        piece_of_edge = np.repeat(pieces, np.diff(indptr))[placed]
-        cells = piece_of_edge * num_parts + owners[neighbours[placed]]
-        shared_edges = np.bincount(cells, minlength=num_parts**2).reshape(num_parts, num_parts)
+        shared_edges = np.zeros((num_parts, num_parts), np.int64)
+        for block in uneven_blocks(graph.degrees(members)):
+            edges = graph.neighbours(members[block])
+            placed = owners[edges.sources] != NO_OWNER
+            piece_of_edge = np.repeat(pieces[block], np.diff(edges.indptr))[placed]
+            cells = piece_of_edge * num_parts + owners[edges.sources[placed]]
+            shared_edges += np.bincount(cells, minlength=num_parts**2).reshape(num_parts, num_parts)
         _, part_of_piece = linear_sum_assignment(shared_edges, maximize=True)
         owners[members] = part_of_piece[pieces]
     return {"owners": owners, "chunks": chunks}

@@ -13,9 +13,10 @@ from scipy import sparse
 
 from runners.base import events
 from runners.base.errors import UserError
-from runners.datasets.base.limits import require_memory, require_vertices
+from runners.base.spilling import large_array
+from runners.datasets.base.limits import require_room, require_vertices
 from runners.datasets.base.raw import LARGEST_FLOAT, reading
-from runners.graph.csr import MAX_VERTICES
+from runners.graph.csr import MAX_VERTICES, rows_of_entries
 
 CSR_PARTS = ("data", "indices", "indptr", "shape")
 
@@ -73,7 +74,7 @@ def expanded(indptr: NDArray[Any], num_entries: int) -> NDArray[np.int32]:
     """Return the row of each entry of a CSR matrix."""
     if indptr[0] != 0 or indptr[-1] != num_entries or (indptr[1:] < indptr[:-1]).any():
         raise ValueError("its row offsets do not fit its entries")
-    return np.repeat(np.arange(len(indptr) - 1, dtype=np.int32), np.diff(indptr))
+    return rows_of_entries(indptr)
 
 
 @contextmanager
@@ -105,8 +106,8 @@ def _read_array(file: IO[bytes], num_bytes: int, what: str, narrow: bool) -> NDA
     dtype = stored.newbyteorder("=")
     if narrow:
         dtype = np.dtype("f4" if stored.kind == "f" else "i4")
-    require_memory(count * dtype.itemsize, what)
-    values = np.empty(count, dtype)
+    require_room(count * dtype.itemsize, what)
+    values = large_array(count, dtype)
     progress = events.Progress(Path(what).name, count * stored.itemsize)
     step = max(_PIECE_BYTES // stored.itemsize, 1)
     for start in range(0, count, step):

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from runners.base.errors import UserError
+from runners.base.spilling import blocks, large_array
 from runners.datasets.base.columns import match_names, shown
-from runners.datasets.base.limits import require_memory
+from runners.datasets.base.limits import require_memory, require_room
 from runners.datasets.base.parsed import DateColumn, NumberColumn, WordColumn
 from runners.datasets.base.raw import LARGEST_FLOAT, MAX_SPARSE_DENSITY, RawGraph, as_dense
 from runners.datasets.base.texts import Texts
@@ -131,8 +132,10 @@ def _joined(pieces: list[Any], origin: str) -> NDArray[np.float32] | sparse.csr_
         require_memory(24 * int(num_set), origin)
         columns = [sparse.csc_array(piece.astype(np.float32, copy=False)) for piece in pieces]
         return sparse.hstack(columns, format="csc", dtype=np.float32).tocsr()
-    require_memory(8 * num_rows * int(ends[-1]), origin)
-    matrix = np.empty((num_rows, ends[-1]), np.float32)
-    for end, piece in zip(ends, pieces, strict=True):
-        matrix[:, end - piece.shape[1] : end] = as_dense(piece)
+    require_room(8 * num_rows * int(ends[-1]), origin)
+    matrix = large_array((num_rows, ends[-1]), np.float32)
+    by_rows = [sparse.csr_array(piece) if sparse.issparse(piece) else piece for piece in pieces]
+    for block in blocks(*matrix.shape):
+        for end, piece in zip(ends, by_rows, strict=True):
+            matrix[block, end - piece.shape[1] : end] = as_dense(piece[block])
     return matrix

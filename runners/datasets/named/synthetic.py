@@ -11,20 +11,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from runners.base import events
 from runners.base.errors import UserError
-from runners.datasets.base.limits import require_memory
+from runners.base.spilling import blocks, large_array
+from runners.datasets.base.limits import require_memory, require_room
 from runners.datasets.base.raw import TEST, TRAIN, VAL, RawGraph
+from runners.graph.building import scratch_bytes
 
 GENERATOR_VERSION = 1
 
-_MAX_SCALE = 10
+_MAX_SCALE = 100
 _MIN_VERTICES = 200
 _COMMUNITY_SIZE = 2000
 _SHARE_IN_COMMUNITY = 0.7
 _SHARE_IN_REGION = 0.2
 _NUM_REGIONS = 8
 _MAX_DENSITY = 0.02
-_EDGES_PER_BLOCK = 4_000_000
+_EDGES_PER_BLOCK = 4_000_000  # It shapes the graph, as the order of the draws depends on it.
+_BYTES_PER_VERTEX = 250
 
 
 @dataclass(frozen=True)
@@ -73,10 +77,13 @@ def generate(shape: Shape, num_vertices: int) -> RawGraph:
     mean_degree = min(shape.mean_degree, max(_MAX_DENSITY * num_vertices, 8))
     num_edges = int(mean_degree * num_vertices / 2)
     feature_bytes = 4 * num_vertices * shape.num_features
-    # The features are held twice while they are drawn, and the edges thrice while they are sorted.
-    peak = feature_bytes + 8 * num_edges + max(feature_bytes, 16 * num_edges)
+    # The edges are held throughout: first while they are sorted, then beside the stored graph.
+    while_sorting = scratch_bytes(num_edges, directed=False, has_weights=False)
+    peak = feature_bytes + 8 * num_edges + max(while_sorting, 8 * num_edges + feature_bytes)
     what = f"A synthetic graph of {num_vertices:,} vertices and {num_edges:,} edges"
-    require_memory(peak, what, "Lower the scale after the colon in its name, or")
+    fix = "Lower the scale after the colon in its name, or"
+    require_room(peak, what, fix)
+    require_memory(_BYTES_PER_VERTEX * num_vertices, what, fix)
     random = np.random.default_rng([GENERATOR_VERSION, shape.num_features, num_vertices])
     num_communities = max(shape.num_classes, num_vertices // _COMMUNITY_SIZE)
     communities = np.arange(num_vertices) * num_communities // num_vertices
@@ -86,12 +93,16 @@ def generate(shape: Shape, num_vertices: int) -> RawGraph:
     # Real ids say nothing about communities, so contiguous ranges must not be a good partition.
     position = random.permutation(num_vertices)
     new_id = np.argsort(position).astype(np.int32)
+    for block in blocks(num_edges):
+        sources[block], targets[block] = new_id.take(sources[block]), new_id.take(targets[block])
     classes, popularity = communities[position] % shape.num_classes, popularity[position]
 
     means = random.standard_normal((shape.num_classes, shape.num_features), dtype=np.float32)
     means *= shape.signal / np.linalg.norm(means, axis=1, keepdims=True)
-    features = random.standard_normal((num_vertices, shape.num_features), dtype=np.float32)
-    features += means[classes]
+    features = large_array((num_vertices, shape.num_features), np.float32)
+    for block in events.in_phase("Drawing features", blocks(*features.shape)):
+        random.standard_normal(dtype=np.float32, out=features[block])
+        features[block] += means[classes[block]]
     noisy = random.random(num_vertices) < shape.label_noise
     labels = np.where(noisy, random.integers(shape.num_classes, size=num_vertices), classes)
 
@@ -100,7 +111,7 @@ def generate(shape: Shape, num_vertices: int) -> RawGraph:
     split = np.full(num_vertices, TEST, dtype=np.uint8)
     split[order[:num_train]] = TRAIN
     split[order[num_train : num_train + round(shape.val_share * num_vertices)]] = VAL
-    return RawGraph(new_id[sources], new_id[targets], features, labels, split)
+    return RawGraph(sources, targets, features, labels, split)
 
 
 def _edges(
@@ -121,8 +132,8 @@ def _edges(
     highs = np.stack([first_slot[np.searchsorted(scope, scope, "right")] for scope in scopes])
     thresholds = np.cumsum([_SHARE_IN_COMMUNITY, _SHARE_IN_REGION])
 
-    sources, targets = np.empty((2, num_edges), dtype=np.int32)
-    for start in range(0, num_edges, _EDGES_PER_BLOCK):
+    sources, targets = large_array((2, num_edges), np.int32)
+    for start in events.in_phase("Drawing edges", range(0, num_edges, _EDGES_PER_BLOCK)):
         size = min(_EDGES_PER_BLOCK, num_edges - start)
         first = slots[np.sort(random.integers(len(slots), size=size))]
         scope = np.searchsorted(thresholds, random.random(size))

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runners.base.errors import UserError
+from runners.base.spilling import blocks, large_array
 from runners.datasets.base.columns import Chosen, is_none
-from runners.datasets.base.limits import require_memory, require_vertices
+from runners.datasets.base.limits import require_room, require_vertices
 from runners.datasets.base.npy import open_npz
 from runners.datasets.base.pickles import read_torch_file
 from runners.datasets.base.raw import RawGraph, check_ids, reading, split_from_ids
@@ -91,7 +92,7 @@ def _from_tables(
     num_vertices = sum(_list(num_vertices_file).tolist())
     num_edges = sum(_list(num_edges_file).tolist())
     require_vertices(num_vertices, num_vertices_file)
-    require_memory(8 * num_edges, f"{num_edges_file}, with {num_edges:,} edges,")
+    require_room(8 * num_edges, f"{num_edges_file}, with {num_edges:,} edges,")
     sources, targets = _table(edge_file, np.int32, num_edges, 2, ids_below=num_vertices).T
     raw = RawGraph(sources, targets, None, np.full(num_vertices, np.nan), None)
     if not feature_file.exists():
@@ -151,13 +152,14 @@ def read_binary_ogb(files: list[Path]) -> RawGraph:
 
 def _with_edge_means(raw: RawGraph, of_edges: NDArray[Any]) -> RawGraph:
     """Give each vertex the mean of its in- and out-edges' features, as OGB does for proteins."""
-    size, both_ends = len(raw.labels), (raw.sources, raw.targets)
-
-    def summed(values: NDArray[Any] | None) -> Any:
-        return np.add(*(np.bincount(ends, values, size) for ends in both_ends))
-
-    sums = np.stack([summed(column) for column in of_edges.reshape(len(of_edges), -1).T], axis=1)
-    means = sums / np.maximum(summed(None), 1)[:, None]
+    columns = of_edges.reshape(len(of_edges), -1).T
+    sums, counts = np.zeros((len(raw.labels), len(columns))), np.zeros(len(raw.labels), np.int64)
+    for block in blocks(len(of_edges)):
+        for ends in (raw.sources[block], raw.targets[block]):
+            np.add.at(counts, ends, 1)
+            for total, column in zip(sums.T, columns, strict=True):
+                np.add.at(total, ends, column[block].astype(np.float64))
+    means = sums / np.maximum(counts, 1)[:, None]
     return replace(raw, features=means.astype(np.float32), notes=(MEANS_NOTE,))
 
 
@@ -178,8 +180,8 @@ def _table(
     with reading(path), np.errstate(over="ignore"):
         for block in _blocks(path, np.float64 if ids_below is None else np.int64, columns):
             if done == 0:
-                require_memory(rows * block.shape[1] * table.itemsize, path)
-                table = np.empty((rows, block.shape[1]), dtype, "C" if ids_below is None else "F")
+                require_room(rows * block.shape[1] * table.itemsize, path)
+                table = large_array((rows, block.shape[1]), dtype)
             if ids_below is not None:
                 check_ids(block, ids_below, f"{path}: an edge")
             if done + len(block) > rows:

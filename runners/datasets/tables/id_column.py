@@ -23,6 +23,7 @@ from runners.datasets.base.columns import (
 from runners.datasets.tables.cells.id_index import IdIndex
 from runners.datasets.tables.cells.rows import Table, as_text, joined
 from runners.datasets.tables.edges.reading import Edges
+from runners.datasets.tables.edges.sides import members_of
 from runners.datasets.tables.node_columns import NodeColumns, named_id_column
 
 _MIN_SHARE_FOUND = 0.9  # Not all, since either reading may leave a few edges dangling.
@@ -47,8 +48,8 @@ def is_id_in_doubt(
 
 def check_other_ids(table: Table, layout: NodeColumns, ids: IdIndex, edges: Edges) -> None:
     """Refuse a second column that has the ids of the edges' ends, but in other rows."""
-    is_end = np.zeros(len(ids.cells), bool)
-    is_end[edges.ends[edges.ends < len(is_end)]] = True
+    num_vertices = max(len(ids.cells), int(edges.ends.max(initial=0)) + 1)
+    is_end = members_of(edges.ends, num_vertices).any(axis=0)[: len(ids.cells)]
     pieces: dict[int, list[pa.Array]] = {}
     for rows in table.read():
         if not pieces:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from pyarrow import dataset, parquet
 
 from runners.base import events
-from runners.datasets.base.limits import require_memory
+from runners.datasets.base.limits import require_room
 from runners.datasets.tables.cells.rows import CELLS_PER_BATCH, RowBatch, Table
 from runners.datasets.tables.cells.text_blocks import first_bytes
 from runners.datasets.tables.files import part_files
@@ -38,7 +38,7 @@ class ParquetTable(Table):
         )
         super().__init__(path, [name.strip() for name in self._parts.schema.names])
         self._num_rows = num_rows = self._parts.count_rows()
-        require_memory(4 * num_rows * len(self.names), f"{path}, with {num_rows:,} rows,")
+        require_room(4 * num_rows * len(self.names), f"{path}, with {num_rows:,} rows,")
 
     def read(self) -> Iterator[RowBatch]:
         progress, done = events.Progress(self.path.name, self._size), 0

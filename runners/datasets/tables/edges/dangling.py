@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pyarrow import compute
 
 from runners.base.errors import UserError
+from runners.base.spilling import by_blocks
 from runners.datasets.base.columns import Chosen, WrongIdsError, listing, shown
 from runners.datasets.tables.cells.id_index import IdIndex, as_integers
 from runners.datasets.tables.cells.rows import RowBatch, first_true, joined
@@ -55,9 +56,10 @@ class Dangling:
 
     def settle(self, ends: NDArray[np.int32], num_vertices: int) -> NDArray[np.bool_] | slice:
         """Put the numbers of new vertices into all edges' `ends`, and return the edges to keep."""
-        is_unknown, chosen = ends < 0, self._chosen
-        if not is_unknown.any():
+        chosen = self._chosen
+        if ends.min(initial=0) >= 0:
             return slice(None)
+        is_unknown = by_blocks(lambda pairs: pairs < 0, ends.T).T
         cells = joined([*self._unknown[0], *self._unknown[1]])
         cells = cells if chosen.is_stored_run else as_integers(cells)
         distinct = compute.unique(cells)
@@ -67,7 +69,7 @@ class Dangling:
             found = compute.index_in(cells, self.added).fill_null(-1).to_numpy()
             ends[is_unknown] = np.where(found < 0, -1, found + num_vertices)
             self.notes.append(f"Unknown ids added as unlabelled vertices: {len(self.added):,}.")
-        kept: NDArray[np.bool_] = (ends[0] >= 0) & (ends[1] >= 0)
+        kept = by_blocks(lambda sources, targets: (sources >= 0) & (targets >= 0), *ends)
         lacking = (
             f"ids that {self._nodes_file.name} lacks, such as {listing(distinct[:3].to_pylist())}"
         )

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pyarrow import compute
 
 from runners.base.errors import UserError
+from runners.base.spilling import blocks, count_by_blocks
 from runners.datasets.base.columns import (
     PARTS,
     SOURCE,
@@ -27,6 +28,7 @@ from runners.datasets.tables.cells.id_index import INTEGER, as_integers
 from runners.datasets.tables.cells.numbers import NUMBER
 from runners.datasets.tables.cells.rows import RowBatch, Table, matches
 from runners.datasets.tables.edges.end_columns import twin_columns
+from runners.datasets.tables.edges.sides import members_of
 from runners.datasets.tables.edges.times import look_like_times
 
 _NAME_THE_ENDS = "--source-column and --target-column"
@@ -93,7 +95,7 @@ def check_first_row(rows: RowBatch, ends: NDArray[np.int32], num_listed: int) ->
             f"If it is the header, give --source-column 0 --target-column 1. {_IF_EDGE}",
         )
     counts_edges = cells[1] == str(others.shape[1]) and cells[0].isdecimal()
-    if counts_edges and int(cells[0]) >= len(np.unique(others)):
+    if counts_edges and int(cells[0]) >= _num_distinct(others):
         raise rows.error(
             0, f"this looks like the numbers of vertices and edges. If so, delete it. {_IF_EDGE}"
         )
@@ -112,7 +114,7 @@ def check_first_ids(
     still have a header, but only its words can tell then.
     """
     first, others = ends[:, 0], ends[:, 1:]
-    if (first < num_listed).any() or not others.size or np.isin(others, first).any():
+    if (first < num_listed).any() or not others.size or _has_any(others, first):
         return
     if any(_is_numbered_like_others(rows.text(column)) for column in columns):
         return
@@ -133,7 +135,7 @@ def check_id_columns(table: Table, columns: tuple[int, int], ends: NDArray[np.in
     if not has_others or twin_columns(names) or count_roles(names, (SOURCE, TARGET)) == 2:
         return
     for name, vertices in zip(names, ends, strict=True):
-        if len(np.unique(vertices)) == len(vertices) > _MIN_IDS:
+        if _num_distinct(vertices[None]) == len(vertices) > _MIN_IDS:
             raise UserError(
                 f"{table.path}: the column {shown(name)} differs in every row, so it may name the "
                 f"edges and not their ends. Name the ends with {_NAME_THE_ENDS}."
@@ -142,9 +144,8 @@ def check_id_columns(table: Table, columns: tuple[int, int], ends: NDArray[np.in
 
 def check_edges_left(table: Table, ends: NDArray[np.int32]) -> None:
     """Refuse a table of which most rows give no edge. An unknown end is -1."""
-    is_unknown = (ends < 0).any(axis=0)
-    num_unknown = int(is_unknown.sum())
-    num_loops = int(((ends[0] == ends[1]) & ~is_unknown).sum())
+    num_unknown = count_by_blocks(lambda u, v: (u < 0) | (v < 0), *ends)
+    num_loops = count_by_blocks(lambda u, v: (u == v) & (u >= 0), *ends)
     if num_unknown + num_loops > ends.shape[1] / 2:
         cause = "join a vertex to itself" if num_loops > num_unknown else "have an unknown id"
         raise UserError(
@@ -158,8 +159,18 @@ def _may_be_header(table: Table, ends: NDArray[np.int32], num_listed: int) -> bo
     """Whether the other edges leave it open that the first, from 0 to 1, is pandas' header."""
     edge, others = ends[:, :1], ends[:, 1:]
     if table.delimiter == " ":  # Very many edge lists start like that, and very few of pandas'.
-        return bool((edge >= num_listed).all() and not np.isin(others, edge).any())
-    return not any((others == pair).all(axis=0).any() for pair in (edge, edge[::-1]))
+        return bool((edge >= num_listed).all() and not _has_any(others, edge))
+    a, b = edge[:, 0]
+    return not count_by_blocks(lambda u, v: ((u == a) & (v == b)) | ((u == b) & (v == a)), *others)
+
+
+def _has_any(ends: NDArray[np.int32], vertices: NDArray[np.int32]) -> bool:
+    return any(np.isin(ends[:, block], vertices).any() for block in blocks(ends.shape[1]))
+
+
+def _num_distinct(ends: NDArray[np.int32]) -> int:
+    """Count the vertices among `ends`, and the unknown -1 as one more."""
+    return int(members_of(ends, int(ends.max(initial=0)) + 2).any(axis=0).sum())
 
 
 def _is_numbered_like_others(cells: pa.Array) -> bool:

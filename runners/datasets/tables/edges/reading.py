@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from runners.base.spilling import GrowingArray, selected
 from runners.datasets.base.columns import Chosen, shown
-from runners.datasets.base.limits import require_memory
 from runners.datasets.base.raw import RawGraph
 from runners.datasets.tables.cells.rows import Table
 from runners.datasets.tables.edges import layout
@@ -20,8 +20,6 @@ from runners.datasets.tables.edges.sides import Vertices, check_one_side, sides_
 from runners.datasets.tables.edges.split import EdgeSplit
 from runners.datasets.tables.edges.unused import UnusedColumns
 from runners.datasets.tables.edges.weights import THIRD, WeightColumn
-
-_BYTES_PER_EDGE = 16  # Both ends, twice while their pieces are joined.
 
 
 @dataclass(frozen=True)
@@ -43,8 +41,14 @@ class Edges:
         return replace(nodes, **fields, end_names=self.end_names, notes=(*nodes.notes, *self.notes))
 
     def take(self, kept: Any) -> "Edges":
-        values = {name: array[kept] for name, array in self.values.items()}
-        return replace(self, ends=self.ends[:, kept], values=values)
+        """`kept` is a slice, a mask or the edges' numbers."""
+        values = {name: _taken(array, kept) for name, array in self.values.items()}
+        return replace(self, ends=_taken(self.ends.T, kept).T, values=values)
+
+
+def _taken(values: NDArray[Any], kept: Any) -> NDArray[Any]:
+    is_mask = isinstance(kept, np.ndarray) and kept.dtype == bool
+    return selected(values, kept) if is_mask else values[kept]
 
 
 def read_edges(table: Table, vertices: Vertices, nodes_file: Path, chosen: Chosen) -> Edges:
@@ -70,17 +74,15 @@ def read_edges(table: Table, vertices: Vertices, nodes_file: Path, chosen: Chose
     if weights.key is not None:
         unused.check_attributes(THIRD)
 
-    pieces, num_edges = [], 0
+    pairs = GrowingArray()
     for rows in chain([first], batches):
         cells = [rows.text(column) for column in columns]
-        pieces.append(vertices.find(cells))
-        dangling.add(rows, cells, pieces[-1])
+        ends = vertices.find(cells)
+        dangling.add(rows, cells, ends)
         for collector in (split, unused, weights):
             collector.add(rows)
-        num_edges += len(rows)
-        require_memory(_BYTES_PER_EDGE * num_edges, table.path)
-    ends = np.concatenate(pieces, axis=1)
-    pieces.clear()
+        pairs.append(ends.T)
+    ends = pairs.joined().T
     kept = dangling.settle(ends, len(vertices))
     ids = pa.concat_arrays([vertices.ids.cells, vertices.other_side, dangling.added])
 
@@ -94,7 +96,8 @@ def read_edges(table: Table, vertices: Vertices, nodes_file: Path, chosen: Chose
     if has_doubts:
         layout.check_edges_left(table, ends)
     if chosen.sides is None and not vertices.other_ids and not chosen.is_stored_run:
-        check_one_side(table, [table.names[c] for c in columns], ends[:, kept], ids, chosen)
+        names = [table.names[column] for column in columns]
+        check_one_side(table, names, _taken(ends.T, kept).T, ids, chosen)
     values = split.finish()
     if (found := weights.finish()) is not None:
         values["weights"] = found

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pyarrow import compute
 
 from runners.base.errors import UserError
+from runners.base.spilling import blocks, count_by_blocks
 from runners.datasets.base.columns import (
     Chosen,
     kind_of,
@@ -21,11 +22,12 @@ from runners.datasets.tables.cells.id_index import INTEGER, IdIndex, are_rounded
 from runners.datasets.tables.cells.rows import Table, first_true, joined, matches
 from runners.datasets.tables.edges.dangling import without_gaps
 from runners.datasets.tables.edges.opening import ends_of, open_edges
-from runners.graph.csr import Ids
+from runners.graph.csr import CsrGraph, Ids
 from runners.settings.tasks import EDGES
 
 _NO_IDS = pa.array([], pa.large_string())
 _MIN_NUMBERED, _MIN_DENSITY, _MIN_RATIO = 20, 0.9, 1.2
+_PENDING_PER_ID = 4  # Batches repeat ids, so their lists are merged whenever they are this long.
 _ASK = (
     "Give --sides 2 if they are two kinds of thing with ids of their own, such as users and items, "
     "or --sides 1 if an id means the same vertex in both."
@@ -79,11 +81,20 @@ def wants_two_sides(table: Table, chosen: Chosen) -> bool:
 def distinct_ids(table: Table, chosen: Chosen) -> list[pa.Array]:
     """Read `table` for the ids of its sources, and those of its targets, with any gaps."""
     ends = ends_of(table, chosen)
-    pieces: tuple[list[pa.Array], list[pa.Array]] = ([], [])
+    distinct = [_NO_IDS, _NO_IDS]
+    pending: tuple[list[pa.Array], list[pa.Array]] = ([], [])
+
+    def merge(end: int) -> None:
+        distinct[end] = compute.unique(pa.concat_arrays([distinct[end], joined(pending[end])]))
+        pending[end].clear()
+
     for rows in table.read():
-        for found, column in zip(pieces, ends, strict=True):
-            found.append(compute.unique(rows.text(column)))
-    distinct = [compute.unique(joined(found)) for found in pieces]
+        for end, column in enumerate(ends):
+            pending[end].append(compute.unique(rows.text(column)))
+            if sum(map(len, pending[end])) > _PENDING_PER_ID * len(distinct[end]):
+                merge(end)
+    merge(0)
+    merge(1)
     return distinct if chosen.is_stored_run else [_unfloated(ids, table.path) for ids in distinct]
 
 
@@ -130,16 +141,25 @@ def sides_of(ends: NDArray[np.int32], vertices: Vertices, num_vertices: int) -> 
         sides[:] = 1 - vertices.other_end
         sides[len(vertices.ids.cells) : len(vertices)] = vertices.other_end
     else:
-        sides[ends[0]], sides[ends[1]] = SOURCE_SIDE, TARGET_SIDE
+        is_source, is_target = members_of(ends, num_vertices)
+        sides[is_source], sides[is_target] = SOURCE_SIDE, TARGET_SIDE
     return sides
+
+
+def members_of(ends: NDArray[np.int32], num_vertices: int) -> NDArray[np.bool_]:
+    """Return, for each row of `ends`, which vertices it has."""
+    is_member = np.zeros((len(ends), num_vertices), bool)
+    for block in blocks(ends.shape[1]):
+        for flags, vertices in zip(is_member, ends, strict=True):
+            flags[vertices[block]] = True
+    return is_member
 
 
 def check_one_side(
     table: Table, names: list[str], ends: NDArray[np.int32], ids: pa.Array, chosen: Chosen
 ) -> None:
     """Refuse ids that are in both columns, if there is a sign that they are two vertices."""
-    is_member = np.zeros((2, len(ids)), bool)
-    is_member[0, ends[0]] = is_member[1, ends[1]] = True
+    is_member = members_of(ends, len(ids))
     if (shared := first_true(is_member.all(axis=0))) is None:
         return
     if table.hints.has_two_sides:
@@ -181,10 +201,13 @@ def _are_numbered_apart(
         return False
     numbers = ids.cast(pa.int64()).to_numpy()
     lasts = np.array([numbers[members].max() for members in is_member])
-    rises = numbers[ends[0]] < numbers[ends[1]]  # All do in a tree that is numbered from its root.
-    return bool((counts >= _MIN_DENSITY * lasts).all() and rises.any() and not rises.all())
+    # All edges rise in a tree that is numbered from its root.
+    num_rising = count_by_blocks(lambda u, v: numbers[u] < numbers[v], *ends)
+    return bool((counts >= _MIN_DENSITY * lasts).all() and 0 < num_rising < ends.shape[1])
 
 
 def _has_every_reverse(ends: NDArray[np.int32], num_vertices: int) -> bool:
-    sources, targets = ends.astype(np.int64)
-    return bool(np.isin(targets * num_vertices + sources, sources * num_vertices + targets).all())
+    def num_entries(directed: bool) -> int:
+        return CsrGraph.from_edges(ends[0], ends[1], num_vertices, directed).num_edges
+
+    return num_entries(directed=True) == num_entries(directed=False)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pyarrow import compute
 
 from runners.base.errors import UserError
+from runners.base.spilling import count_by_blocks
 from runners.datasets.base.columns import shown
 from runners.datasets.tables.cells.dates import DATE, has_order, read_days
 from runners.datasets.tables.cells.numbers import NUMBER, Numbers
@@ -30,7 +31,7 @@ def kind_of_numbers(values: NDArray[Any]) -> str | None:
     low, high = (float(values.min()), float(values.max())) if len(values) else (0, 0)
     if any(first <= low and high <= last for first, last in _TIMES):
         return "times"
-    if _YEARS[0] <= low and high <= _YEARS[1] and (values == np.floor(values)).all():
+    if _YEARS[0] <= low and high <= _YEARS[1] and not count_by_blocks(lambda v: v % 1, values):
         return "years"
     if _SPREADSHEET_DAYS[0] <= low and high <= _SPREADSHEET_DAYS[1]:
         return "a spreadsheet's dates"

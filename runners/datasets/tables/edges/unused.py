@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pyarrow import compute
 
 from runners.base.errors import UserError
+from runners.base.spilling import GrowingArray
 from runners.datasets.base.columns import (
     LABEL,
     SPLIT_WORDS,
@@ -45,7 +46,7 @@ class UnusedColumns:
         self._values: dict[int, set[str]] = {column: set() for column in columns}
         """The values of each column, in lower case, as long as it has few."""
         self._gephi_type = next((c for c in columns if plain(self._name(c)) == "type"), None)
-        self._is_undirected: list[NDArray[np.bool_]] = []
+        self._is_undirected = GrowingArray()
 
     def add(self, rows: RowBatch) -> None:
         if self._gephi_type is not None:
@@ -67,9 +68,8 @@ class UnusedColumns:
             if self._is_random and self._chosen.edge_split is None and has_split_words:
                 self._refuse_split(column)
             self._check_marks(column, values - {""})
-        if any(piece.any() for piece in self._is_undirected):
-            return np.concatenate(self._is_undirected)
-        return None
+        is_undirected = self._is_undirected.joined()
+        return is_undirected if is_undirected.any() else None
 
     def _check_name_and_times(self, column: int) -> None:
         cells, words = self._first.text(column), set(words_of(self._name(column)))

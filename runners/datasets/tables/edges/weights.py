@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pyarrow import compute
 
 from runners.base.errors import UserError
+from runners.base.spilling import GrowingArray, by_blocks, count_by_blocks, selected
 from runners.datasets.base.columns import WEIGHT, Chosen, is_none, select, shown, usual_column
 from runners.datasets.tables.cells.numbers import NUMBER, Numbers
 from runners.datasets.tables.cells.rows import RowBatch, Table, first_true, matches
@@ -24,7 +25,7 @@ class WeightColumn:
 
     def __init__(self, table: Table, chosen: Chosen, taken: list[int]) -> None:
         self._table, self._chosen, self._numbers = table, chosen.weight, Numbers()
-        self._pieces: list[NDArray[np.float32]] = []
+        self._weights = GrowingArray()
         self.key: str | None = None
         """The weight's name, if the column holds dicts of attributes, as networkx writes them."""
         self._has_key = False
@@ -57,7 +58,7 @@ class WeightColumn:
                 f"the weight {weights[row]:g} is negative. Use 0 or more, or give "
                 "--weight-column none.",
             )
-        self._pieces.append(weights)
+        self._weights.append(weights)
 
     def finish(self) -> NDArray[np.float32] | None:
         self._numbers.finish()
@@ -68,9 +69,9 @@ class WeightColumn:
                     "--weight-column names."
                 )
             self.column = self.key = None
-        if self.column is None or not self._pieces:
+        if self.column is None or not self._weights:
             return None
-        weights = np.concatenate(self._pieces)
+        weights = self._weights.joined()
         if self._checks_guess:
             self._check_guess(weights)
         return weights
@@ -112,14 +113,16 @@ class WeightColumn:
 
     def _check_guess(self, weights: NDArray[np.float32]) -> None:
         """Refuse an unnamed third column that may be times, row numbers, or marks of non-edges."""
-        given, steps = weights[weights > 0], np.diff(weights)
+        given = selected(weights, by_blocks(lambda block: block > 0, weights))
+        steps = weights[:-1], weights[1:]
+        num_rises, num_falls = (count_by_blocks(kind, *steps) for kind in (np.less, np.greater))
         if kind := kind_of_numbers(given):
             doubt = f"looks like {kind} ({given.min():.6g} to {given.max():.6g})"
-        elif (steps >= 0).all() and np.count_nonzero(steps) >= _MIN_STEPS:
+        elif not num_falls and num_rises >= _MIN_STEPS:
             doubt = "only rises, as times and row numbers do"
         elif len(given) < len(weights):
             doubt = f"has zeros, which as weights remove {len(weights) - len(given):,} of the edges"
-        elif np.median(given) > FIRST_UNIX_TIME:
+        elif count_by_blocks(lambda block: block > FIRST_UNIX_TIME, given) >= len(given) / 2:
             doubt = "is as large as times are"
         else:
             return
