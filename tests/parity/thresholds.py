@@ -10,6 +10,10 @@ LOWERED = {
     "runners.blocks.block:_FEW_OUTPUTS": 2,  # Features are summed before they are narrowed.
     "runners.datasets.loaded:_MIN_EDGES_TO_KEEP": 0,  # Orders and distances go through the cache.
     "runners.graph.partition:_MAX_METIS_EDGES": 200,  # The graph is coarsened before METIS.
+    "runners.base.spilling:_MIN_SPILLED_BYTES": 1000,  # Preparing maps its arrays from files,
+    "runners.base.spilling:_CELLS_PER_BLOCK": 500,  # fills them in blocks,
+    "runners.graph.building:_MIN_BUCKET_SIZE": 100,  # and sorts the edges in several buckets.
+    "runners.base.cache:_MAX_BYTES_ALWAYS_CHECKED": 0,  # Checksums are compared only once.
     "runners.graph.cover:_EDGES_PER_BLOCK": 50,  # These five work in blocks.
     "runners.methods.vertex_cut.edge_policies:_EDGES_PER_BLOCK": 50,
     "runners.step.inputs:_PIECE_BYTES": 1000,

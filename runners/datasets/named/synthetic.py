@@ -136,8 +136,10 @@ def _edges(
     for start in events.in_phase("Drawing edges", range(0, num_edges, _EDGES_PER_BLOCK)):
         size = min(_EDGES_PER_BLOCK, num_edges - start)
         first = slots[np.sort(random.integers(len(slots), size=size))]
-        scope = np.searchsorted(thresholds, random.random(size))
+        chances = random.random(size)
+        scope = (chances > thresholds[0]).astype(np.int64) + (chances > thresholds[1])
+        place = scope * num_vertices + first
         sources[start : start + size] = first
-        second = random.integers(lows[scope, first], highs[scope, first])
+        second = random.integers(lows.take(place), highs.take(place))
         targets[start : start + size] = slots[second]
     return sources, targets

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -227,9 +228,9 @@ def test_features_may_be_absent_unless_they_are_published(load, tmp_path, write,
 
 
 def test_a_synthetic_graph_is_refused_before_it_is_drawn(load, monkeypatch):
-    monkeypatch.setattr(limits, "usable_memory", lambda: 16 * 10**9)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=16 * 10**9))
     monkeypatch.setattr(synthetic.np.random, "default_rng", None)
-    with pytest.raises(UserError, match=r"needs 19.4 GB .* Lower the scale"):
+    with pytest.raises(UserError, match=r"needs 23.9 GB of disk .* Lower the scale .* or free"):
         load("synthetic-reddit:10")
 
 
@@ -291,7 +292,7 @@ def test_a_header_that_claims_an_absurd_size_is_refused(load, tmp_path):
         archive.writestr("x.npy", header.getvalue())
     with pytest.raises(UserError, match=r"claims an array of shape \(1000000000000, 1000\)"):
         load(tmp_path / "g.npz")
-    for name, message in (("node", "a graph has from 1 to"), ("edge", "GB of memory")):
+    for name, message in (("node", "a graph has from 1 to"), ("edge", "GB of disk")):
         folder = write_ogb(tmp_path / name, TOY)
         (folder / f"raw/num-{name}-list.csv.gz").write_bytes(gzip.compress(b"%d\n" % 10**15))
         with pytest.raises(UserError, match=message):
