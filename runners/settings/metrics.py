@@ -28,6 +28,15 @@ class Metric:
 
 
 HITS = {f"hits-at-{k}": k for k in (10, 20, 50, 100)}
+CUTOFFS = (10, 20, 50)
+RANKINGS = {
+    f"{title.lower()}-at-{k}": f"{title}@{k}" for title in ("NDCG", "recall") for k in CUTOFFS
+}
+"""The titles of the metrics that rank among all candidates."""
+WARM, COLD = "warm-", "cold-"
+"""Before a metric's name: on the held-out edges whose ends both have a training edge; the rest."""
+ERROR = "-error"
+"""After a metric's name: its standard error."""
 
 METRICS = {
     "accuracy": Metric("accuracy"),
@@ -39,6 +48,7 @@ METRICS = {
     "mae": Metric("MAE", higher_is_better=False, highest=math.inf),
     "mrr": Metric("MRR"),
     **{name: Metric(f"Hits@{k}", needs=f"{k} validation edges") for name, k in HITS.items()},
+    **{name: Metric(title) for name, title in RANKINGS.items()},
 }
 """By the name that `--metric` takes."""
 

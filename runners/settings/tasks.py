@@ -7,7 +7,7 @@ from typing import Any, Final, Literal
 
 from runners.base.errors import UserError
 from runners.settings.declaring import FlagText, SettingsGroup, setting
-from runners.settings.metrics import HITS, METRICS
+from runners.settings.metrics import HITS, METRICS, RANKINGS
 from runners.settings.rules.base import MethodRules, Settings, flag
 from runners.settings.tags import Affects
 
@@ -116,7 +116,7 @@ _BUILT_IN = (
         LINK,
         "runners.tasks.links.task:LinkPrediction",
         labels=EDGES,
-        metrics=("roc-auc", "mrr", *HITS),
+        metrics=("roc-auc", "mrr", *HITS, *RANKINGS),
         defaults={
             "model": "gcn",
             "n_layers": 1,

@@ -1,7 +1,7 @@
 """The interface of a task. No other folder knows what labels and a model's outputs mean."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -15,7 +15,7 @@ from runners.context import Context
 from runners.datasets.base.raw import TRAIN
 from runners.datasets.loaded import View
 from runners.formats.job import Job
-from runners.formats.records import RunFiles
+from runners.formats.records import RunFiles, RunRecord
 from runners.graph.csr import Ids, where
 from runners.models.base import Model
 from runners.models.user.probes import LossInput
@@ -217,6 +217,11 @@ class Task(ABC):
     def baselines(self, metric: str) -> Baselines:
         """Score simple predictors. Validation by `metric` chooses among variants. Collective."""
         return {}
+
+    @classmethod
+    def closing_lines(cls, record: RunRecord) -> Iterator[str]:
+        """Yield what else the user should know of a finished run's scores."""
+        return iter(())
 
     def extra_rows(self, grid: Grid, outputs: OutputRanks) -> list[ExtraRows]:
         """Count the rows that the loss fetches, if it `needs_all_vertices`."""

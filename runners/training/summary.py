@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from runners.formats.records import RunRecord
-from runners.settings.metrics import METRICS, record_key
+from runners.settings.metrics import ERROR, METRICS, record_key
 from runners.tasks.base import Task
 from runners.tasks.table import task_class
 
@@ -21,6 +21,7 @@ def summary_lines(record: RunRecord) -> Iterator[str]:
     yield f"Kept epoch {kept}. Test {items} had no part in the choice."
     if record.baselines:
         yield from _comparison(record, task, record.metric)
+    yield from task.closing_lines(record)
 
 
 def _comparison(record: RunRecord, task: type[Task], name: str) -> Iterator[str]:
@@ -33,11 +34,14 @@ def _comparison(record: RunRecord, task: type[Task], name: str) -> Iterator[str]
         others = {
             task.baseline_titles.get(baseline, baseline): scores[key]
             for baseline, scores in record.baselines.items()
+            if key in scores
         }
         listed = ", ".join(f"{title} {metric.text(score)}" for title, score in others.items())
         yield f"{word} {metric.title} beside baselines: model {metric.text(ours)}, {listed}"
+        # Where the score's standard error is known, a lead of less than two may be chance.
+        lowest = ours - 2 * (record.score(split, name + ERROR) or 0)
         if unbeaten := [
-            title for title, score in others.items() if not metric.is_better(ours, score)
+            title for title, score in others.items() if not metric.is_better(lowest, score)
         ]:
             yield (
                 f"The model is no better than: {', '.join(unbeaten)}. It may need more epochs or "

@@ -65,6 +65,7 @@ class Validation:
             evaluator, inference = self._lay_out()
             outputs = inference.outputs() if self._best_outputs is None else self._best_outputs
             scores = evaluator.scores(outputs, VAL) or {}
+            missing += [name for name in scores if record.score("val", name) is None]
             record.set_scores("val", {name: scores.get(name) for name in missing})
         self._laid_out = None
 

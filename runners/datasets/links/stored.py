@@ -5,12 +5,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from runners.base.cache import Arrays
 from runners.base.errors import UserError
 from runners.datasets.base.raw import SOURCE_SIDE, SPLIT_NAMES, TARGET_SIDE, TEST, VAL
 from runners.datasets.links.sides import Sides
-from runners.graph.csr import Ids, as_ids, where
+from runners.graph.csr import Ids, Mask, as_ids, where
 from runners.settings.metrics import HITS, METRICS
 
 NO_CANDIDATE = -1
@@ -55,6 +56,15 @@ class Links:
         """The vertices that a pair may end at, ascending."""
         return self._side(TARGET_SIDE)
 
+    @cached_property
+    def degrees(self) -> NDArray[np.int64]:
+        """Each vertex's number of visible edges."""
+        return np.bincount(self.visible().ravel(), minlength=self._num_vertices)
+
+    def is_cold(self, pairs: Ids) -> Mask:
+        """Return for each pair whether one of its ends has no visible edge."""
+        return np.asarray((self.degrees[pairs] == 0).any(axis=0))
+
     def visible(self) -> Ids:
         """Return the edges that training sees: those in the loss, and those in no split."""
         return np.concatenate([self.train, self._unused], axis=1)
@@ -80,6 +90,9 @@ class Links:
         summary = {f"num_{name}": pairs.shape[1] for name, pairs in splits.items()}
         if self.sides is not None:
             summary |= {"num_sources": len(self.sources), "num_targets": len(self.targets)}
+            summary["num_cold_sources"] = int((self.degrees[self.sources] == 0).sum())
+            summary["num_cold_targets"] = int((self.degrees[self.targets] == 0).sum())
+            summary["num_cold_test"] = int(self.is_cold(test.pairs).sum())
         return summary | {"num_rivals": test.candidates.shape[1], "source": self.source}
 
     def _side(self, side: int) -> Ids:

@@ -16,8 +16,10 @@ from runners.datasets.loaded import View
 from runners.formats.records import RunFiles
 from runners.graph.csr import Ids, as_ids, where
 from runners.kernels.base.host import upload
+from runners.settings.metrics import RANKINGS
 from runners.tasks.base import Array, Evaluator, Scores
 from runners.tasks.gathering import count_distinct, gather_arrays, refuse_non_finite
+from runners.tasks.links import ranking
 from runners.tasks.links.decoder import PairDecoder
 from runners.tasks.links.metrics import reciprocal_ranks, scores_among_negatives
 from runners.tasks.links.table import PairTable
@@ -35,10 +37,29 @@ class PairEvaluator(Evaluator):
     def __init__(self, context: Context, links: Links, decoder: PairDecoder, view: View) -> None:
         self.context, self.links, self.decoder, self.view = context, links, decoder, view
         self.vertices = context.owned(view)
+        self._rankings: dict[int, ranking.Ranking] = {}
 
     def scores(self, outputs: Tensor, role: int, needed: str | None = None) -> Scores | None:
-        score, topology = partial(self._score, outputs), self.context.topology
-        return link_scores(self.links.held_out[role], topology, self.view, score, needed)
+        held_out, scores = self.links.held_out[role], dict[str, float | None]()
+        if needed not in RANKINGS:
+            score, topology = partial(self._score, outputs), self.context.topology
+            scores |= link_scores(held_out, topology, self.view, score, needed) or {}
+        if needed in RANKINGS or (needed is None and ranks_all(self.context, self.links)):
+            scores |= self.rank(outputs, role)
+        return scores or None
+
+    def rank(self, outputs: Tensor, role: int) -> Scores:
+        """Return the metrics of a split's ranking among all candidates; none if it is empty."""
+        topology, view = self.context.topology, self.view
+        if not self.links.held_out[role].pairs.size:
+            return {}
+        if role not in self._rankings:
+            self._rankings[role] = ranking.Ranking(self.links, role, view.owners, topology)
+        rows, users = upload(outputs, topology.device), self._rankings[role].users
+        of_users = rows.index_select(0, upload(np.searchsorted(self.vertices, users), rows.device))
+        is_target = view.graph.mask(self.links.targets)
+        candidates = self.visit(rows, is_target, ranking.CANDIDATES_AT_ONCE)
+        return self._rankings[role].scores(of_users, candidates, self.decoder.all_pairs)
 
     def write(self, files: RunFiles, outputs: Tensor) -> None:
         """Write the embeddings, and the scores of the held-out edges and their negatives."""
@@ -93,6 +114,11 @@ class PairEvaluator(Evaluator):
             places[ids] = -1
         refuse_non_finite(self.context.topology, scores)
         return scores.reshape(seconds.shape)
+
+
+def ranks_all(context: Context, links: Links) -> bool:
+    """Whether the run ranks among all candidates. With one side, `--metric` must ask for it."""
+    return links.sides is not None or context.spec.metric in RANKINGS
 
 
 def link_scores(

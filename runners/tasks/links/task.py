@@ -1,31 +1,35 @@
 """Predicting edges. Outputs are an embedding per vertex, and a decoder scores pairs of them."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from runners.base import events
 from runners.blocks.counts import Grid
 from runners.context import Context
 from runners.datasets.base.raw import SPLIT_NAMES, TEST, VAL
 from runners.datasets.loaded import View
 from runners.formats.job import Job
-from runners.formats.records import RunFiles
+from runners.formats.records import RunFiles, RunRecord
 from runners.graph.csr import Ids
 from runners.models.base import Model
 from runners.models.user.model import UserModel
 from runners.models.user.probes import LossInput
+from runners.settings.metrics import COLD, METRICS, RANKINGS, WARM
 from runners.tasks.base import Baselines, ExtraRows, OutputRanks, Summary, Task, by_record_key
 from runners.tasks.links.common_neighbours import common_neighbours, degree_product
 from runners.tasks.links.decoder import PairDecoder
-from runners.tasks.links.evaluation import PairEvaluator, Scorer, link_scores
+from runners.tasks.links.evaluation import PairEvaluator, Scorer, link_scores, ranks_all
 from runners.tasks.links.objective import PairObjective, count_rows
+from runners.tasks.links.ranking import ranked_users
 from runners.tasks.links.requests import PairPrediction
 from runners.tasks.links.user_decoder import UserDecoder, user_decoder
 
 _WANTED_SCORES = "The loss takes logits, and applies the sigmoid itself"
+_SHOWN_RANKINGS = ("ndcg-at-20", "recall-at-20")
 
 
 class LinkPrediction(Task):
@@ -42,6 +46,10 @@ class LinkPrediction(Task):
         super().__init__(context, trained)
         assert context.dataset.links is not None
         self._links, self.num_outputs = context.dataset.links, context.spec.n_hidden
+        if ranks_all(context, self._links):
+            self.metrics = (*_SHOWN_RANKINGS, "roc-auc")
+            if trained is None and not context.spec.no_eval:
+                self._note_ranked_users()
 
     def decoder(self, model: Model) -> PairDecoder:
         spec = self.context.spec
@@ -75,16 +83,52 @@ class LinkPrediction(Task):
         if links.sides is None:
             name, score = "common_neighbours", partial(common_neighbours, view.graph)
         else:
-            degrees = np.bincount(links.visible().ravel(), minlength=len(links.sides))
-            name, score = "degree_product", partial(degree_product, degrees)
+            name, score = "degree_product", partial(degree_product, links.degrees)
         found = dict[str, float]()
         for role in (VAL, TEST):
             scores = link_scores(links.held_out[role], self.context.topology, view, score, metric)
             found |= by_record_key(SPLIT_NAMES[role], scores)
-        return {name: found}
+        ranks = ranks_all(self.context, links)
+        return {name: found} | ({"popularity": self._popularity(view)} if ranks else {})
+
+    @classmethod
+    def closing_lines(cls, record: RunRecord) -> Iterator[str]:
+        sizes = record.dataset
+        if not sizes.get("num_cold_test"):
+            return
+        name = record.metric if record.metric in RANKINGS else _SHOWN_RANKINGS[0]
+        metric, share = METRICS[name], sizes["num_cold_test"] / sizes["num_test"]
+        scores = {
+            "those": record.score("test", COLD + name),
+            "the others": record.score("test", WARM + name),
+        }
+        listed = (f"{metric.text(x)} on {part}" for part, x in scores.items() if x is not None)
+        yield (
+            f"Without a training edge: {sizes['num_cold_sources']:,} sources and "
+            f"{sizes['num_cold_targets']:,} targets, in {share:.1%} of the test edges. "
+            f"Test {metric.title} is {' and '.join(listed)}."
+        )
 
     def extra_rows(self, grid: Grid, outputs: OutputRanks) -> list[ExtraRows]:
         return [count_rows(self._links, grid, outputs, self.num_outputs, self.context.spec.seed)]
+
+    def _popularity(self, view: View) -> dict[str, float]:
+        """Rank by the product of degrees, which is a dot product of rows of one number."""
+        evaluator = PairEvaluator(self.context, self._links, PairDecoder("dot", 1), view)
+        rows = torch.from_numpy(self._links.degrees[evaluator.vertices, None] + 1.0)
+        found = dict[str, float]()
+        for role in (VAL, TEST):
+            found |= by_record_key(SPLIT_NAMES[role], evaluator.rank(rows, role))
+        return found
+
+    def _note_ranked_users(self) -> None:
+        users, num_users = ranked_users(self._links, VAL)
+        self.summary["num_ranked_val"] = len(users)
+        if len(users) < num_users and self.context.topology.rank == 0:
+            events.note(
+                f"Validation ranks for a fixed sample of {len(users):,} of its {num_users:,} "
+                "sources. The test ranks for all of its own."
+            )
 
 
 def _decoder_of(model: Model) -> PairDecoder:

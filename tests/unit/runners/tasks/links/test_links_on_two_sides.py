@@ -74,5 +74,5 @@ def test_the_baseline_is_the_product_of_degrees(tmp_path):
     test, degrees = links.held_out[TEST], np.bincount(links.train.ravel(), minlength=55) + 1
     scores = degrees[np.c_[test.pairs, test.negatives]].prod(axis=0)
     expected = roc_auc_score(np.repeat([1, 0], test.pairs.shape[1]), scores)
-    (baseline,) = task_for(context).baselines("roc-auc").values()
+    baseline = task_for(context).baselines("roc-auc")["degree_product"]
     assert baseline["test_roc_auc"] == pytest.approx(expected) != 0.5
