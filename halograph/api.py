@@ -45,7 +45,7 @@ def _public_errors() -> Iterator[None]:
 
 
 class Graph:
-    """A graph in memory: a PyG `Data`, a `DGLGraph`, a scipy matrix, or an array of edges.
+    """A graph in memory: PyG's `Data` or `HeteroData`, a `DGLGraph`, a scipy matrix, or edges.
 
     The other arguments are arrays or tensors, and replace the graph's own. `train`, `val` and
     `test` are masks or ids. It is checked and copied to the cache at once, at `path`.
@@ -62,10 +62,10 @@ class Graph:
         test: Any = None,
         weights: Any = None,
     ) -> None:
-        from runners.datasets.in_memory import save_graph  # Imports scipy and the kernels.
+        from runners.datasets.in_memory import SavedGraph  # Imports scipy and the kernels.
 
         with _public_errors():
-            paths = save_graph(
+            self._saved = SavedGraph(
                 edges,
                 cache_folder(None) / "graphs",
                 features=features,
@@ -75,8 +75,7 @@ class Graph:
                 test=test,
                 weights=weights,
             )
-        self.path: Path = paths[0]
-        self._path_with_numbers: Path = paths[1]
+        self.path: Path = self._saved.first
 
 
 class Cluster:
@@ -249,9 +248,13 @@ def predict(
         if not isinstance(users, str | os.PathLike | None):
             raise UserError("`users` takes a file. Save their ids, one a line.")
         result = RunFiles(folder.parent if folder.is_file() else folder).result
-        task = read_record(result).spec.get("task") if result.exists() else None
+        record = read_record(result) if result.exists() else None
+        task, is_bare = (
+            record and record.spec.get("task"),
+            not (record and "schema" in record.dataset),
+        )
         config = (cluster or Cluster())._config
-        settings = _plain(settings) | _dataset(graph, task)
+        settings = _plain(settings) | _dataset(graph, task, is_bare)
         outcome = single_runs.predict(
             config, folder, settings, _path(out), embeddings, _path(pairs), top_k, _path(users)
         )
@@ -281,14 +284,22 @@ def _spec(config: Config, graph: Graph | PathLike | None, settings: dict[str, An
             settings = settings | settings_for(given, kind)
         elif callable(given) or isinstance(given, HaloMethod):
             raise UserError(f"Pass the {kind}'s class, not an instance: each worker builds one.")
-    return chosen_spec(config, _plain(settings) | _dataset(graph, settings.get("task")))
+    dataset = _dataset(graph, settings.get("task"), _needs_bare_edges(settings))
+    return chosen_spec(config, _plain(settings) | dataset)
+
+
+def _needs_bare_edges(settings: dict[str, Any]) -> bool:
+    """Whether a run leaves out the `edge_attr` and `edge_type` of a `Data`."""
+    names_weights = str(settings.get("weight_column")).casefold() != "none"
+    has_no_features = str(settings.get("edge_feature_columns") or "").casefold() == "none"
+    return names_weights or has_no_features or _label_kind(settings.get("task")) == EDGES
 
 
 def _plain(settings: dict[str, Any]) -> dict[str, Any]:
     return {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in settings.items()}
 
 
-def _dataset(graph: Any, task: Any) -> dict[str, str]:
+def _dataset(graph: Any, task: Any, is_bare: bool) -> dict[str, str]:
     """Return the setting that names the graph, saving it to the cache first if it is in memory."""
     if graph is None:
         return {}
@@ -296,8 +307,7 @@ def _dataset(graph: Any, task: Any) -> dict[str, str]:
         return {"dataset": os.fspath(graph)}
     if not isinstance(graph, Graph):
         graph = Graph(graph)
-    path = graph._path_with_numbers if _label_kind(task) == NUMBERS else graph.path
-    return {"dataset": str(path)}
+    return {"dataset": str(graph._saved.path(is_bare, _label_kind(task) == NUMBERS))}
 
 
 def _label_kind(task: Any) -> LabelKind:

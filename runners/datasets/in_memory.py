@@ -45,6 +45,37 @@ _ORIGIN = "The graph"
 _TIMES = ("time", "timestamp", "t")
 
 
+class SavedGraph:
+    """The files of a graph in memory. A `Data` with `edge_attr` or `edge_type` is saved both with
+    and without them, since only a run's settings say which it needs."""
+
+    def __init__(self, graph: Any, folder: Path, **given: Any) -> None:
+        self._has_types = objects.has_types(graph)
+        self._typed: Path | UserError | None = None
+        self._plain: tuple[Path, Path] | UserError | None = None
+        if self._has_types or objects.has_edge_columns(graph):
+            try:
+                self._typed = save_typed_graph(graph, folder, **given)
+            except UserError as error:
+                self._typed = error
+        if not self._has_types:
+            try:
+                self._plain = save_graph(graph, folder, **given)
+            except UserError as error:
+                self._plain = error
+        is_bare = isinstance(self._plain, tuple) and not isinstance(self._typed, Path)
+        self.first = self.path(is_bare, has_numbers=False)
+
+    def path(self, is_bare: bool, has_numbers: bool) -> Path:
+        """With `is_bare`, the run has no use for the types, features and labels of edges."""
+        is_plain = self._typed is None or (is_bare and not self._has_types)
+        saved = self._plain if is_plain else self._typed
+        if isinstance(saved, UserError):
+            raise saved
+        assert saved is not None
+        return saved if isinstance(saved, Path) else saved[has_numbers]
+
+
 def save_graph(
     graph: Any,
     folder: Path,
@@ -67,12 +98,7 @@ def save_graph(
     """
     with reading("the graph"):
         edges, of_edges, size, values = _parts(graph)
-        given = {FEATURES[0]: features, LABELS[0]: labels}
-        for names, members in zip(SPLITS, (train, val, test), strict=True):
-            if members is not None:
-                values = {name: value for name, value in values.items() if name not in names}
-                given[names[1]] = members
-        values |= {name: value for name, value in given.items() if value is not None}
+        values = _replaced(values, features, labels, train, val, test)
         named = NamedArrays(values, lambda name: as_array(values[name]), _ORIGIN)
         if weights is None:
             weights = NamedArrays(of_edges, of_edges.get, _ORIGIN).first(WEIGHTS)
@@ -90,15 +116,40 @@ def save_graph(
         return path, _saved(_npz_arrays(targets) | more, folder)
 
 
-def save_typed_graph(graph: Any, folder: Path) -> Path:
+def save_typed_graph(graph: Any, folder: Path, **given: Any) -> Path:
     """Do as `save_graph`, for a graph with types, or with features or labels on its edges."""
     with reading("the graph"):
         if objects.has_types(graph):
+            if names := [name for name, value in given.items() if value is not None]:
+                raise UserError(
+                    f"A graph with types takes no `{names[0]}` beside it. Set them on their type, "
+                    "as in data['paper'].y."
+                )
             raw = objects.typed_graph_of(graph)
         else:
-            raw = objects.edge_columns_of(graph, graph.to_dict())
+            weights = given.pop("weights", None)
+            values = _replaced(graph.to_dict(), **given)
+            values |= {} if weights is None else {WEIGHTS[0]: weights}
+            raw = objects.edge_columns_of(values, graph.num_nodes)
         checked_tables(raw, _ORIGIN, NUMBERS, directed=False)
         return _saved(typed_arrays(raw), folder)
+
+
+def _replaced(
+    values: dict[str, Any],
+    features: Any = None,
+    labels: Any = None,
+    train: Any = None,
+    val: Any = None,
+    test: Any = None,
+) -> dict[str, Any]:
+    """Return the vertices' arrays, with those that are given in place of the graph's own."""
+    given = {FEATURES[0]: features, LABELS[0]: labels}
+    for names, members in zip(SPLITS, (train, val, test), strict=True):
+        if members is not None:
+            values = {name: value for name, value in values.items() if name not in names}
+            given[names[1]] = members
+    return values | {name: value for name, value in given.items() if value is not None}
 
 
 def _saved(arrays: Arrays, folder: Path) -> Path:
@@ -121,7 +172,7 @@ def _possible_weights(of_edges: dict[str, Any]) -> Arrays:
         values = as_array(of_edges[name])
         if values.shape[1:] in ((), (1,)) and values.dtype.kind in "biuf":
             arrays[name if name.startswith("edge") else f"edges_{name}"] = values
-        else:
+        elif name != "edge_attr":  # `save_typed_graph` keeps it.
             events.note(f"The graph's {name} is not used, as an edge can only have one weight.")
     return arrays
 
@@ -160,12 +211,8 @@ def _parts(graph: Any) -> tuple[tuple[Any, Any], dict[str, Any], int | None, dic
         entries = graph.tocoo()
         return (entries.row, entries.col), {WEIGHTS[0]: entries.data}, graph.shape[0], {}
     if hasattr(type(graph), "ndata"):
-        if not graph.is_homogeneous:
-            raise UserError("The graph has several types. Pass dgl.to_homogeneous(graph).")
         sources, targets = map(as_array, graph.edges())
         return (sources, targets), dict(graph.edata), graph.num_nodes(), dict(graph.ndata)
-    if hasattr(type(graph), "to_homogeneous"):
-        raise UserError("The graph has several types. Pass data.to_homogeneous().")
     if hasattr(type(graph), "edge_index"):
         values = graph.to_dict()
         if "edge_index" not in values:

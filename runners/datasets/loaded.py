@@ -104,6 +104,14 @@ class Dataset:
         """Return a row for each row of the relation's table."""
         return self._edge_features[relation]
 
+    @property
+    def predicted(self) -> range:
+        """The vertices that a run's outputs have rows for: the labelled type, or else all."""
+        if self.schema is None or self.schema.labelled_type is None:
+            return range(len(self.labels))
+        vertex_type = self.schema.types[self.schema.labelled_type]
+        return range(vertex_type.start, vertex_type.stop)
+
     def feature_names(self) -> list[str] | None:
         """Return the name of each input column; None unless the graph came from tables."""
         return self._feature_names.strings() if self._feature_names else None

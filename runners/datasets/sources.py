@@ -15,10 +15,10 @@ from runners.base.files import file_sha256
 from runners.datasets.base.columns import Chosen, is_none
 from runners.datasets.base.raw import RawGraph
 from runners.datasets.base.typed import RawTyped
-from runners.datasets.named import synthetic
+from runners.datasets.named import synthetic, synthetic_mag
 from runners.datasets.named.catalog import CATALOG
 from runners.datasets.named.names import candidate_paths, canonical_name, published_name
-from runners.datasets.readers import dgl_file, npz, ogb, planetoid, typed_npz
+from runners.datasets.readers import dgl_file, npz, ogb, ogb_typed, planetoid, typed_npz
 from runners.datasets.readers import graphsaint as saint
 from runners.datasets.tables.files import (
     explain_missing_tables,
@@ -43,6 +43,7 @@ class Format:
 # The first format that finds files reads them. Tables are tried before all of these.
 _FORMATS = (
     Format("Planetoid", planetoid.find_planetoid, planetoid.read_planetoid),
+    Format("OGB", ogb_typed.find_typed_ogb, ogb_typed.read_typed_ogb, is_typed=True),
     Format("OGB", ogb.find_ogb_links, ogb.read_ogb_links, True, "node-feat.csv.gz"),
     Format("OGB", ogb.find_ogb, ogb.read_ogb, optional_file="node-feat.csv.gz"),
     Format("OGB", ogb.find_binary_ogb, ogb.read_binary_ogb),
@@ -96,6 +97,9 @@ def find_source(
         recipe = [synthetic.GENERATOR_VERSION, repr(shape), num_vertices]
         generate = partial(synthetic.generate, shape, num_vertices)
         return Source(dataset, recipe, generate)
+    if sizes := synthetic_mag.parse(dataset):
+        recipe = [synthetic_mag.NAME, synthetic_mag.GENERATOR_VERSION, *sizes]
+        return Source(dataset, recipe, partial(synthetic_mag.generate, *sizes), is_typed=True)
     path = Path(dataset).expanduser()
     known = CATALOG.get(canonical_name(dataset))
     for candidate in candidate_paths(str(path), dataset_path):
@@ -103,9 +107,10 @@ def find_source(
             return _recognise(candidate, chosen, cache)
     if known is None:
         present = [entry.name for entry in dataset_path.glob("[!.]*")]
+        choices = {*CATALOG, *synthetic.SHAPES, synthetic_mag.NAME, *present}
         raise UserError(
             f"Dataset {dataset!r} is not a known name, an existing path, or a folder under "
-            f"{dataset_path}. {suggest(path.name, {*CATALOG, *synthetic.SHAPES, *present})}"
+            f"{dataset_path}. {suggest(path.name, choices)}"
         )
     from runners.datasets.named.download import download_dataset  # Imports requests, which is slow.
 

@@ -68,6 +68,8 @@ class Encoding(_Stored):
     """A typed graph has no `columns`, but an encoding for each table, as under `nodes.paper`."""
     others: tuple[str, ...] = ()
     """In one of those, the names of the features that come from another file."""
+    labelled_table: int | None = None
+    """Which of a typed graph's tables is predicted, counting the types and then the relations."""
     cutoffs: tuple[float, float] | None = None
     """Under a typed graph's split by time, when validation and the test begin."""
 

@@ -88,6 +88,7 @@ CATALOG = {
     "ogbn-arxiv": _ogb("arxiv", 83_058_288),
     "ogbn-products": _ogb("products", 1_480_993_786, is_undirected=True),
     "ogbn-proteins": _ogb("proteins", None, metric="roc-auc", is_undirected=True),
+    "ogbn-mag": _ogb("mag", None),
     "ogbn-papers100m": _ogb("papers100M", None, "-bin"),
     "ogbl-collab": _ogb_links(
         "collab", "collab", "hits-at-50", is_undirected=True, repeats_held_out=True

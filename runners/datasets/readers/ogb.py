@@ -30,12 +30,12 @@ def find_ogb(path: Path) -> list[Path] | None:
     files = [path / "raw" / f"{name}.csv.gz" for name in _RAW]
     if not files[1].exists() and (path / "raw" / _EDGE_FEATURES).exists():
         files[1] = path / "raw" / _EDGE_FEATURES
-    return _with_split(path, files)
+    return with_split(path, files)
 
 
 def find_binary_ogb(path: Path) -> list[Path] | None:
     files = [path / _BINARY, path / "raw/node-label.npz"]
-    return _with_split(path, files) if files[1].exists() or (path / "split").exists() else None
+    return with_split(path, files) if files[1].exists() or (path / "split").exists() else None
 
 
 def find_ogb_links(path: Path) -> list[Path] | None:
@@ -44,13 +44,13 @@ def find_ogb_links(path: Path) -> list[Path] | None:
     if any((path / "raw" / name).exists() for name in ("relations", "edge_reltype.csv.gz")):
         raise UserError(_SEVERAL_KINDS.format(path))
     if (path / _BINARY).exists():
-        return _with_split(path, [path / _BINARY], ".pt")
+        return with_split(path, [path / _BINARY], ".pt")
     tables = [path / "raw" / f"{name}.csv.gz" for name in _RAW if name != "node-label"]
-    files, weights = _with_split(path, tables, ".pt"), path / "raw" / _WEIGHTS
+    files, weights = with_split(path, tables, ".pt"), path / "raw" / _WEIGHTS
     return [*files, weights] if files and weights.exists() else files
 
 
-def _with_split(path: Path, files: list[Path], ending: str = ".csv.gz") -> list[Path] | None:
+def with_split(path: Path, files: list[Path], ending: str = ".csv.gz") -> list[Path] | None:
     if not any(file.exists() for file in files):
         return None
     splits = sorted(folder for folder in path.glob("split/*") if folder.is_dir())
@@ -63,8 +63,8 @@ def _with_split(path: Path, files: list[Path], ending: str = ".csv.gz") -> list[
 def read_ogb(files: list[Path]) -> RawGraph:
     edge_file, feature_file, label_file, num_vertices_file, num_edges_file, *split_files = files
     raw = _from_tables(edge_file, feature_file, num_vertices_file, num_edges_file)
-    labels = _table(label_file, np.float64, len(raw.labels))
-    raw = replace(raw, labels=labels, split=_split(split_files, len(labels)))
+    labels = read_table(label_file, np.float64, len(raw.labels))
+    raw = replace(raw, labels=labels, split=read_split(split_files, len(labels)))
     return _by_its_rules(raw, edge_file)
 
 
@@ -75,7 +75,7 @@ def read_ogb_links(files: list[Path], chosen: Chosen) -> RawGraph:
     if chosen.weight is not None and not is_none(chosen.weight):
         raise UserError(f"OGB's weights are in raw/{_WEIGHTS}. Leave out --weight-column.")
     if has_weights and chosen.weight is None:
-        raw = replace(raw, weights=_table(files[-1], np.float32, len(raw.sources), 1)[:, 0])
+        raw = replace(raw, weights=read_table(files[-1], np.float32, len(raw.sources), 1)[:, 0])
     _, *split_files = (file for file in files if file.suffix == ".pt")
     held_out = {}
     for split, file in zip(("val", "test"), split_files, strict=True):
@@ -89,17 +89,17 @@ def _from_tables(
     edge_file: Path, feature_file: Path, num_vertices_file: Path, num_edges_file: Path
 ) -> RawGraph:
     """Return the edges and the features, without labels."""
-    num_vertices = sum(_list(num_vertices_file).tolist())
-    num_edges = sum(_list(num_edges_file).tolist())
+    num_vertices = sum(read_list(num_vertices_file).tolist())
+    num_edges = sum(read_list(num_edges_file).tolist())
     require_vertices(num_vertices, num_vertices_file)
     require_room(8 * num_edges, f"{num_edges_file}, with {num_edges:,} edges,")
-    sources, targets = _table(edge_file, np.int32, num_edges, 2, ids_below=num_vertices).T
+    sources, targets = read_table(edge_file, np.int32, num_edges, 2, ids_below=num_vertices).T
     raw = RawGraph(sources, targets, None, np.full(num_vertices, np.nan), None)
     if not feature_file.exists():
         return raw
     if feature_file.name == _EDGE_FEATURES:
-        return _with_edge_means(raw, _table(feature_file, np.float32, num_edges))
-    return replace(raw, features=_table(feature_file, np.float32, num_vertices))
+        return _with_edge_means(raw, read_table(feature_file, np.float32, num_edges))
+    return replace(raw, features=read_table(feature_file, np.float32, num_vertices))
 
 
 def _binary_links(data_file: Path) -> RawGraph:
@@ -139,7 +139,7 @@ def read_binary_ogb(files: list[Path]) -> RawGraph:
     data_file, label_file, *split_files = files
     with open_npz(label_file) as arrays:
         labels = arrays.read("node_label")
-        split = _split(split_files, len(labels))
+        split = read_split(split_files, len(labels))
     with open_npz(data_file) as arrays:
         # The largest array is read first, so that a lack of memory shows at once.
         features = arrays.read("node_feat", narrow=True) if "node_feat" in arrays.names else None
@@ -163,17 +163,17 @@ def _with_edge_means(raw: RawGraph, of_edges: NDArray[Any]) -> RawGraph:
     return replace(raw, features=means.astype(np.float32), notes=(MEANS_NOTE,))
 
 
-def _split(files: list[Path], num_vertices: int) -> Any:
+def read_split(files: list[Path], num_vertices: int) -> Any:
     if not files:
         return None
-    return split_from_ids(num_vertices, [_list(file) for file in files], files[0].parent)
+    return split_from_ids(num_vertices, [read_list(file) for file in files], files[0].parent)
 
 
-def _list(path: Path) -> NDArray[np.int64]:
+def read_list(path: Path) -> NDArray[np.int64]:
     return np.concatenate([np.empty((0, 1), np.int64), *_blocks(path, np.int64, 1)])[:, 0]
 
 
-def _table(
+def read_table(
     path: Path, dtype: Any, rows: int, columns: int | None = None, ids_below: int | None = None
 ) -> NDArray[Any]:
     table, done = np.empty((0, columns or 0), dtype), 0

@@ -54,6 +54,16 @@ def check_settings(schema: Schema, spec: RunSpec, source: Source, for_training: 
         )
 
 
+def with_target(raw: RawTyped, number: int | None) -> RawTyped:
+    """If no table has labels, mark the one that a trained model predicts."""
+    if any(table.is_labelled for table in raw.tables()):
+        return raw
+    tables = [replace(table, is_labelled=n == number) for n, table in enumerate(raw.tables())]
+    of_edges = zip(raw.relations, tables[len(raw.types) :], strict=True)
+    relations = [replace(relation, table=table) for relation, table in of_edges]
+    return replace(raw, types=tables[: len(raw.types)], relations=relations)
+
+
 def without_features(raw: RawTyped) -> RawTyped:
     """Return the graph without the features of its vertices."""
     dropped = dict.fromkeys(("features", "feature_names", "parsed"))

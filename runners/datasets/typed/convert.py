@@ -20,7 +20,7 @@ from runners.datasets.encoding.cached import Fitting
 from runners.datasets.features import pack_features
 from runners.datasets.sources import Source
 from runners.datasets.typed.building import build_graph, schema_for
-from runners.datasets.typed.checks import checked_tables, without_features
+from runners.datasets.typed.checks import checked_tables, with_target, without_features
 from runners.datasets.typed.encoding import Findings, encode_tables
 from runners.datasets.typed.splitting import DEFAULT_SHARES, split_by_pair
 from runners.datasets.typed.stored import cached_schema
@@ -53,18 +53,21 @@ def convert_typed(
     """Return the names of the cache entries, reading the source only if one is missing."""
     directed, ignore_features = spec.directed, bool(spec.ignore_features)
     table = digest(source.fingerprint)
-    trained = chosen.encoding if source.has_columns else None
+    trained = chosen.encoding
     is_own_table = trained is None or trained.table == table
     # The run's own tables keep the key of their labels, and so their split.
     labels_key = ["typed", _READER_VERSION, table, chosen.label_kind]
     labels_key += [] if is_own_table else [trained and trained.stored()]
-    key = [labels_key, directed, ignore_features, vars(fitting), trained and trained.stored()]
+    key = [labels_key, directed, ignore_features]
+    if source.has_columns:
+        key += [vars(fitting), trained and trained.stored()]
 
     @once
     def read() -> _Read:
         events.note(f"Converting {source.origin}")
         found = source.read()
         assert isinstance(found, RawTyped)
+        found = with_target(found, trained.labelled_table) if trained else found
         raw = checked_tables(found, source.origin, chosen.label_kind, directed)
         raw = without_features(raw) if ignore_features else raw
         raw, encoding, findings = encode_tables(raw, fitting, trained, table, source.origin)
@@ -111,13 +114,13 @@ def convert_typed(
     )
     return Converted(
         labels=labels,
-        graph=cache.entry("graph", key, graph),
+        graph=cache.entry("graph", [labels_key, directed], graph),
         split=split_of(labels),
         features=tuple(
             cache.entry("features", [key, number], partial(features, number))
             for number in range(len(schema.types))
         ),
-        encoding=described if source.has_columns else None,
+        encoding=described,
         notes=Texts.strings_among(found, "notes"),
         warnings=Texts.strings_among(found, "warnings"),
         typed=typed,

@@ -50,6 +50,7 @@ def encode_tables(
         columns=(),
         table=source,
         tables=encodings,
+        labelled_table=next((n for n, each in enumerate(raw.tables()) if each.is_labelled), None),
         cutoffs=raw.cutoffs,
     )
     return replace(raw, types=types, relations=relations), trained or encoding, findings

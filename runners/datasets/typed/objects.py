@@ -51,7 +51,7 @@ def has_edge_columns(graph: Any) -> bool:
     if has_types(graph) or not hasattr(type(graph), "edge_index"):
         return False
     names = set(graph.to_dict())
-    has_labels = "edge_label" in names and "edge_label_index" not in names
+    has_labels = "edge_label" in names and not names & {"edge_label_index", *LABELS}
     return "edge_index" in names and (has_labels or bool(names & {"edge_type", "edge_attr"}))
 
 
@@ -83,10 +83,10 @@ def typed_graph_of(graph: Any) -> RawTyped:
     return _typed(types, _with_reverses(relations))
 
 
-def edge_columns_of(graph: Any, values: _Values) -> RawTyped:
-    """Take a graph that `has_edge_columns`, and its arrays."""
+def edge_columns_of(values: _Values, num_vertices: int) -> RawTyped:
+    """Take the arrays of a graph that `has_edge_columns`."""
     sources, targets = edge_ends(as_array(values["edge_index"]), ORIGIN)
-    vertices = _table(ONLY_TYPE, graph.num_nodes, values, FEATURES, LABELS)
+    vertices = _table(ONLY_TYPE, num_vertices, values, FEATURES, LABELS)
     of_edges = {
         name.removeprefix("edge_") if name.endswith("mask") else name: value
         for name, value in values.items()
@@ -94,7 +94,7 @@ def edge_columns_of(graph: Any, values: _Values) -> RawTyped:
     }
     if "edge_label_index" in values or vertices.is_labelled:
         of_edges.pop("edge_label", None)
-    elif not vertices.is_labelled:
+    else:
         of_edges = {name: values[name] for name in _MASKS if name in values} | of_edges
     whole = _relation(ONLY_RELATION, 0, 0, sources, targets, of_edges)
     if "edge_type" not in values:

@@ -52,18 +52,23 @@ class VertexEvaluator(Evaluator):
             atomic_writer(files.logits) as logits_file,
             table_writer(files, table.header, table.first_formula()) as write_lines,
         ):
-            write_array_header(logits_file, len(view.owners), outputs)
+            wanted = context.dataset.predicted
+            write_array_header(logits_file, len(wanted), outputs)
             for start, block in collected_rows(context, view, outputs):
-                logits_file.write(block.tobytes())
-                write_lines(partial(table.lines, start, block))
+                rows = block[max(wanted.start - start, 0) : max(wanted.stop - start, 0)]
+                if len(rows):
+                    logits_file.write(rows.tobytes())
+                    write_lines(partial(table.lines, max(start, wanted.start), rows))
 
     def warning_of_one_answer(self, outputs: Tensor) -> str | None:
         predicted = self._of_model.predict(outputs.numpy())
         is_tested = self.split[self.vertices] == TEST
         true = self.labels[self.vertices[is_tested]]
         topology = self._context.topology
+        wanted = self._context.dataset.predicted
+        is_wanted = (self.vertices >= wanted.start) & (self.vertices < wanted.stop)
         num_anywhere, num_in_test, num_true = count_distinct(
-            topology, predicted, predicted[is_tested], true
+            topology, predicted[is_wanted], predicted[is_tested], true
         )
         if num_anywhere > 1 and not (num_in_test == 1 and num_true > 1):
             return None

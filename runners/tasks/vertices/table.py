@@ -26,8 +26,9 @@ class PredictionTable:
     def lines(self, start: int, outputs: Array, cell: Cell) -> str:
         """Return a line for each row of `outputs`, of which the first is vertex `start`'s."""
         dataset, stop, ids = self._dataset, start + len(outputs), self._dataset.id_texts
+        numbers = range(start - dataset.predicted.start, stop - dataset.predicted.start)
         columns = (
-            map(str, range(start, stop)) if ids is None else map(cell, ids.strings(start, stop)),
+            map(str, numbers) if ids is None else map(cell, ids.strings(start, stop)),
             (SPLIT_NAMES[role] for role in dataset.split[start:stop].tolist()),
             self._of_graph.label_cells(dataset.labels[start:stop], cell),
             *self._of_model.prediction_cells(outputs, cell),
@@ -55,7 +56,7 @@ def used_in_training(path: Path, dataset: Dataset) -> Mask | None:
     is_used = compute.is_in(table["split"], pa.array([SPLIT_NAMES[TRAIN], SPLIT_NAMES[VAL]]))
     texts, count = dataset.id_texts, len(dataset.labels)
     if texts is None:
-        ids = pa.array(np.arange(count)).cast(pa.large_string())
+        ids = pa.array(np.arange(count) - dataset.predicted.start).cast(pa.large_string())
     else:
         ids = pa.LargeStringArray.from_buffers(
             count, *map(pa.py_buffer, (texts.offsets, texts.utf8))

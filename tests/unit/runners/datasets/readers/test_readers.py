@@ -75,7 +75,7 @@ def assert_is_toy(load, path):
 
 
 def test_pyg_data_is_saved_under_the_name_of_its_content(load, tmp_path):
-    from torch_geometric.data import Data, HeteroData
+    from torch_geometric.data import Data
 
     data = Data(**TENSORS, edge_weight=torch.tensor(WEIGHTS))
     path = save_graph(data, tmp_path)
@@ -83,8 +83,6 @@ def test_pyg_data_is_saved_under_the_name_of_its_content(load, tmp_path):
     assert save_graph(data.clone(), tmp_path) == path
     assert save_graph(data, tmp_path, labels=data.y.flip(0)) != path
     assert_is_toy(load, save_graph(data, tmp_path, features=data.x.to_sparse()))
-    with pytest.raises(UserError, match="to_homogeneous"):
-        save_graph(HeteroData(), tmp_path)
 
 
 def test_a_scipy_matrix_or_an_edge_array_with_arrays(load, tmp_path):

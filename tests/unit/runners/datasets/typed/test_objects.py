@@ -1,6 +1,7 @@
 """Typed graphs from Python, as workers find them in the cache."""
 
 from collections import Counter
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from support.typed import saved, typed_graph
 from torch_geometric.data import Data
 from torch_geometric.transforms import ToUndirected
 
+from halograph import api
 from runners.base.errors import UserError
 from runners.datasets.base.raw import TEST, TRAIN, VAL
 from runners.datasets.features import Features
@@ -125,3 +127,33 @@ def test_mistakes_are_refused(load):
             load(data)
     with pytest.raises(UserError, match="--inductive does not take"):
         load(typed_graph(), inductive=True)
+
+
+def test_a_runs_settings_choose_whether_edge_attr_is_used(tmp_path, monkeypatch):
+    monkeypatch.setenv("HALOGRAPH_CACHE", str(tmp_path))
+    edges = torch.tensor([[0, 1], [1, 2]])
+    data = Data(torch.eye(3), edges, edge_attr=torch.tensor([[2.0], [3.0]]))
+    graph = api.Graph(data, labels=[0, 1, 0])
+
+    def opened(**settings):
+        path = api._dataset(graph, None, api._needs_bare_edges(settings))["dataset"]
+        return loader(tmp_path)(path, **settings)
+
+    assert opened().edge_features(0).tolist() == [[2], [3]]
+    assert opened().train.graph.edge_rows.tolist() == [0, 0, 1, 1]
+    assert opened(weight_column="edge_attr").schema is None
+    with pytest.raises(api.HalographError, match="takes no `labels`"):
+        api.Graph(typed_graph(), labels=[0])
+
+
+def test_a_dgl_graph_with_types(load):
+    if find_spec("dgl") is None:
+        pytest.skip("needs DGL")
+    data = typed_graph()
+    edges = {key: tuple(ends) for key, ends in data.edge_index_dict.items()}
+    graph = api.import_dgl().heterograph(edges, {"author": 40, "paper": 60, "venue": 3})
+    graph.nodes["paper"].data.update(feat=data["paper"].x, label=data["paper"].y)
+    graph.edges["writes"].data["feat"] = data["writes"].edge_attr
+    dataset = load(graph)
+    assert stored_edges(dataset) == listed_edges(data, reverses=True)
+    assert dataset.labels[40:100].tolist() == data["paper"].y.tolist()
