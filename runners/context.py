@@ -8,6 +8,7 @@ import torch
 from runners.comm.topology import Topology
 from runners.datasets.loaded import Dataset, View
 from runners.graph.csr import Ids, where
+from runners.kernels.streaming import Offload
 from runners.settings.spec import RunSpec
 
 
@@ -26,6 +27,15 @@ class Context:
     """What the planner expects the chosen method to need of the budget."""
     kernels: dict[str, dict[str, Any]] = field(default_factory=dict, kw_only=True)
     """On a GPU, which version of each kernel runs, and why."""
+    offload: Offload | None = field(default=None, kw_only=True)
+    """Set if steps take their rows through the device in chunks."""
+    evaluation_offload: Offload | None = field(default=None, kw_only=True)
+    """The same for evaluation. It is set whenever `offload` is."""
+
+    @property
+    def layout_topology(self) -> Topology:
+        """The topology for blocks and input rows, whose device is the one that holds them."""
+        return self.topology.on_host() if self.offload else self.topology
 
     @property
     def dtype(self) -> torch.dtype:

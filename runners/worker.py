@@ -29,7 +29,7 @@ from runners.formats.run_folder import RefusedError, claim_folder
 from runners.machine.cores import share_of_cores
 from runners.machine.memory import keep_freed_memory, memory_budget, peak_memory
 from runners.machine.transport import describe_transport
-from runners.settings.rules.base import flag
+from runners.settings.rules.base import OFFLOADING_METHODS, flag
 from runners.settings.spec import RunSpec
 from runners.training.device_setup import with_device_set_up
 from runners.training.finishing import finish
@@ -104,8 +104,12 @@ def _refusing() -> Iterator[None]:
 def _memory_advice(spec: RunSpec) -> str:
     """Name only what this run's method and model take, and the user has not yet given."""
     remedies = ["more servers"]
-    if "recompute" in spec.rules.defaults() and not (spec.recompute or spec.model_source):
+    if "recompute" in spec.rules.defaults() and not (
+        spec.recompute or spec.model_source or spec.offload
+    ):
         remedies.append("--recompute")
+    if spec.method in OFFLOADING_METHODS and not (spec.offload == "disk" or spec.model_source):
+        remedies.append("--offload disk")
     sizes = [name for name in ("flexible_hop", "batch_size", "n_hidden") if getattr(spec, name)]
     return f"Use {', '.join(remedies)}, or a smaller {' or '.join(map(flag, sizes))}."
 

@@ -57,16 +57,20 @@ def make_plan(site: Site, spec: RunSpec, described: Described | None, display: D
 
 def render_plan(plan: Plan, is_described: bool) -> str:
     headers = ["Method", "Exact", "Traffic", "Replication", "Memory", "Fits", "Epoch"]
+    offloads = any(forecast.offloading for forecast in plan.forecasts)
+    headers[5:5] = ["Host memory", "Disk"] * offloads
     table = tabulate(
-        [_row(forecast, forecast == plan.chosen) for forecast in plan.forecasts],
+        [_row(forecast, forecast == plan.chosen, offloads) for forecast in plan.forecasts],
         headers,
         tablefmt="pretty",
-        colalign=["left", *["right"] * 6],
+        colalign=["left", *["right"] * (len(headers) - 1)],
     )
     link = ""
     if rate := plan.link_bits_per_second:
         link = f" The link is {'described' if is_described else 'measured'} as {format_rate(rate)}."
     workers = " Each worker is taken to be as fast as this machine." if is_described else ""
+    if offloads:
+        workers += " They leave out the time that offloaded rows take to move."
     return (
         f"{table}\n"
         "Traffic is between servers, per epoch. "
@@ -78,13 +82,18 @@ def render_plan(plan: Plan, is_described: bool) -> str:
     )
 
 
-def _row(forecast: Forecast, is_chosen: bool) -> list[str]:
+def _row(forecast: Forecast, is_chosen: bool, with_offloading: bool) -> list[str]:
+    elsewhere = ["", ""] * with_offloading
+    if offloading := forecast.offloading:
+        sizes = max(offloading.host_bytes), max(offloading.disk_bytes)
+        elsewhere = [format_bytes(size) if size else "" for size in sizes]
     return [
         f"{forecast}{' (auto)' if is_chosen else ''}",
         "yes" if forecast.is_exact else "no",
         format_bytes(forecast.inter_server_bytes),
         f"{forecast.replication:.2f}",
         format_bytes(max(forecast.memory_bytes)),
+        *elsewhere,
         "yes" if forecast.fits else "no",
         format_seconds(forecast.epoch_seconds or 0),
     ]

@@ -22,6 +22,8 @@ from runners.settings.flags import setting_flag
 @setting_flag("sides", shown_default="the run's")
 @setting_flag("threads")
 @setting_flag("device_memory")
+@setting_flag("offload")
+@setting_flag("scratch")
 @click.option("--embeddings", is_flag=True, help="Also write the last layer's input, per vertex.")
 @click.option(
     "--pairs", type=Path, metavar="FILE", help="Links: score the pairs of ids in a table."

@@ -1,49 +1,42 @@
 """Arrays that may be larger than memory, such as those with a row per edge.
 
-While a cache entry is built, a large one is *spilled*: it is mapped from a scratch file in the
-cache. Whoever fills or reads it goes block by block, so that no temporary array is as large.
+While a cache entry is built, or a run is offloaded to disk, a large one is *spilled*: it is mapped
+from a scratch file. Whoever fills or reads it goes block by block, so that no temporary array is
+as large.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from runners.base.mapped import scratch_array
 from runners.base.places import CACHE_VARIABLE
+from runners.base.scratch import Scratch, active_scratch, using
 
 MORE_DISK = f"Free some space, or set {CACHE_VARIABLE} to a folder on a larger disk."
 
 _MIN_SPILLED_BYTES = 64 << 20
 _CELLS_PER_BLOCK = 1 << 20
 
-_folder: ContextVar[Path | None] = ContextVar("folder", default=None)
 
-
-@contextmanager
-def spilling_to(folder: Path) -> Iterator[None]:
-    token = _folder.set(folder)
-    try:
-        yield
-    finally:
-        _folder.reset(token)
+def spilling_to(folder: Path) -> AbstractContextManager[None]:
+    return using(Scratch(folder, _MIN_SPILLED_BYTES, MORE_DISK))
 
 
 def spill_folder(num_bytes: int) -> Path | None:
     """Return where an array of this size would be spilled, or None if it stays in memory."""
-    return _folder.get() if num_bytes >= _MIN_SPILLED_BYTES else None
+    scratch = active_scratch()
+    return scratch.folder_for(num_bytes) if scratch else None
 
 
 def large_array(shape: int | Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
     """Like `np.empty`, but spilled if it is large."""
-    num_cells = math.prod(map(int, shape)) if isinstance(shape, Sequence) else int(shape)
-    folder = spill_folder(num_cells * np.dtype(dtype).itemsize)
-    return scratch_array(folder, shape, dtype, MORE_DISK) if folder else np.empty(shape, dtype)
+    scratch = active_scratch()
+    return scratch.array(shape, dtype) if scratch else np.empty(shape, dtype)
 
 
 def blocks(num_rows: int, width: int = 1) -> list[slice]:

@@ -1,6 +1,7 @@
 """One layer's share of the graph on one worker. Models see nothing else of the cluster."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -43,13 +44,20 @@ class Rows:
 
     def moments(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return each column's mean and variance over all workers' targets, and their count."""
-        targets = x[: self.num_targets].double()
-        count = targets.new_full((targets.shape[1],), len(targets))
-        local = torch.stack([targets.sum(0), targets.square().sum(0), count])
-        total, squares, count = differentiable_sum(local, self.topology)
+
+        def sums() -> Tensor:
+            targets = x[: self.num_targets].double()
+            count = targets.new_full((targets.shape[1],), len(targets))
+            return torch.stack([targets.sum(0), targets.square().sum(0), count])
+
+        total, squares, count = self.over_cluster(sums)
         mean = total / count
         variance = (squares / count - mean.square()).clamp_min(0)
         return mean, variance, count.detach()
+
+    def over_cluster(self, sums: Callable[[], Tensor]) -> Tensor:
+        """Add up every worker's `sums()` of its rows."""
+        return differentiable_sum(sums(), self.topology)
 
 
 @dataclass(frozen=True)
@@ -164,7 +172,7 @@ class HaloBlock(WholeRowBlock):
     """Send rows at their full width even when the layer narrows them, as Opt_FB does."""
 
     def gather(self, x: Tensor) -> Tensor:
-        return x if self.exchange.is_empty else torch.cat([x, self.exchange.gather(x)])
+        return self.exchange.extended(x)
 
     def gather_narrowed(self, x: Inputs, weight: Tensor) -> Tensor:
         if self.exchange.is_empty or not self.sends_raw_rows:

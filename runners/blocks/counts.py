@@ -20,6 +20,8 @@ FOREIGN, LENT = 8, 9
 """FOREIGN input rows are those that a worker holds for another server, and LENT ones those that
 other servers hold for it. In the first layer, their learned embeddings cross servers."""
 
+_ROWS_AT_ONCE = 1 << 13
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -67,10 +69,12 @@ def halo_layer(
     computers = holders[outputs]
     for rank in np.flatnonzero(np.bincount(computers)).tolist():
         rows = outputs[computers == rank]
-        sources = neighbours(rows).sources
         is_read = np.zeros_like(is_input)
-        is_read[sources] = True
-        counts[rank, [ROWS_OUT, EDGES]] = len(rows), len(sources)
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            sources = neighbours(rows[start : start + _ROWS_AT_ONCE]).sources
+            is_read[sources] = True
+            counts[rank, EDGES] += len(sources)
+        counts[rank, ROWS_OUT] = len(rows)
         grid.add_rows(counts, rank, holders[is_read])
         is_input |= is_read
     counts[:, ROWS_IN] = np.bincount(holders[is_input], minlength=len(grid))

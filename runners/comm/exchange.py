@@ -11,6 +11,7 @@ from runners.comm.topology import Topology
 from runners.graph.csr import Ids, places
 from runners.kernels.adjacency import Adjacency
 from runners.kernels.base.backward import linear_map
+from runners.kernels.base.host import stacked
 from runners.kernels.base.matrix import Matrix
 
 
@@ -31,6 +32,14 @@ class Exchange:
         """Send peers their part of `rows` [num_rows, width], and return [num_halo_rows, width]."""
         return linear_map(rows, self.borrow, self.give_back)
 
+    def extended(self, rows: Tensor) -> Tensor:
+        """Return `rows`, followed by `gather(rows)`."""
+        return rows if self.is_empty else linear_map(rows, self._extend, self._fold)
+
+    def folded(self, rows: Tensor) -> Tensor:
+        """Return this worker's part of `rows`, plus `sum_to_owner` of the halo that follows it."""
+        return rows if self.is_empty else linear_map(rows, self._fold, self._extend)
+
     def sum_to_owner(self, halo: Tensor) -> Tensor:
         """Send `halo` to its owners, and return the sum of what arrives, as [num_rows, width]."""
         return linear_map(halo, self.give_back, self.borrow)
@@ -48,6 +57,13 @@ class Exchange:
         returned = self._move(halo, self.route.reversed)
         summing = self.selection.transposed
         return summing.multiply(returned) if total is None else summing.add_product(returned, total)
+
+    def _extend(self, rows: Tensor) -> Tensor:
+        return stacked(rows, self.borrow(rows))
+
+    def _fold(self, rows: Tensor) -> Tensor:
+        local, halo = rows.tensor_split([len(rows) - self.num_halo_rows])
+        return self.give_back(halo, stacked(local))
 
     def _move(self, rows: Tensor, route: Route) -> Tensor:
         if self.is_empty:

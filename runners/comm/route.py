@@ -8,6 +8,7 @@ from torch import Tensor
 
 from runners.comm.topology import Topology
 from runners.comm.wire import row_bytes
+from runners.kernels.base.host import new_rows
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Route:
         Rows that cross servers travel in the type of the topology's wire, if it has one.
         """
         topology, wire, width = self.topology, self.topology.wire, rows.shape[1]
-        arrived = rows.new_empty(sum(self.received.values()), width)
+        arrived = new_rows(rows, sum(self.received.values()), width)
         sends = _by_peer(rows.detach().contiguous(), self.sent)
         pieces, packed = _by_peer(arrived, self.received), {}
         if wire is not None:

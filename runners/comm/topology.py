@@ -91,6 +91,10 @@ class Topology:
             self._background = Topology(self.rank, self.workers, host, self._timeout, group)
         return self._background
 
+    def on_host(self) -> "Topology":
+        """Return this topology with the host as its device."""
+        return self if self.device.type == "cpu" else _OnHost(self)
+
     def tagged(self, tag: int, meter: Meter) -> "Topology":
         """Return a topology on the same gloo sockets, whose transfers match only those with its
         positive `tag`. With a `meter` of its own, another thread may use it."""
@@ -187,6 +191,16 @@ class Topology:
         buffer.numpy()[:] = np.frombuffer(data, dtype=np.uint8)
         self.transfer(dict.fromkeys(self.ranks[1:], buffer), {})
         return data
+
+
+class _OnHost(Topology):
+    """All but its device is looked up in the other topology, whose wire changes with the step."""
+
+    def __init__(self, topology: Topology) -> None:
+        self._topology, self.device = topology, torch.device("cpu")
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._topology, name)
 
 
 def all_gather_json(value: Any, group: Any) -> list[Any]:

@@ -1,10 +1,44 @@
 """What the planner answers. No torch, so the launching side can read and print it."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from runners.settings.flags import flag_words
+
+Place = Literal["host", "disk"]
+
+
+class Offloading(BaseModel):
+    """Where a run's rows go that its devices do not hold. Lists have the bytes of each worker."""
+
+    place: Place
+    is_for_evaluation: bool = False
+    """Whether only evaluation is offloaded."""
+    host_bytes: list[int]
+    """Beside a GPU. A CPU's are in `Forecast.memory_bytes`."""
+    disk_bytes: list[int]
+    table_bytes: list[int]
+    """The activations and gradients of a step."""
+    chunk_bytes: list[int]
+    kept_bytes: list[int]
+    """Of rows that stay on the device."""
+    shortage: str | None = None
+    """What the hosts' memory or disks lack, as the end of a sentence."""
+
+    def __str__(self) -> str:
+        sizes = (
+            f"{format_bytes(max(sizes))} {where}"
+            for sizes, where in (
+                (self.disk_bytes, "on disk"),
+                (self.host_bytes, "in the host's memory"),
+                (self.kept_bytes, "of rows on the device"),
+            )
+            if max(sizes)
+        )
+        held = " and ".join(sizes) or "them in memory"
+        what = "Evaluation goes" if self.is_for_evaluation else "Layers go"
+        return f"{what} through the device in chunks, and a worker keeps up to {held}."
 
 
 class Forecast(BaseModel):
@@ -22,10 +56,11 @@ class Forecast(BaseModel):
     """The largest fraction of its memory budget that any worker needs."""
     epoch_seconds: float | None = None
     """None where there was no choice to make, so that no speed was measured."""
+    offloading: Offloading | None = None
 
     @property
     def fits(self) -> bool:
-        return self.memory_share <= 1
+        return self.memory_share <= 1 and not (self.offloading and self.offloading.shortage)
 
     def __str__(self) -> str:
         options = dict(self.settings)

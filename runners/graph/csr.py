@@ -124,7 +124,10 @@ class CsrGraph:
         def positions() -> Positions | None:
             return _row_positions(self.indptr, vertices, True) if self.has_edge_data else None
 
-        indptr, sources = _rows(self.indptr, self.indices, vertices)
+        indptr = np.zeros(len(vertices) + 1, np.int64)
+        np.cumsum(self.degrees(vertices), out=indptr[1:])
+        sources = large_array(indptr[-1], np.int32)
+        _copy_rows(self.indptr, self.indices, vertices, sources)
         return InEdges(indptr, sources, positions)
 
     def row_positions(self, rows: Ids) -> Positions:
@@ -230,17 +233,15 @@ def where(mask: Mask) -> Ids:
     return as_ids(np.flatnonzero(mask))
 
 
-@compiled((INDPTR, IDS, IDS))
-def _rows(indptr: Offsets, indices: Ids, vertices: Ids) -> tuple[Offsets, Ids]:
-    starts = np.zeros(len(vertices) + 1, np.int64)
-    for row, vertex in enumerate(vertices):
-        starts[row + 1] = starts[row] + indptr[vertex + 1] - indptr[vertex] + 1
-    found = np.empty(starts[-1], np.int32)
-    for row, vertex in enumerate(vertices):
-        found[starts[row]] = vertex
-        for step in range(indptr[vertex + 1] - indptr[vertex]):
-            found[starts[row] + 1 + step] = indices[indptr[vertex] + step]
-    return starts, found
+@compiled((INDPTR, IDS, IDS, OUTPUT_IDS))
+def _copy_rows(indptr: Offsets, indices: Ids, vertices: Ids, found: Ids) -> None:
+    start = 0
+    for vertex in vertices:
+        found[start] = vertex
+        degree = indptr[vertex + 1] - indptr[vertex]
+        for step in range(degree):
+            found[start + 1 + step] = indices[indptr[vertex] + step]
+        start += degree + 1
 
 
 @compiled((INDPTR, IDS, BOOL))

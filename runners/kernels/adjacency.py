@@ -1,6 +1,7 @@
 """Sparse-times-dense products for edges that were laid out on the host."""
 
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,20 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from runners.compiling.jit import IDS, INDPTR, INT, compiled, output
+from runners.base import events
+from runners.base.scratch import active_scratch
+from runners.base.spilling import large_array
+from runners.compiling.jit import IDS, INDPTR, INT, OUTPUT_IDS, compiled, output
 from runners.graph.csr import Ids, Offsets, as_ids
 from runners.kernels.base.host import computed_type, is_compiled_for, new_rows
 from runners.kernels.base.matrix import Matrix
 from runners.kernels.cpu.sparse import sum_rows
 from runners.kernels.device_sparse import DeviceMatrix, check_shapes
+from runners.kernels.streaming import Offload, Slicer
+
+_ENTRIES_PER_WINDOW = 1 << 27
+"""A transpose is written this many entries at a time. Scattered over a whole mapped file, its
+writes would send each page to the disk many times."""
 
 
 class Adjacency(Matrix):
@@ -45,10 +54,26 @@ class Adjacency(Matrix):
 
     @cached_property
     def transposed(self) -> "Adjacency":
-        origins = np.empty(0 if self._values is None else len(self._indices), np.int64)
-        indptr, indices = _transpose(self._indptr, self._indices, self.num_columns, origins)
-        values = None if self._values is None else self._values[origins]
+        num_entries = len(self._indices)
+        indptr, indices = (
+            _column_starts(self._indices, self.num_columns),
+            large_array(num_entries, np.int32),
+        )
+        origins = large_array(0 if self._values is None else num_entries, np.int64)
+        firsts = np.searchsorted(indptr, range(0, num_entries, _ENTRIES_PER_WINDOW))
+        ends = indptr.copy()
+        windows = list(pairwise([*firsts.tolist(), self.num_columns]))
+        for window in events.in_phase("Transposing the edges", windows):
+            _transpose(self._indptr, self._indices, *window, ends, indices, origins)
+        values = None
+        if self._values is not None:
+            values = large_array(num_entries, self._values.dtype)
+            self._values.take(origins, out=values, mode="clip")  # The default mode would copy.
         return Adjacency(indptr, indices, self.num_rows, self._device, values)
+
+    @cached_property
+    def slicer(self) -> Slicer:
+        return Slicer(self._indptr, self._indices, self._values, self.num_columns)
 
     @property
     def edge_index(self) -> Tensor:
@@ -74,7 +99,7 @@ class Adjacency(Matrix):
         if not is_compiled_for(x):
             return self.on_device.multiply(x)
         if len(self._indices) == 0:
-            return x.new_zeros(self.num_rows, x.shape[1])
+            return new_rows(x, self.num_rows, x.shape[1]).zero_()
         return self._sum_rows(x, new_rows(x, self.num_rows, x.shape[1]), adds=False)
 
     def multiply_scaled(
@@ -94,6 +119,11 @@ class Adjacency(Matrix):
 
     def _sum_rows(self, x: Tensor, total: Tensor, adds: bool) -> Tensor:
         check_shapes(self, x, total)
+        offload = active_scratch()
+        is_selection = len(self._indices) <= self.num_rows  # A device would only hand it back.
+        if isinstance(offload, Offload) and offload.device.type != "cpu" and not is_selection:
+            self.slicer.multiply(x, total, adds, offload)
+            return total
         kind = computed_type(x)
         if self._values is not None and kind not in self._typed_values:
             values = torch.from_numpy(np.require(self._values, None, "W"))
@@ -123,22 +153,27 @@ def from_entries(
     )
 
 
-@compiled((INDPTR, IDS, INT, output(INT)))
-def _transpose(
-    indptr: Offsets, indices: Ids, num_columns: int, origins: Offsets
-) -> tuple[Offsets, Ids]:
-    """Return the transposed CSR arrays. `origins`, unless empty, gets each entry's old index."""
+@compiled((IDS, INT))
+def _column_starts(indices: Ids, num_columns: int) -> Offsets:
     starts = np.zeros(num_columns + 1, np.int64)
     for column in indices:
         starts[column + 1] += 1
     for column in range(num_columns):
         starts[column + 1] += starts[column]
-    ends = starts.copy()
-    rows = np.empty(len(indices), np.int32)
+    return starts
+
+
+@compiled((INDPTR, IDS, INT, INT, output(INT), OUTPUT_IDS, output(INT)))
+def _transpose(
+    indptr: Offsets, indices: Ids, first: int, stop: int, ends: Offsets, rows: Ids, origins: Offsets
+) -> None:
+    """Append the row of each entry in the columns from `first` to `stop` at its column's end in
+    `rows`. `origins`, unless empty, gets the entry's old index."""
     for row in range(len(indptr) - 1):
         for edge in range(indptr[row], indptr[row + 1]):
-            rows[ends[indices[edge]]] = row
-            if len(origins):
-                origins[ends[indices[edge]]] = edge
-            ends[indices[edge]] += 1
-    return starts, rows
+            column = indices[edge]
+            if first <= column < stop:
+                rows[ends[column]] = row
+                if len(origins):
+                    origins[ends[column]] = edge
+                ends[column] += 1

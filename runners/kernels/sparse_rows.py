@@ -46,12 +46,15 @@ class SparseRows:
     def nbytes(self) -> int:
         return self.indptr.nbytes + self.indices.nbytes + self.values.nbytes
 
-    def __getitem__(self, first: slice) -> "SparseRows":
-        """Return the first rows. Only a slice of the form `[:count]` is supported."""
-        assert first.start is None and first.step is None
-        indptr = self.indptr[: first.stop + 1]
-        end = int(indptr[-1])
-        return replace(self, indptr=indptr, indices=self.indices[:end], values=self.values[:end])
+    def __getitem__(self, rows: slice) -> "SparseRows":
+        """Only `[start:stop]` and `[:stop]` are supported."""
+        assert rows.step is None
+        indptr = self.indptr[rows.start : rows.stop + 1]
+        entries = slice(int(indptr[0]), int(indptr[-1]))
+        indptr = indptr - entries.start if entries.start else indptr
+        return replace(
+            self, indptr=indptr, indices=self.indices[entries], values=self.values[entries]
+        )
 
     def __mul__(self, column: Tensor) -> "SparseRows":
         factors = column.flatten().repeat_interleave(self.indptr.diff())

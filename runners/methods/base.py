@@ -11,6 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from runners.base.keys import make_key
+from runners.base.scratch import using
 from runners.blocks.counts import Counts, halo_layer
 from runners.blocks.layout import Layout, arranged
 from runners.context import Context
@@ -22,6 +23,7 @@ from runners.models.layered import LayeredModel
 from runners.settings.spec import RunSpec
 from runners.step.gradient_sync import gradient_sync
 from runners.step.inputs import InputRows, InputStore
+from runners.step.offload.passes import StreamedPasses
 from runners.step.optimizer import gradients_added_at_once
 from runners.step.recomputation import Recomputation
 from runners.tasks.base import Objective, OutputRanks, Task
@@ -56,8 +58,10 @@ class Method(ABC):
         self.store, self.gradients = store, gradients
         self.details: dict[str, Any] = {}
         """Anything about this worker's share that is worth recording."""
-        self._recomputation: Recomputation | None = None
-        self.set_up()
+        self._lower_layers: Recomputation | StreamedPasses | None = None
+        """What goes on with backward where the outputs' history ends."""
+        with using(context.offload):
+            self.set_up()
         wire = context.spec.rules.gradient_rounding()
         self.sync = gradient_sync(
             model, *self.shared_weights(), context.topology, wire, context.link_bits_per_second
@@ -73,19 +77,27 @@ class Method(ABC):
 
     def forward(self, batch: Batch, dropout_key: int) -> Tensor:
         """Return the model's outputs. Its layers fetch other workers' rows through the blocks."""
+        if self.context.offload:
+            self._lower_layers = self._streamed
+            return self._streamed.forward(dropout_key)
         inputs = batch.inputs.fetch()
         if self.context.spec.recompute and isinstance(self.model, LayeredModel):
-            self._recomputation = Recomputation(self.model, batch.blocks, dropout_key)
-            return self._recomputation.forward(inputs)
+            self._lower_layers = Recomputation(self.model, batch.blocks, dropout_key)
+            return self._lower_layers.forward(inputs)
         return self.model.forward(inputs, batch.blocks, dropout_key)
 
     def backward(self, loss: Tensor) -> None:
         """Add this worker's share to the gradients. A fetched row's goes back to its owner."""
         with nullcontext() if loss.is_cpu else gradients_added_at_once(self.model):
             loss.backward()
-            if self._recomputation is not None:
-                self._recomputation.backward()
-        self._recomputation = None
+            if self._lower_layers is not None:
+                self._lower_layers.backward()
+        self._lower_layers = None
+
+    @cached_property
+    def _streamed(self) -> StreamedPasses:
+        assert isinstance(self.model, LayeredModel)
+        return StreamedPasses(self.context, self.model, self.batch.blocks, self.batch.inputs)
 
     def sum_gradients(self) -> None:
         """Finish summing the gradients over the cluster, which backward may have begun."""

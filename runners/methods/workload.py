@@ -45,6 +45,8 @@ class Schedule:
     """Feature rows that a worker holds outside its batches: one number for all, or one each."""
     stored_bytes: int = 0
     """Anything else that a worker holds."""
+    layout_bytes_per_edge: int = 0
+    """What laying the blocks out takes of the host's memory, even if the run is offloaded."""
     fetched_bytes: NDArray[np.float64] | None = None
     """Per worker and epoch: what sampling moves between servers."""
 

@@ -28,7 +28,7 @@ class LayeredModel(Model):
     def __init__(self, spec: RunSpec, num_features: int, num_classes: int) -> None:
         super().__init__(spec)
         self.convs, self.norms, self.linears = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
-        self._num_features = num_features
+        self._num_features, self.num_outputs = num_features, num_classes
         self.encoder: Linear | None = None
         self._build(num_features, num_classes)
 

@@ -4,11 +4,11 @@ import math
 from contextlib import suppress
 
 from runners.base.errors import UserError
-from runners.formats.forecasts import Forecast, Plan, format_bytes, format_seconds
+from runners.formats.forecasts import Forecast, Place, Plan, format_bytes, format_seconds
 from runners.machine.memory import USABLE_SHARE
 from runners.planning.planner import Planner
 from runners.settings.rules import DEFAULT_METHOD, METHOD_RULES
-from runners.settings.rules.base import Settings
+from runners.settings.rules.base import OFFLOADING_METHODS, Settings
 from runners.settings.rules.min_cover import MAX_FETCH_COST
 from runners.settings.spec import RunSpec
 from runners.settings.variants import method_settings, variant
@@ -25,14 +25,16 @@ def settle(planner: Planner, spec: RunSpec) -> Plan:
     forecast = plan.chosen or min(plan.forecasts, key=lambda forecast: forecast.memory_share)
     if forecast.fits:
         return plan
+    if forecast.offloading and forecast.offloading.shortage:
+        raise UserError(_shortage(planner, forecast) if plan.chosen else plan.reason)
     if spec.device_memory is None and forecast.memory_share * USABLE_SHARE <= 1:
         reason = f"Warning: {_shortage(planner, forecast)} It may run out."
         return plan.model_copy(update={"chosen": forecast, "reason": reason})
     if plan.chosen is None:
         raise UserError(plan.reason)
     raise UserError(
-        f"{_shortage(planner, forecast)} Use more servers, or see `halograph plan` for what fits. "
-        "To try anyway, give a larger --device-memory."
+        f"{_shortage(planner, forecast)} {_remedies(planner, spec)}, or see `halograph plan` for "
+        "what fits. To try anyway, give a larger --device-memory."
     )
 
 
@@ -42,8 +44,16 @@ def compare(planner: Planner, spec: RunSpec) -> Plan:
     default = {"method": DEFAULT_METHOD} | shared
     auto = spec if spec.method == DEFAULT_METHOD else variant(spec, default)
     plan, rows = _fastest(planner, auto, timed=True), []
+
+    def offload(method: str) -> Settings:
+        if not spec.offload:
+            return {}
+        return {"offload": spec.offload if method in OFFLOADING_METHODS else None}
+
     for method in (name for name in METHOD_RULES if name != DEFAULT_METHOD):
-        usual = {"method": method} | METHOD_RULES[method](spec.model_dump()).usual()
+        usual = (
+            {"method": method} | offload(method) | METHOD_RULES[method](spec.model_dump()).usual()
+        )
         settings = usual | method_settings(spec) if method == spec.method else usual | shared
         rows += _valid(planner, spec, settings) or _valid(planner, spec, usual)
     forecasts = planner.forecast(rows, timed=True)
@@ -59,16 +69,29 @@ def _fastest(planner: Planner, spec: RunSpec, timed: bool) -> Plan:
     )
     if len(planner.grid.workers) > 1:
         forecasts += _priced(planner, spec, forecasts)
+    least = min(forecasts, key=lambda forecast: forecast.memory_share)
+    for place in () if spec.offload else planner.room.places():
+        if any(forecast.fits for forecast in forecasts):
+            break
+        offloaded = {
+            str(plain): plain for plain in (_offloaded(c, place) for c in choices)
+        }.values()
+        valid = [choice for choice in offloaded if _valid(planner, spec, choice)]
+        forecasts = planner.forecast(valid, timed) if valid else forecasts
     fastest = sorted(forecasts, key=lambda forecast: forecast.epoch_seconds or 0)
     fitting = [forecast for forecast in fastest if forecast.fits]
     smallest = sorted(forecasts, key=lambda forecast: forecast.memory_share)
     best = {forecast.settings["method"]: forecast for forecast in reversed(fitting or smallest)}
     if not fitting:
-        reason = f"No exact method fits: {_shortage(planner, smallest[0])} {_advice(planner, spec)}"
+        reason = f"No exact method fits: {_shortage(planner, smallest[0])}"
+        if not (smallest[0].offloading and smallest[0].offloading.shortage):
+            reason += f" {_advice(planner, spec)}"
         return _plan(planner, list(best.values()), None, reason, timed)
     chosen = fitting[0]
     reason = f"auto chose {chosen}: "
-    if len(planner.grid.workers) == 1:
+    if "offload" in chosen.settings and not spec.offload:
+        reason += f"no plan fits without offloading, since {_shortage(planner, least)}"
+    elif len(planner.grid.workers) == 1:
         reason += "on one server the exact methods differ only in the rows that they skip."
     else:
         assert chosen.epoch_seconds is not None
@@ -84,6 +107,12 @@ def _fastest(planner: Planner, spec: RunSpec, timed: bool) -> Plan:
     if fastest[0] is not chosen:
         reason += f" It would be faster, but {_shortage(planner, fastest[0])}"
     return _plan(planner, list(best.values()), chosen, reason, timed)
+
+
+def _offloaded(choice: Settings, place: Place) -> Settings:
+    return {name: value for name, value in choice.items() if name != "recompute"} | {
+        "offload": place
+    }
 
 
 def _priced(planner: Planner, spec: RunSpec, uniform: list[Forecast]) -> list[Forecast]:
@@ -121,20 +150,25 @@ def _preferred(planner: Planner, spec: RunSpec) -> Plan:
 
 
 def _advice(planner: Planner, spec: RunSpec) -> str:
-    """Name approximate methods that would fit, with --no-eval if exact evaluation does not."""
+    """Name approximate methods that would fit."""
     methods = [name for name, rules in METHOD_RULES.items() if rules.low_memory_options]
-    for more in ({}, {"no_eval": True}):
-        firsts = (_first_fitting(planner, spec, method, more) for method in reversed(methods))
-        if found := [f"--method {f} ({format_bytes(max(f.memory_bytes))})" for f in firsts if f]:
-            fitting = " or ".join(found)
-            return f"Use more servers, or sample, which is approximate: {fitting} would fit."
+    resident = spec.model_copy(update={"offload": None})
+    firsts = (_first_fitting(planner, resident, method) for method in reversed(methods))
+    if found := [f"--method {f} ({format_bytes(max(f.memory_bytes))})" for f in firsts if f]:
+        return f"Use more servers, or sample, which is approximate: {' or '.join(found)} would fit."
     return f"Neither would {' or '.join(methods)}. Use more servers, or a smaller model."
 
 
-def _first_fitting(planner: Planner, spec: RunSpec, method: str, more: Settings) -> Forecast | None:
-    choices = (
-        {"method": method} | options | more for options in METHOD_RULES[method].low_memory_options
-    )
+def _remedies(planner: Planner, spec: RunSpec) -> str:
+    offloaded = _offloaded(method_settings(spec), planner.room.places()[0])
+    if spec.offload or not _valid(planner, spec, offloaded):
+        return "Use more servers"
+    return f"Give --offload {offloaded['offload']}, use more servers"
+
+
+def _first_fitting(planner: Planner, spec: RunSpec, method: str) -> Forecast | None:
+    low_memory_options = METHOD_RULES[method].low_memory_options
+    choices = ({"method": method, "offload": None} | options for options in low_memory_options)
     valid = (settings for choice in choices for settings in _valid(planner, spec, choice))
     forecasts = (planner.forecast([settings], timed=False)[0] for settings in valid)
     return next((forecast for forecast in forecasts if forecast.fits), None)
@@ -149,6 +183,9 @@ def _valid(planner: Planner, spec: RunSpec, settings: Settings) -> list[Settings
 
 
 def _shortage(planner: Planner, forecast: Forecast) -> str:
+    if forecast.offloading and forecast.offloading.shortage:
+        subject = "Evaluation" if forecast.offloading.is_for_evaluation else forecast
+        return f"{subject} {forecast.offloading.shortage}"
     shares = [need / has for need, has in zip(forecast.memory_bytes, planner.budgets, strict=True)]
     rank = shares.index(max(shares))
     return (
@@ -165,6 +202,8 @@ def _plan(
     timed: bool = False,
 ) -> Plan:
     crosses = timed and len(planner.grid.workers) > 1
+    if chosen and chosen.fits and chosen.offloading:
+        reason = f"{reason} {chosen.offloading}".strip()
     return Plan(
         forecasts=forecasts,
         chosen=chosen,

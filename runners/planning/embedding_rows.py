@@ -23,4 +23,4 @@ def embedding_rows(spec: RunSpec, work: Workload, schedule: Schedule, first: Cou
     # Each new batch sends every peer a count, and the ids that it wants from there.
     asking = 8 * (grid.server_of[:, None] != grid.server_of).sum() + 4 * received.sum()
     asking *= schedule.samplings_per_step
-    return ExtraRows(width, sent, received, held, 2 * (num_local + num_used), int(asking))
+    return ExtraRows(width, sent, received, held, 2 * (num_local + num_used), int(asking), True)

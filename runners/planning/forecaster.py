@@ -180,7 +180,9 @@ class Forecaster:
         summing = per_edge * (edges - rows_out)
         dense = fixed * schedule.num_chunks * (rows_in > 0)
         dense += per_input * rows_in + per_output * rows_out
-        work = (dense + summing) * (1 + _FORWARD_SHARE * self._repeats[:, None])
+        work = (dense + summing) * (
+            1 + _FORWARD_SHARE * (self._repeats[:, None] | bool(self._spec.offload))
+        )
         per_sampled_edge = np.array([cost.sampled_edge for cost in speeds.costs])
         per_sampled_row = np.array([cost.sampled_row for cost in speeds.costs])
         work += per_sampled_edge * edges * schedule.samplings_per_step

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -18,9 +19,12 @@ from runners.methods.base import Method
 from runners.methods.table import method_class
 from runners.methods.workload import Schedule, Workload
 from runners.models.base import Model
+from runners.models.layered import LayeredModel
 from runners.planning.embedding_rows import embedding_rows
+from runners.planning.footprint import Footprint, evaluation_counts, of_evaluation, of_training
 from runners.planning.forecaster import Forecaster, Speeds
 from runners.planning.network import NetworkSpeeds, measure_network
+from runners.planning.offloading import Room, for_evaluation, shared_out
 from runners.planning.plain_probe import PlainProbe
 from runners.planning.probe import Costs, Probe, Shapes
 from runners.settings.rules.base import Settings
@@ -55,6 +59,11 @@ class Planner:
         )
         self._lead = int(np.argmax(self._sizes))
         self.budgets = np.resize(budgets, len(self.grid))
+        self.room = (
+            Room.unlimited(spec.device == "cuda" or topology.device.type != "cpu", len(self.grid))
+            if described
+            else Room.measured(context)
+        )
         self._workload = Workload(task, model, self.grid)
         self._interpreter_bytes = 0
         self._rows_of_loss: dict[str, list[ExtraRows]] = {}
@@ -159,15 +168,66 @@ class Planner:
         extra_rows = self._extra_rows(spec, schedule, counts)
         forecaster = Forecaster(spec, self._workload, schedule, shapes, counts, extra_rows)
         memory = forecaster.memory()
-        return Forecast(
+        resident = Forecast(
             settings=settings,
             is_exact=spec.rules.is_exact(),
             inter_server_bytes=forecaster.inter_server_bytes(),
             replication=forecaster.replication(),
-            memory_bytes=memory.tolist(),
-            memory_share=float((memory / self.budgets).max()),
+            **self._holding(memory),
             epoch_seconds=forecaster.seconds(speeds) if speeds else None,
         )
+        model, context, room = self.model, self._context, self.room
+        if not isinstance(model, LayeredModel) or (resident.fits and not spec.offload):
+            return resident
+        if spec.offload:
+            footprint = of_training(
+                replace(context, spec=spec),
+                model,
+                counts,
+                shapes,
+                schedule,
+                extra_rows,
+                room.is_gpu,
+            )
+            if not spec.no_eval:
+                footprint = footprint.beside(self._of_evaluation)
+            offloading, memory = shared_out(
+                footprint, spec.offload, self.budgets, room, self._kept_share
+            )
+        elif spec.no_eval:
+            return resident
+        else:
+            alone = spec.model_copy(update={"no_eval": True})
+            training = Forecaster(
+                alone, self._workload, schedule, shapes, counts, extra_rows
+            ).memory()
+            offloading, memory = for_evaluation(
+                self._of_evaluation, None, self.budgets - training, room
+            )
+            offloading.is_for_evaluation, memory = True, training + memory
+            if memory.max() >= max(resident.memory_bytes):
+                return resident
+        return resident.model_copy(update=self._holding(memory) | {"offloading": offloading})
+
+    def _holding(self, memory: Any) -> dict[str, Any]:
+        share = float((memory / self.budgets).max())
+        return {"memory_bytes": [int(size) for size in memory], "memory_share": share}
+
+    @property
+    def _kept_share(self) -> float:
+        """How much of the memory that is left an offloaded run fills with rows."""
+        spec = self._context.spec
+        if spec.device_memory:
+            return 1
+        if spec.offload:  # Asked for though no limit is given, so it is meant to save memory.
+            return 0
+        return 1 if self.room.is_gpu else 0.5  # The files' pages need memory too.
+
+    @cached_property
+    def _of_evaluation(self) -> Footprint:
+        assert isinstance(self.model, LayeredModel)
+        counts = evaluation_counts(self._context, self.grid)
+        return of_evaluation(self._context, self.model, counts, self.room.is_gpu)
 
     def _extra_rows(self, spec: RunSpec, schedule: Schedule, counts: Counts) -> list[ExtraRows]:
         work, found = self._workload, []

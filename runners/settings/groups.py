@@ -306,6 +306,18 @@ class HardwareSettings(SettingsGroup):
         if_unset="what is free",
         gt=0,
     )
+    offload: Literal["host", "disk"] | None = setting(
+        Affects.HARDWARE | Affects.SPEED,
+        "Keep features, edges and activations there, and take them through the device in chunks.",
+        if_unset="where auto needs it",
+    )
+    scratch: str | None = setting(
+        Affects.HARDWARE,
+        "The folder, on each host, for what is offloaded to disk.",
+        if_unset="the cache's",
+        metavar="DIR",
+        min_length=1,
+    )
 
 
 class DistributionSettings(SettingsGroup):

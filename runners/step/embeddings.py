@@ -14,6 +14,8 @@ from runners.context import Context
 from runners.datasets.loaded import View
 from runners.graph.csr import Ids, as_ids, places, where
 from runners.kernels.adjacency import Adjacency
+from runners.kernels.base.backward import linear_map
+from runners.kernels.base.host import new_rows, stacked
 from runners.kernels.sparse_rows import Inputs
 from runners.settings.spec import RunSpec
 
@@ -44,7 +46,15 @@ def row_owners(spec: RunSpec, parts: Ids, num_workers: int) -> Ids:
 
 def joined(spec: RunSpec, features: Inputs, rows: Tensor) -> Tensor:
     """Return the model's input: the `features`, unless they are ignored, and then `rows`."""
-    return rows if spec.ignore_features else torch.cat([features.to_dense(), rows], dim=1)
+    if spec.ignore_features:
+        return rows
+    width = features.shape[1]
+
+    def join(learned: Tensor) -> Tensor:
+        both = new_rows(learned, len(learned), width + learned.shape[1])
+        return torch.cat([features.to_dense(), learned.detach()], dim=1, out=both)
+
+    return linear_map(rows, join, lambda gradient: stacked(gradient[:, width:]))
 
 
 def table_view(context: Context) -> View:
@@ -58,7 +68,7 @@ def new_embeddings(context: Context) -> "Embeddings | None":
     if not context.spec.learned_embeddings:
         return None
     owners = table_view(context).owners
-    return Embeddings(context.spec, owners, context.topology, context.weight_type)
+    return Embeddings(context.spec, owners, context.layout_topology, context.weight_type)
 
 
 class Embeddings(nn.Module):
@@ -70,9 +80,9 @@ class Embeddings(nn.Module):
         self.vertices = where(owners == topology.rank)
         self.table = nn.Parameter(initial_rows(spec, self.vertices).to(topology.device, dtype))
 
-    def lookup(self, vertices: Ids) -> Lookup:
-        """Plan how the rows of `vertices`, and no others, are fetched. Collective."""
-        topology, owners = self._topology, self._owners
+    def lookup(self, vertices: Ids, topology: Topology) -> Lookup:
+        """Plan how the rows of `vertices` are fetched to the device of `topology`. Collective."""
+        owners = self._owners
         wanted = np.unique(vertices[owners[vertices] != topology.rank])
         exchange, halo = plan_exchange(
             topology, self.vertices, wanted, owners[wanted], topology.ranks
@@ -83,8 +93,7 @@ class Embeddings(nn.Module):
         )
 
         def inputs(features: Inputs) -> Tensor:
-            local = self.table.to(features.dtype)
-            rows = local if exchange.is_empty else torch.cat([local, exchange.gather(local)])
+            rows = exchange.extended(self.table.to(topology.device, features.dtype))
             return joined(self._spec, features, selection @ rows)
 
         return inputs

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from runners.context import Context
 from runners.graph.csr import Ids, as_ids
-from runners.kernels.base.host import upload
+from runners.kernels.base.host import lasting_rows, upload
 from runners.kernels.sparse_rows import Inputs, SparseRows, select_rows
 from runners.step.embeddings import Embeddings, Lookup, initial_rows, joined
 
@@ -44,7 +44,7 @@ class InputStore:
     ) -> None:
         """`columns` chooses the features and their order. Those past the last are zero."""
         self._context, self.embeddings, self._columns = context, embeddings, columns
-        self._device, self._file = context.topology.device, context.dataset.features
+        self._device, self._file = context.layout_topology.device, context.dataset.features
         needs_dense = context.spec.model_source or context.spec.learned_embeddings or columns
         self.is_sparse = self._file.is_sparse and self._device == _HOST and not needs_dense
         """Whether features stay sparse, which on a CPU is quicker for the built-in models."""
@@ -53,6 +53,10 @@ class InputStore:
         self.kept: Inputs | None = None
         self._kept_vertices = np.empty(0, np.int32)
         self._kept_rows: Tensor | None = None
+
+    def within(self, context: Context) -> "InputStore":
+        """Return a store of the same rows, which puts them where `context` says."""
+        return InputStore(context, self.embeddings, self._columns)
 
     def keeping(self, vertices: Ids, on_device: bool, dense: bool = False) -> Self:
         """Return a store that has loaded the features of the ascending `vertices`, and gives no
@@ -70,7 +74,8 @@ class InputStore:
         features = self.features(vertices) if features is None else features
         if self.embeddings is None:
             return InputRows(features)
-        return InputRows(features, self.embeddings.lookup(_on_host(vertices)))
+        topology = self._context.layout_topology
+        return InputRows(features, self.embeddings.lookup(_on_host(vertices), topology))
 
     def features(self, vertices: Ids | Tensor, dense: bool = False) -> Inputs:
         """Return the features of `vertices` on the device."""
@@ -103,13 +108,12 @@ class InputStore:
 
     def _dense(self, vertices: Ids) -> Tensor:
         width = len(self._columns) if self._columns else self._file.width
-        features = torch.empty(len(vertices), width, dtype=self._context.dtype, device=self._device)
-        # A file's pages count as this worker's while they are mapped, so it is read in order
-        # and let go of piece by piece.
-        for places in np.array_split(np.argsort(vertices), features.nbytes // _PIECE_BYTES + 1):
-            piece = self._read(vertices[places])
-            features[upload(places, self._device)] = upload(piece, self._device)
-            self._file.release()
+        features = lasting_rows(len(vertices), width, self._context.dtype, self._device)
+        size = max(_PIECE_BYTES // max(width * features.itemsize, 1), 1)
+        for start in range(0, len(vertices), size):
+            piece = self._read(vertices[start : start + size])
+            features[start : start + size] = upload(piece, self._device)
+        self._file.release()
         return features
 
     def _read(self, vertices: Ids) -> Tensor:

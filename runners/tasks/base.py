@@ -53,6 +53,8 @@ class ExtraRows:
     """The work, as edges of an aggregation."""
     request_bytes: int = 0
     """What crosses servers per step, to ask for the rows."""
+    is_input: bool = False
+    """Whether they are input rows, which an offloaded run holds on the host."""
 
 
 class Objective(ABC):

@@ -4,6 +4,7 @@ import io
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ from runners.formats.schema import check_fits, schema_of
 from runners.machine.memory import peak_memory
 from runners.models import build_model
 from runners.models.base import Model
+from runners.models.layered import LayeredModel
+from runners.planning.offloading import for_prediction, new_offload
 from runners.settings.spec import RunSpec
 from runners.step.embeddings import Embeddings, new_embeddings
 from runners.step.inputs import InputStore
@@ -55,14 +58,21 @@ def _predict(context: Context, files: RunFiles, job: Job) -> RunRecord:
     task, columns = task_for(context, trained), _feature_columns(trained, context)
     model = _trained_model(task, trained["num_features"], weights)
     prediction = task.prediction(model, files, job, is_same)
+    if offloading := for_prediction(context, model):
+        offload = new_offload(context, offloading)
+        context = replace(context, offload=offload, evaluation_offload=offload)
+        if topology.rank == 0:
+            events.note(str(offloading))
     store = InputStore(context, _table(context, files, trained), columns)
-    vetted = vet_model(task, model, store, may_differ=True)
+    vetted = vet_model(task, model, store.within(task.context), may_differ=True)
 
     view = dataset.evaluation_views[1]
     inference = Inference(context, model, store, view, prediction.evaluator.vertices)
     wants_hidden_rows = job.embeddings and not prediction.outputs_are_embeddings
     with _last_layer_inputs(model, wants_hidden_rows) as hidden_rows:
         outputs = inference.outputs()
+        if hidden_rows and isinstance(model, LayeredModel) and offloading:
+            hidden_rows[:] = [_of_all_chunks(model, inference, hidden_rows)]
 
     warnings = [*_lost_names(trained, summary), *prediction.warnings]
     if warning := prediction.evaluator.warning_of_one_answer(outputs):
@@ -172,6 +182,20 @@ def _feature_columns(trained: Summary, context: Context) -> list[int] | None:
             f"{context.dataset.features.width}. Give it the features that it was trained on."
         )
     return None
+
+
+def _of_all_chunks(model: LayeredModel, inference: Inference, latest: list[Tensor]) -> Tensor:
+    """Run again, with what each chunk leaves in `latest` as the last layer's output."""
+    layer = model.layer
+
+    def ending_early(index: int, *arguments: Any) -> Tensor:
+        outputs = layer(index, *arguments)
+        return latest[0].to_dense()[: len(outputs)] if index == model.num_layers - 1 else outputs
+
+    model.layer = ending_early  # type: ignore[method-assign, assignment]
+    rows = inference.outputs()
+    del model.layer
+    return rows
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from runners.methods.table import method_class
 from runners.models.base import Model
 from runners.models.size import build_model_within
 from runners.planning.choice import settle
+from runners.planning.offloading import new_offload
 from runners.planning.planner import Planner
 from runners.settings.variants import variant
 from runners.step.embeddings import new_embeddings
@@ -72,8 +73,12 @@ def model_on_device(task: Task) -> Model:
 
 def _as_planned(context: Context, plan: Plan) -> Context:
     assert plan.chosen is not None
+    offloading = plan.chosen.offloading
+    offload = new_offload(context, offloading) if offloading else None
     return replace(
         context,
+        offload=None if offloading and offloading.is_for_evaluation else offload,
+        evaluation_offload=offload,
         spec=variant(context.spec, plan.chosen.settings).fitted(context.topology.workers),
         link_bits_per_second=plan.link_bits_per_second,
         forecast_bytes=plan.chosen.memory_bytes[context.topology.rank],

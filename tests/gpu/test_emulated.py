@@ -25,7 +25,7 @@ pytestmark = pytest.mark.gpu_emulated
         ("gpu/test_steps.py unit/runners/training/test_watching.py", {}),
         (
             "unit/runners/kernels unit/runners/sampling/test_device_bulk.py "
-            "unit/runners/tasks/links/test_links.py",
+            "unit/runners/tasks/links/test_links.py unit/runners/step/offload",
             {"HALOGRAPH_KERNELS": "torch"},
         ),
     ],

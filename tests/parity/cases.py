@@ -459,6 +459,29 @@ ABOVE_THRESHOLDS = {
         | {name: TASKS[name] for name in ("flx2/link", "cvc/link-embedded")}
     ).items()
 }
+
+
+def _offloaded(*cases):
+    """Each case is `place:name`."""
+    return {case: _ALL[case[5:]] | {"offload": case[:4], "kernels": "torch"} for case in cases}
+
+
+_OFFLOADED_ANYWHERE = _offloaded(
+    *("disk:full-batch/batch-norm", "host:flx1/gat", "disk:flx2/link-embedded"),
+    *("disk:cover1/batch-norm", "disk:cvc/batch-norm", "host:flx2/regression"),
+)
+_OFFLOADED_ON_FOUR = _OFFLOADED_ANYWHERE | _offloaded(
+    *("disk:flx2/deepgcn-batch-norm-empty-parts", "disk:full-batch/gat-empty-parts"),
+    *("host:flx1/gcnii-directed", "disk:cover0/words", "disk:cover0/weighted", "disk:flx3/deepgcn"),
+    "disk:cover-overlapped/graphsage",
+)
+OFFLOADED = _OFFLOADED_ON_FOUR
+CASES["1x1"] |= _OFFLOADED_ANYWHERE
+CASES["2x2"] |= _OFFLOADED_ON_FOUR
+_SIMULATED |= _offloaded(
+    *("host:flx1/gat", "disk:flx2/link-embedded", "disk:cover0/weighted"),
+    "disk:flx2/deepgcn-batch-norm-empty-parts",
+)
 RUNS = {
     **{shape: (shape, "cpu", "gloo", cases) for shape, cases in CASES.items()},
     **{

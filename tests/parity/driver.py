@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 import torch
 from parity.cases import BASELINES, EVERY_PLAIN, HOST_WAITS
-from parity.thresholds import lower_thresholds
+from parity.thresholds import OF_OFFLOADING, lower_thresholds
 
 from runners.base.cache import Cache
 from runners.comm.rendezvous import join, leave
@@ -217,6 +217,7 @@ def main(out, device, backend):
     if Path(out).name == "above-thresholds":
         lower_thresholds()
         os.environ["HALOGRAPH_CACHE"] = f"{out}/cache"  # Its partitions differ.
+    lower_thresholds(OF_OFFLOADING)
     memory.keep_freed_memory()
     open_cache_entries_once()
     look_at_the_machine_once()

@@ -20,6 +20,8 @@ LOWERED = {
     "runners.tasks.outputs:_ROWS_PER_BLOCK": 16,
     "runners.tasks.class_scores:_CELLS_PER_BLOCK": 16,
     "runners.kernels.device_attention:_NUMBERS_AT_ONCE": 256,  # torch's attention goes in pieces.
+    "runners.kernels.adjacency:_ENTRIES_PER_WINDOW": 50,  # A transpose is written in parts.
+    "runners.blocks.counts:_ROWS_AT_ONCE": 16,  # The planner counts edges in parts.
     "runners.kernels.dense:_MIN_WORK": 0,  # Our dense kernel replaces torch's,
     "runners.kernels.dense:_MAX_WEIGHT": 400,  # but not for the widest weights.
     "runners.kernels.base.host:_MIN_WORK_PER_THREAD": 1,  # Kernels split their rows among threads.
@@ -35,10 +37,16 @@ LOWERED = {
     "runners.comm.reduce:_MIN_SHARE_BYTES": 1,  # and every worker carries a share.
     "runners.comm.topology:_SLOT_BYTES": 0,  # Bookkeeping takes a second all-gather.
 }
+OF_OFFLOADING = {
+    "runners.planning.offloading:_MOST_CHUNK_BYTES_ON_CPU": 0,  # A layer takes several chunks.
+    "runners.planning.offloading:_MOST_CHUNK_BYTES_ON_GPU": 0,
+    "runners.kernels.streaming:_MIN_MAPPED_BYTES": 1,  # Arrays are mapped from files.
+}
+"""These bear on offloaded runs alone, and are lowered in all of them."""
 
 
-def lower_thresholds():
-    for target, value in LOWERED.items():
+def lower_thresholds(lowered=LOWERED):
+    for target, value in lowered.items():
         owner, name = target.split(":")
         assert hasattr(resolve_name(owner), name), target
         setattr(resolve_name(owner), name, value)

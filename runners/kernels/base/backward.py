@@ -17,10 +17,13 @@ def linear_map(x: Tensor, function: TensorMap, transpose: TensorMap) -> Tensor:
 
 def backward_from(output: Tensor, gradient: Tensor | None) -> None:
     """Run `output.backward(gradient)` without torch's shape check, which imports sympy."""
-    root: Any = output
-    if gradient is not None:  # Start from a scalar whose backward pass returns `gradient`.
-        root = linear_map(output, lambda x: x.new_zeros(()), lambda _: gradient)
+    root: Any = output if gradient is None else scalar_root(output, gradient)
     root.backward()
+
+
+def scalar_root(output: Tensor, gradient: Tensor) -> Tensor:
+    """Return a scalar whose backward pass gives `output` this `gradient`."""
+    return linear_map(output, lambda x: x.new_zeros(()), lambda _: gradient)
 
 
 class _LinearMap(torch.autograd.Function):

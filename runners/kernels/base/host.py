@@ -13,6 +13,8 @@ from numba import types
 from numpy.typing import NDArray
 from torch import Tensor
 
+from runners.base.scratch import active_scratch
+from runners.base.spilling import large_array
 from runners.compiling.jit import compiled
 
 _Result = TypeVar("_Result")
@@ -101,10 +103,30 @@ def new_rows(like: Tensor, num_rows: int, width: int) -> Tensor:
     freed one is too small for the next request of its size, so the heap would grow for many epochs.
     """
     size = num_rows * width * like.itemsize
-    if size < _MIN_LARGE_BYTES or not like.is_cpu:
+    scratch = active_scratch()
+    if size < (1 if scratch else _MIN_LARGE_BYTES) or not like.is_cpu:
         return like.new_empty(num_rows, width)
-    storage = torch.from_numpy(aligned(size, np.uint8)).untyped_storage()
-    return like.new_empty(0).set_(storage, 0, (num_rows, width), (width, 1))
+    memory = scratch.table(size) if scratch else aligned(size, np.uint8)
+    return _rows_in(memory, like.dtype, num_rows, width)
+
+
+def lasting_rows(num_rows: int, width: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Return uninitialised rows that outlast a step."""
+    size = num_rows * width * dtype.itemsize
+    if device.type != "cpu" or not (size and active_scratch()):
+        return torch.empty(num_rows, width, dtype=dtype, device=device)
+    return _rows_in(large_array(size, np.uint8), dtype, num_rows, width)
+
+
+def stacked(*parts: Tensor) -> Tensor:
+    """Return `torch.cat(parts)` in `new_rows`, outside autograd."""
+    rows = new_rows(parts[0], sum(map(len, parts)), parts[0].shape[1])
+    return torch.cat([part.detach() for part in parts], out=rows)
+
+
+def _rows_in(memory: NDArray[np.uint8], dtype: torch.dtype, num_rows: int, width: int) -> Tensor:
+    storage = torch.from_numpy(memory).untyped_storage()
+    return torch.empty(0, dtype=dtype).set_(storage, 0, (num_rows, width), (width, 1))
 
 
 def aligned(size: int, dtype: Any) -> Any:

@@ -21,7 +21,7 @@ class FlexiblePreloading(Method):
             for layer in range(spec.num_convs)
         ]
         targets = self.targets(every_row=spec.norm == "batch")
-        layout = LayoutBuilder(view, self.context.topology).build(targets, rules)
+        layout = LayoutBuilder(view, self.context.layout_topology).build(targets, rules)
         self.batch = self.whole_batch(layout)
 
     @classmethod

@@ -17,7 +17,7 @@ class FullBatch(Method):
         view = self.context.dataset.train
         targets = self.targets(every_row=True)
         rule = LayerRule(view.graph.neighbours, within_server=False, sends_raw_rows=True)
-        builder = LayoutBuilder(view, self.context.topology)
+        builder = LayoutBuilder(view, self.context.layout_topology)
         layout = builder.build(targets, [rule] * self.model.num_layers)
         self.batch = self.whole_batch(layout)
 

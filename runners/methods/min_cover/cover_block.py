@@ -20,6 +20,7 @@ from runners.graph.csr import SELF_LOOP, CsrGraph, Ids, Mask, Positions, where
 from runners.graph.splitting import split_edges
 from runners.kernels.adjacency import Adjacency, from_entries
 from runners.kernels.base.backward import linear_map
+from runners.kernels.base.host import stacked
 
 _ABSENT = -1
 
@@ -54,7 +55,7 @@ class CoverBlock(Block):
         wait = self.crossing.begin(owed)
         total = self.interior.multiply(x)
         arrived = wait()
-        foreign = torch.cat([halo, arrived, self.fan_out.borrow(arrived)])
+        foreign = stacked(halo, arrived, self.fan_out.borrow(arrived))
         return self.exterior.add_product(foreign, total)
 
     def _backward(self, gradient: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ class MinCover(Method):
 
     def set_up(self) -> None:
         context, num_layers = self.context, self.model.num_layers
-        spec, view, topology = context.spec, context.dataset.train, context.topology
+        spec, view, topology = context.spec, context.dataset.train, context.layout_topology
         assert spec.flexible_hop is not None
         is_alone = len(topology.workers) == 1
         depth = num_layers if is_alone else spec.flexible_hop
@@ -48,14 +48,15 @@ class MinCover(Method):
 
     @classmethod
     def schedule(cls, spec: RunSpec, work: Workload) -> Schedule:
-        return Schedule(overlaps=len(work.grid.workers) > 1)
+        has_covers = len(work.grid.workers) > 1
+        return Schedule(overlaps=has_covers, layout_bytes_per_edge=24 * has_covers)
 
     def _cover_layout(self, ids: Ids, num_layers: int) -> Layout:
         """Build the top layers, with rows in order of distance from the training vertices."""
         if num_layers == 0:
             return Layout([], ids)
         context = self.context
-        view, topology = context.dataset.train, context.topology
+        view, topology = context.dataset.train, context.layout_topology
         local = context.owned(view)
         needs = _needs(context.spec, context.dataset, topology.server_of, num_layers)
         rows, blocks, counts = Rows.of(ids, len(ids), topology), list[Block](), []

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from runners.blocks import counts as c
@@ -15,7 +14,7 @@ from runners.graph.csr import SELF_LOOP, Ids, as_ids
 from runners.kernels.adjacency import Adjacency, from_entries
 from runners.methods.base import Method
 from runners.methods.vertex_cut.edge_policies import edge_blocks, local_edges, make_policy
-from runners.methods.workload import Workload
+from runners.methods.workload import Schedule, Workload
 from runners.settings.spec import RunSpec
 
 
@@ -30,13 +29,7 @@ class MirrorBlock(Block):
     reduce: ExchangePlan
 
     def sum_neighbours(self, x: Tensor) -> Tensor:
-        if not self.broadcast.is_empty:
-            x = torch.cat([x, self.broadcast.gather(x)])
-        partial = self.adjacency @ x
-        if self.reduce.is_empty:
-            return partial
-        of_masters, mirrored = partial.tensor_split([len(self.outputs)])
-        return of_masters + self.reduce.sum_to_owner(mirrored)
+        return self.reduce.folded(self.adjacency @ self.broadcast.extended(x))
 
 
 class VertexCut(Method):
@@ -44,7 +37,7 @@ class VertexCut(Method):
 
     def set_up(self) -> None:
         context = self.context
-        view, topology = context.dataset.train, context.topology
+        view, topology = context.dataset.train, context.layout_topology
         masters = self.targets(every_row=True)
         policy = make_policy(context.spec, view.graph)
         writers, readers, positions = local_edges(
@@ -90,9 +83,13 @@ class VertexCut(Method):
         counts[:, [c.ROWS_IN, c.ROWS_OUT, c.EDGES]] += num_masters[:, None]
         return [counts] * spec.num_convs
 
+    @classmethod
+    def schedule(cls, spec: RunSpec, work: Workload) -> Schedule:
+        return Schedule(layout_bytes_per_edge=64)
+
     def _mirrors(self, masters: Ids, ends: Ids, phase: str) -> tuple[ExchangePlan, Ids]:
         """Return the exchange with the masters of foreign `ends`, and each end's local row."""
-        owners, topology = self.context.dataset.train.owners, self.context.topology
+        owners, topology = self.context.dataset.train.owners, self.context.layout_topology
         mirrors = np.unique(ends[owners[ends] != topology.rank])
         plan, mirrors = plan_exchange(
             topology, masters, mirrors, owners[mirrors], topology.ranks, phase

@@ -7,7 +7,7 @@ _MOST_DEPTHS = 16
 
 class AutoRules(PreloadingRules):
     def candidates(self, num_servers: int) -> list[Settings]:
-        """A given `--flexible-hop` or `--recompute` narrows the choice.
+        """A given `--flexible-hop`, `--recompute` or `--offload` narrows the choice.
 
         `full-batch` and `vertex-cut` are left out: they compute every row, and `flx` without
         preloading or `min-cover` does the same work on fewer. So is a pipeline with one chunk,
@@ -15,7 +15,9 @@ class AutoRules(PreloadingRules):
         """
         methods = ("flx", "min-cover") if num_servers > 1 else ("flx",)
         memory_options: list[Settings] = [{"recompute": True}]
-        if not self.settings["recompute"]:
+        if self.settings["offload"]:
+            memory_options = [self._given("offload")]
+        elif not self.settings["recompute"]:
             memory_options.insert(0, {})
         return [
             {"method": method, "flexible_hop": depth} | memory | self._given("wire")
@@ -28,7 +30,7 @@ class AutoRules(PreloadingRules):
         if self.settings["flexible_hop"] is not None or self.num_convs == 1:
             return []
         priced = {"method": "min-cover", "flexible_hop": 1, "fetch_cost": fetch_cost}
-        return [priced | self._given("recompute", "wire")]
+        return [priced | self._given("recompute", "offload", "wire")]
 
     def _depths(self, num_servers: int) -> list[int]:
         """Return the numbers of hops to try: the first few, and an even spread of the rest."""

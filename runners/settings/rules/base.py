@@ -11,6 +11,7 @@ Settings = dict[str, Any]
 """Values by the settings' flat names, as in `{"n_layers": 3}`."""
 
 DEFAULT_PARTITION = "min-cut"
+OFFLOADING_METHODS = ("auto", "full-batch", "flx", "min-cover", "vertex-cut")
 MIN_COVER_HOPS = 1  # The input features then never travel.
 
 
@@ -125,6 +126,20 @@ class MethodRules:
             self.refuse_whole_rows()
         if self.settings["model_source"] and self.settings["recompute"]:
             raise UserError("--recompute runs a layer at a time, so it needs a built-in model.")
+        if self.settings["offload"]:
+            self._check_offload()
+
+    def _check_offload(self) -> None:
+        if self.settings["model_source"]:
+            raise UserError("--offload runs a layer at a time, so it needs a built-in model.")
+        if self.settings["recompute"]:
+            raise UserError("--offload computes activations again by itself: drop --recompute.")
+        if self.settings["method"] not in OFFLOADING_METHODS:
+            raise UserError(
+                f"--offload is for the whole-graph methods {', '.join(OFFLOADING_METHODS)}, not "
+                f"for {self.settings['method']}: leave it out. Evaluation still goes layer by "
+                "layer if it must."
+            )
 
     def why_not_all_vertices(self) -> str | None:
         """If a step computes the outputs of only some vertices, say so, for an error message."""

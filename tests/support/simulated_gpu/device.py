@@ -6,7 +6,7 @@ import os
 import time
 import weakref
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 
 import torch
@@ -245,11 +245,18 @@ class Event:
         return 1000 * (end.moment - self.moment)
 
 
+class Stream:
+    """Every operator has finished when it returns, so there is nothing to wait for."""
+
+    def wait_stream(self, other):
+        pass
+
+
 class Module:
     """What `torch.cuda` is to a real GPU. Each process has its own, unless they are given the
     same `SIMULATED_GPU_UUID`."""
 
-    Event = Event
+    Event, Stream, current_stream, stream = Event, Stream, Stream, nullcontext
 
     def device_count(self):
         return 1

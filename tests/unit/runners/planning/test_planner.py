@@ -2,9 +2,11 @@
 
 import re
 from dataclasses import replace
+from itertools import groupby
 
 import pytest
 from support.alone import make_trainer
+from support.shell import ROOT
 
 from runners.base.cache import Cache
 from runners.base.errors import UserError
@@ -19,6 +21,7 @@ from runners.training.setup import model_on_device
 from runners.worker import make_context
 
 DATASET = "synthetic-arxiv:0.03"
+ON_BLOCKS = {"model": f"{ROOT}/examples/gat.py:Net"}
 
 
 def described(workers=(2, 2), link=10**8, budget=10**12, **settings):
@@ -37,7 +40,7 @@ def test_a_slow_link_gets_all_hops_preloaded_and_a_fast_one_few():
     assert max(slow.memory_bytes) > max(fast.memory_bytes)
 
 
-def test_less_memory_means_less_preloading_then_recomputing_then_a_refusal():
+def test_less_memory_means_less_preloading_then_recomputing_then_offloading_then_a_refusal():
     def run(budget, **settings):
         return settle(
             *described(link=10**6, n_layers=17, budget=budget, device_memory=budget, **settings)
@@ -48,34 +51,38 @@ def test_less_memory_means_less_preloading_then_recomputing_then_a_refusal():
         while True:
             plan = run(budget)
             chosen.append(plan.chosen)
-            assert (len(chosen) > 1) == ("It would be faster" in plan.reason)
+            if "offload" in plan.chosen.settings:
+                assert "no plan fits without offloading" in plan.reason and "on disk" in plan.reason
+            else:
+                assert (len(chosen) > 1) == ("It would be faster" in plan.reason)
             assert max(plan.chosen.memory_bytes) <= budget
-            budget = int(0.7 * max(plan.chosen.memory_bytes))
-    assert "recompute" not in chosen[0].settings
-    assert chosen[-1].settings["recompute"]
+            budget = int((0.3 if plan.chosen.offloading else 0.7) * max(plan.chosen.memory_bytes))
+    savings = [" ".join({"recompute", "offload"} & plan.settings.keys()) for plan in chosen]
+    assert [saving for saving, _ in groupby(savings)] == ["", "recompute", "offload"]
 
 
 def test_the_advice_names_settings_that_fit():
+    """A user's model cannot be offloaded."""
     least = min(
         max(forecast.memory_bytes)
-        for forecast in settle(*described(recompute=True, link=10**12)).forecasts
+        for forecast in settle(*described(link=10**12, **ON_BLOCKS)).forecasts
     )
-    plan = compare(*described(budget=least * 3 // 5))
+    plan = compare(*described(budget=least * 3 // 5, **ON_BLOCKS))
     assert plan.chosen is None
     fanout, size = map(
         int, re.search(r"cob --fanout (\d+) --batch-size (\d+)", plan.reason).groups()
     )
-    settings = {"method": "cob", "fanout": fanout, "batch_size": size}
+    settings = {"method": "cob", "fanout": fanout, "batch_size": size} | ON_BLOCKS
     assert settle(*described(budget=least * 3 // 5, **settings)).chosen.fits
 
 
-def test_the_advice_leaves_out_evaluation_only_if_that_does_not_fit():
-    roomy = settle(*described(no_eval=False, method="cob", fanout=5, batch_size=16)).chosen
-    for share, needs_flag in ((1.01, False), (0.9, True)):
-        planner, spec = described(no_eval=False, budget=int(share * max(roomy.memory_bytes)))
-        reason = compare(planner, spec).reason
-        assert "would fit" in reason
-        assert ("--no-eval" in reason) == needs_flag
+def test_evaluation_is_offloaded_only_if_it_does_not_fit():
+    settings = {"no_eval": False, "method": "cob", "fanout": 5, "batch_size": 16, "n_hidden": 256}
+    roomy = settle(*described(**settings)).chosen
+    assert roomy.offloading is None
+    plan = settle(*described(budget=max(roomy.memory_bytes) * 9 // 10, **settings))
+    assert plan.chosen.fits and plan.chosen.offloading.is_for_evaluation
+    assert "Evaluation goes through the device in chunks" in plan.reason
 
 
 def test_every_method_is_forecast_for_64_servers():

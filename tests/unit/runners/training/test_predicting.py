@@ -27,7 +27,7 @@ from runners.worker import make_context
 TOY = random_graph(60, num_features=3)
 
 
-def predict_alone(run, trained, dataset, out, **chosen):
+def predict_alone(run, trained, dataset, out, embeddings=False, **chosen):
     """`trained` is the `dataset` of the record of `run`."""
     spec = make_spec(dataset=str(dataset), method="full-batch", n_hidden=8, threads=1, **chosen)
     out.mkdir(exist_ok=True)
@@ -38,7 +38,8 @@ def predict_alone(run, trained, dataset, out, **chosen):
     files.trained_predictions.unlink(missing_ok=True)
     if RunFiles(run).predictions.exists():
         shutil.copyfile(RunFiles(run).predictions, files.trained_predictions)
-    job = Job(spec=spec, data=prepare(spec, [1], Cache(), False, encoding_of(trained, run)))
+    data = prepare(spec, [1], Cache(), False, encoding_of(trained, run))
+    job = Job(spec=spec, data=data, embeddings=embeddings)
     topology, seats = join("alone")
     try:
         return predict(make_context(job, topology, seats), files, job)
@@ -207,3 +208,16 @@ def test_a_bag_of_words_may_gain_and_lose_words(tmp_path):
         predict_alone(tmp_path / "run", trained, graph, tmp_path / name)
         logits.append(np.load(tmp_path / name / "logits.npy").tolist())
     assert logits[0] == logits[1] != logits[2] == np.load(tmp_path / "run/logits.npy").tolist()
+
+
+@pytest.mark.parametrize("n_linear", [0, 1])
+def test_a_prediction_that_does_not_fit_goes_in_chunks(tmp_path, capsys, n_linear):
+    graph = write_arrays(tmp_path / "graph", random_graph(2000))
+    trained, found = train_alone(graph, tmp_path / "run", n_linear=n_linear).dataset, []
+    for memory in (None, 700_000):
+        out = tmp_path / str(memory)
+        settings = {"n_linear": n_linear, "device_memory": memory}
+        predict_alone(tmp_path / "run", trained, graph, out, embeddings=True, **settings)
+        assert ("in chunks" in capsys.readouterr().out) == bool(memory)
+        found.append(np.hstack([np.load(out / f"{name}.npy") for name in ("logits", "embeddings")]))
+    np.testing.assert_allclose(*found, atol=1e-5)

@@ -1,0 +1,168 @@
+"""Sharing a footprint out among the device, the host's memory and the disk."""
+
+import os
+import platform
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from runners.base.errors import UserError
+from runners.blocks.counts import Grid
+from runners.context import Context
+from runners.formats.forecasts import Offloading, Place, format_bytes
+from runners.kernels.streaming import MORE_SCRATCH, Offload
+from runners.machine.limits import free_memory
+from runners.machine.memory import USABLE_SHARE
+from runners.models.base import Model
+from runners.models.layered import LayeredModel
+from runners.planning.footprint import Bytes, Footprint, evaluation_counts, of_evaluation
+
+# Larger chunks would leave a CPU's caches, and gain nothing on a GPU.
+_MOST_CHUNK_BYTES_ON_CPU, _MOST_CHUNK_BYTES_ON_GPU = 64 << 20, 2 << 30
+_FILLED_SHARE = 0.9  # Of the device's memory that is left for chunks and kept rows.
+_RESIDENT_MATRICES, _RESIDENT_BYTES_PER_EDGE = 8, 8
+
+
+@dataclass(frozen=True)
+class Room:
+    """What each worker has beside its device. Workers with the same name share it."""
+
+    is_gpu: bool
+    machines: list[str]
+    free_memory: list[float]
+    disks: list[str]
+    free_disk: list[float]
+
+    @classmethod
+    def measured(cls, context: Context) -> "Room":
+        """Collective."""
+        folder = scratch_folder(context)
+        existing = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+        local = [
+            context.topology.device.type != "cpu",
+            platform.node(),
+            USABLE_SHARE * free_memory(),
+            f"{folder} on {platform.node()}",
+            shutil.disk_usage(existing).free,
+        ]
+        are_gpus, *others = map(list, zip(*context.topology.all_gather(local), strict=True))
+        return cls(all(are_gpus), *others)
+
+    @classmethod
+    def unlimited(cls, is_gpu: bool, num_workers: int) -> "Room":
+        """That of a described cluster, of which only the devices' memory is known."""
+        return cls(is_gpu, *([""] * num_workers, [np.inf] * num_workers) * 2)  # type: ignore[arg-type]
+
+    def places(self) -> list[Place]:
+        """Return where to offload unasked, the faster first. A CPU's memory is the host's."""
+        return ["host", "disk"] if self.is_gpu else ["disk"]
+
+    def shortage(self, host_bytes: Bytes, disk_bytes: Bytes) -> str | None:
+        for what, names, needs, free, advice in (
+            ("memory", self.machines, host_bytes, self.free_memory, "Use --offload disk."),
+            ("disk", self.disks, disk_bytes, self.free_disk, MORE_SCRATCH),
+        ):
+            for name, has in dict(zip(names, free, strict=True)).items():
+                if (need := needs[np.array(names) == name].sum()) > has:
+                    where = "in" if what == "disk" else "on"
+                    return (
+                        f"needs about {format_bytes(need)} of {what} {where} {name}, which has "
+                        f"{format_bytes(has)} free. {advice}"
+                    )
+        return None
+
+
+def scratch_folder(context: Context) -> Path:
+    given = context.spec.scratch
+    return (Path(given).expanduser() if given else context.dataset.cache.root).absolute()
+
+
+def shared_out(
+    footprint: Footprint, place: Place, budgets: Bytes, room: Room, kept_share: float
+) -> tuple[Offloading, Bytes]:
+    """Return where everything goes, and what each device then holds.
+
+    Tables may stay on the device in `kept_share` of the memory that nothing else needs.
+    """
+    movable = footprint.arrays + footprint.tables
+    host_bytes = footprint.in_host_memory + (movable if place == "host" else 0)
+    fixed = footprint.on_device + (0 if room.is_gpu else host_bytes)
+    left = _FILLED_SHARE * np.maximum(budgets - fixed, 0)
+    most = _MOST_CHUNK_BYTES_ON_GPU if room.is_gpu else _MOST_CHUNK_BYTES_ON_CPU
+    chunk = np.maximum(np.minimum(left / 2, most), footprint.least_chunk)
+    keepable = movable if room.is_gpu else footprint.tables * (place == "disk")
+    kept = np.minimum(kept_share * np.maximum(left - chunk, 0), keepable)
+    disk_bytes = (movable - (0 if room.is_gpu else kept)) * (place == "disk")
+    host_bytes = host_bytes * room.is_gpu
+    offloading = Offloading(
+        place=place,
+        host_bytes=_integers(host_bytes),
+        disk_bytes=_integers(disk_bytes),
+        table_bytes=_integers(footprint.tables),
+        chunk_bytes=_integers(chunk),
+        kept_bytes=_integers(kept),
+        shortage=room.shortage(host_bytes, disk_bytes),
+    )
+    return offloading, fixed + chunk + kept
+
+
+def for_evaluation(
+    footprint: Footprint, place: Place | None, budgets: Bytes, room: Room
+) -> tuple[Offloading, Bytes]:
+    """Share out at `place`, or else at the first that has room. Nothing is read twice."""
+    plans = [
+        shared_out(footprint, p, budgets, room, 0) for p in ([place] if place else room.places())
+    ]
+    return next((plan for plan in plans if not plan[0].shortage), plans[-1])
+
+
+def for_prediction(context: Context, model: Model) -> Offloading | None:
+    """Return how to offload the outputs of all vertices, or None if they fit. Collective."""
+    spec, topology = context.spec, context.topology
+    if not isinstance(model, LayeredModel):
+        return None
+    grid = Grid(topology.workers)
+    view = context.dataset.evaluation_views[1]
+    local = context.owned(view)
+    num_edges = int(view.graph.degrees(local).sum())
+    num_halo_rows = min(num_edges, view.graph.num_vertices - len(local))
+    width = (
+        spec.input_width(context.dataset.features.width) + _RESIDENT_MATRICES * model.carried_width
+    )
+    numbers = len(local) * (width + model.num_outputs) + 2 * num_halo_rows * model.carried_width
+    need = numbers * context.dtype.itemsize + _RESIDENT_BYTES_PER_EDGE * num_edges
+    needs, budgets = np.array(topology.all_gather([need, context.memory_budget]), np.float64).T
+    if not spec.offload and (needs <= budgets).all():
+        return None
+    room = Room.measured(context)
+    footprint = of_evaluation(context, model, evaluation_counts(context, grid), room.is_gpu)
+    offloading, on_device = for_evaluation(footprint, spec.offload, budgets, room)
+    if offloading.shortage:
+        raise UserError(f"Predicting layer by layer {offloading.shortage}")
+    if spec.device_memory and on_device.max() > spec.device_memory:
+        raise UserError(
+            f"Even layer by layer, predicting needs about {format_bytes(on_device.max())} of "
+            "memory on a worker. Use more servers, or give a larger --device-memory."
+        )
+    return offloading
+
+
+def new_offload(context: Context, offloading: Offloading) -> Offload:
+    folder, rank = None, context.topology.rank
+    if offloading.place == "disk":
+        folder = scratch_folder(context)
+        try:
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise UserError(
+                f"Cannot make the folder {folder}: {error.strerror}. Give --scratch another."
+            ) from None
+    sizes = offloading.table_bytes, offloading.chunk_bytes, offloading.kept_bytes
+    return Offload(folder, context.topology.device, *(size[rank] for size in sizes))
+
+
+def _integers(sizes: Any) -> list[int]:
+    return [int(size) for size in sizes]
