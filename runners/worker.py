@@ -1,5 +1,6 @@
 """One rank, from joining the run to writing its record."""
 
+import gc
 import platform
 import time
 import zlib
@@ -76,15 +77,18 @@ def _train(
         trainer.train(show)
     with advising_on_memory("testing the model", "Use more servers."):
         finish(trainer)
-    record = trainer.record
+    record, task = trainer.record, trainer.method.task
     record.setup_seconds = job.prepare_seconds + setup_seconds
     # The run is complete, even if stopped from here on.
     _write_record(record, job, context, workers)
     if show is None and not job.spec.no_eval:  # The artifact's output has no summary.
         if not job.spec.no_baselines:
+            del trainer  # The baselines get its memory.
+            gc.collect()
             with advising_on_memory("scoring the baselines", "Give --no-baselines."):
                 assert record.metric is not None
-                record.baselines = trainer.method.task.baselines(record.metric)
+                record.baselines = task.baselines(record.metric)
+            record.peak_memory_bytes = topology.all_gather(peak_memory(topology.device))
             if topology.rank == 0:
                 record.write(files.result)
         for line in summary_lines(record) if topology.rank == 0 else ():

@@ -8,6 +8,8 @@ from runners.base.errors import UserError
 from runners.comm.topology import Topology
 from runners.tasks.base import Array
 
+_ROWS_AT_ONCE = 1 << 12
+
 
 def gather_arrays(topology: Topology, values: Array) -> list[Array]:
     """Return every rank's flat `values`. Collective."""
@@ -26,8 +28,11 @@ def count_distinct(topology: Topology, *arrays: Array) -> list[int]:
 
 def _two_checksums(rows: Array) -> list[int]:
     """Return those of the first row, and of the first that differs from it."""
-    differs = (rows != rows[:1]).any(axis=tuple(range(1, rows.ndim)))
-    return [zlib.crc32(row.tobytes()) for row in (*rows[:1], *rows[differs][:1])]
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        block = rows[start : start + _ROWS_AT_ONCE]
+        if (differs := (block != rows[0]).any(axis=tuple(range(1, rows.ndim)))).any():
+            return [zlib.crc32(row.tobytes()) for row in (rows[0], block[differs.argmax()])]
+    return [zlib.crc32(row.tobytes()) for row in rows[:1]]
 
 
 def refuse_non_finite(topology: Topology, outputs: Array) -> None:

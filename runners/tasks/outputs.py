@@ -17,7 +17,7 @@ from runners.formats.records import RunFiles
 from runners.graph.csr import where
 from runners.tasks.cells import Cell, never_a_formula, quoted
 
-_ROWS_PER_BLOCK = 100_000
+_ROWS_PER_BLOCK, _NUMBERS_PER_BLOCK = 1 << 14, 1 << 18
 
 
 @contextmanager
@@ -64,7 +64,8 @@ def write_array_header(file: BinaryIO, num_rows: int, like: Tensor) -> None:
 
 def send_rows(context: Context, view: View, rows: Tensor) -> None:
     """Send this worker's `rows` to rank 0, in the pieces that `collected_rows` expects there."""
-    starts = range(_ROWS_PER_BLOCK, len(view.owners), _ROWS_PER_BLOCK)
+    size = _block_size(rows)
+    starts = range(size, len(view.owners), size)
     for piece in rows.tensor_split(np.searchsorted(context.owned(view), starts).tolist()):
         context.topology.transfer({0: piece.contiguous()}, {})
 
@@ -73,9 +74,9 @@ def collected_rows(
     context: Context, view: View, rows: Tensor
 ) -> Iterator[tuple[int, NDArray[Any]]]:
     """On rank 0, yield (first vertex, block of rows), from its own `rows` and the others'."""
-    topology = context.topology
-    for start in range(0, len(view.owners), _ROWS_PER_BLOCK):
-        owners, width = view.owners[start : start + _ROWS_PER_BLOCK], rows.shape[1]
+    topology, size = context.topology, _block_size(rows)
+    for start in range(0, len(view.owners), size):
+        owners, width = view.owners[start : start + size], rows.shape[1]
         places = {rank: where(owners == rank) for rank in topology.ranks}
         local, rows = rows.tensor_split([len(places[0])])
         pieces = {rank: local.new_empty(len(places[rank]), width) for rank in topology.ranks[1:]}
@@ -84,3 +85,7 @@ def collected_rows(
         for rank, piece in {0: local, **pieces}.items():
             block[places[rank]] = piece.numpy()
         yield start, block
+
+
+def _block_size(rows: Tensor) -> int:
+    return min(_ROWS_PER_BLOCK, max(_NUMBERS_PER_BLOCK // rows.shape[1], 1))

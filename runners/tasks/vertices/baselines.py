@@ -1,15 +1,19 @@
 """Scoring simple predictors of vertices, to set beside the trained model."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
+from runners.base import events
 from runners.context import Context
 from runners.datasets.base.raw import TEST, TRAIN, VAL
+from runners.formats.forecasts import format_bytes
+from runners.graph.csr import Ids
 from runners.settings.metrics import METRICS, record_key
 from runners.tasks.base import Array, Baselines, by_record_key
 from runners.tasks.gathering import gather_arrays
-from runners.tasks.vertices.edgeless import EdgelessModel, hidden_widths
+from runners.tasks.vertices.edgeless import EdgelessModel, hidden_widths, needed_bytes
 from runners.tasks.vertices.labelling import Labelling
 
 
@@ -25,6 +29,16 @@ def score_baselines(context: Context, labelling: Labelling, metric: str) -> Base
         labels = dataset.labels[splits[split]]
         return by_record_key(split, labelling.scores(outputs, labels, gather, metric))
 
+    def scores(outputs_of: Callable[[Ids], Array]) -> dict[str, float]:
+        return score("val", outputs_of(splits["val"])) | score("test", outputs_of(splits["test"]))
+
+    of_constant = {
+        labelling.constant_baseline: scores(
+            lambda vertices: np.broadcast_to(constant, (len(vertices), len(constant)))
+        )
+    }
+    if not _has_room(context, needed_bytes(context, len(constant))):
+        return of_constant
     best, widths = None, hidden_widths(dataset.features.width)
     # Without validation only the last candidate counts, and that model contains the other.
     for width in widths if len(validation) else widths[-1:]:
@@ -34,8 +48,16 @@ def score_baselines(context: Context, labelling: Labelling, metric: str) -> Base
             found = score("val", outputs).get(record_key("val", metric))
             if found is None or best is None or METRICS[metric].is_better(found, best):
                 best, chosen = found, partial(model.outputs, weights=candidate)
-    features_only, of_constant = dict[str, float](), dict[str, float]()
-    for split, vertices in splits.items():
-        features_only |= score(split, chosen(vertices))
-        of_constant |= score(split, np.broadcast_to(constant, (len(vertices), len(constant))))
-    return {"features_only": features_only, labelling.constant_baseline: of_constant}
+    return {"features_only": scores(chosen)} | of_constant
+
+
+def _has_room(context: Context, needed: int) -> bool:
+    """The baselines run on the host, so a GPU's budget does not bind them. Collective."""
+    topology = context.topology
+    is_short = topology.device.type == "cpu" and needed > context.memory_budget
+    if (is_short := topology.any(is_short, topology.ranks)) and topology.rank == 0:
+        events.note(
+            f"The baseline of features only is left out, as it needs {format_bytes(needed)} of "
+            "memory. To have it, give a larger --device-memory."
+        )
+    return not is_short

@@ -23,12 +23,21 @@ BATCH_SIZE, _NUM_BATCHES_FOR_SCALING, _MAX_BYTES_HELD = 1024, 16, 128 << 20
 _NUM_STEPS, _STEPS_PER_CANDIDATE = 100, 10
 _RATE, _RATE_WITH_HIDDEN = 0.1, 0.05
 _HIDDEN_WIDTH, _MAX_FEATURES_FOR_HIDDEN = 64, 256
+_COPIES_OF_WEIGHTS, _COPIES_OF_BATCH = 14, 3
 _MIN_RELATIVE_VARIANCE, _GRADIENT_DECIMALS = 1e-12, 9
 
 
 def hidden_widths(num_features: int) -> tuple[int, ...]:
     """Return the widths worth trying. On many features a hidden layer is dear and adds little."""
     return (0, _HIDDEN_WIDTH) if num_features <= _MAX_FEATURES_FOR_HIDDEN else (0,)
+
+
+def needed_bytes(context: Context, num_outputs: int) -> int:
+    """Return what a model takes of the host's memory, which does not grow with the graph."""
+    features = context.dataset.features
+    num_weights = features.width * (num_outputs + hidden_widths(features.width)[-1])
+    batch = 0 if features.is_sparse else BATCH_SIZE * features.width
+    return 8 * (_COPIES_OF_WEIGHTS * num_weights + _COPIES_OF_BATCH * batch)
 
 
 class EdgelessModel:
@@ -48,7 +57,8 @@ class EdgelessModel:
         self._order = shuffled(where(context.dataset.split == TRAIN), make_key("edgeless"))
         self._num_batches = -(-len(self._order) // BATCH_SIZE)
         num_bytes = len(context.owned(view, TRAIN)) * context.dataset.features.width * 8
-        fits = num_bytes <= _MAX_BYTES_HELD
+        room = context.memory_budget - needed_bytes(context, len(constant))
+        fits = num_bytes <= min(_MAX_BYTES_HELD, room // 2)
         self._batch = lru_cache(self._num_batches if fits else 0)(self._read_batch)
         self._means, self._factors = self._scaling()
 
