@@ -29,13 +29,14 @@ _DATA = [
 ]
 _WHOLE_GRAPH = ["full-batch", "flx", "min-cover", "vertex-cut", "pipegcn", "bns", "pipeline"]
 _SAMPLED = ["cob --fanout 5 --epoch-iter 4", "eas", "bulk-sampling --batch-size 4096"]
+_ONLY_SUMS = {"min-cover", "vertex-cut", "pipegcn", "bns", "pipeline"}
 _SHAPES = ["--workers 1", "--workers 2", "--servers 2 --workers 1", "--servers 2 --workers 2"]
 
 
 def drawn_flags(draw: random.Random) -> str:
     data = draw.choice(_DATA)
     method = draw.choice(_WHOLE_GRAPH + _SAMPLED * ("link" not in data))
-    models = ["deepgcn", "gcnii"] if method == "pipeline" else ["graphsage", "gcn", "gat", "gcnii"]
+    models = ["graphsage", "gcn", "deepgcn", "gcnii", *["gat"] * (method not in _ONLY_SUMS)]
     flags = [data, f"--method {method}", f"--model {draw.choice(models)}", draw.choice(_SHAPES)]
     flags += [f"--n-hidden {draw.choice([32, 128, 256])}", f"--n-layers {draw.choice([2, 3])}"]
     flags += [f"--learned-embeddings {draw.choice([32, 128])}"] * (draw.random() < 0.35)

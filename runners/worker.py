@@ -28,7 +28,7 @@ from runners.formats.job import Job
 from runners.formats.records import RECORD_VERSION, RunFiles, RunRecord
 from runners.formats.run_folder import RefusedError, claim_folder
 from runners.machine.cores import share_of_cores
-from runners.machine.memory import keep_freed_memory, memory_budget, peak_memory
+from runners.machine.memory import keep_freed_memory, keep_within, memory_budget, peak_memory
 from runners.machine.transport import describe_transport
 from runners.settings.rules.base import OFFLOADING_METHODS, flag
 from runners.settings.spec import RunSpec
@@ -54,6 +54,7 @@ def run_job(job: Job, show: Callable[[RunRecord], None] | None = None) -> RunRec
             with _refusing(), advising_on_memory("loading the graph", "Use more servers."):
                 _require_same_code(job, topology)
                 context = make_context(job, topology, workers)
+            keep_within(topology.device, context.memory_budget)
             record = predict(context, files, job)
             _write_record(record, job, context, workers)
     leave()
@@ -70,6 +71,7 @@ def _train(
     with _refusing(), advising_on_memory("setting up", _memory_advice(job.spec)):
         _require_same_code(job, topology)
         context = make_context(job, topology, workers)
+        keep_within(topology.device, context.memory_budget)
         trainer = set_up_trainer(context, files)
         setup_seconds = max(topology.all_gather(time.perf_counter() - started))
         _begin(trainer, job, topology)

@@ -5,6 +5,7 @@ when it needs them. Files in a tmpfs are memory, and do count.
 """
 
 import ctypes
+import math
 import os
 import re
 import threading
@@ -22,33 +23,41 @@ USABLE_SHARE = 0.8
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _STATUS = Path("/proc/self/status")
 _UNBACKED = re.compile(rb"^Rss(?:Anon|Shmem):\s*(\d+) kB", re.MULTILINE)
-_SECONDS_BETWEEN_SAMPLES = 0.025
+_SHORTEST_PAUSE, _LONGEST_PAUSE, _FASTEST_GROWTH = 0.002, 0.025, 4e9  # Seconds, and bytes in one.
 
 
-class _HostPeak:
-    """The kernel's own peak includes mapped files, so ours is sampled. Little is missed: after
-    `keep_freed_memory`, what a worker has once used stays with it."""
+class _HostWatch:
+    """The kernel's own peak includes mapped files, so ours is sampled. Little is missed: below the
+    `limit`, what a worker has once used stays with it, and near it the samples are frequent."""
 
     def __init__(self) -> None:
-        self._highest, self._lock = 0, threading.Lock()
-        threading.Thread(target=self._watch, name="memory peak", daemon=True).start()
+        self.limit, self._highest, self._lock = math.inf, 0, threading.Lock()
+        threading.Thread(target=self._watch, name="memory", daemon=True).start()
 
-    def sample(self) -> int:
-        """Return the peak up to now."""
+    @property
+    def peak(self) -> int:
+        self._sample()
+        return self._highest
+
+    def _sample(self) -> int:
         with self._lock:
-            self._highest = max(self._highest, _unbacked_bytes())
-            return self._highest
+            used = _unbacked_bytes()
+            self._highest = max(self._highest, used)
+            return used
 
     def _watch(self) -> None:
+        trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
         while True:
-            self.sample()
-            time.sleep(_SECONDS_BETWEEN_SAMPLES)
+            room = self.limit - self._sample()
+            if room < 0 and trim is not None:
+                trim(0)
+            time.sleep(min(max(room / _FASTEST_GROWTH, _SHORTEST_PAUSE), _LONGEST_PAUSE))
 
 
 @cache
-def _host_peak(process_id: int) -> _HostPeak:
+def _host_watch(process_id: int) -> _HostWatch:
     """A forked process has no threads, and needs one for itself."""
-    return _HostPeak()
+    return _HostWatch()
 
 
 def _unbacked_bytes() -> int:
@@ -65,6 +74,15 @@ def keep_freed_memory() -> None:
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
+def keep_within(device: torch.device, budget: int) -> None:
+    """On a CPU, return freed memory to the kernel whenever `budget` more bytes are in use than now.
+
+    The gaps in a heap that is kept can grow as large as what is in use, over many epochs.
+    """
+    if device.type == "cpu":
+        _host_watch(os.getpid()).limit = _unbacked_bytes() + budget
+
+
 def memory_budget(device: torch.device, num_sharers: int) -> int:
     """Return this worker's share of its device's free memory, in bytes."""
     if device.type != "cpu":
@@ -78,7 +96,7 @@ def peak_memory(device: torch.device) -> int:
     """Return the most bytes that were in use. On a CPU, watching begins with the first call."""
     if device.type != "cpu":
         return int(torch.get_device_module(device).max_memory_allocated(device))
-    return _host_peak(os.getpid()).sample()
+    return _host_watch(os.getpid()).peak
 
 
 def forget_probes(device: torch.device) -> None:
