@@ -49,7 +49,7 @@ def is_id_in_doubt(
 def check_other_ids(table: Table, layout: NodeColumns, ids: IdIndex, edges: Edges) -> None:
     """Refuse a second column that has the ids of the edges' ends, but in other rows."""
     num_vertices = max(len(ids.cells), int(edges.ends.max(initial=0)) + 1)
-    is_end = members_of(edges.ends, num_vertices).any(axis=0)[: len(ids.cells)]
+    is_end = np.logical_or(*members_of(edges.ends, num_vertices))[: len(ids.cells)]
     pieces: dict[int, list[pa.Array]] = {}
     for rows in table.read():
         if not pieces:
