@@ -1,7 +1,10 @@
 """Refuses labels and splits that would give a wrong score, such as a placeholder for a class."""
 
 import math
+import re
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from unicodedata import normalize
 
 import numpy as np
@@ -22,6 +25,22 @@ _WORDS_FOR_UNKNOWN |= {"?", "??", "???", "-", "--", "."}
 _NUMBERS_FOR_UNKNOWN = (-99999, -9999, -999, -100, -99, -9, -1, 99, 255, 999, 9999, 99999)
 _FAR = 5  # A placeholder lies this many times the other values' range away from them.
 _FEW_TRAINING, _FEW_ALONE, _FEW_VALUES = 5, 8, 20
+
+
+@contextmanager
+def naming_edges(are_edges: bool, origin: str) -> Iterator[None]:
+    """Let the checks of labels speak of edges, if those are what is labelled."""
+    try:
+        yield
+    except UserError as error:
+        if not are_edges:
+            raise
+        cause = re.sub(
+            r"\bvert(ex|(ices))\b",
+            lambda word: "edges" if word[2] else "edge",
+            str(error).removeprefix(origin),
+        )
+        raise UserError(origin + cause) from None
 
 
 def check_split(labelling: Arrays, roles: NDArray[np.uint8], spec: RunSpec, origin: str) -> None:

@@ -161,6 +161,8 @@ class Dataset:
         """Refuse edges that were read by position, if the run had their columns the other way."""
         of_run = trained.get("end_names")
         has_direction = spec.directed or self._has_sides or "num_sources" in trained
+        if self.schema:
+            has_direction = any(each.reverse != each.table for each in self.schema.relations)
         if not (of_run and self.end_names and has_direction):
             return
         flags = filter(None, (spec.source_column, spec.target_column))

@@ -27,6 +27,7 @@ from runners.datasets.label_checks import (
     check_split,
     check_targets,
     check_validation,
+    naming_edges,
 )
 from runners.datasets.links.splitting import SplitRecipe
 from runners.datasets.links.stored import Links
@@ -95,7 +96,9 @@ def prepare(
     warnings = _warn(converted.warnings)  # First, as they may explain a refusal.
     if for_training:
         if encoding is None and not is_stored:  # A resumed run has settled what its data means.
-            warnings += _warn(_check_meaning(converted, spec, cache, source.origin))
+            as_read = spec.model_copy(update=source.label_settings)
+            with source.wording(), naming_edges(converted.examples[0] != labels, source.origin):
+                warnings += _warn(_check_meaning(converted, as_read, cache, source.origin))
             if inductive:
                 warnings += _warn(_check_inductive(cache.open(train_graph), roles, source.origin))
         if spec.task_rules.labels == EDGES and not spec.no_eval:
@@ -194,6 +197,8 @@ def _converted(
         source = find_source(spec.dataset, folder, chosen, cache)
     if not source.has_columns:
         for_tables = flags | {"weight_column": None, "unlabelled": None}
+        if is_none(spec.edge_feature_columns):  # From Python, it leaves out an `edge_attr`.
+            for_tables["edge_feature_columns"] = None
         given = [flag(name) for name, value in for_tables.items() if value is not None]
         if for_training and given:
             raise UserError(
@@ -215,10 +220,12 @@ def _converted(
     split_of = partial(_split, cache, seed=spec.seed)
     # A model that stored no encoding was trained on numbers as they were.
     scale = spec.scale if for_training and not is_stored else "none"
-    fitting = Fitting(scale, spec.inductive and for_training, bool(spec.label_bins))
+    has_bins = bool(source.label_settings.get("label_bins") or spec.label_bins)
+    fitting = Fitting(scale, spec.inductive and for_training, has_bins)
     try:
         if source.is_typed:
-            converted = convert_typed(source, chosen, cache, split_of, fitting, spec)
+            with source.wording():
+                converted = convert_typed(source, chosen, cache, split_of, fitting, spec)
         else:
             converted = convert(source, chosen, spec.directed, cache, split_of, fitting, links)
     except MissingLabelError:
@@ -237,6 +244,8 @@ def _converted(
                 "--feature-columns."
             )
     if placeholders_in(spec.unlabelled) and not source.has_columns:
+        if converted.examples[0] != converted.labels:
+            raise UserError("--unlabelled takes no arrays of edges. Make their unknown labels NaN.")
         labels = _without_placeholders(cache, converted.labels, placeholders_in(spec.unlabelled))
         converted = replace(converted, labels=labels, split=split_of(labels))
     return source, converted, is_stored

@@ -1,7 +1,8 @@
 """Resolves `--dataset` to its files, their reader, and a fingerprint for the cache."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from runners.base.files import file_sha256
 from runners.datasets.base.columns import Chosen, is_none
 from runners.datasets.base.raw import RawGraph
 from runners.datasets.base.typed import RawTyped
+from runners.datasets.described import flags
+from runners.datasets.described.description import FILE_NAME, Description, read_description
 from runners.datasets.named import synthetic, synthetic_mag
 from runners.datasets.named.catalog import CATALOG
 from runners.datasets.named.names import candidate_paths, canonical_name, published_name
@@ -78,6 +81,17 @@ class Source:
     """The catalog's name for the folder. A benchmark is read by its own rules."""
     is_typed: bool = False
     """Whether `read` gives a `RawTyped`."""
+    label_settings: Mapping[str, Any] = field(default_factory=dict)
+    """What the source itself says about its labels, in place of flags."""
+    reword: Callable[[str], str] = str
+    """Makes a message name the keys or flags that are this source's."""
+
+    @contextmanager
+    def wording(self) -> Iterator[None]:
+        try:
+            yield
+        except UserError as error:
+            raise type(error)(self.reword(str(error))) from None
 
 
 def find_source(
@@ -134,10 +148,46 @@ def _source_of_tables(origin: str, files: list[Path], chosen: Chosen, cache: Cac
         for part in part_files(file)
     ]
     fingerprint, read = ["tables", contents, chosen.key()], partial(_read_tables, files, chosen)
-    return Source(origin, fingerprint, read, has_columns=True, has_weights=True, files=tuple(files))
+    source = Source(
+        origin, fingerprint, read, has_columns=True, has_weights=True, files=tuple(files)
+    )
+    if not chosen.has_edge_columns:
+        return source
+    subjects: list[Path | str] = [files[:2][-1], *([origin] if chosen.edge_label else [])]
+    return replace(
+        source,
+        read=partial(_read_two_tables, files, chosen),
+        is_typed=True,
+        label_settings={"label_column": chosen.edge_label or chosen.label},
+        reword=partial(flags.in_edge_flags, subjects=subjects),
+    )
+
+
+def _source_of_description(folder: Path, chosen: Chosen, cache: Cache) -> Source:
+    description = flags.with_flags(read_description(folder / FILE_NAME), chosen)
+    contents = [
+        [part.relative_to(folder).as_posix(), _content_hash(part, cache)]
+        for file in description.files()
+        for part in part_files(file)
+    ]
+    return Source(
+        origin=str(folder),
+        fingerprint=[FILE_NAME, description.content, contents, chosen.key()],
+        read=partial(_read_described, description, chosen),
+        has_columns=True,
+        has_weights=True,
+        files=tuple(description.files()),
+        is_typed=True,
+        label_settings=flags.label_settings(description),
+        reword=flags.in_keys,
+    )
 
 
 def _recognise(path: Path, chosen: Chosen, cache: Cache) -> Source:
+    if (path / FILE_NAME).is_file():
+        return _source_of_description(path, chosen, cache)
+    if path.suffix == ".toml":
+        raise UserError(f"Give --dataset the folder of {path}, and call that file {FILE_NAME}.")
     if tables := find_tables(path):
         return _source_of_tables(str(path), tables, chosen, cache)
     for format_ in _FORMATS:
@@ -171,10 +221,10 @@ def _source_of(
         )
     contents = [None if file in missing else _content_hash(file, cache) for file in files]
     lost = tuple(_LOST_FEATURES.format(file.name) for file in missing if not known)
-    flags = Chosen(weight="none" if is_none(chosen.weight) else chosen.weight)
+    weight = Chosen(weight="none" if is_none(chosen.weight) else chosen.weight)
     return Source(
         origin=str(path),
-        fingerprint=[format_.title, contents, flags.key() if format_.has_weights else {}],
+        fingerprint=[format_.title, contents, weight.key() if format_.has_weights else {}],
         read=partial(read, files, chosen) if format_.has_weights else partial(read, files),
         has_weights=format_.has_weights,
         warnings=lost,
@@ -188,6 +238,18 @@ def _read_tables(files: list[Path], chosen: Chosen) -> RawGraph:
     from runners.datasets.tables.graph import read_tables  # Imports pyarrow, which is slow.
 
     return read_tables(files, chosen)
+
+
+def _read_two_tables(files: list[Path], chosen: Chosen) -> RawTyped:
+    from runners.datasets.described.two_tables import read_two_tables
+
+    return read_two_tables(files, chosen)
+
+
+def _read_described(description: Description, chosen: Chosen) -> RawTyped:
+    from runners.datasets.described.reading import read_described
+
+    return read_described(description, chosen)
 
 
 def _content_hash(file: Path, cache: Cache) -> str:

@@ -30,7 +30,7 @@ _SHALLOW_MODELS = ("graphsage", "gcn", "gat")
 
 
 class LinkSettings(SettingsGroup):
-    heading = "Link prediction, and graphs with two sides"
+    heading = "Tasks on edges, and graphs with two sides"
 
     edge_split_column: FlagText = setting(
         Affects.COLUMNS,
@@ -47,10 +47,24 @@ class LinkSettings(SettingsGroup):
         metavar="COLUMN",
         min_length=1,
     )
+    edge_label_column: FlagText = setting(
+        Affects.COLUMNS,
+        "Predict this column of the edges, in place of the vertices' labels: classes, or numbers "
+        "for regression.",
+        metavar="COLUMN",
+        min_length=1,
+    )
+    edge_feature_columns: FlagText = setting(
+        Affects.COLUMNS,
+        "The edges' features, as in amount,channel or 'f*'.",
+        if_unset="none",
+        metavar="COLUMNS",
+        min_length=1,
+    )
     edge_shares: FlagText = setting(
         Affects.DATA | Affects.MODEL,
         "The percentages of training, validation and test edges.",
-        if_unset=USUAL_SHARES,
+        if_unset=f"{USUAL_SHARES} for links, 60,20,20 for labels",
         metavar="A,B,C",
     )
     sides: int | None = setting(
@@ -167,10 +181,14 @@ def check_task(method: MethodRules) -> None:
             f"--task {task.name} has no --metric {settings['metric']}. Choose from: "
             f"{', '.join(task.metrics)}."
         )
-    if task.labels == EDGES:
+    _check_edge_columns(task, settings)
+    if task.labels == EDGES or settings["edge_label_column"]:
         _check_edge_split(settings)
     elif settings["edges"] and not settings["nodes"]:
-        raise UserError("--edges needs --nodes too, which has the labels, or else --task link.")
+        raise UserError(
+            "--edges needs --nodes too, which has the labels, or else --edge-label-column or "
+            "--task link."
+        )
     if settings["ignore_features"] and not settings["learned_embeddings"]:
         raise UserError("--ignore-features leaves no input. Add --learned-embeddings 64.")
     if settings["learned_embeddings"] and settings["inductive"]:
@@ -187,20 +205,35 @@ def check_task(method: MethodRules) -> None:
 
 
 def _refuse_other_tasks_settings(task: TaskRules, settings: Settings) -> None:
+    allowed = set(task.special_settings)
+    if settings["edge_label_column"]:
+        allowed.update(_LABEL_SETTINGS[EDGES])
     for other in TASKS.values():
         for name in other.special_settings:
-            if name not in task.special_settings and settings[name] not in (None, False):
+            if name not in allowed and settings[name] not in (None, False):
                 raise UserError(
                     f"{flag(name)} has no effect on --task {task.name}. Leave it out, or give "
                     f"--task {other.name}."
                 )
 
 
+def _check_edge_columns(task: TaskRules, settings: Settings) -> None:
+    for name in ("edge_label_column", "edge_feature_columns"):
+        if task.labels == EDGES and str(settings[name]).casefold() != "none":
+            raise UserError(f"--task {task.name} takes no {flag(name)}. Leave out one of the two.")
+    for name in ("label_column", "split_column"):
+        if settings["edge_label_column"] and settings[name]:
+            raise UserError(
+                f"{flag(name)} is for labels on vertices, but --edge-label-column puts them on "
+                "the edges, and a run predicts only one. Leave out one of the two."
+            )
+
+
 def _check_edge_split(settings: Settings) -> None:
     columns = (settings["edge_split_column"], settings["time_column"])
     if all(column and column.casefold() != "none" for column in columns):
         raise UserError("--edge-split-column and --time-column both split the edges: give one.")
-    edge_shares(settings["edge_shares"])
+    edge_shares(settings["edge_shares"] or USUAL_SHARES)
 
 
 def edge_shares(text: str) -> tuple[float, float, float]:

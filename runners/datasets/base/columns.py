@@ -87,6 +87,8 @@ class Chosen:
     label_bin: int | None = None
     edge_split: str | None = None
     time: str | None = None
+    edge_label: str | None = None
+    edge_features: str | None = None
     sides: int | None = field(default=None, kw_only=True)
     is_stored_run: bool = field(default=False, kw_only=True)
     """Whether these are the files of a run that an earlier release stored. Its model needs the
@@ -99,6 +101,11 @@ class Chosen:
     def finds_edge_split(self) -> bool:
         """Whether the edges' columns and arrays are searched for a split or for times."""
         return self.label_kind == EDGES and not self.is_stored_run
+
+    @property
+    def has_edge_columns(self) -> bool:
+        """Whether the edges of plain tables have labels or features, which makes a typed graph."""
+        return bool(self.edge_label or (self.edge_features and not is_none(self.edge_features)))
 
     def key(self) -> dict[str, str | int]:
         """Return the column flags that were given, for a fingerprint."""

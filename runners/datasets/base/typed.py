@@ -11,6 +11,7 @@ from runners.datasets.base.raw import RawGraph
 from runners.graph.csr import Mask
 
 NO_EDGES = np.empty(0, np.int32)
+ONLY_TYPE, ONLY_RELATION = "node", "edge"
 
 
 class Reverse(Enum):
@@ -30,6 +31,10 @@ class RawTable:
     """The ids, features, labels and split of the rows, as a graph without edges."""
     is_labelled: bool = False
     """Whether this is the table to predict. It may be so while no label is known."""
+    times: NDArray[np.float64] | None = None
+    """For a split by time; NaN where a row has none."""
+    scale: str | None = None
+    """What replaces `--scale` for this table."""
     is_late: Mask | None = None
     """Under a split by time, the rows after the training period."""
 
@@ -59,6 +64,8 @@ class RawTyped:
     """Under a split by time, when the periods of validation and of the test begin."""
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    has_dates: bool = False
+    """Whether the times are days since 1970."""
 
     def tables(self) -> list[RawTable]:
         return [*self.types, *(relation.table for relation in self.relations)]

@@ -112,7 +112,10 @@ def explain_missing_tables(path: Path) -> None:
         raise UserError(f"{sheets[0]} is a spreadsheet. Save it as CSV in the same folder.")
     if _named(path, table):
         missing = "edges" if _named(path, f"({_NODES})({_ENDING})|{_CONTENT}") else "nodes"
-        raise UserError(f"{path} has no file named {missing}. A graph is {layout}. {by_name}")
+        raise UserError(
+            f"{path} has no file named {missing}. A graph is {layout}. {by_name} For tables of "
+            "several kinds of thing, `halograph describe FOLDER` drafts a graph.toml."
+        )
 
 
 def _named(

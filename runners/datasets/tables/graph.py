@@ -59,7 +59,7 @@ def _read_with_nodes(files: list[Path], chosen: Chosen) -> RawGraph:
         ids, nodes = read_nodes(table, layout, None, first)
         require_vertices(len(ids), nodes_file)
         if len(compute.unique(ids)) < len(ids):
-            raise _repeated_id(open_nodes(nodes_file, chosen), ids)
+            raise repeated_id(open_nodes(nodes_file, chosen), ids)
     with reading(edges_file):
         index = IdIndex(ids)
         vertices = vertices_of_nodes(edges_file, index, nodes_file, table.names[layout.id], chosen)
@@ -105,7 +105,7 @@ def _with_features(
     return read_nodes(table, layout, matrix, chosen)[1]
 
 
-def _repeated_id(table: Table, ids: pa.Array) -> UserError:
+def repeated_id(table: Table, ids: pa.Array) -> UserError:
     """Return the error for the first repeated id. It rereads the table for the line numbers."""
     repeat = first_repeat(ids)
     assert repeat is not None

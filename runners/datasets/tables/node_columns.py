@@ -1,7 +1,7 @@
 """Gives each column of a table of nodes its role: the id, a label, the split or a feature."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from runners.base.errors import UserError
@@ -36,9 +36,13 @@ class NodeColumns:
     features: list[int]
     unmarked: int = UNUSED
     """The split of the vertices that no mask marks."""
+    others: dict[str, list[int]] = field(default_factory=dict)
+    """In a typed graph, the columns with further roles, such as `references`."""
 
 
-def node_columns(names: list[str], chosen: Chosen, path: Path, has_matrix: bool) -> NodeColumns:
+def node_columns(
+    names: list[str], chosen: Chosen, path: Path, has_matrix: bool, finds_label: bool = True
+) -> NodeColumns:
     """Give each column its role. With `has_matrix`, only chosen columns are features."""
     ids = select(names, chosen.id, "--id-column", path)
     labels = select(names, chosen.label, "--label-column", path)
@@ -64,7 +68,8 @@ def node_columns(names: list[str], chosen: Chosen, path: Path, has_matrix: bool)
             "Its header must call one `id`, or name it with --id-column. If it has no header, "
             "give --id-column and --label-column as numbers from 1."
         )
-    labels = labels or usual(LABEL, "Choose with --label-column.")
+    if finds_label and not labels:
+        labels = usual(LABEL, "Choose with --label-column.")
     # A pattern such as * must not make the label or the split a feature.
     named = [index for index in features if not is_only_matched(names[index], chosen.features)]
     not_splits = {*ids, *labels, *reserved, *named}

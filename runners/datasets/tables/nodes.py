@@ -107,6 +107,7 @@ def _describe(table: Table, columns: NodeColumns, matrix: FeatureMatrix | None) 
     split = [columns.split] if columns.split is not None else columns.masks
     roles = {
         "id": [columns.id],
+        **columns.others,
         "label": columns.labels,
         "split": [column for column in split if column is not None],
         "features": columns.features,

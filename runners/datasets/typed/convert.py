@@ -14,7 +14,7 @@ from runners.base.files import digest
 from runners.datasets.base.columns import Chosen
 from runners.datasets.base.raw import TRAIN, UNLABELLED, UNUSED, RawGraph, as_dense
 from runners.datasets.base.texts import Texts
-from runners.datasets.base.typed import RawTyped
+from runners.datasets.base.typed import ONLY_RELATION, RawTyped
 from runners.datasets.convert import Converted
 from runners.datasets.encoding.cached import Fitting
 from runners.datasets.features import pack_features
@@ -22,6 +22,7 @@ from runners.datasets.sources import Source
 from runners.datasets.typed.building import build_graph, schema_for
 from runners.datasets.typed.checks import checked_tables, with_target, without_features
 from runners.datasets.typed.encoding import Findings, encode_tables
+from runners.datasets.typed.periods import split_by_time
 from runners.datasets.typed.splitting import DEFAULT_SHARES, split_by_pair
 from runners.datasets.typed.stored import cached_schema
 from runners.formats.encoding import Encoding
@@ -31,7 +32,7 @@ from runners.graph.csr import as_ids
 from runners.settings.spec import RunSpec
 from runners.settings.tasks import edge_shares
 
-_READER_VERSION = 1  # Raise it when the same files and flags give other arrays, notes or errors.
+_READER_VERSION = 2  # Raise it when the same files and flags give other arrays, notes or errors.
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,10 @@ def convert_typed(
     directed, ignore_features = spec.directed, bool(spec.ignore_features)
     table = digest(source.fingerprint)
     trained = chosen.encoding
+    shares = edge_shares(spec.edge_shares) if spec.edge_shares else DEFAULT_SHARES
     is_own_table = trained is None or trained.table == table
     # The run's own tables keep the key of their labels, and so their split.
-    labels_key = ["typed", _READER_VERSION, table, chosen.label_kind]
+    labels_key = ["typed", _READER_VERSION, table, chosen.label_kind, shares]
     labels_key += [] if is_own_table else [trained and trained.stored()]
     key = [labels_key, directed, ignore_features]
     if source.has_columns:
@@ -69,6 +71,7 @@ def convert_typed(
         assert isinstance(found, RawTyped)
         found = with_target(found, trained.labelled_table) if trained else found
         raw = checked_tables(found, source.origin, chosen.label_kind, directed)
+        raw = split_by_time(raw, trained and trained.cutoffs, shares, source.origin)
         raw = without_features(raw) if ignore_features else raw
         raw, encoding, findings = encode_tables(raw, fitting, trained, table, source.origin)
         return _Read(raw, schema_for(raw, source.origin), encoding, findings)
@@ -105,7 +108,11 @@ def convert_typed(
     if schema.labelled_relation is not None:
         of_edges = [labels_key, "edges"]
         edge_labels = cache.entry("labels", of_edges, lambda: _edge_labels(read().raw, schema))
-        edge_split = _edge_split(cache, edge_labels, split_of, spec)
+        if "split" in (labelling := cache.open(edge_labels)):
+            edge_split = split_of(edge_labels)
+        else:
+            draw = partial(split_by_pair, labelling, shares, spec.seed)
+            edge_split = cache.entry("split", [edge_labels, spec.seed], draw)
     typed = TypedData(
         outline=described,
         edge_features=cache.entry("edge-features", key, lambda: _edge_features(read().raw)),
@@ -127,15 +134,6 @@ def convert_typed(
     )
 
 
-def _edge_split(cache: Cache, labels: str, split_of: Callable[[str], str], spec: RunSpec) -> str:
-    arrays = cache.open(labels)
-    if "split" in arrays:
-        return split_of(labels)
-    shares = edge_shares(spec.edge_shares) if spec.edge_shares else DEFAULT_SHARES
-    draw = partial(split_by_pair, arrays, shares, spec.seed)
-    return cache.entry("split", [labels, spec.seed, shares], draw)
-
-
 def _labelling(rows: RawGraph) -> Arrays:
     arrays: Arrays = {"labels": rows.labels}
     if rows.split is not None:
@@ -152,7 +150,7 @@ def _vertex_labels(raw: RawTyped, schema: Schema) -> Arrays:
     num_vertices = schema.types[-1].stop
     if schema.labelled_relation is not None:
         split = np.full(num_vertices, TRAIN, np.uint8)
-        return {"labels": np.zeros(num_vertices, np.int32), "split": split} | _ids(raw)
+        return {"labels": np.zeros(num_vertices, np.int32), "split": split} | _names(raw)
     number = schema.labelled_type or 0
     rows, vertex_type = raw.types[number].rows, schema.types[number]
 
@@ -163,7 +161,14 @@ def _vertex_labels(raw: RawTyped, schema: Schema) -> Arrays:
 
     labels = padded(rows.labels, np.nan if rows.labels.dtype.kind == "f" else UNLABELLED)
     split = None if rows.split is None else padded(rows.split, UNUSED)
-    return _labelling(replace(rows, labels=labels, split=split)) | _ids(raw)
+    return _labelling(replace(rows, labels=labels, split=split)) | _names(raw)
+
+
+def _names(raw: RawTyped) -> Arrays:
+    """Return the ids, and what the header of the only table of edges calls their ends."""
+    is_plain = [relation.table.name for relation in raw.relations] == [ONLY_RELATION]
+    ends = raw.relations[0].table.rows.end_names if is_plain else ()
+    return _ids(raw) | (Texts.of(ends).arrays("ends") if ends else {})
 
 
 def _ids(raw: RawTyped) -> Arrays:
@@ -179,10 +184,15 @@ def _ids(raw: RawTyped) -> Arrays:
 def _edge_labels(raw: RawTyped, schema: Schema) -> Arrays:
     assert schema.labelled_relation is not None
     relation = raw.relations[schema.labelled_relation]
-    return _labelling(relation.table.rows) | {
-        "sources": as_ids(relation.sources) + schema.types[relation.source].start,
-        "targets": as_ids(relation.targets) + schema.types[relation.target].start,
-    }
+    ids = raw.types[relation.source].rows.ids  # By them, checks know that it is a table.
+    return (
+        _labelling(relation.table.rows)
+        | (Texts.of([]).arrays("ids") if ids else {})
+        | {
+            "sources": as_ids(relation.sources) + schema.types[relation.source].start,
+            "targets": as_ids(relation.targets) + schema.types[relation.target].start,
+        }
+    )
 
 
 def _edge_features(raw: RawTyped) -> Arrays:

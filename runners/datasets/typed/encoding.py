@@ -16,6 +16,7 @@ from runners.datasets.encoding.describe import notes_on, warnings_about
 from runners.datasets.encoding.fit import LeftOut, fit
 from runners.datasets.encoding.suspects import giveaways
 from runners.formats.encoding import ENCODING_VERSION, Encoding
+from runners.graph.csr import Mask
 
 Findings = dict[str, list[str]]
 """`notes`, `warnings`, and the reasons not to start a training: `refusals`, `feature_refusals`."""
@@ -31,20 +32,25 @@ def encode_tables(
     findings: Findings = defaultdict(list)
     encodings: dict[str, Encoding] = {}
 
-    def encode(table: RawTable, key: str) -> RawTable:
+    def encode(table: RawTable, key: str, is_read: Mask) -> RawTable:
         if table.rows.parsed is None and table.rows.feature_names is None:
             return table
         of_run = trained.tables.get(key) if trained else None
-        rows, encodings[key], found = _encoded(table, fitting, of_run, source, f"{origin}, {key}")
+        rows, encodings[key], found = _encoded(
+            table, is_read, fitting, of_run, source, f"{origin}, {key}"
+        )
         for kind, lines in found.items():
             findings[kind] += [f"{key}: {line}" for line in lines]
         return replace(table, rows=rows)
 
-    types = [encode(table, f"nodes.{table.name}") for table in raw.types]
-    relations = [
-        replace(relation, table=encode(relation.table, f"edges.{relation.table.name}"))
-        for relation in raw.relations
-    ]
+    types = [encode(table, f"nodes.{table.name}", _is_early(table)) for table in raw.types]
+    relations = []
+    for relation in raw.relations:
+        table, is_read = relation.table, _is_early(relation.table)
+        if raw.cutoffs is not None:
+            is_read &= _is_early(types[relation.source])[relation.sources]
+            is_read &= _is_early(types[relation.target])[relation.targets]
+        relations.append(replace(relation, table=encode(table, f"edges.{table.name}", is_read)))
     encoding = Encoding(
         format_version=ENCODING_VERSION,
         columns=(),
@@ -56,11 +62,19 @@ def encode_tables(
     return replace(raw, types=types, relations=relations), trained or encoding, findings
 
 
+def _is_early(table: RawTable) -> Mask:
+    return np.ones(table.num_rows, bool) if table.is_late is None else ~table.is_late
+
+
 def _encoded(
-    table: RawTable, fitting: Fitting, trained: Encoding | None, source: str, origin: str
+    table: RawTable,
+    is_read: Mask,
+    fitting: Fitting,
+    trained: Encoding | None,
+    source: str,
+    origin: str,
 ) -> tuple[RawGraph, Encoding, Findings]:
     rows, parsed = table.rows, table.rows.parsed
-    is_read = np.ones(table.num_rows, bool) if table.is_late is None else ~table.is_late
     others = trained.others if trained else _names_in_use(rows, is_read)
     rows = _with_features(rows, list(others), origin)
     encoding = trained or Encoding(format_version=ENCODING_VERSION, columns=(), table=source)
@@ -68,7 +82,7 @@ def _encoded(
     if parsed is not None:
         left_out = LeftOut()
         if trained is None:
-            encoding, left_out = fit(parsed, is_read, fitting.scale, source)
+            encoding, left_out = fit(parsed, is_read, table.scale or fitting.scale, source)
             findings["refusals"] = list(parsed.refusals)
             findings["feature_refusals"] = list(parsed.feature_refusals)
             if table.is_labelled:
@@ -80,7 +94,7 @@ def _encoded(
     return rows, encoding.model_copy(update={"others": others}), findings
 
 
-def _names_in_use(rows: RawGraph, is_read: np.ndarray) -> tuple[str, ...]:
+def _names_in_use(rows: RawGraph, is_read: Mask) -> tuple[str, ...]:
     """Return the names of the features from another file, without words of later rows alone."""
     if rows.features is None or rows.feature_names is None:
         return ()

@@ -11,6 +11,8 @@ from runners.datasets.base.raw import check_ids
 from runners.datasets.base.tensors import as_array
 from runners.datasets.base.typed import (
     NO_EDGES,
+    ONLY_RELATION,
+    ONLY_TYPE,
     RawRelation,
     RawTable,
     RawTyped,
@@ -29,7 +31,6 @@ from runners.datasets.typed.building import MAX_RELATIONS, REVERSE_PREFIX, pair_
 from runners.formats.schema import EdgeType
 
 ORIGIN = "The graph"
-ONLY_TYPE, ONLY_RELATION = "node", "edge"
 
 _EDGE_FEATURES = ("edge_attr", "edge_feat", *FEATURES)
 _EDGE_LABELS = ("edge_label", "edge_y", *LABELS)

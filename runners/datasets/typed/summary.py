@@ -34,4 +34,9 @@ def describe_typed(
     if schema.labelled_type is not None:
         rows = slice(*schema.starts[schema.labelled_type : schema.labelled_type + 2])
     of_rows = {name: labelling[name][rows] for name in ("labels", "split") if name in labelling}
-    return lines + labels_and_split(labelling | of_rows, split["split"][rows], spec, for_training)
+    of_labels = labels_and_split(labelling | of_rows, split["split"][rows], spec, for_training)
+    if schema.is_split_by_time:
+        of_labels = [line.replace("Split, as given", "Split, by time") for line in of_labels]
+    elif schema.labelled_relation is not None:
+        of_labels = [line.replace("Split, 60/20/20", "Split, by pair") for line in of_labels]
+    return lines + of_labels

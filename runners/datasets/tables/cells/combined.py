@@ -13,7 +13,7 @@ from runners.datasets.tables.cells.rows import CELLS_PER_BATCH, RowBatch, Table
 from runners.datasets.tables.files import part_files
 
 
-class _Wrapper(Table):
+class TableWrapper(Table):
     """Starts with the attributes of `table`, and shares its notes."""
 
     def __init__(self, table: Table) -> None:
@@ -26,7 +26,7 @@ class _Wrapper(Table):
         return max(CELLS_PER_BATCH // len(self.names), 1)
 
 
-class TextParts(_Wrapper):
+class TextParts(TableWrapper):
     """A folder of text files with the same columns, as Spark and Dask write a table."""
 
     def __init__(self, folder: Path, open_part: Callable[[Path], Table]) -> None:
@@ -48,7 +48,7 @@ class TextParts(_Wrapper):
                     f"{file} starts with {listing(part.names)}, unlike {self._files[0].name}. Give "
                     "all parts the same columns, and either all or none a header."
                 )
-            part.names = self.names
+            part.names, part.pads_short_rows = self.names, self.pads_short_rows
             yield from part.read()
 
 
@@ -56,7 +56,7 @@ def _columns_of(table: Table) -> list[str] | int:
     return table.names if table.has_header else len(table.names)
 
 
-class WithMoreRows(_Wrapper):
+class WithMoreRows(TableWrapper):
     """`table`, and then a row for each of `ids` in which all other cells are gaps."""
 
     def __init__(self, table: Table, id_column: int, ids: pa.Array) -> None:
@@ -75,7 +75,7 @@ class WithMoreRows(_Wrapper):
             yield RowBatch(self, columns, lambda _: "a vertex that only the edges name")
 
 
-class WithMoreColumns(_Wrapper):
+class WithMoreColumns(TableWrapper):
     """`table`, and beside each row the `cells` of `other` that have its id, or else gaps.
 
     `cells` has whole columns by their numbers in `other`, and `ids` the id of each of their rows.

@@ -25,7 +25,7 @@ from runners.datasets.base.limits import MAX_LINE_BYTES
 from runners.datasets.base.raw import reading
 from runners.datasets.tables.cells.headers import Start, cells_of, is_comment
 from runners.datasets.tables.cells.id_index import IdIndex
-from runners.datasets.tables.cells.rows import RowBatch, Table, as_text
+from runners.datasets.tables.cells.rows import RowBatch, ShortRowError, Table, as_text
 from runners.datasets.tables.cells.text_blocks import TextBlocks
 
 _LINES_SEARCHED = 50
@@ -151,11 +151,12 @@ class DelimitedTable(Table):
     def _parse_with_csv(self, first_line: int, block: bytes) -> list[pa.Array]:
         rows, width = [], len(self.names)
         needed = max((index + 1 for index, name in enumerate(self.names) if name), default=0)
+        needed = 0 if self.pads_short_rows else needed
         for line, cells in self._records(first_line, block):
             if len(cells) < needed or "".join(cells[width:]).strip():
                 expected = "the header" if self.has_header else "the first row"
                 fix = "" if self.has_header else _IF_ADJACENCY_LIST
-                raise UserError(
+                raise (ShortRowError if len(cells) < needed else UserError)(
                     f"{self.path}, line {line}: the row has {len(cells)} cells, but {expected} has "
                     f"{width}. Add what is missing, or quote cells that hold {self.delimiter!r}."
                     + fix

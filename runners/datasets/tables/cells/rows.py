@@ -17,6 +17,10 @@ from runners.datasets.base.columns import listing, shown
 CELLS_PER_BATCH = 1 << 20
 
 
+class ShortRowError(UserError):
+    """A row has fewer cells than the header."""
+
+
 @dataclass(frozen=True)
 class RowBatch:
     """Some consecutive rows of a table, none of them empty."""
@@ -55,6 +59,8 @@ class Table(ABC):
     """A file of rows. Only text has a delimiter, and may lack a header."""
 
     has_header, delimiter, hints = True, "", Hints()
+    pads_short_rows = False
+    """Whether the cells that a row of text lacks at its end are gaps."""
 
     def __init__(self, path: Path, names: list[str]) -> None:
         self.path, self.names = path, names

@@ -26,11 +26,11 @@ def read_edges_alone(path: Path, chosen: Chosen) -> RawGraph:
     """
     with reading(path):
         table = open_edges(path, IdIndex(pa.array([], pa.large_string())), chosen)
-        sources, targets = (_names(ids, chosen) for ids in distinct_ids(table, chosen))
+        sources, targets = (vertex_names(ids, chosen) for ids in distinct_ids(table, chosen))
         if not (len(sources) and len(targets)):
             raise UserError(f"{path} has no edges. Give each edge a row.")
         all_ids = IdIndex(compute.unique(pa.concat_arrays([sources, targets])).sort())
-        notes = [] if chosen.is_stored_run else _check_spellings(all_ids.cells, path)
+        notes = [] if chosen.is_stored_run else check_spellings(all_ids.cells, path)
         if wants_two_sides(table, chosen):
             vertices = Vertices(IdIndex(sources.sort()), IdIndex(targets.sort()))
         else:
@@ -43,7 +43,7 @@ def read_edges_alone(path: Path, chosen: Chosen) -> RawGraph:
     )
 
 
-def _names(ids: pa.Array, chosen: Chosen) -> pa.Array:
+def vertex_names(ids: pa.Array, chosen: Chosen) -> pa.Array:
     """Leave out the gaps. `NA` is none under `--dangling add`, or among codes such as `DE`."""
     filled = ids.filter(compute.not_equal(ids, ""))
     are_codes = matches(filled, _CODE).all()
@@ -53,7 +53,7 @@ def _names(ids: pa.Array, chosen: Chosen) -> pa.Array:
     return without_gaps(ids, chosen.is_stored_run)
 
 
-def _check_spellings(ids: pa.Array, path: Path) -> list[str]:
+def check_spellings(ids: pa.Array, path: Path) -> list[str]:
     """Refuse one id in two forms of Unicode, and return a note if ids differ only in case."""
     if twins := _twins(ids, compute.utf8_normalize(ids, "NFD")):
         raise UserError(

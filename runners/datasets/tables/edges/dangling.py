@@ -82,19 +82,8 @@ class Dangling:
             cause = lacking if len(names) > len(self.added) else "a gap at one end"
             self.notes.append(f"Edges dropped for {cause}: {num_dropped:,} of {len(kept):,}.")
         if not chosen.is_stored_run:
-            self._check_spelling(names)
+            check_spelling(names, self._ids.cells, self._path, self._nodes_file)
         return kept
-
-    def _check_spelling(self, unknown: pa.Array) -> None:
-        """Refuse unknown ids of which most are known ones, as a spreadsheet changes them."""
-        is_similar = compute.is_in(_normalised(unknown), _normalised(self._ids.cells))
-        if is_similar.true_count > len(unknown) / 2:
-            cell = unknown.filter(is_similar)[0].as_py()
-            raise UserError(
-                f"{self._path} has the unknown id {shown(cell)}, and {self._nodes_file.name} has "
-                f"{shown(_similar_id(cell, self._ids.cells) or '')}. If they are one vertex, write "
-                "them alike. If not, give each a row among the nodes."
-            )
 
     def _explain(self, role: str, cell: str, may_be_header: bool) -> str:
         """Return the cause and the fix for an edge whose source or target is unknown."""
@@ -111,7 +100,7 @@ class Dangling:
             fix = f"{IF_HEADER} If it is an edge, see --dangling."
         elif cell.startswith("#") and not ids.hashtags:
             fix = "Add it there, under a header that does not start with #, or see --dangling."
-        elif similar := _similar_id(cell, ids.cells):
+        elif similar := similar_id(cell, ids.cells):
             fix = (
                 f"Did you mean {shown(similar)}? Ids are text, and must match exactly. If it is "
                 "another vertex, see --dangling."
@@ -121,12 +110,24 @@ class Dangling:
         return f"the {role} {shown(cell)} is not an id in {self._nodes_file.name}. {fix}"
 
 
+def check_spelling(unknown: pa.Array, known: pa.Array, path: Path, nodes_file: Path) -> None:
+    """Refuse unknown ids of which most are known ones, as a spreadsheet changes them."""
+    is_similar = compute.is_in(_normalised(unknown), _normalised(known))
+    if is_similar.true_count > len(unknown) / 2:
+        cell = unknown.filter(is_similar)[0].as_py()
+        raise UserError(
+            f"{path} has the unknown id {shown(cell)}, and {nodes_file.name} has "
+            f"{shown(similar_id(cell, known) or '')}. If they are one vertex, write them alike. If "
+            "not, give each a row among the nodes."
+        )
+
+
 def without_gaps(ids: pa.Array, is_stored_run: bool = False) -> pa.Array:
     gaps = pa.array(_GAPS_OF_STORED_RUNS if is_stored_run else _GAPS)
     return ids.filter(compute.invert(compute.is_in(ids, gaps)))
 
 
-def _similar_id(cell: str, ids: pa.Array) -> str | None:
+def similar_id(cell: str, ids: pa.Array) -> str | None:
     wanted = _normalised(pa.array([cell], pa.large_string()))[0]
     index = compute.index(_normalised(ids), wanted).as_py()
     return None if index < 0 else str(ids[index].as_py())

@@ -95,10 +95,10 @@ def distinct_ids(table: Table, chosen: Chosen) -> list[pa.Array]:
                 merge(end)
     merge(0)
     merge(1)
-    return distinct if chosen.is_stored_run else [_unfloated(ids, table.path) for ids in distinct]
+    return distinct if chosen.is_stored_run else [unfloated(ids, table.path) for ids in distinct]
 
 
-def _unfloated(ids: pa.Array, path: Path) -> pa.Array:
+def unfloated(ids: pa.Array, path: Path) -> pa.Array:
     """Return a column's ids as whole numbers, if all of them are."""
     if (row := first_true(are_rounded(ids))) is not None:
         raise UserError(

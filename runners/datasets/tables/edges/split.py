@@ -22,7 +22,7 @@ from runners.datasets.tables.edges.times import Times, look_like_times
 from runners.datasets.tables.labels import read_split
 from runners.settings.tasks import EDGES
 
-_TIME: Usual = (("timestamp", "datetime", "date", "unixtime", "createdat", "creationdate"),)
+TIME: Usual = (("timestamp", "datetime", "date", "unixtime", "createdat", "creationdate"),)
 _TIME_OR_OTHER: Usual = (("time", "ts", "year", "created"),)  # A `time` may be a duration.
 
 
@@ -86,7 +86,7 @@ class EdgeSplit:
             self._masks = [self._usual(names, "--edge-split-column") for names in MASKS]
 
     def _find_time(self, first: RowBatch) -> None:
-        self._time = self._usual(_TIME, "--time-column")
+        self._time = self._usual(TIME, "--time-column")
         column = self._usual(_TIME_OR_OTHER, "--time-column") if self._time is None else None
         if column is not None and look_like_times(first.text(column)):
             self._time = column

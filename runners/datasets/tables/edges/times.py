@@ -55,11 +55,16 @@ class Times:
         self._column, self._numbers, self._is_stored_run = column, Numbers(), is_stored_run
         self._name = f"{first.table.path}: the dates in {first.name(column)}"
         self._has_months = not is_stored_run and matches(cells, _MONTH).all()
-        self._has_dates = matches(cells, DATE).any()
+        self._has_days = matches(cells, DATE).any()
         self._pieces: dict[bool, list[NDArray[np.float64]]] = {True: [], False: []}
         """The times if the day comes first, and if the month does, until a date rules one out."""
         if matches(cells, _YEAR_LAST).all() and not matches(cells, r"^(19|20)\d{6}$").all():
             raise UserError(f"{self._name} seem to end in the year. Write them as 2024-01-31.")
+
+    @property
+    def has_dates(self) -> bool:
+        """Whether the times are days since 1970."""
+        return bool(self._has_days or self._has_months)
 
     def add(self, rows: RowBatch) -> None:
         cells = rows.text(self._column)
@@ -78,7 +83,7 @@ class Times:
             raise rows.error(
                 row,
                 f"{shown(cells[row].as_py())} in the column {rows.name(self._column)} is no time. "
-                "Give every edge a number, or every edge a date such as 2024-01-31 12:00. To "
+                "Give every row a number, or every row a date such as 2024-01-31 12:00. To "
                 "split at random, give --time-column none.",
             )
 
@@ -91,7 +96,7 @@ class Times:
                 "2024-01-31, or give --time-column none to split at random."
             )
         times = np.concatenate(pieces)
-        if self._is_stored_run and self._has_dates:  # Its split saw only whole seconds.
+        if self._is_stored_run and self._has_days:  # Its split saw only whole seconds.
             return np.floor(np.round(times * _SECONDS_PER_DAY, 5))
         return times
 
@@ -99,7 +104,7 @@ class Times:
         cells = rows.text(self._column)
         if self._has_months:
             return read_days(compute.replace_substring_regex(cells, _MONTH, r"\2-\1-01"), day_first)
-        if self._has_dates:
+        if self._has_days:
             return read_days(cells, day_first)
         fix = ", or give --time-column none"
         return self._numbers.read_with_gaps(rows, [self._column], fix, np.float64)[:, 0]

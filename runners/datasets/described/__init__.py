@@ -1,0 +1,1 @@
+"""Typed graphs in tables: those that a `graph.toml` describes, and two with columns on edges."""
