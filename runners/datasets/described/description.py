@@ -183,8 +183,8 @@ class _Section:
     def file(self, key: str) -> Path | None:
         if (name := self.value(key, str, "a file's name in quotes")) is None:
             return None
-        folder, relative = self.path.parent, os.path.normpath(name.strip())
-        if os.path.isabs(relative) or Path(relative).parts[:1] in ((), ("..",)):
+        folder, relative = self.path.parent, Path(os.path.normpath(name.strip()))
+        if relative.is_absolute() or relative.parts[:1] in ((), ("..",)):
             raise self.error(
                 key,
                 f"is {shown(name)}, which is not inside the folder of {FILE_NAME}. Move or link "

@@ -126,8 +126,8 @@ class Vertices:
             is_wrong = np.asarray(compute.is_in(column.distinct, wrong))[column.codes]
             row = int(is_wrong.argmax())
             cause = self._explain(column, column.distinct[column.codes[row]].as_py())
-            count = f" Such rows: {is_wrong.sum():,} of {len(is_wrong):,}."
-            raise UserError(f"{column.path}, {place_of(reopen(), row)}: {cause}{count}")
+            extent = f" Such rows: {is_wrong.sum():,} of {len(is_wrong):,}."
+            raise UserError(f"{column.path}, {place_of(reopen(), row)}: {cause}{extent}")
         if len(dangling) and self.file is not None:
             if (found < 0).all():
                 raise UserError(

@@ -143,7 +143,7 @@ def test_short_rows_stop_unless_they_are_padded(load, tmp_path):
     folder = write_shop(tmp_path / "shop")
     with (folder / "customers.csv").open("a") as file:
         file.write("15,30\n")
-    with pytest.raises(UserError, match='line 17.*short_rows = "pad"'):
+    with pytest.raises(UserError, match=r'line 17.*short_rows = "pad"'):
         loader(tmp_path)(folder)
     (folder / "graph.toml").write_text(
         SHOP.replace("\nreferences", '\nshort_rows = "pad"\nreferences')
