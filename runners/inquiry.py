@@ -21,7 +21,10 @@ from runners.worker import join_job, make_context
 
 def main(question: str) -> None:
     job = Job.model_validate_json(os.environ[JOB_VARIABLE])
-    topology, workers = join_job(job, question)
+    joining = job
+    if job.workers and job.spec.device == "cuda":  # Described GPUs need not be at hand.
+        joining = job.model_copy(update={"spec": job.spec.model_copy(update={"device": None})})
+    topology, workers = join_job(joining, question)
     if question == "plan":
         auto = job.model_copy(update={"spec": variant(job.spec, {"method": "auto"})})
         answer = _plan(job, make_context(auto, topology, workers)).model_dump()

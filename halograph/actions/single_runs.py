@@ -189,8 +189,10 @@ def _carry_out(started: ActiveRun, queued: QueuedRun, detach: bool) -> RunOutcom
 
 def plan(config: Config, spec: RunSpec) -> tuple[Plan, bool]:
     """Return the plan, and whether its cluster was only described rather than started."""
-    display, config = Display(), config.overridden(spec.device, spec.backend)
-    if described := described_by(config.cluster, spec):
+    display, described = Display(), described_by(config.cluster, spec)
+    if not (described and spec.device == "cuda"):  # Described GPUs need not be at hand.
+        config = config.overridden(spec.device, spec.backend)
+    if described:
         config = replace(config, cluster=ClusterSpec.local(config.cluster.hosts[0]))
     with open_site(config) as site:
         require_health(site, display)

@@ -63,7 +63,7 @@ class Forecast(BaseModel):
         return self.memory_share <= 1 and not (self.offloading and self.offloading.shortage)
 
     def __str__(self) -> str:
-        options = dict(self.settings)
+        options = {name: value for name, value in self.settings.items() if value is not None}
         return " ".join([options.pop("method"), *flag_words(options)])
 
 

@@ -32,8 +32,10 @@ _LEAST_ROWS_PER_CHUNK = 16
 
 @dataclass(frozen=True)
 class Footprint:
+    weights: Bytes
+    """With their gradients and the optimizer's state, on the device."""
     on_device: Bytes
-    """Weights, outputs and the loss."""
+    """The outputs and the loss."""
     in_host_memory: Bytes
     """Arrays with a few numbers per vertex, and learned embeddings."""
     arrays: Bytes
@@ -82,7 +84,7 @@ def of_training(
     held = _held(context, model, counts, shapes.feature_bytes, is_gpu, num_edge_copies=2)
     weights = sum(weight.nbytes for weight in trained_parameters(model))
     num_copies = COPIES_OF_WEIGHTS + (3 if len(rows_in[0]) > 1 else 1)
-    on_device = num_copies * weights + _COPIES_OF_OUTPUTS * rows_out[-1] * widths[-1]
+    on_device = _COPIES_OF_OUTPUTS * rows_out[-1] * widths[-1]
     in_host_memory = held.in_host_memory + schedule.layout_bytes_per_edge * _num_edges(counts)
     for extra in extra_rows:
         extra_bytes = extra.held_numbers * context.weight_type.itemsize
@@ -92,18 +94,20 @@ def of_training(
             on_device = on_device + extra_bytes
     if context.spec.wire:
         in_host_memory = in_host_memory + 3 * (halo * summed).max(0)
-    return replace(held, on_device=on_device, in_host_memory=in_host_memory, tables=tables)
+    return replace(
+        held,
+        weights=held.weights + num_copies * weights,
+        on_device=on_device,
+        in_host_memory=in_host_memory,
+        tables=tables,
+    )
 
 
-def evaluation_counts(context: Context, grid: Grid) -> Counts:
-    """Count a layer that computes every vertex of the test's graph, as [1, workers, columns]."""
+def of_evaluation(context: Context, model: LayeredModel, grid: Grid, is_gpu: bool) -> Footprint:
+    """Of the test, in which every layer computes every vertex."""
     view = context.dataset.evaluation_views[1]
     members = where(view.owners >= 0)
-    return halo_layer(grid, view.graph.neighbours, members, view.owners)[0][None]
-
-
-def of_evaluation(context: Context, model: LayeredModel, counts: Counts, is_gpu: bool) -> Footprint:
-    """`counts` are the `evaluation_counts`."""
+    counts = halo_layer(grid, view.graph.neighbours, members, view.owners)[0][None]
     rows, halo = counts[0, :, c.ROWS_IN], _halo(counts)[0]
     widths = _widths(context, model)
     widths[0] = min(widths[0], widths[1]) if not context.spec.learned_embeddings else widths[0]
@@ -141,6 +145,7 @@ def _held(
     least_chunk = _least_chunk(context, model, is_gpu)
     nothing = np.zeros(counts.shape[1])
     return Footprint(
+        weights=nothing,
         on_device=nothing,
         in_host_memory=in_host_memory + per_row + 3 * is_sparse * features,
         arrays=edge_bytes * _num_edges(counts) + (not is_sparse) * features,

@@ -4,10 +4,12 @@ import os
 import platform
 import shutil
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from runners.base.errors import UserError
 from runners.blocks.counts import Grid
@@ -18,12 +20,16 @@ from runners.machine.limits import free_memory
 from runners.machine.memory import USABLE_SHARE
 from runners.models.base import Model
 from runners.models.layered import LayeredModel
-from runners.planning.footprint import Bytes, Footprint, evaluation_counts, of_evaluation
+from runners.planning.footprint import Bytes, Footprint, of_evaluation
 
 # Larger chunks would leave a CPU's caches, and gain nothing on a GPU.
 _MOST_CHUNK_BYTES_ON_CPU, _MOST_CHUNK_BYTES_ON_GPU = 64 << 20, 2 << 30
+_CHUNK_PER_MOVABLE_BYTE = 8  # With this much, one chunk holds a whole layer.
 _FILLED_SHARE = 0.9  # Of the device's memory that is left for chunks and kept rows.
 _RESIDENT_MATRICES, _RESIDENT_BYTES_PER_EDGE = 8, 8
+
+Sizes = NDArray[np.int64]
+"""Bytes for each worker."""
 
 
 @dataclass(frozen=True)
@@ -80,18 +86,51 @@ def scratch_folder(context: Context) -> Path:
     return (Path(given).expanduser() if given else context.dataset.cache.root).absolute()
 
 
-def shared_out(
-    footprint: Footprint, place: Place, budgets: Bytes, room: Room, kept_share: float
-) -> tuple[Offloading, Bytes]:
-    """Return where everything goes, and what each device then holds.
+class Offloader:
+    """Its plans come with the bytes that each device then holds."""
 
-    Tables may stay on the device in `kept_share` of the memory that nothing else needs.
-    """
+    def __init__(
+        self, context: Context, model: Model, grid: Grid, budgets: Sizes, room: Room
+    ) -> None:
+        self._context, self._model, self._grid = context, model, grid
+        self._budgets, self._room = budgets, room
+
+    @cached_property
+    def of_evaluation(self) -> Footprint:
+        assert isinstance(self._model, LayeredModel)
+        return of_evaluation(self._context, self._model, self._grid, self._room.is_gpu)
+
+    def whole_run(self, footprint: Footprint, place: Place) -> tuple[Offloading, Sizes]:
+        spec = self._context.spec
+        if spec.device_memory:
+            kept_share = 1.0
+        elif spec.offload:  # Asked for though no limit is given, so it is meant to save memory.
+            kept_share = 0
+        else:
+            kept_share = 1 if self._room.is_gpu else 0.5  # The files' pages need memory too.
+        return shared_out(footprint, place, self._budgets, self._room, kept_share)
+
+    def evaluation(self, beside: Sizes) -> tuple[Offloading, Sizes]:
+        """Offload it to the first place with room, on devices that hold `beside` already."""
+        given = self._context.spec.offload
+        for place in [given] if given else self._room.places():
+            left = self._budgets - beside
+            offloading, memory = shared_out(self.of_evaluation, place, left, self._room, 0)
+            if not offloading.shortage:
+                break
+        return offloading.model_copy(update={"is_for_evaluation": True}), beside + memory
+
+
+def shared_out(
+    footprint: Footprint, place: Place, budgets: Sizes, room: Room, kept_share: float
+) -> tuple[Offloading, Sizes]:
+    """Tables may stay on the device in `kept_share` of the memory that nothing else needs."""
     movable = footprint.arrays + footprint.tables
     host_bytes = footprint.in_host_memory + (movable if place == "host" else 0)
-    fixed = footprint.on_device + (0 if room.is_gpu else host_bytes)
+    fixed = footprint.weights + footprint.on_device + (0 if room.is_gpu else host_bytes)
     left = _FILLED_SHARE * np.maximum(budgets - fixed, 0)
     most = _MOST_CHUNK_BYTES_ON_GPU if room.is_gpu else _MOST_CHUNK_BYTES_ON_CPU
+    most = np.minimum(most, _CHUNK_PER_MOVABLE_BYTE * movable)
     chunk = np.maximum(np.minimum(left / 2, most), footprint.least_chunk)
     keepable = movable if room.is_gpu else footprint.tables * (place == "disk")
     kept = np.minimum(kept_share * np.maximum(left - chunk, 0), keepable)
@@ -106,17 +145,7 @@ def shared_out(
         kept_bytes=_integers(kept),
         shortage=room.shortage(host_bytes, disk_bytes),
     )
-    return offloading, fixed + chunk + kept
-
-
-def for_evaluation(
-    footprint: Footprint, place: Place | None, budgets: Bytes, room: Room
-) -> tuple[Offloading, Bytes]:
-    """Share out at `place`, or else at the first that has room. Nothing is read twice."""
-    plans = [
-        shared_out(footprint, p, budgets, room, 0) for p in ([place] if place else room.places())
-    ]
-    return next((plan for plan in plans if not plan[0].shortage), plans[-1])
+    return offloading, (fixed + chunk + kept).astype(np.int64)
 
 
 def for_prediction(context: Context, model: Model) -> Offloading | None:
@@ -124,30 +153,32 @@ def for_prediction(context: Context, model: Model) -> Offloading | None:
     spec, topology = context.spec, context.topology
     if not isinstance(model, LayeredModel):
         return None
-    grid = Grid(topology.workers)
-    view = context.dataset.evaluation_views[1]
-    local = context.owned(view)
-    num_edges = int(view.graph.degrees(local).sum())
-    num_halo_rows = min(num_edges, view.graph.num_vertices - len(local))
-    width = (
-        spec.input_width(context.dataset.features.width) + _RESIDENT_MATRICES * model.carried_width
-    )
-    numbers = len(local) * (width + model.num_outputs) + 2 * num_halo_rows * model.carried_width
-    need = numbers * context.dtype.itemsize + _RESIDENT_BYTES_PER_EDGE * num_edges
-    needs, budgets = np.array(topology.all_gather([need, context.memory_budget]), np.float64).T
+    weights = sum(weight.nbytes for weight in model.parameters())
+    local = [weights + _resident_bytes(context, model), context.memory_budget]
+    needs, budgets = np.array(topology.all_gather(local)).T
     if not spec.offload and (needs <= budgets).all():
         return None
-    room = Room.measured(context)
-    footprint = of_evaluation(context, model, evaluation_counts(context, grid), room.is_gpu)
-    offloading, on_device = for_evaluation(footprint, spec.offload, budgets, room)
+    offloader = Offloader(context, model, Grid(topology.workers), budgets, Room.measured(context))
+    offloading, memory = offloader.evaluation(beside=np.full_like(budgets, weights))
     if offloading.shortage:
         raise UserError(f"Predicting layer by layer {offloading.shortage}")
-    if spec.device_memory and on_device.max() > spec.device_memory:
+    if spec.device_memory and memory.max() > spec.device_memory:
         raise UserError(
-            f"Even layer by layer, predicting needs about {format_bytes(on_device.max())} of "
+            f"Even layer by layer, predicting needs about {format_bytes(memory.max())} of "
             "memory on a worker. Use more servers, or give a larger --device-memory."
         )
     return offloading
+
+
+def _resident_bytes(context: Context, model: LayeredModel) -> int:
+    """Return an upper bound for computing this worker's outputs all at once."""
+    view, hidden = context.dataset.evaluation_views[1], model.carried_width
+    local = context.owned(view)
+    num_edges = int(view.graph.degrees(local).sum())
+    num_halo_rows = min(num_edges, view.graph.num_vertices - len(local))
+    width = context.spec.input_width(context.dataset.features.width) + model.num_outputs
+    numbers = len(local) * (2 * width + _RESIDENT_MATRICES * hidden) + 2 * num_halo_rows * hidden
+    return numbers * context.dtype.itemsize + _RESIDENT_BYTES_PER_EDGE * num_edges
 
 
 def new_offload(context: Context, offloading: Offloading) -> Offload:

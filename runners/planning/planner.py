@@ -21,10 +21,10 @@ from runners.methods.workload import Schedule, Workload
 from runners.models.base import Model
 from runners.models.layered import LayeredModel
 from runners.planning.embedding_rows import embedding_rows
-from runners.planning.footprint import Footprint, evaluation_counts, of_evaluation, of_training
+from runners.planning.footprint import Footprint, of_training
 from runners.planning.forecaster import Forecaster, Speeds
 from runners.planning.network import NetworkSpeeds, measure_network
-from runners.planning.offloading import Room, for_evaluation, shared_out
+from runners.planning.offloading import Offloader, Room
 from runners.planning.plain_probe import PlainProbe
 from runners.planning.probe import Costs, Probe, Shapes
 from runners.settings.rules.base import Settings
@@ -64,6 +64,7 @@ class Planner:
             if described
             else Room.measured(context)
         )
+        self.offloader = Offloader(context, model, self.grid, self.budgets, self.room)
         self._workload = Workload(task, model, self.grid)
         self._interpreter_bytes = 0
         self._rows_of_loss: dict[str, list[ExtraRows]] = {}
@@ -75,7 +76,7 @@ class Planner:
         ]
 
         def forecast_all() -> list[Any]:
-            shapes, counts = self._shapes, self._counts(specs)
+            shapes, counts = self._shapes, self.counts(specs)
             return [
                 self._forecast(settings, spec, shapes, of_spec, speeds).model_dump()
                 for settings, spec, of_spec in zip(choices, specs, counts, strict=True)
@@ -147,7 +148,7 @@ class Planner:
     def _costs(self) -> Costs:
         return self._probe.costs(self._shapes, len(self._vertices))
 
-    def _counts(self, specs: list[RunSpec]) -> Counts:
+    def counts(self, specs: list[RunSpec]) -> Counts:
         """Return each method's own counts as [specs, layers, workers, columns], cached on disk."""
         dataset, is_whole = self._context.dataset, self._context.spec.norm == "batch"
         counted = set(settings_that_affect(Affects.WORK))
@@ -165,69 +166,40 @@ class Planner:
         self, settings: Settings, spec: RunSpec, shapes: Shapes, counts: Any, speeds: Speeds | None
     ) -> Forecast:
         schedule = self._method(spec).schedule(spec, self._workload)
-        extra_rows = self._extra_rows(spec, schedule, counts)
-        forecaster = Forecaster(spec, self._workload, schedule, shapes, counts, extra_rows)
+        if self.room.is_gpu:  # Also if it is only described, and this process has none.
+            schedule = replace(schedule, has_dense_inputs=True)
+        parts = self._workload, schedule, shapes, counts, self._extra_rows(spec, schedule, counts)
+        forecaster, offloading = Forecaster(spec, *parts), None
         memory = forecaster.memory()
-        resident = Forecast(
+        if spec.offload:
+            offloading, memory = self.offloader.whole_run(
+                self.footprint(spec, counts), spec.offload
+            )
+        elif (memory > self.budgets).any() and self.model.is_layered and not spec.no_eval:
+            training = Forecaster(spec.model_copy(update={"no_eval": True}), *parts).memory()
+            in_chunks, less_memory = self.offloader.evaluation(beside=training)
+            if less_memory.max() < memory.max():
+                offloading, memory = in_chunks, less_memory
+        return Forecast(
             settings=settings,
             is_exact=spec.rules.is_exact(),
             inter_server_bytes=forecaster.inter_server_bytes(),
             replication=forecaster.replication(),
-            **self._holding(memory),
+            memory_bytes=memory.tolist(),
+            memory_share=float((memory / self.budgets).max()),
             epoch_seconds=forecaster.seconds(speeds) if speeds else None,
+            offloading=offloading,
         )
-        model, context, room = self.model, self._context, self.room
-        if not isinstance(model, LayeredModel) or (resident.fits and not spec.offload):
-            return resident
-        if spec.offload:
-            footprint = of_training(
-                replace(context, spec=spec),
-                model,
-                counts,
-                shapes,
-                schedule,
-                extra_rows,
-                room.is_gpu,
-            )
-            if not spec.no_eval:
-                footprint = footprint.beside(self._of_evaluation)
-            offloading, memory = shared_out(
-                footprint, spec.offload, self.budgets, room, self._kept_share
-            )
-        elif spec.no_eval:
-            return resident
-        else:
-            alone = spec.model_copy(update={"no_eval": True})
-            training = Forecaster(
-                alone, self._workload, schedule, shapes, counts, extra_rows
-            ).memory()
-            offloading, memory = for_evaluation(
-                self._of_evaluation, None, self.budgets - training, room
-            )
-            offloading.is_for_evaluation, memory = True, training + memory
-            if memory.max() >= max(resident.memory_bytes):
-                return resident
-        return resident.model_copy(update=self._holding(memory) | {"offloading": offloading})
 
-    def _holding(self, memory: Any) -> dict[str, Any]:
-        share = float((memory / self.budgets).max())
-        return {"memory_bytes": [int(size) for size in memory], "memory_share": share}
-
-    @property
-    def _kept_share(self) -> float:
-        """How much of the memory that is left an offloaded run fills with rows."""
-        spec = self._context.spec
-        if spec.device_memory:
-            return 1
-        if spec.offload:  # Asked for though no limit is given, so it is meant to save memory.
-            return 0
-        return 1 if self.room.is_gpu else 0.5  # The files' pages need memory too.
-
-    @cached_property
-    def _of_evaluation(self) -> Footprint:
+    def footprint(self, spec: RunSpec, counts: Counts) -> Footprint:
+        """Return what a run of `spec` with these `counts` holds if it is offloaded."""
         assert isinstance(self.model, LayeredModel)
-        counts = evaluation_counts(self._context, self.grid)
-        return of_evaluation(self._context, self.model, counts, self.room.is_gpu)
+        schedule = self._method(spec).schedule(spec, self._workload)
+        work = counts, self._shapes, schedule, self._extra_rows(spec, schedule, counts)
+        training = of_training(
+            replace(self._context, spec=spec), self.model, *work, self.room.is_gpu
+        )
+        return training if spec.no_eval else training.beside(self.offloader.of_evaluation)
 
     def _extra_rows(self, spec: RunSpec, schedule: Schedule, counts: Counts) -> list[ExtraRows]:
         work, found = self._workload, []

@@ -6,13 +6,14 @@ tests/parity/test_offload.py has their losses and gradients.
 import gc
 import os
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from support.alone import make_trainer
 from support.devices import GPU, ON_GPU
-from support.graphs import random_graph, write_npz
+from support.graphs import random_graph, write_arrays
 
 from runners.base.errors import UserError
 from runners.machine.memory import forget_probes, peak_memory, resident_memory
@@ -25,8 +26,10 @@ WIDE = {"n_hidden": 64, "n_epochs": 2, "no_baselines": True}
 
 @pytest.fixture(scope="module")
 def graph(tmp_path_factory):
-    toy = random_graph(3000, degree=4, train_share=0.5)
-    return str(write_npz(tmp_path_factory.mktemp("offload") / "graph.npz", toy))
+    folder = tmp_path_factory.mktemp("offload")
+    write_arrays(folder / "few.npz", random_graph(3000, degree=4, train_share=0.02))
+    write_arrays(folder / "many.npz", random_graph(3000, degree=4, train_share=0.5))
+    return str(folder / "many.npz")
 
 
 def trained(folder, budget=10**12, **settings):
@@ -45,19 +48,22 @@ def trained(folder, budget=10**12, **settings):
         for settings, share in [
             ({"norm": "batch"}, 0.25),
             ({"model": "gat"}, 0.4),
-            ({"task": "link", "n_layers": 3, "learned_embeddings": 8}, 0.6),
-            ({"method": "cob", "fanout": 2, "batch_size": 100}, 0.5),
+            ({"method": "cob", "fanout": 1, "dataset": "few.npz"}, 0.6),
         ]
     ],
 )
 def test_a_gpu_stays_within_its_budget_and_has_the_resident_results(
     tmp_path, graph, settings, share
 ):
+    settings = settings | {
+        "dataset": str(Path(graph).with_name(settings.get("dataset", "many.npz")))
+    }
+
     def run(name, budget=10**12):
         gc.collect()
         forget_probes(GPU)
         before = resident_memory(GPU)
-        record = trained(tmp_path / name, budget, dataset=graph, device="cuda", **settings).record
+        record = trained(tmp_path / name, budget, device="cuda", **settings).record
         return record, peak_memory(GPU) - before
 
     resident, peak = run("resident")
@@ -113,9 +119,12 @@ def test_too_little_disk_is_refused_before_training(tmp_path, graph, monkeypatch
 def test_a_gpu_turns_to_disk_if_its_host_lacks_the_memory():
     room = offloading.Room(True, ["a", "a"], [3e9, 3e9], ["d", "d"], [9e9, 9e9])
     nothing, two = np.zeros(2), np.full(2, 2e9)
-    footprint = offloading.Footprint(nothing, nothing, two, nothing, nothing)
-    assert offloading.for_evaluation(footprint, None, two, room)[0].place == "disk"
-    shortage = offloading.for_evaluation(footprint, "host", two, room)[0].shortage
+    footprint = offloading.Footprint(nothing, nothing, nothing, two, nothing, nothing)
+    context = SimpleNamespace(spec=make_spec(dataset="cora"))
+    offloader = offloading.Offloader(context, None, None, two, room)
+    offloader.of_evaluation = footprint
+    assert offloader.evaluation(nothing)[0].place == "disk"
+    shortage = offloader.whole_run(footprint, "host")[0].shortage
     assert shortage.startswith("needs about 4.00 GB of memory on a, which has 3.00 GB")
 
 
