@@ -7,6 +7,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -55,11 +56,23 @@ def require_disk(folder: Path, num_bytes: int, what: str, advice: str) -> None:
 def release_pages(*arrays: NDArray[Any]) -> None:
     """Stop the arrays' pages from counting as this process's memory. The arrays stay valid."""
     for array in arrays:
-        owner: Any = array
-        while getattr(owner, "base", None) is not None:
-            owner = owner.base
-        if isinstance(owner, mmap.mmap) and not array.flags.writeable:
-            owner.madvise(mmap.MADV_DONTNEED)
+        if not array.flags.writeable and (mapping := _mapping_of(array)):
+            mapping.madvise(mmap.MADV_DONTNEED)
+
+
+def prefer_huge_pages(array: NDArray[Any]) -> None:
+    """For a file that is overwritten again and again: each page that the kernel has written to
+    the disk costs a fault at its next write."""
+    if mapping := _mapping_of(array):
+        with suppress(AttributeError, OSError):  # Not every system has them.
+            mapping.madvise(mmap.MADV_HUGEPAGE)
+
+
+def _mapping_of(array: NDArray[Any]) -> mmap.mmap | None:
+    owner: Any = array
+    while getattr(owner, "base", None) is not None:
+        owner = owner.base
+    return owner if isinstance(owner, mmap.mmap) else None
 
 
 def _reserve(descriptor: int, num_bytes: int) -> None:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from runners.base.mapped import scratch_array
+from runners.base.mapped import prefer_huge_pages, scratch_array
 
 _ALIGNMENT = 64
 
@@ -26,6 +26,7 @@ class Arena:
     """A buffer that is lent out in pieces. Reuse spares every step the faults of new pages."""
 
     def __init__(self, buffer: NDArray[np.uint8]) -> None:
+        prefer_huge_pages(buffer)
         self._buffer = buffer[-buffer.ctypes.data % _ALIGNMENT :]
         self._lent: dict[int, int] = {}
         """The end of each piece, by its start."""
