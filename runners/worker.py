@@ -199,7 +199,7 @@ def make_context(job: Job, topology: Topology, workers: list[WorkerInfo]) -> Con
         inherited = _inherited(job, topology) if job.resume else Inherited()
         spec = inherited.applied_to(spec)
         data = prepare(spec, topology.workers, cache, encoding=inherited.encoding)
-    dataset = Dataset(data, cache)
+    spec, dataset = spec.settled(data.settled, topology.workers), Dataset(data, cache)
     views = [dataset.train, *([] if job.spec.no_eval else dataset.evaluation_views[:1])]
     sums = [zlib.crc32(array.data) for array in (dataset.labels, *(view.owners for view in views))]
     # These are hashes of all the files, so they stand for the features and the edges too.

@@ -68,6 +68,7 @@ def train(
         spec = inherited.applied_to(spec).fitted(workers)
         stager = Stager(started.site, started.display)
         staged = stager.stage(spec, workers, encoding=inherited.encoding)
+        spec = spec.settled(staged.data[0].settled, workers)
         check_resumable(files, spec, run_identity(spec, staged.data[0], workers))
         name = f"{spec.method} on {title(spec.dataset)}"
         queued = QueuedRun(

@@ -31,6 +31,7 @@ from runners.datasets.label_checks import (
 )
 from runners.datasets.links.splitting import SplitRecipe
 from runners.datasets.links.stored import Links
+from runners.datasets.loaded import Dataset
 from runners.datasets.sources import Source, find_source
 from runners.datasets.stored_keys import is_stored_run
 from runners.datasets.summary import NO_FEATURES, describe
@@ -42,7 +43,8 @@ from runners.formats.encoding import Encoding
 from runners.formats.job import PreparedData
 from runners.graph.csr import CsrGraph, Ids, as_ids, where
 from runners.graph.placement import place
-from runners.settings.rules.base import flag
+from runners.settings.recommending import settled_by_data
+from runners.settings.rules.base import Settings, flag
 from runners.settings.spec import RunSpec
 from runners.settings.tags import Affects
 from runners.settings.tasks import EDGES, NUMBERS, edge_shares
@@ -70,6 +72,8 @@ def prepare(
     split = converted.split
     roles = cache.open(split)["split"]
     inductive = spec.inductive and for_training
+    settled = _settled(converted, spec, cache) if for_training and spec.left_to_data else {}
+    spec = spec.settled(settled, workers)
 
     def induced(*kept: int) -> str:
         def build() -> Arrays:
@@ -145,6 +149,7 @@ def prepare(
         is_stored_run=is_stored,
         has_filled_features=NO_FEATURES in converted.notes,
         warnings=warnings,
+        settled=settled,
     )
 
 
@@ -155,6 +160,7 @@ def cut_features(
 
     Each shard holds one hop, so a run that reaches farther than the last adds only its new hops.
     """
+    spec = spec.settled(data.settled, workers)
     ranks = range(sum(workers[:server]), sum(workers[: server + 1]))
     parts, reach = spec.rules.input_parts(ranks, sum(workers)), spec.rules.reach()
 
@@ -169,14 +175,29 @@ def cut_features(
         return [shard(features, ids, *inputs) for features in data.features]
 
     graph = CsrGraph(**cache.open(data.train_graph))
-    distances = graph.distances(owned(data.train_owners, parts), reach)
+    roots = owned(data.train_owners, parts)
+    if is_widened := spec.method != "bulk-sampling" and spec.rules.has_minibatches():
+        roots = _with_other_ends(roots, Dataset(data, cache))
+    distances = graph.distances(roots, reach)
+    of_roots = [len(roots), data.typed and data.typed.edge_split] if is_widened else []
     hops = [hop for hop in range(reach + 1) if hop == 0 or (distances == hop).any()]
-    shards = [name for hop in hops for name in of_each_type(where(distances == hop), hop)]
+    shards = [
+        name for hop in hops for name in of_each_type(where(distances == hop), hop, *of_roots)
+    ]
     if data.eval_owners is not None:
         evaluated = owned(data.eval_owners, ranks)
         if len(missing := evaluated[distances[evaluated] > 0]):
-            shards += of_each_type(missing, data.eval_owners, list(ranks))
+            shards += of_each_type(missing, data.eval_owners, list(ranks), *of_roots)
     return tuple(shards)
+
+
+def _with_other_ends(vertices: Ids, dataset: Dataset) -> Ids:
+    """Add the vertices that the minibatches of the owner of `vertices` may need outputs of."""
+    if dataset.links:  # A negative may be any pair.
+        return as_ids(np.arange(len(dataset.split)))
+    if edges := dataset.labelled_edges:
+        return np.union1d(vertices, edges.targets[np.isin(edges.sources, vertices)])
+    return vertices
 
 
 def _converted(
@@ -249,6 +270,11 @@ def _converted(
         labels = _without_placeholders(cache, converted.labels, placeholders_in(spec.unlabelled))
         converted = replace(converted, labels=labels, split=split_of(labels))
     return source, converted, is_stored
+
+
+def _settled(converted: Converted, spec: RunSpec, cache: Cache) -> Settings:
+    links, has_features = Links(cache.open(converted.split)), NO_FEATURES not in converted.notes
+    return settled_by_data(spec.model, links.sides is not None, has_features, links.train.shape[1])
 
 
 def _without_placeholders(cache: Cache, labels: str, placeholders: list[str]) -> str:

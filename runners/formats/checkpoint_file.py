@@ -63,6 +63,7 @@ class Inherited(BaseModel):
 
 def run_identity(spec: RunSpec, data: PreparedData, workers: Sequence[int]) -> Identity:
     """Return all that must match for a checkpoint to continue a run."""
+    spec = spec.settled(data.settled, workers)
     stopping = spec.affecting(Affects.STOPPING)
     settings = {name: value for name, value in spec.computation().items() if name not in stopping}
     if spec.lr_schedule:  # It is stretched over the epochs, so their number shapes every one.

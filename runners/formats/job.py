@@ -49,10 +49,19 @@ class PreparedData(BaseModel):
     """Whether the graph has no features of its own, and so was given some."""
     warnings: tuple[str, ...] = ()
     """Warnings that the data may have been misread."""
+    settled: dict[str, JsonValue] = Field(default_factory=dict)
+    """The defaults that follow from this data. See `RunSpec.settled`."""
 
     def structure(self) -> list[str]:
         """Return every folder but the features. These are the same on all hosts."""
-        others = {"features", "source", "is_stored_run", "has_filled_features", "warnings"}
+        others = {
+            "features",
+            "source",
+            "is_stored_run",
+            "has_filled_features",
+            "warnings",
+            "settled",
+        }
         folders = self.model_dump(exclude=others, exclude_none=True)
         of_types = folders.pop("typed", {})
         return sorted({*folders.values(), *of_types.values()})

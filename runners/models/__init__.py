@@ -7,6 +7,7 @@ from torch import nn
 
 from runners.formats.weights_file import DECODER_NAME
 from runners.models.base import Model
+from runners.models.light import LightGCN
 from runners.models.loading import load_user_model, refuse_lazy_weights
 from runners.models.networks import GAT, GCN, GCNII, DeepGCN, GraphSAGE
 from runners.models.user.model import UserModel
@@ -18,6 +19,7 @@ _MODELS: dict[str, Callable[[RunSpec, int, int], Model]] = {
     "deepgcn": DeepGCN,
     "gcnii": GCNII,
     "gat": GAT,
+    "lightgcn": LightGCN,
 }
 
 

@@ -203,7 +203,7 @@ class Planner:
 
     def _extra_rows(self, spec: RunSpec, schedule: Schedule, counts: Counts) -> list[ExtraRows]:
         work, found = self._workload, []
-        if self._task.needs_all_vertices and not spec.rules.why_not_all_vertices():
+        if self._task.needs_all_vertices and not spec.rules.has_minibatches():
             placement = str(spec.rules.placement(self.grid.workers))
             if placement not in self._rows_of_loss:
                 outputs = self._method(spec).output_ranks(spec, work)

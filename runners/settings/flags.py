@@ -162,4 +162,5 @@ def as_flags(spec: RunSpec) -> str:
     if spec.model_settings is not None:  # A user's model keeps its defaults for the others.
         settings = {name: value for name, value in settings.items() if name not in MODEL_SETTINGS}
         settings |= spec.model_dump(include=set(spec.model_settings))
-    return shlex.join(flag_words(settings))
+    unset = spec.left_to_data or ()
+    return shlex.join(flag_words({name: settings[name] for name in settings if name not in unset}))

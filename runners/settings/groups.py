@@ -12,10 +12,10 @@ from runners.settings.tags import Affects
 from runners.settings.tasks import CLASSIFICATION, TASKS
 from runners.user_code.reading import Sources
 
-BUILT_IN_MODELS = ("graphsage", "gcn", "deepgcn", "gcnii", "gat")
+BUILT_IN_MODELS = ("graphsage", "gcn", "deepgcn", "gcnii", "gat", "lightgcn")
 MODEL_SETTINGS = ("n_hidden", "n_layers", "dropout", "decoder")
 """The settings that a user's model may take as arguments, with defaults of its own."""
-DEFAULT_NORMS = {"": "layer", "gcnii": "none"}
+DEFAULT_NORMS = {"": "layer", "gcnii": "none", "lightgcn": "none"}
 
 Device = Literal["auto", "cuda", "cpu"]
 Backend = Literal["auto", "nccl", "gloo"]

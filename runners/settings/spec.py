@@ -11,6 +11,7 @@ from runners.settings import groups
 from runners.settings.command import with_command
 from runners.settings.groups import BUILT_IN_MODELS, DEFAULT_NORMS, MODEL_SETTINGS
 from runners.settings.named_files import named_dataset, with_dataset
+from runners.settings.recommending import DEPENDENT_SETTINGS, may_recommend
 from runners.settings.rules import rules_for, settle_options
 from runners.settings.rules.base import MethodRules, Settings, SharedOptions, flag, row_type
 from runners.settings.rules.bulk_sampling import BulkSamplingOptions
@@ -23,6 +24,7 @@ from runners.settings.rules.sampling import SamplingOptions
 from runners.settings.rules.vertex_cut import VertexCutOptions
 from runners.settings.tags import NOT_THE_RESULT, Affects
 from runners.settings.tasks import (
+    LINK,
     TASKS,
     LinkSettings,
     TaskRules,
@@ -102,6 +104,13 @@ class RunSpec(
         """Check the spec against a cluster, and fill in the defaults that depend on its size."""
         return self.model_copy(update=self.rules.fit(sum(workers)))
 
+    def settled(self, by_data: Settings, workers: Sequence[int]) -> "RunSpec":
+        """Return the `fitted` spec, with the defaults that `PreparedData.settled` brings."""
+        spec = self
+        if self.left_to_data and by_data:
+            spec = make_spec(**by_data | self.model_dump(exclude=set(self.left_to_data)))
+        return spec.model_copy(update={"left_to_data": None}).fitted(workers)
+
     def affecting(self, tags: Affects) -> Settings:
         """Return the values of the settings that have any of `tags`."""
         return self.model_dump(include=set(settings_that_affect(tags)))
@@ -154,12 +163,19 @@ def _completed(settings: Settings) -> Settings:
     may_be_none = [name for name in settings if name == "task" or has_open_default(name)]
     unset = [name for name in may_be_none if settings[name] is None]
     settings = {name: value for name, value in settings.items() if name not in unset}
+    if settings.get("task") == LINK and may_recommend(settings):
+        settings = {"left_to_data": _left_to_data(settings)} | settings
     settings = with_task_defaults(settings)
     if settings.get("command") is not None:
         settings = with_command(settings)
     if is_user_method(settings.get("method")):
         settings = with_user_method(settings, COMMON_SETTINGS)
     return settings
+
+
+def _left_to_data(given: Settings) -> tuple[str, ...]:
+    """The methods' options are among them, since some follow from the model's depth."""
+    return tuple(name for name in (*DEPENDENT_SETTINGS, *METHOD_OPTIONS) if given.get(name) is None)
 
 
 def _validated(settings: Settings) -> RunSpec:

@@ -8,6 +8,7 @@ from typing import Any, Final, Literal
 from runners.base.errors import UserError
 from runners.settings.declaring import FlagText, SettingsGroup, setting
 from runners.settings.metrics import HITS, METRICS, RANKINGS
+from runners.settings.recommending import LIGHTGCN, check_recommender, lightgcn_defaults
 from runners.settings.rules.base import MethodRules, Settings, flag
 from runners.settings.tags import Affects
 
@@ -79,6 +80,18 @@ class LinkSettings(SettingsGroup):
     decoder: Literal["dot", "mlp"] | None = setting(
         Affects.MODEL, "How a pair of vertices is scored from their two outputs."
     )
+    link_loss: Literal["bce", "softmax"] | None = setting(
+        Affects.RESULT,
+        "bce tells edges from other pairs; softmax ranks each source's targets.",
+        if_unset="bce; softmax for lightgcn",
+    )
+    negatives: Literal["uniform", "popular"] | None = setting(
+        Affects.RESULT,
+        "How the targets of training's negatives are drawn. Popular ones are harder.",
+        if_unset="uniform",
+    )
+    left_to_data: tuple[str, ...] | None = setting(Affects.RESULT, None)
+    """The settings that were not given, while the data may yet change their defaults."""
 
 
 @dataclass(frozen=True)
@@ -97,8 +110,6 @@ class TaskRules:
     """Values that replace the settings' declared defaults."""
     options: tuple[str, ...] = ()
     """Settings that every task refuses unless it names them here."""
-    needs_all_vertices: bool = False
-    """Whether each step needs the outputs of all vertices, which rules out minibatches."""
 
     def __post_init__(self) -> None:
         if unknown := [name for name in self.metrics if name not in METRICS]:
@@ -140,8 +151,7 @@ _BUILT_IN = (
             "lr": 0.005,
             "decoder": "dot",
         },
-        options=("decoder",),
-        needs_all_vertices=True,
+        options=("decoder", "link_loss", "negatives"),
     ),
 )
 TASKS = {task.name: task for task in _BUILT_IN}
@@ -167,6 +177,8 @@ def with_task_defaults(settings: Settings) -> Settings:
     if settings.get("model") not in (None, *_SHALLOW_MODELS):  # The others keep their usual depth.
         defaults.pop("n_layers", None)
         defaults.pop("n_linear", None)
+    if settings.get("model") == LIGHTGCN:
+        defaults |= lightgcn_defaults(settings)
     missing = {name: value for name, value in defaults.items() if settings.get(name) is None}
     return settings | missing
 
@@ -175,6 +187,7 @@ def check_task(method: MethodRules) -> None:
     """Refuse settings that do not go with the task, or with learned embeddings."""
     settings = method.settings
     task = TASKS[settings["task"]]
+    check_recommender(settings, task.labels == EDGES)
     _refuse_other_tasks_settings(task, settings)
     if settings["metric"] not in (None, *task.metrics):
         raise UserError(
@@ -196,11 +209,11 @@ def check_task(method: MethodRules) -> None:
             "--inductive hides the validation and test vertices, so their --learned-embeddings "
             "would never be trained. Leave out one of the two."
         )
-    if task.needs_all_vertices and (reason := method.why_not_all_vertices()):
+    is_expanding = "eas" in (settings["method"], settings["sampler"])
+    if task.labels == EDGES and is_expanding and method.has_minibatches():
         raise UserError(
-            f"--task {task.name} needs every vertex's output in each step, but "
-            f"{settings['method']} {reason}. Use --method auto, or cob or eas with one batch per "
-            "epoch."
+            "A minibatch's negatives lie anywhere in the graph, but eas stays near its server. For "
+            "minibatches of links, use --method cob or bulk-sampling."
         )
 
 

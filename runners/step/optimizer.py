@@ -34,7 +34,8 @@ class FlatAdam:
     def __init__(self, model: nn.Module, lr: float, weight_decay: float) -> None:
         parameters = trained_parameters(model)
         self.lr, self._weight_decay = lr, weight_decay
-        self.weights = torch.cat([parameter.detach().flatten() for parameter in parameters])
+        flat = [parameter.detach().flatten() for parameter in parameters]
+        self.weights = torch.cat(flat) if flat else torch.empty(0)
         self.gradients = torch.zeros_like(self.weights)
         sizes = [parameter.numel() for parameter in parameters]
         pieces = zip(

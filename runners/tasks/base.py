@@ -75,7 +75,7 @@ class Examples:
     """A task's training examples, as a method deals them into minibatches. These are vertices.
 
     A subclass has examples that span several vertices, such as edges, and numbers them itself.
-    Its `draw` names one round of any random choices, such as negatives.
+    Its `draw` is the key of a minibatch's random choices, such as negatives.
     """
 
     are_vertices: ClassVar[bool] = True
@@ -159,6 +159,9 @@ class Task(ABC):
     """Those that are shown. The first picks the best epoch, unless `--metric` names another."""
     num_outputs: int
     """The width of the model's output for a vertex."""
+    needs_all_vertices: ClassVar[bool] = False
+    """Whether a step on all examples needs every vertex's output. Such a task has its own
+    `minibatch_examples`."""
 
     # The words of a run's closing lines.
     examples_name: ClassVar[str] = "vertices"
@@ -180,11 +183,6 @@ class Task(ABC):
     def examples(self) -> Ids:
         """The whole cluster's training examples, ascending."""
         return where(self.context.dataset.split == TRAIN)
-
-    @property
-    def needs_all_vertices(self) -> bool:
-        """Whether a step on all examples needs every vertex's output."""
-        return self.context.spec.task_rules.needs_all_vertices
 
     @cached_property
     def minibatch_examples(self) -> Examples:

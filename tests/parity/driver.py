@@ -24,7 +24,7 @@ from runners.machine import counters, memory
 from runners.models.split_check import Finding
 from runners.settings.spec import make_spec
 from runners.step.embeddings import table_view
-from runners.tasks.links.objective import pool_of
+from runners.tasks.links.pools import Pools
 from runners.tasks.table import task_for
 from runners.training import exactness, setup
 from runners.training.finishing import finish
@@ -44,7 +44,7 @@ def run_case(context, files):
     if links := context.dataset.links:
         epochs = range(context.spec.n_epochs)
         trace["links"] = copy.deepcopy(links)
-        trace["pools"] = [pool_of(links.targets, context.spec.seed, epoch) for epoch in epochs]
+        trace["pools"] = [Pools(links, context.spec).of_pairs(epoch) for epoch in epochs]
     is_sampled = context.spec.method == "bulk-sampling" and context.spec.fanout != -1
     samples = record_samples(trainer.method) if is_sampled else []
     topology.meter.collect()

@@ -43,14 +43,18 @@ class BulkSampling(Method):
         spec, topology = self.context.spec, self.context.topology
         assert spec.batch_size
         examples, bulks = self.task.minibatch_examples, self._splitter.bulks(epoch)
-        steps = (step for bulk in bulks for step in zip(bulk.examples, bulk.targets, strict=True))
+        steps = (
+            step
+            for bulk in bulks
+            for step in zip(bulk.examples, bulk.draws, bulk.targets, strict=True)
+        )
         per_step = spec.batch_size * len(topology.ranks)
         holders = np.broadcast_to(np.int32(topology.rank), len(self.context.dataset.split))
         alone = OutputRanks(holders, range(topology.rank, topology.rank + 1))
         for step, (blocks, features) in enumerate(self.minibatches.of(bulks)):
             num_in_step = min(per_step, len(examples.ids) - step * per_step)
-            local, targets = next(steps)
-            objective = examples.objective(self.model, local, epoch, num_in_step, targets, alone)
+            local, draw, targets = next(steps)
+            objective = examples.objective(self.model, local, draw, num_in_step, targets, alone)
             inputs = self.store.rows(blocks[0].inputs.ids, features)
             yield Batch(blocks, inputs, objective)
 

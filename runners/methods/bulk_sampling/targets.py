@@ -36,7 +36,12 @@ class Bulk:
     @cached_property
     def targets(self) -> list[Ids]:
         """The vertices that each step computes, in the order of its output rows."""
-        return [self.of_task.vertices(examples, self.epoch) for examples in self.examples]
+        return list(map(self.of_task.vertices, self.examples, self.draws))
+
+    @property
+    def draws(self) -> list[int]:
+        """Each step's key for the task's random choices."""
+        return [make_key(self.seed, "examples", self.epoch, min(share)) for share in self.shares]
 
     @property
     def keys(self) -> list[int]:

@@ -54,7 +54,7 @@ class ServerShare:
 
     def roots_of(self, batch_id: BatchId) -> Ids:
         """Return the vertices whose outputs the server's examples in a batch need, ascending."""
-        return self.of_task.vertices(self.examples_of(batch_id), batch_id.round)
+        return self.of_task.vertices(self.examples_of(batch_id), self.sample_key(batch_id))
 
     @cached_property
     def _order(self) -> Callable[[int], Ids]:

@@ -158,7 +158,12 @@ class CooperativeBatching(Method):
             len(range(batch_id.step, count, self._num_steps)) for count in self._counts
         )
         objective = share.of_task.objective(
-            self.model, local, batch_id.round, num_in_step, held, self._outputs_in_server
+            self.model,
+            local,
+            share.sample_key(batch_id),
+            num_in_step,
+            held,
+            self._outputs_in_server,
         )
         return objective, objective.vertices
 

@@ -141,9 +141,9 @@ class MethodRules:
                 "layer if it must."
             )
 
-    def why_not_all_vertices(self) -> str | None:
-        """If a step computes the outputs of only some vertices, say so, for an error message."""
-        return None
+    def has_minibatches(self) -> bool:
+        """Whether an epoch may have several steps, each on some of the examples."""
+        return False
 
     def has_worker_state(self) -> bool:
         """Whether a worker keeps something between epochs that depends on its part of the graph."""

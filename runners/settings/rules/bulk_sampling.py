@@ -105,8 +105,8 @@ class BulkSamplingRules(MethodRules):
     def has_exact_steps(self) -> bool:
         return False
 
-    def why_not_all_vertices(self) -> str | None:
-        return "computes only a minibatch"
+    def has_minibatches(self) -> bool:
+        return True
 
     def placement(self, workers: Sequence[int]) -> list[Any]:
         """Cut the graph where targets can follow their blocks. Else deal it out evenly."""

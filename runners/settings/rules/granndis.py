@@ -85,10 +85,8 @@ class CobRules(MethodRules):
         keeps_all = set(fanout if isinstance(fanout, tuple) else [fanout]) == {-1}
         return self.settings["epoch_iter"] == 1 and keeps_all and self.reach() == self.num_convs
 
-    def why_not_all_vertices(self) -> str | None:
-        if self.settings["batch_size"] or (self.settings["epoch_iter"] or 1) > 1:
-            return "with --batch-size or --epoch-iter computes only some"
-        return None
+    def has_minibatches(self) -> bool:
+        return bool(self.settings["batch_size"]) or (self.settings["epoch_iter"] or 1) > 1
 
     def _sampling(self, sampler: str) -> Settings:
         options: Settings = {"sampler": sampler, "recompute": None}

@@ -68,7 +68,8 @@ class GradientSync(ABC):
     ) -> None:
         self._ranks, self._topology = ranks, topology
         self._wire = Wire(wire, None) if wire else None
-        self._buffers = [BucketBuffer(bucket, wire) for bucket in buckets if len(ranks) > 1]
+        shared = [bucket for bucket in buckets if bucket.parameters and len(ranks) > 1]
+        self._buffers = [BucketBuffer(bucket, wire) for bucket in shared]
         self._sums: list[AllReduce] = []
         if overlaps:
             for index, bucket in enumerate(buckets[:-1]):

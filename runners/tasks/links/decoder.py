@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from runners.models.base import Model
 from runners.tasks.links.dots import pair_dots, pair_gradients
 from runners.tasks.pairs import pairs_at_once, score_in_pieces
 
@@ -40,6 +41,11 @@ class PairDecoder(nn.Module):
 
     def of_rows(self, one: Tensor, other: Tensor) -> Tensor:
         return (one * other).sum(-1) if self.mlp is None else self.mlp(one * other).squeeze(-1)
+
+
+def decoder_of(model: Model) -> PairDecoder:
+    assert isinstance(model.decoder, PairDecoder)
+    return model.decoder
 
 
 class _Dots(torch.autograd.Function):

@@ -1,13 +1,14 @@
 """Predicting edges. Outputs are an embedding per vertex, and a decoder scores pairs of them."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from runners.base import events
+from runners.base.errors import UserError
 from runners.blocks.counts import Grid
 from runners.context import Context
 from runners.datasets.base.raw import SPLIT_NAMES, TEST, VAL
@@ -19,11 +20,21 @@ from runners.models.base import Model
 from runners.models.user.model import UserModel
 from runners.models.user.probes import LossInput
 from runners.settings.metrics import COLD, METRICS, RANKINGS, WARM
-from runners.tasks.base import Baselines, ExtraRows, OutputRanks, Summary, Task, by_record_key
+from runners.tasks.base import (
+    Baselines,
+    ExtraRows,
+    Objective,
+    OutputRanks,
+    Summary,
+    Task,
+    by_record_key,
+)
 from runners.tasks.links.common_neighbours import common_neighbours, degree_product
-from runners.tasks.links.decoder import PairDecoder
+from runners.tasks.links.decoder import PairDecoder, decoder_of
 from runners.tasks.links.evaluation import PairEvaluator, Scorer, link_scores, ranks_all
-from runners.tasks.links.objective import PairObjective, count_rows
+from runners.tasks.links.minibatches import PairExamples, RankingExamples
+from runners.tasks.links.objective import LocalPairs, PairObjective, RankingObjective, count_rows
+from runners.tasks.links.pools import Pools
 from runners.tasks.links.ranking import ranked_users
 from runners.tasks.links.requests import PairPrediction
 from runners.tasks.links.user_decoder import UserDecoder, user_decoder
@@ -33,9 +44,10 @@ _SHOWN_RANKINGS = ("ndcg-at-20", "recall-at-20")
 
 
 class LinkPrediction(Task):
-    """An example is a vertex, with the training edges and the negatives that start at it."""
+    """On the whole graph, an example is a vertex, with the pairs that start at it."""
 
     metrics: tuple[str, ...] = ("roc-auc", "mrr", "hits-at-50")
+    needs_all_vertices = True
     examples_name, predicted_name = "edges", "each other"
     baseline_titles: ClassVar = {
         "common_neighbours": "common neighbours",
@@ -46,10 +58,17 @@ class LinkPrediction(Task):
         super().__init__(context, trained)
         assert context.dataset.links is not None
         self._links, self.num_outputs = context.dataset.links, context.spec.n_hidden
+        self._pools = Pools(self._links, context.spec)
+        self._has_softmax = context.spec.link_loss == "softmax"
         if ranks_all(context, self._links):
             self.metrics = (*_SHOWN_RANKINGS, "roc-auc")
             if trained is None and not context.spec.no_eval:
                 self._note_ranked_users()
+
+    @cached_property
+    def minibatch_examples(self) -> PairExamples:
+        kind = RankingExamples if self._has_softmax else PairExamples
+        return kind(self, self._links, self._pools)
 
     def decoder(self, model: Model) -> PairDecoder:
         spec = self.context.spec
@@ -57,16 +76,23 @@ class LinkPrediction(Task):
         users = (
             user_decoder(model, spec, self.num_outputs) if isinstance(model, UserModel) else None
         )
+        if users and self._has_softmax:
+            raise UserError(
+                "--link-loss softmax scores by dot products, and not by the model's decode(). "
+                "Leave it out, or give --decoder dot."
+            )
         return users or PairDecoder(spec.decoder, self.num_outputs)
 
     def objective(
         self, model: Model, examples: Ids, num_in_step: int, outputs: OutputRanks
-    ) -> PairObjective:
-        topology, seed = self.context.topology, self.context.spec.seed
-        return PairObjective(self._links, _decoder_of(model), examples, outputs, topology, seed)
+    ) -> Objective:
+        pairs = LocalPairs(self._links, examples, outputs, self.context.topology)
+        if self._has_softmax:
+            return RankingObjective(pairs, decoder_of(model), self._pools)
+        return PairObjective(pairs, decoder_of(model), self._pools, self.context.spec.seed)
 
     def evaluator(self, model: Model, view: View, role: int | None = None) -> PairEvaluator:
-        return PairEvaluator(self.context, self._links, _decoder_of(model), view)
+        return PairEvaluator(self.context, self._links, decoder_of(model), view)
 
     def prediction(self, model: Model, files: RunFiles, job: Job, is_same: bool) -> PairPrediction:
         evaluator = self.evaluator(model, self.context.dataset.evaluation_views[1])
@@ -110,7 +136,8 @@ class LinkPrediction(Task):
         )
 
     def extra_rows(self, grid: Grid, outputs: OutputRanks) -> list[ExtraRows]:
-        return [count_rows(self._links, grid, outputs, self.num_outputs, self.context.spec.seed)]
+        pool = self._pools.of_softmax(0)[0] if self._has_softmax else self._pools.of_pairs(0)
+        return [count_rows(self._links, grid, outputs, self.num_outputs, pool)]
 
     def _popularity(self, view: View) -> dict[str, float]:
         """Rank by the product of degrees, which is a dot product of rows of one number."""
@@ -131,12 +158,7 @@ class LinkPrediction(Task):
             )
 
 
-def _decoder_of(model: Model) -> PairDecoder:
-    assert isinstance(model.decoder, PairDecoder)
-    return model.decoder
-
-
 def _some_scores(model: Model, outputs: Tensor) -> Tensor:
     vertices = torch.arange(len(outputs))
-    scores: Tensor = _decoder_of(model)(outputs, vertices, vertices.roll(7))
+    scores: Tensor = decoder_of(model)(outputs, vertices, vertices.roll(7))
     return scores

@@ -47,10 +47,9 @@ def test_an_added_task_takes_the_settings_of_its_kind_of_labels(monkeypatch):
         ({"metric": "r2"}, "--task mine has no --metric r2. Choose from: mae"),
         ({"class_weights": "balanced"}, "no effect on --task mine.*--task classification"),
         ({"time_column": "t"}, "no effect on --task mine.*--task link"),
-        ({"method": "bulk-sampling"}, "--task mine needs every vertex's output"),
     ],
 )
 def test_an_added_task_refuses_what_it_does_not_declare(monkeypatch, settings, words):
-    add_task(monkeypatch, needs_all_vertices=True)
+    add_task(monkeypatch)
     with pytest.raises(UserError, match=words):
         make_spec(dataset="g", task="mine", **settings)

@@ -1,5 +1,7 @@
 """The metrics, the negatives and the results of link prediction, and its best new neighbours."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -19,7 +21,7 @@ from runners.settings.metrics import record_key
 from runners.settings.spec import make_spec
 from runners.tasks.links import best_new
 from runners.tasks.links.metrics import reciprocal_ranks, scores_among_negatives
-from runners.tasks.links.objective import SMALLEST_POOL, pool_of
+from runners.tasks.links.pools import SMALLEST_POOL, Pools
 from runners.tasks.table import task_for
 from runners.training.verification import verify
 
@@ -36,6 +38,10 @@ def test_the_metrics_are_ogbs_also_with_ties(num_positive, num_negative, num_val
 
 
 def test_pools_follow_seed_and_epoch_and_reach_every_vertex():
+    def pool_of(targets, seed, epoch):
+        spec = SimpleNamespace(seed=seed, negatives=None)
+        return Pools(SimpleNamespace(targets=targets), spec).of_pairs(epoch)
+
     targets = 2 * np.arange(3 * SMALLEST_POOL)
     pools = [pool_of(targets, seed, epoch) for seed in range(2) for epoch in range(30)]
     assert len({pool.tobytes() for pool in pools}) == 60
@@ -108,8 +114,11 @@ def test_the_best_new_neighbours_and_the_baseline(tmp_path, monkeypatch, decoder
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"method": "bulk-sampling"}, "every vertex's output.*bulk-sampling.*--method auto"),
-        ({"method": "cob", "batch_size": 5}, "one batch per epoch"),
+        ({"method": "eas", "batch_size": 5}, "use --method cob or bulk-sampling"),
+        ({"link_loss": "softmax", "decoder": "mlp"}, "Leave out --decoder mlp"),
+        ({"model": "lightgcn", "task": None}, "Add --task link"),
+        ({"model": "lightgcn", "n_linear": 1}, "Leave out --n-linear"),
+        ({"model": "lightgcn", "n_hidden": 8, "learned_embeddings": 9}, "as wide as"),
         ({"inductive": True}, "--inductive has no effect on --task link"),
         ({"metric": "r2"}, "Choose from: roc-auc, mrr"),
         ({"task": None, "decoder": "mlp"}, "give --task link"),

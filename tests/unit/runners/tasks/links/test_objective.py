@@ -1,5 +1,7 @@
 """The loss of links against its definition, on one worker and on several."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -11,7 +13,10 @@ from runners.comm.in_process import run_ranks
 from runners.graph.csr import as_ids, where
 from runners.tasks.base import OutputRanks
 from runners.tasks.links.decoder import PairDecoder
-from runners.tasks.links.objective import PairObjective
+from runners.tasks.links.objective import LocalPairs, PairObjective
+from runners.tasks.links.pools import Pools
+
+SPEC = SimpleNamespace(seed=7, negatives=None)
 
 
 @pytest.mark.parametrize("num_ranks", [1, 4])
@@ -39,7 +44,8 @@ def test_only_negatives_that_are_no_visible_edges_count(tmp_path, first_target, 
     def share(topology):
         local = as_ids(where(holders == topology.rank)[::-1])
         outputs, decoder = OutputRanks(holders, topology.ranks), PairDecoder("dot", 5)
-        value = PairObjective(links, decoder, local, outputs, topology, 7).loss(rows[local], 3)
+        pairs, pools = LocalPairs(links, local, outputs, topology), Pools(links, SPEC)
+        value = PairObjective(pairs, decoder, pools, 7).loss(rows[local], 3)
         return value.item(), torch.autograd.grad(value, rows)[0]
 
     values, gradients = zip(*run_ranks(num_ranks, share, lambda: lambda: None), strict=True)

@@ -1,0 +1,1 @@
+"""Tasks whose examples are edges with labels: classes, or numbers."""

@@ -1,0 +1,24 @@
+"""An edge's outputs, from those of its two ends and from its features."""
+
+import torch
+from torch import Tensor, nn
+
+from runners.tasks.pairs import score_in_pieces
+
+
+class EdgeDecoder(nn.Module):
+    """A hidden layer on [source, target, source · target, features], so the ends' order counts."""
+
+    def __init__(self, width: int, num_features: int, num_outputs: int) -> None:
+        super().__init__()
+        self.hidden = nn.Linear(3 * width + num_features, width)
+        self.output = nn.Linear(width, num_outputs)
+
+    def forward(self, rows: Tensor, ends: Tensor, features: Tensor) -> Tensor:
+        """`ends` [2, edges] indexes `rows`. Return [edges, outputs]."""
+        return score_in_pieces(self._of_rows, self, rows, ends[0], ends[1], features)
+
+    def _of_rows(self, source: Tensor, target: Tensor, features: Tensor) -> Tensor:
+        inputs = torch.cat([source, target, source * target, features.to(source.dtype)], dim=1)
+        outputs: Tensor = self.output(self.hidden(inputs).relu())
+        return outputs

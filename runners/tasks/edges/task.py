@@ -1,0 +1,130 @@
+"""Classes or numbers for edges. Outputs are an embedding per vertex, which a decoder reads."""
+
+from functools import cached_property
+from pkgutil import resolve_name
+from typing import ClassVar
+
+import numpy as np
+
+from runners.base.errors import UserError
+from runners.blocks.counts import Grid
+from runners.context import Context
+from runners.datasets.base.raw import TRAIN
+from runners.datasets.loaded import View
+from runners.formats.job import Job
+from runners.formats.records import RunFiles
+from runners.graph.csr import Ids, where
+from runners.kernels.base.host import upload
+from runners.models.base import Model
+from runners.models.user.probes import LossInput
+from runners.tasks.base import Baselines, Examples, ExtraRows, OutputRanks, Summary, Task
+from runners.tasks.classification import Classes
+from runners.tasks.edges.decoder import EdgeDecoder
+from runners.tasks.edges.evaluation import EdgeEvaluator, EdgePrediction
+from runners.tasks.edges.objective import EdgeObjective, EdgeOutputs, count_rows
+from runners.tasks.edges.rows import edge_ends, edge_features, edges_as_vertices, labelled_edges
+from runners.tasks.edges.table import EdgeTable
+from runners.tasks.vertices.baselines import score_baselines
+from runners.tasks.vertices.evaluation import VertexEvaluator
+from runners.tasks.vertices.prediction import VertexPrediction
+from runners.tasks.vertices.task import VertexTask
+
+
+class EdgeTask(Task):
+    """Its labels mean what they would on vertices under the same `--task`.
+
+    On the whole graph, an example is a vertex with the training edges that start at it.
+    """
+
+    needs_all_vertices = True
+    examples_name = "edges"
+    baseline_titles: ClassVar = {
+        **VertexTask.baseline_titles,
+        "features_only": "the edge's features only",
+    }
+
+    def __init__(self, context: Context, trained: Summary | None = None) -> None:
+        super().__init__(context, trained)
+        spec, dataset = context.spec, context.dataset
+        if dataset.labelled_edges is None:
+            raise UserError(
+                f"The model predicts for edges, but {spec.dataset} does not say for which. Give "
+                "them their column of labels, which may be empty."
+            )
+        on_vertices: type[VertexTask] = resolve_name(spec.task_rules.implementation)
+        self.labelling = on_vertices.labelling_for(self.summary)
+        """The model's, which may have been trained on another graph."""
+        self._labellings = self.labelling, on_vertices.labelling_for(dataset.summary())
+        self.metrics = self.labelling.metrics or spec.task_rules.metrics
+        self.num_outputs = spec.n_hidden
+        if spec.class_weights and trained is None and isinstance(self.labelling, Classes):
+            training = dataset.labelled_edges.labels[self.minibatch_examples.ids]
+            self.labelling.weigh_classes(spec.class_weights, training)
+
+    @cached_property
+    def minibatch_examples(self) -> "EdgeExamples":
+        return EdgeExamples(self, where(labelled_edges(self.context.dataset).split == TRAIN))
+
+    def decoder(self, model: Model) -> EdgeDecoder:
+        num_features = edge_features(self.context.dataset).shape[1]
+        return EdgeDecoder(self.num_outputs, num_features, self.labelling.num_outputs)
+
+    def objective(
+        self, model: Model, examples: Ids, num_in_step: int, outputs: OutputRanks
+    ) -> EdgeObjective:
+        edges = self.minibatch_examples
+        is_local = self.context.dataset.train.graph.mask(examples)[edges.anchors(edges.ids)]
+        return edges.objective(model, edges.ids[is_local], 0, len(edges.ids), examples, outputs)
+
+    def evaluator(self, model: Model, view: View, role: int | None = None) -> EdgeEvaluator:
+        rows = edges_as_vertices(self.context, view)
+        of_rows = VertexEvaluator(
+            rows, *self._labellings, rows.dataset.evaluation_views[1], role, EdgeTable
+        )
+        return EdgeEvaluator(self.context, model, view, of_rows)
+
+    def prediction(self, model: Model, files: RunFiles, job: Job, is_same: bool) -> EdgePrediction:
+        view = self.context.dataset.evaluation_views[1]
+        rows = edges_as_vertices(self.context, view)
+        of_rows = VertexPrediction(rows, *self._labellings, files, is_same, EdgeTable)
+        evaluator = EdgeEvaluator(self.context, model, view, of_rows.evaluator)
+        return EdgePrediction(evaluator, of_rows, files, job)
+
+    def loss_input(self, model: Model) -> LossInput:
+        return LossInput(lambda *_: True, "")  # The decoder takes any embeddings.
+
+    def baselines(self, metric: str) -> Baselines:
+        dataset = self.context.dataset
+        rows = edges_as_vertices(self.context, dataset.evaluation_views[1])
+        found = score_baselines(rows, self.labelling, metric)
+        if not edge_features(dataset).shape[1]:
+            del found["features_only"]
+        return found
+
+    def extra_rows(self, grid: Grid, outputs: OutputRanks) -> list[ExtraRows]:
+        dataset = self.context.dataset
+        edge_width = edge_features(dataset).shape[1] + 3 * self.labelling.num_outputs
+        ends = edge_ends(dataset, self.minibatch_examples.ids)
+        return [count_rows(ends, grid, outputs, self.num_outputs, edge_width)]
+
+
+class EdgeExamples(Examples):
+    """An example is a row of the labelled table, and hangs on its source."""
+
+    are_vertices = False
+    _task: EdgeTask
+
+    def anchors(self, ids: Ids) -> Ids:
+        return labelled_edges(self._task.context.dataset).sources[ids]
+
+    def vertices(self, ids: Ids, draw: int) -> Ids:
+        return np.unique(edge_ends(self._task.context.dataset, ids))
+
+    def objective(
+        self, model: Model, ids: Ids, draw: int, num_in_step: int, held: Ids, outputs: OutputRanks
+    ) -> EdgeObjective:
+        context, labelling = self._task.context, self._task.labelling
+        targets = labelling.as_targets(labelled_edges(context.dataset).labels[ids])
+        of_edges = EdgeOutputs(context, model, ids, held, outputs)
+        on_device = upload(targets, context.topology.device)
+        return EdgeObjective(held, of_edges, on_device, num_in_step, labelling)
