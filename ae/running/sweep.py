@@ -87,6 +87,7 @@ def prepare_sweep(
                     errors.append(str(error))
                     record_failure(cluster_site, files, run.spec, "failed", str(error))
                     continue
+                run = replace(run, spec=run.spec.settled(staged.data[0].settled, run.workers))
                 conditions = cluster_site.conditions() | {"workers": run.workers}
                 conditions["networks"] = [host.interface or host.address for host in cluster.hosts]
                 cell.key = run_key(run.spec, staged.data[0].split, conditions)

@@ -105,11 +105,12 @@ class RunSpec(
         return self.model_copy(update=self.rules.fit(sum(workers)))
 
     def settled(self, by_data: Settings, workers: Sequence[int]) -> "RunSpec":
-        """Return the `fitted` spec, with the defaults that `PreparedData.settled` brings."""
+        """Return the spec with the defaults that `PreparedData.settled` brings."""
         spec = self
         if self.left_to_data and by_data:
-            spec = make_spec(**by_data | self.model_dump(exclude=set(self.left_to_data)))
-        return spec.model_copy(update={"left_to_data": None}).fitted(workers)
+            given = self.model_dump(exclude=set(self.left_to_data))
+            spec = make_spec(**by_data | given).fitted(workers)
+        return spec.model_copy(update={"left_to_data": None})
 
     def affecting(self, tags: Affects) -> Settings:
         """Return the values of the settings that have any of `tags`."""

@@ -90,7 +90,7 @@ class LinkSettings(SettingsGroup):
         "How the targets of training's negatives are drawn. Popular ones are harder.",
         if_unset="uniform",
     )
-    left_to_data: tuple[str, ...] | None = setting(Affects.RESULT, None)
+    left_to_data: tuple[str, ...] | None = setting(Affects.FILES, None)
     """The settings that were not given, while the data may yet change their defaults."""
 
 

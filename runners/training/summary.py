@@ -11,7 +11,7 @@ from runners.tasks.table import task_class
 def summary_lines(record: RunRecord) -> Iterator[str]:
     """Yield the lines for the `record` of a run that was evaluated."""
     assert record.metric is not None
-    task = task_class(record.spec["task"])
+    task = task_class(record.spec["task"], record.dataset)
     metric, items = METRICS[record.metric], task.examples_name
     if record.best_epoch is None:
         kept = f"{len(record.loss)}: the last, as there are no validation {items}"

@@ -1,6 +1,7 @@
 """A cluster whose ranks are threads of the test's process, joined by gloo over loopback."""
 
 import os
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from unittest import mock
@@ -23,9 +24,16 @@ def on_ranks(workers, program):
             group = dist.ProcessGroupGloo(store, rank, size, TIMEOUT)
         return Topology(rank, workers, torch.device("cpu"), TIMEOUT, group)
 
+    def run(topology):
+        try:
+            return program(topology)
+        except Exception:
+            traceback.print_exc()  # Else a peer's time-out may be all that is reported.
+            raise
+
     with mock.patch.dict(os.environ, GLOO_SOCKET_IFNAME="lo"), ThreadPoolExecutor(size) as pool:
         topologies = list(pool.map(join, range(size)))
-        return list(pool.map(program, topologies))
+        return list(pool.map(run, topologies))
 
 
 def bytes_across(topology):

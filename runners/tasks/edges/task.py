@@ -23,7 +23,6 @@ from runners.tasks.edges.decoder import EdgeDecoder
 from runners.tasks.edges.evaluation import EdgeEvaluator, EdgePrediction
 from runners.tasks.edges.objective import EdgeObjective, EdgeOutputs, count_rows
 from runners.tasks.edges.rows import edge_ends, edge_features, edges_as_vertices, labelled_edges
-from runners.tasks.edges.table import EdgeTable
 from runners.tasks.vertices.baselines import score_baselines
 from runners.tasks.vertices.evaluation import VertexEvaluator
 from runners.tasks.vertices.prediction import VertexPrediction
@@ -78,15 +77,13 @@ class EdgeTask(Task):
 
     def evaluator(self, model: Model, view: View, role: int | None = None) -> EdgeEvaluator:
         rows = edges_as_vertices(self.context, view)
-        of_rows = VertexEvaluator(
-            rows, *self._labellings, rows.dataset.evaluation_views[1], role, EdgeTable
-        )
+        of_rows = VertexEvaluator(rows, *self._labellings, rows.dataset.evaluation_views[1], role)
         return EdgeEvaluator(self.context, model, view, of_rows)
 
     def prediction(self, model: Model, files: RunFiles, job: Job, is_same: bool) -> EdgePrediction:
         view = self.context.dataset.evaluation_views[1]
         rows = edges_as_vertices(self.context, view)
-        of_rows = VertexPrediction(rows, *self._labellings, files, is_same, EdgeTable)
+        of_rows = VertexPrediction(rows, *self._labellings, files, is_same)
         evaluator = EdgeEvaluator(self.context, model, view, of_rows.evaluator)
         return EdgePrediction(evaluator, of_rows, files, job)
 

@@ -72,5 +72,6 @@ class VertexEvaluator(Evaluator):
         )
         if num_anywhere > 1 and not (num_in_test == 1 and num_true > 1):
             return None
-        vertex = "vertex" if num_anywhere == 1 else "test vertex"
+        row = "edge" if self._context.dataset.labelled_edges else "vertex"
+        vertex = row if num_anywhere == 1 else f"test {row}"
         return self._of_model.warning_of_one_answer(vertex, self._context.spec.metric)

@@ -54,6 +54,7 @@ class VertexPrediction(Prediction):
     def _unseen_among(self, vertices: Mask) -> Mask:
         """Leave out the vertices whose labels shaped the model, by their ids. Collective."""
         topology, packed = self._context.topology, b""
+        rows = "edges" if self._context.dataset.labelled_edges else "vertices"
         if topology.rank == 0:
             used = used_in_training(self._files.trained_predictions, self._context.dataset)
             packed = b"" if used is None else np.packbits(used).tobytes()
@@ -62,11 +63,11 @@ class VertexPrediction(Prediction):
             if not self._has_test and topology.rank == 0:
                 events.note(
                     "No scores, as only the run's predictions.csv, which is missing or damaged, "
-                    "says which vertices it trained on. Restore it, or give this graph a test "
+                    f"says which {rows} it trained on. Restore it, or give this graph a test "
                     "split."
                 )
             return vertices & self._has_test
         is_used = np.unpackbits(np.frombuffer(packed, np.uint8), count=len(vertices)) == 1
         if (count := np.count_nonzero(vertices & is_used)) and topology.rank == 0:
-            events.note(f"Not scored, as the run trained or validated on them: {count:,} vertices.")
+            events.note(f"Not scored, as the run trained or validated on them: {count:,} {rows}.")
         return np.asarray(vertices & ~is_used)

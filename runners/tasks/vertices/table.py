@@ -1,4 +1,7 @@
-"""The rows of `predictions.csv`, with the user's own ids and names."""
+"""The rows of `predictions.csv`, with the user's own ids and names.
+
+A row is a vertex, unless the dataset has labelled edges. Then its labels and split are theirs.
+"""
 
 from pathlib import Path
 
@@ -6,7 +9,7 @@ import numpy as np
 
 from runners.datasets.base.raw import SPLIT_NAMES, TRAIN, VAL
 from runners.datasets.loaded import Dataset
-from runners.graph.csr import Mask
+from runners.graph.csr import Ids, Mask, as_ids
 from runners.tasks.base import Array
 from runners.tasks.cells import Cell, first_formula, quoted
 from runners.tasks.vertices.labelling import Labelling
@@ -17,18 +20,21 @@ class PredictionTable:
 
     def __init__(self, dataset: Dataset, of_model: Labelling, of_graph: Labelling) -> None:
         self._dataset, self._of_model, self._of_graph = dataset, of_model, of_graph
-        columns = ["id", "split", *of_graph.label_columns, *of_model.columns]
+        columns = [*_keys(dataset, 0, 0), "split", *of_graph.label_columns, *of_model.columns]
         self.header = ",".join(map(quoted, columns)) + "\n"
 
     def first_formula(self) -> str | None:
         return first_formula(self._dataset, [*self._of_graph.names, *self._of_model.names])
 
     def lines(self, start: int, outputs: Array, cell: Cell) -> str:
-        """Return a line for each row of `outputs`, of which the first is vertex `start`'s."""
+        """Return a line for each row of `outputs`, of which the first is row `start`'s."""
         dataset, stop, ids = self._dataset, start + len(outputs), self._dataset.id_texts
-        numbers = range(start - dataset.predicted.start, stop - dataset.predicted.start)
+        keys = (
+            map(cell, ids.take(vertices)) if ids else map(str, _numbers(dataset, vertices).tolist())
+            for vertices in _keys(dataset, start, stop).values()
+        )
         columns = (
-            map(str, numbers) if ids is None else map(cell, ids.strings(start, stop)),
+            *keys,
             (SPLIT_NAMES[role] for role in dataset.split[start:stop].tolist()),
             self._of_graph.label_cells(dataset.labels[start:stop], cell),
             *self._of_model.prediction_cells(outputs, cell),
@@ -37,14 +43,15 @@ class PredictionTable:
 
 
 def used_in_training(path: Path, dataset: Dataset) -> Mask | None:
-    """Return which vertices have the id of a training or validation vertex in a run's table.
+    """Return which rows have the ids of a training or validation row in a run's table.
 
     None if that table cannot be read.
     """
     import pyarrow as pa  # Slow to import, and training does without it.
     from pyarrow import compute, csv
 
-    columns = dict.fromkeys(("id", "split"), pa.large_string())
+    keys, texts = _keys(dataset, 0, len(dataset.labels)), dataset.id_texts
+    columns = dict.fromkeys((*keys, "split"), pa.large_string())
     try:
         table = csv.read_csv(
             path,
@@ -54,11 +61,27 @@ def used_in_training(path: Path, dataset: Dataset) -> Mask | None:
     except (OSError, pa.ArrowInvalid, pa.ArrowKeyError):
         return None
     is_used = compute.is_in(table["split"], pa.array([SPLIT_NAMES[TRAIN], SPLIT_NAMES[VAL]]))
-    texts, count = dataset.id_texts, len(dataset.labels)
-    if texts is None:
-        ids = pa.array(np.arange(count) - dataset.predicted.start).cast(pa.large_string())
-    else:
-        ids = pa.LargeStringArray.from_buffers(
-            count, *map(pa.py_buffer, (texts.offsets, texts.utf8))
-        )
-    return np.asarray(compute.is_in(ids, table["id"].filter(is_used).combine_chunks()))
+
+    def ids(vertices: Ids) -> pa.Array:
+        if texts is None:
+            return pa.array(_numbers(dataset, vertices)).cast(pa.large_string())
+        buffers = map(pa.py_buffer, (texts.offsets, texts.utf8))
+        return pa.LargeStringArray.from_buffers(len(texts), *buffers).take(vertices)
+
+    separator = pa.scalar("\0", pa.large_string())
+    ours = compute.binary_join_element_wise(*map(ids, keys.values()), separator)
+    of_run = compute.binary_join_element_wise(*(table[name] for name in keys), separator)
+    return np.asarray(compute.is_in(ours, of_run.filter(is_used).combine_chunks()))
+
+
+def _keys(dataset: Dataset, start: int, stop: int) -> dict[str, Ids]:
+    """Return the vertices that name some rows, by their column."""
+    if edges := dataset.labelled_edges:
+        return {"source": edges.sources[start:stop], "target": edges.targets[start:stop]}
+    return {"id": as_ids(np.arange(start, stop))}
+
+
+def _numbers(dataset: Dataset, vertices: Ids) -> Array:
+    """Without the user's ids, a vertex is known by its number within its type."""
+    schema = dataset.schema
+    return vertices if schema is None else vertices - schema.starts[schema.type_of(vertices)]
