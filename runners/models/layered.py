@@ -71,7 +71,7 @@ class LayeredModel(Model):
         """Return the indices of the weights of `layers` in all trained parameters, flattened."""
         wanted = {id(parameter) for layer in layers for parameter in self.parameters_of(layer)}
         marks = [torch.full((p.numel(),), id(p) in wanted) for p in trained_parameters(self)]
-        return torch.cat(marks).nonzero().squeeze(1)
+        return torch.cat([torch.empty(0, dtype=torch.bool), *marks]).nonzero().squeeze(1)
 
     def _add_norms_and_linears(self, num_norms: int, num_classes: int) -> None:
         hidden, count = self._spec.n_hidden, self._spec.n_linear

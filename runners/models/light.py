@@ -69,7 +69,7 @@ class LightGCN(LayeredModel):
         scale = torch.full_like(roots, 1 / (self.num_layers + 1)) if is_last else _inverse(roots)
         # 1/sqrt(degree), times degree/kept so that a sampled sum estimates the whole.
         of_sums = scale * roots * _inverse(_without_loop(block.num_kept, initial))
-        sums = block.sum_neighbours(scaled).sub_(output_rows(scaled, block))
+        sums = block.sum_neighbours(scaled) - output_rows(scaled, block)
         return sums.mul_(of_sums.to(sums.dtype)).addcmul_(initial, scale.to(sums.dtype)), initial
 
 
