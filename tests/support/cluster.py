@@ -6,7 +6,6 @@ from unittest import mock
 
 import numpy as np
 import torch
-from support.thread_ranks import on_ranks
 
 from runners.base.cache import Cache
 from runners.context import Context
@@ -17,6 +16,7 @@ from runners.methods.base import Method
 from runners.settings.spec import make_spec
 from runners.step.embeddings import table_view
 from runners.training import setup
+from support.thread_ranks import on_ranks
 
 _BUILDING = Lock()  # The random generator and torch's hooks are the process's.
 
