@@ -146,7 +146,12 @@ def _attempt(site: Site, queued: QueuedRun, display: Display) -> RunRecord:
     except OSError as error:
         raise _AttemptError(f"Cannot write {describe_os_error(error)}.") from None
     finally:
-        copies = files.trained, files.trained_embeddings, files.trained_predictions
+        copies = (
+            files.trained,
+            files.trained_embeddings,
+            files.trained_ids,
+            files.trained_predictions,
+        )
         for copy in (*copies, *files.folder.glob(".pairs*")):
             copy.unlink(missing_ok=True)
     if reported := listener.reported_error(failure):
@@ -208,8 +213,11 @@ def _send_inputs(
     copies = {}
     with atomic_writer(files.trained) as file:
         file.write(json.dumps(record.dataset).encode() + b"\n" + read_weights(source.model))
-    if record.spec.get("learned_embeddings"):
-        table = copies[files.trained_embeddings] = source.learned_embeddings
+    if "vertex_key" in record.dataset:  # The run has learned rows.
+        copies[files.trained_embeddings] = source.learned_embeddings
+    if source.learned_ids.name in record.checksums:
+        copies[files.trained_ids] = source.learned_ids
+    for table in copies.values():
         if not table.exists() or file_crc32(table) != record.checksums.get(table.name):
             raise UserError(f"{table} is missing or damaged. Restore it, or train again.")
     has_vertex_splits = TASKS[record.spec["task"]].labels != EDGES

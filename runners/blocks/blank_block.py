@@ -1,14 +1,16 @@
 """A block of any size that belongs to no graph, for trying a model out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from runners.blocks.block import Rows, WholeRowBlock
+from runners.blocks.typed_edges import TypedEdges
 from runners.comm.topology import Topology
-from runners.graph.csr import as_ids
+from runners.datasets.loaded import View
+from runners.graph.csr import SELF_LOOP, Ids, as_ids
 from runners.kernels.adjacency import Adjacency
 
 
@@ -30,6 +32,22 @@ class BlankBlock(WholeRowBlock):
         outputs = Rows.of(ids[:num_outputs], num_outputs, alone)
         degrees = np.full(num_inputs, float(degree))
         return cls(inputs, outputs, degrees, degrees[:num_outputs], adjacency, [])
+
+    def typed_as(self, view: View, ids: Ids) -> "BlankBlock":
+        """Return a block whose input rows are the vertices `ids` of a typed graph. Each row's first
+        entry is its self-loop, and the others have the relations and features of some real edges.
+        """
+        alone, output_ids = self.inputs.topology, ids[: len(self.outputs)]
+        assert isinstance(self.adjacency, Adjacency)
+        indptr, columns, _ = self.adjacency.arrays
+        positions = np.linspace(0, view.graph.num_edges - 1, len(columns)).astype(np.int64)
+        positions[indptr[:-1]] = SELF_LOOP
+        return replace(
+            self,
+            inputs=Rows.of(ids, len(output_ids), alone),
+            outputs=Rows.of(output_ids, len(output_ids), alone),
+            typed_edges=TypedEdges.of(view, output_ids, self.adjacency, positions),
+        )
 
     def gather(self, x: Tensor) -> Tensor:
         self.exchanged.append((x.shape[1], x.requires_grad))

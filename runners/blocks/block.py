@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
@@ -11,10 +11,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from runners.blocks.row_types import RowTypes
+from runners.blocks.typed_edges import TypedEdges
 from runners.comm.exchange import Exchange, ExchangePlan
 from runners.comm.reduce import differentiable_sum
 from runners.comm.topology import Topology
-from runners.graph.csr import Ids
+from runners.formats.schema import Schema
+from runners.graph.csr import Ids, as_ids
 from runners.kernels.base.host import upload
 from runners.kernels.base.matrix import Matrix
 from runners.kernels.dense import linear
@@ -34,13 +37,29 @@ class Rows:
     num_targets: int
     """The first rows are the worker's targets. No other worker has those as targets."""
     topology: Topology
+    on_host: Ids | None = field(default=None, kw_only=True)
+    """A copy of `ids` that can be read without waiting for a device."""
 
     @classmethod
     def of(cls, ids: Ids, num_targets: int, topology: Topology) -> "Rows":
-        return cls(upload(ids.astype(np.int64), topology.device), num_targets, topology)
+        return cls(
+            upload(ids.astype(np.int64), topology.device), num_targets, topology, on_host=ids
+        )
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def types(self, schema: Schema) -> RowTypes:
+        if not self._types:
+            is_read = self.ids.is_cpu or self.on_host is None
+            ids = as_ids(self.ids.cpu().numpy()) if is_read else self.on_host
+            assert ids is not None and len(ids) == len(self)
+            self._types.append(RowTypes(schema, ids, self.ids.device))
+        return self._types[0]
+
+    @cached_property
+    def _types(self) -> list[RowTypes]:
+        return []
 
     def moments(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return each column's mean and variance over all workers' targets, and their count."""
@@ -73,6 +92,8 @@ class Block(ABC):
     """Each input row's weighted degree in the whole graph, the self-loop included."""
     num_kept: NDArray[Any] | Tensor
     """The total weight of each output row's edges in this block: their number, if unweighted."""
+    typed_edges: TypedEdges | None = field(default=None, kw_only=True)
+    """In a typed graph, each output row's edges."""
 
     @abstractmethod
     def sum_neighbours(self, x: Tensor) -> Tensor:
@@ -96,6 +117,22 @@ class Block(ABC):
         else:
             summed = self.sum_narrowed(x, weight)
         return summed * scale if onto is None else onto.addcmul_(summed, scale)
+
+    def sum_relations(
+        self, x: Tensor, weights: Tensor, is_mean: bool, onto: Tensor | None = None
+    ) -> Tensor:
+        """Return Σ_r (the sum or mean of `x` over relation r's neighbours) @ weights[r].T, or add
+        it to `onto`. Relations are numbered as in `TypedEdges`. One exchange serves them all."""
+        raise NotImplementedError("The rules of a method without it refuse typed graphs.")
+
+    def aggregate_relations(
+        self, x: Tensor, weights: Tensor, reduction: Reduction, onto: Tensor
+    ) -> Tensor:
+        """Add `sum_relations` to `onto`. A symmetric sum is scaled by degrees in all relations."""
+        if reduction == "mean":
+            return self.sum_relations(x, weights, True, onto)
+        summed = self.sum_relations(x * self._scale("source", x.dtype), weights, False)
+        return onto.addcmul_(summed, self._scale(reduction, x.dtype))
 
     def _sums_first(self, x: Inputs, weight: Tensor) -> bool:
         """Whether it is cheaper to multiply the sums by `weight` than the rows of `x`."""
@@ -133,6 +170,13 @@ class WholeRowBlock(Block):
 
     def sum_neighbours(self, x: Tensor) -> Tensor:
         return self.adjacency @ self.gather(x)
+
+    def sum_relations(
+        self, x: Tensor, weights: Tensor, is_mean: bool, onto: Tensor | None = None
+    ) -> Tensor:
+        sources = self.gather(x)
+        assert self.typed_edges is not None
+        return self.typed_edges.matrix(is_mean, x.dtype).product(sources, weights, onto)
 
     def gather_narrowed(self, x: Inputs, weight: Tensor) -> Tensor:
         """Return `gather(x @ weight.T)`, for a weight that narrows the rows."""
@@ -194,4 +238,6 @@ class HaloBlock(WholeRowBlock):
 
     def prepare_backward(self) -> None:
         """Build the transposes now, which the first backward would otherwise wait for."""
-        _ = self.adjacency.transposed, self.exchange.selection.transposed
+        _ = self.exchange.selection.transposed
+        if self.typed_edges is None:
+            _ = self.adjacency.transposed

@@ -13,6 +13,7 @@ import numpy as np
 
 from runners.base.mapped import release_pages
 from runners.blocks.block import Block, HaloBlock, Rows
+from runners.blocks.typed_edges import TypedEdges
 from runners.comm.exchange import ExchangePlan
 from runners.comm.topology import Topology
 from runners.compiling.jit import IDS, OUTPUT_IDS, compiled
@@ -104,7 +105,8 @@ class LayoutBuilder:
     ) -> tuple[Ids, Block]:
         topology, graph, column_of = self._topology, self._view.graph, self._column_of
         edges = rule.neighbours(output_ids)
-        weights = graph.weights_at(edges.positions())
+        positions = edges.positions()
+        weights = graph.weights_at(positions)
         column_of[output_ids] = 0
         wanted = np.sort(_claim_new(edges.sources, column_of))
         holders = self.holders(wanted, rule.within_server)
@@ -136,6 +138,7 @@ class LayoutBuilder:
             degrees=graph.weighted_degrees(input_ids),
             num_kept=adjacency.row_sums(),
             sends_raw_rows=rule.sends_raw_rows,
+            typed_edges=TypedEdges.of(self._view, output_ids, adjacency, positions),
         )
 
 

@@ -54,7 +54,8 @@ class Needs:
 
         def build() -> dict[str, np.ndarray]:
             outputs = [self.rows(layer, server) for layer in range(self._num_layers)]
-            chosen = choose_copies(view.graph, self._server_of[view.owners], server, outputs, cost)
+            graph, servers = view.graph.simple(), self._server_of[view.owners]
+            chosen = choose_copies(graph, servers, server, outputs, cost)
             nested = accumulate(chosen, np.union1d)  # Even if the cut ran out of capacity.
             return {str(layer): copies for layer, copies in enumerate(nested, 1)}
 

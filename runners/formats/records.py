@@ -61,6 +61,11 @@ class RunFiles:
         return self.folder / "learned-embeddings.npy"
 
     @property
+    def learned_ids(self) -> Path:
+        """In a typed graph, the ids of the vertices of `learned_embeddings`, by type."""
+        return self.folder / "learned-ids.json"
+
+    @property
     def timeline(self) -> Path:
         return self.folder / "timeline.json"
 
@@ -73,6 +78,11 @@ class RunFiles:
     def trained_embeddings(self) -> Path:
         """During a prediction: a copy of the run's `learned_embeddings`."""
         return self.folder / ".trained-embeddings"
+
+    @property
+    def trained_ids(self) -> Path:
+        """During a prediction: a copy of the run's `learned_ids`."""
+        return self.folder / ".trained-ids"
 
     @property
     def trained_predictions(self) -> Path:
@@ -110,6 +120,7 @@ class RunFiles:
             self.model,
             self.timeline,
             self.learned_embeddings,
+            self.learned_ids,
             self.embeddings,
             self.logits,
             self.predictions,
@@ -119,7 +130,7 @@ class RunFiles:
 
     def checksums(self) -> dict[str, int]:
         """The CRC-32 of each array that the run wrote, by file name."""
-        arrays = (self.logits, self.embeddings, self.learned_embeddings)
+        arrays = (self.logits, self.embeddings, self.learned_embeddings, self.learned_ids)
         return {path.name: file_crc32(path) for path in arrays if path.exists()}
 
     def checkpoint(self, epoch: int) -> Path:

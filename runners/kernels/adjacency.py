@@ -46,6 +46,15 @@ class Adjacency(Matrix):
         if device.type != "cpu":
             _ = self.on_device  # Uploaded now, and not in the first step.
 
+    @property
+    def arrays(self) -> tuple[Offsets, Ids, NDArray[Any] | None]:
+        """The offsets of the rows, and the entries' columns and values."""
+        return self._indptr, self._indices, self._values
+
+    @property
+    def device(self) -> torch.device:
+        return self._device
+
     @cached_property
     def on_device(self) -> DeviceMatrix:
         return DeviceMatrix.of(
@@ -54,20 +63,13 @@ class Adjacency(Matrix):
 
     @cached_property
     def transposed(self) -> "Adjacency":
-        num_entries = len(self._indices)
-        indptr, indices = (
-            _column_starts(self._indices, self.num_columns),
-            large_array(num_entries, np.int32),
+        has_values = self._values is not None
+        indptr, indices, origins = transpose(
+            self._indptr, self._indices, self.num_columns, has_values
         )
-        origins = large_array(0 if self._values is None else num_entries, np.int64)
-        firsts = np.searchsorted(indptr, range(0, num_entries, _ENTRIES_PER_WINDOW))
-        ends = indptr.copy()
-        windows = list(pairwise([*firsts.tolist(), self.num_columns]))
-        for window in events.in_phase("Transposing the edges", windows):
-            _transpose(self._indptr, self._indices, *window, ends, indices, origins)
         values = None
         if self._values is not None:
-            values = large_array(num_entries, self._values.dtype)
+            values = large_array(len(origins), self._values.dtype)
             self._values.take(origins, out=values, mode="clip")  # The default mode would copy.
         return Adjacency(indptr, indices, self.num_rows, self._device, values)
 
@@ -151,6 +153,20 @@ def from_entries(
     return Adjacency(
         indptr, columns[order], shape[1], device, None if values is None else values[order]
     )
+
+
+def transpose(
+    indptr: Offsets, indices: Ids, num_columns: int, with_origins: bool
+) -> tuple[Offsets, Ids, Offsets]:
+    """Return the transposed CSR arrays, and `with_origins` each entry's old index."""
+    starts, rows = _column_starts(indices, num_columns), large_array(len(indices), np.int32)
+    origins = large_array(len(indices) if with_origins else 0, np.int64)
+    firsts = np.searchsorted(starts, range(0, len(indices), _ENTRIES_PER_WINDOW))
+    ends = starts.copy()
+    windows = list(pairwise([*firsts.tolist(), num_columns]))
+    for window in events.in_phase("Transposing the edges", windows):
+        _transpose(indptr, indices, *window, ends, rows, origins)
+    return starts, rows, origins
 
 
 @compiled((IDS, INT))

@@ -79,6 +79,32 @@ class SparseRows:
 Inputs = Tensor | SparseRows
 
 
+@dataclass(frozen=True)
+class JoinedRows:
+    """Features followed by learned rows. Kept apart, the features stay sparse and constant."""
+
+    features: Inputs
+    learned: Tensor
+
+    @classmethod
+    def of(cls, x: Inputs, learned_width: int) -> "JoinedRows":
+        """Split `x`, whose last columns are learned."""
+        if learned_width == 0:
+            device = x.device if isinstance(x, Tensor) else None
+            return cls(x, torch.empty(len(x), 0, dtype=x.dtype, device=device))
+        features, learned = x.to_dense().tensor_split([x.shape[1] - learned_width], dim=1)
+        return cls(features.detach(), learned)
+
+    def __len__(self) -> int:
+        return len(self.learned)
+
+    def to_dense(self) -> Tensor:
+        return torch.cat([self.features.to_dense(), self.learned], dim=1)
+
+
+ModelInput = Inputs | JoinedRows
+
+
 def select_rows(held: Inputs, rows: NDArray[Any], device: torch.device) -> Inputs:
     """Return the given `rows` of `held` on `device`, without waiting for the device."""
     if isinstance(held, SparseRows):

@@ -5,15 +5,17 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
+from runners.formats.schema import Schema
 from runners.formats.weights_file import DECODER_NAME
 from runners.models.base import Model
+from runners.models.input_widths import input_width
 from runners.models.light import LightGCN
 from runners.models.loading import load_user_model, refuse_lazy_weights
 from runners.models.networks import GAT, GCN, GCNII, DeepGCN, GraphSAGE
 from runners.models.user.model import UserModel
 from runners.settings.spec import RunSpec
 
-_MODELS: dict[str, Callable[[RunSpec, int, int], Model]] = {
+_MODELS: dict[str, Callable[[RunSpec, int, int, Schema | None], Model]] = {
     "graphsage": GraphSAGE,
     "gcn": GCN,
     "deepgcn": DeepGCN,
@@ -27,7 +29,11 @@ DecoderFor = Callable[[Model], nn.Module | None]
 
 
 def build_model(
-    spec: RunSpec, num_features: int, num_outputs: int, decoder_for: DecoderFor = lambda _: None
+    spec: RunSpec,
+    num_features: int,
+    num_outputs: int,
+    decoder_for: DecoderFor = lambda _: None,
+    schema: Schema | None = None,
 ) -> Model:
     """Build a float32 model on the host, whose weights depend on the seed alone.
 
@@ -35,8 +41,9 @@ def build_model(
     """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(spec.seed)
-        make = _MODELS.get(spec.model, load_user_model)
-        model = make(spec, spec.input_width(num_features), num_outputs)
+        sizes = input_width(spec, num_features, schema), num_outputs
+        make = _MODELS.get(spec.model)
+        model = make(spec, *sizes, schema) if make else load_user_model(spec, *sizes)
         if (decoder := decoder_for(model)) is not None:
             model.add_module(DECODER_NAME, decoder)
     if isinstance(model, UserModel):

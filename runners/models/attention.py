@@ -13,6 +13,12 @@ from runners.models.layers import Linear
 _MAX_HEADS = 4
 
 
+def attention_vectors(width: int) -> list[nn.Parameter]:
+    """Return uninitialised vectors for the sources and the targets: [1, heads, width / heads]."""
+    num_heads = math.gcd(width, _MAX_HEADS)
+    return [nn.Parameter(torch.empty(1, num_heads, width // num_heads)) for _ in range(2)]
+
+
 class GATConv(nn.Module):
     """Per head, h'_v = Σ_u softmax(LeakyReLU(a_src·z_u + a_dst·z_v))·z_u + b, where z = W h.
 
@@ -22,10 +28,7 @@ class GATConv(nn.Module):
 
     def __init__(self, in_width: int, out_width: int) -> None:
         super().__init__()
-        num_heads = math.gcd(out_width, _MAX_HEADS)
-        self.att_src, self.att_dst = (
-            nn.Parameter(torch.empty(1, num_heads, out_width // num_heads)) for _ in range(2)
-        )
+        self.att_src, self.att_dst = attention_vectors(out_width)
         self.bias = nn.Parameter(torch.zeros(out_width))
         self.lin = Linear(in_width, out_width, bias=False)
         for weight in (self.lin.weight, self.att_src[0], self.att_dst[0]):

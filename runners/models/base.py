@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from runners.formats.weights_file import DECODER_NAME
-from runners.kernels.sparse_rows import Inputs
+from runners.kernels.sparse_rows import ModelInput
 from runners.settings.rules.base import MethodRules
 from runners.settings.spec import RunSpec
 
@@ -39,7 +39,7 @@ class Model(nn.Module, ABC):
         self._spec, self.num_layers = spec, spec.num_convs
 
     @abstractmethod
-    def forward(self, x: Inputs, blocks: Sequence[Any], dropout_key: int = 0) -> Tensor:
+    def forward(self, x: ModelInput, blocks: Sequence[Any], dropout_key: int = 0) -> Tensor:
         """Map the first block's input rows to the last block's output rows."""
 
     @abstractmethod
@@ -55,6 +55,11 @@ class Model(nn.Module, ABC):
     def carried_width(self) -> int:
         """The width of the rows that pass from one layer to the next."""
         return self._spec.n_hidden
+
+    @property
+    def gathers_rows(self) -> bool:
+        """Whether its layers gather the neighbours' rows, and keep them for backward."""
+        return self.reads_rows
 
     @property
     def work_key(self) -> list[Any]:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from runners.blocks.block import Block
 from runners.kernels.base.host import upload
-from runners.kernels.sparse_rows import Inputs
+from runners.kernels.sparse_rows import ModelInput
 from runners.models.layered import LayeredModel
 from runners.models.layers import Linear, output_rows
 
@@ -35,7 +35,7 @@ class LightGCN(LayeredModel):
             self.encoder = Linear(num_features - hidden, hidden, bias=False)
             nn.init.zeros_(self.encoder.weight)
 
-    def layer(self, index: int, x: Inputs, block: Block, dropout_key: int) -> Tensor:
+    def layer(self, index: int, x: ModelInput, block: Block, dropout_key: int) -> Tensor:
         if index == 0:
             scaled, initial = self._embedded(x, block, dropout_key)
         else:
@@ -43,14 +43,14 @@ class LightGCN(LayeredModel):
         scaled, initial = self._propagated(index, scaled, initial, block)
         return scaled if index == self.num_layers - 1 else torch.cat([scaled, initial], dim=1)
 
-    def forward(self, h: Inputs, blocks: Sequence[Block], dropout_key: int = 0) -> Tensor:
+    def forward(self, h: ModelInput, blocks: Sequence[Block], dropout_key: int = 0) -> Tensor:
         """Run all layers, without the copies that put two rows side by side."""
         scaled, initial = self._embedded(h, blocks[0], dropout_key)
         for index, block in enumerate(blocks):
             scaled, initial = self._propagated(index, scaled, initial, block)
         return scaled
 
-    def _embedded(self, x: Inputs, block: Block, dropout_key: int) -> tuple[Tensor, Tensor]:
+    def _embedded(self, x: ModelInput, block: Block, dropout_key: int) -> tuple[Tensor, Tensor]:
         """Return D^-½ E, and E."""
         rows = x.to_dense()
         if self.encoder is not None:

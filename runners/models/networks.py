@@ -1,29 +1,39 @@
 """The built-in models."""
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from runners.blocks.block import Block
-from runners.kernels.sparse_rows import Inputs
+from runners.kernels.sparse_rows import JoinedRows, ModelInput
 from runners.models.attention import GATConv
 from runners.models.layered import LayeredModel
 from runners.models.layers import GCNConv, Linear, SAGEConv, output_rows
+from runners.models.typed_layers import TypedGATConv, TypedGCNConv, TypedGCNIIConv, TypedSAGEConv
 
 
 class GraphSAGE(LayeredModel):
     """Each layer is dropout and a convolution. Norm and ReLU follow every layer but the last."""
 
     _conv: type[SAGEConv | GCNConv | GATConv] = SAGEConv
+    _typed_conv: type[TypedSAGEConv | TypedGATConv] = TypedSAGEConv
 
     def _build(self, num_features: int, num_classes: int) -> None:
-        widths = [num_features, *[self._spec.n_hidden] * (self._spec.n_layers - 1), num_classes]
-        self.convs.extend(self._conv(*widths[i : i + 2]) for i in range(self.num_layers))
+        hidden, schema = self._spec.n_hidden, self._schema
+        conv = self._conv if schema is None else partial(self._typed_conv, schema)
+        first = num_features if schema is None else hidden
+        widths = [first, *[hidden] * (self._spec.n_layers - 1), num_classes]
+        self.convs.extend(conv(*widths[i : i + 2]) for i in range(self.num_layers))
         self._add_norms_and_linears(self._spec.n_layers - 1, num_classes)
 
-    def layer(self, index: int, x: Inputs, block: Block, dropout_key: int) -> Tensor:
-        x = self._drop_features(0, x, block.inputs, dropout_key) if index == 0 else x
+    def layer(self, index: int, x: ModelInput, block: Block, dropout_key: int) -> Tensor:
+        if index == 0 and self.encoder is not None:
+            x = self._encode(x, block.inputs, dropout_key)
+        elif index == 0:
+            assert not isinstance(x, JoinedRows)
+            x = self._drop_features(0, x, block.inputs, dropout_key)
         h = self.convs[index](x, block)
         if index == self.num_layers - 1:
             return self._head(h, block.outputs, dropout_key)
@@ -33,11 +43,11 @@ class GraphSAGE(LayeredModel):
 
 
 class GCN(GraphSAGE):
-    _conv = GCNConv
+    _conv, _typed_conv = GCNConv, TypedGCNConv
 
 
 class GAT(GraphSAGE):
-    _conv = GATConv
+    _conv, _typed_conv = GATConv, TypedGATConv
     reads_rows = True
 
 
@@ -46,12 +56,13 @@ class DeepGCN(LayeredModel):
 
     def _build(self, num_features: int, num_classes: int) -> None:
         hidden = self._spec.n_hidden
-        self.encoder = Linear(num_features, hidden)
-        self.convs.extend(SAGEConv(hidden, hidden) for _ in range(self.num_layers))
+        self.encoder = self.encoder or Linear(num_features, hidden)
+        conv = SAGEConv if self._schema is None else partial(TypedSAGEConv, self._schema)
+        self.convs.extend(conv(hidden, hidden) for _ in range(self.num_layers))
         self._add_norms_and_linears(self._spec.n_layers, num_classes)
 
-    def layer(self, index: int, x: Inputs, block: Block, dropout_key: int) -> Tensor:
-        h = self.encoder(x) if index == 0 and self.encoder is not None else x.to_dense()
+    def layer(self, index: int, x: ModelInput, block: Block, dropout_key: int) -> Tensor:
+        h = self._encode(x, block.inputs, None) if index == 0 else x.to_dense()
         dropout = self._dropout(index, block.inputs, dropout_key)
         activated = self._activate(index, h, block.inputs, dropout)
         h = self.convs[index](activated, block).add_(output_rows(h, block))
@@ -72,21 +83,26 @@ class GCNII(LayeredModel):
 
     def _build(self, num_features: int, num_classes: int) -> None:
         hidden = self._spec.n_hidden
-        self.encoder = Linear(num_features, hidden)
-        self.convs.extend(Linear(hidden, hidden, bias=False) for _ in range(self.num_layers))
+        self.encoder = self.encoder or Linear(num_features, hidden)
+        if self._schema is None:
+            self.convs.extend(Linear(hidden, hidden, bias=False) for _ in range(self.num_layers))
+        else:
+            self.convs.extend(TypedGCNIIConv(self._schema, hidden) for _ in range(self.num_layers))
         self._add_norms_and_linears(self._spec.n_layers - 1, num_classes)
 
-    def layer(self, index: int, x: Inputs, block: Block, dropout_key: int) -> Tensor:
-        if index == 0 and self.encoder is not None:
-            h = initial = self.encoder(self._drop_features(-1, x, block.inputs, dropout_key)).relu()
+    def layer(self, index: int, x: ModelInput, block: Block, dropout_key: int) -> Tensor:
+        if index == 0:
+            h = initial = self._encode(x, block.inputs, dropout_key).relu()
         else:
             h, initial = x.to_dense().chunk(2, dim=1)
         initial = output_rows(initial, block)
-        smoothed = block.aggregate(
-            self._drop(index, h, block.inputs, dropout_key), None, "symmetric"
-        )
-        z = smoothed.lerp(initial, self._ALPHA)
-        h = z.lerp(self.convs[index](z), math.log1p(self._LAMBDA / (index + 1)))
+        h = self._dropout(index, block.inputs, dropout_key)(h)
+        theta = math.log1p(self._LAMBDA / (index + 1))
+        if self._schema is None:
+            z = block.aggregate(h, None, "symmetric").lerp(initial, self._ALPHA)
+            h = z.lerp(self.convs[index](z), theta)
+        else:
+            h = self.convs[index](h, block, initial, self._ALPHA, theta)
         if index == self.num_layers - 1:
             return self._head(h, block.outputs, dropout_key)
         return torch.cat([self._activate(index, h, block.outputs, None), initial], dim=1)

@@ -6,8 +6,10 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from runners.base.errors import UserError
 from runners.formats.forecasts import format_bytes
+from runners.formats.schema import Schema
 from runners.models import DecoderFor, build_model
 from runners.models.base import Model
+from runners.models.input_widths import input_width
 from runners.settings.spec import RunSpec
 
 COPIES_OF_WEIGHTS = 6
@@ -23,6 +25,7 @@ def build_model_within(
     decoder_for: DecoderFor,
     weight_bytes: int,
     memory: int,
+    schema: Schema | None = None,
 ) -> Model:
     """Call `build_model`, but raise if training the weights would take more than `memory` bytes.
 
@@ -51,14 +54,15 @@ def build_model_within(
             require_room(total)
 
     width = spec.n_hidden
+    num_copies = 2 if schema is None else 2 + len(schema.types) + len(schema.relations)
     upper_bound = (
-        2
+        num_copies
         * (width + 1)
-        * (spec.input_width(num_features) + spec.n_layers * (width + 2) + num_classes)
+        * (input_width(spec, num_features, schema) + spec.n_layers * (width + 2) + num_classes)
     )
     if not spec.model_source and upper_bound > most:
         with torch.device("meta"):
-            outline = build_model(spec, num_features, num_classes, decoder_for)
+            outline = build_model(spec, num_features, num_classes, decoder_for, schema)
         require_room(sum(weight.numel() for weight in outline.parameters()))
     with register_module_parameter_registration_hook(count):
-        return build_model(spec, num_features, num_classes, decoder_for)
+        return build_model(spec, num_features, num_classes, decoder_for, schema)

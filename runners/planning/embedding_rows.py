@@ -5,8 +5,9 @@ import numpy as np
 from runners.blocks import counts as c
 from runners.blocks.counts import Counts
 from runners.methods.workload import Schedule, Workload
+from runners.models.input_widths import learned_width
 from runners.settings.spec import RunSpec
-from runners.step.embeddings import row_owners
+from runners.step.embeddings import table_owners
 from runners.tasks.base import ExtraRows
 
 _COPIES_OF_TABLE = 5  # The rows, their gradients, Adam's two moments, and the best epoch's.
@@ -15,11 +16,14 @@ _COPIES_IN_A_STEP = 4  # The rows at hand and those that are picked, with their 
 
 def embedding_rows(spec: RunSpec, work: Workload, schedule: Schedule, first: Counts) -> ExtraRows:
     """Count the rows of `Embeddings.lookup`, from the counts of the `first` layer."""
-    grid, width = work.grid, spec.learned_embeddings or 0
-    owners = row_owners(spec, work.owners_under(spec), len(grid))
-    num_local, num_used = np.bincount(owners, minlength=len(grid)), first[:, c.ROWS_IN]
+    grid, schema = work.grid, work.context.dataset.schema
+    width = learned_width(spec, schema)
+    owners = table_owners(spec, schema, work.owners_under(spec), len(grid))
+    has_row = owners >= 0
+    num_local, num_used = np.bincount(owners[has_row], minlength=len(grid)), first[:, c.ROWS_IN]
     held = (_COPIES_OF_TABLE * num_local + _COPIES_IN_A_STEP * num_used) * width
-    sent, received = first[:, c.LENT], first[:, c.FOREIGN]
+    # As if the vertices with rows were copied as often as the others.
+    sent, received = (first[:, [c.LENT, c.FOREIGN]].T * has_row.mean()).astype(np.int64)
     # Each new batch sends every peer a count, and the ids that it wants from there.
     asking = 8 * (grid.server_of[:, None] != grid.server_of).sum() + 4 * received.sum()
     asking *= schedule.samplings_per_step

@@ -12,6 +12,7 @@ from runners.graph.csr import where
 from runners.kernels.streaming import BYTES_PER_EDGE, MATRICES_PER_PRODUCT
 from runners.methods.workload import Schedule
 from runners.models.base import trained_parameters
+from runners.models.input_widths import learned_width
 from runners.models.layered import LayeredModel
 from runners.models.size import COPIES_OF_WEIGHTS
 from runners.planning.probe import Shapes
@@ -69,11 +70,11 @@ def of_training(
     rows_in, rows_out, halo = counts[..., c.ROWS_IN], counts[..., c.ROWS_OUT], _halo(counts)
     widths = _widths(context, model)[:, None] * itemsize
     summed = shapes.widths[:, None] * itemsize
-    if schedule.sends_raw_rows and not model.reads_rows:
+    if schedule.sends_raw_rows and not model.gathers_rows:
         summed = np.array([[model.aggregated_width(layer) * itemsize] for layer in layers])
     inputs = rows_in * widths[:-1]
-    inputs[0] *= bool(context.spec.learned_embeddings)
-    results = (rows_in + halo if model.reads_rows else rows_out) * summed
+    inputs[0] *= bool(learned_width(context.spec, context.dataset.schema))
+    results = (rows_in + halo if model.gathers_rows else rows_out) * summed
     kept = np.cumsum(inputs + results, axis=0)
     # Backward holds the gradients of outputs, results and inputs, or those of the exchange.
     of_pass = rows_out * widths[1:] + results + inputs
@@ -110,7 +111,8 @@ def of_evaluation(context: Context, model: LayeredModel, grid: Grid, is_gpu: boo
     counts = halo_layer(grid, view.graph.neighbours, members, view.owners)[0][None]
     rows, halo = counts[0, :, c.ROWS_IN], _halo(counts)[0]
     widths = _widths(context, model)
-    widths[0] = min(widths[0], widths[1]) if not context.spec.learned_embeddings else widths[0]
+    if not learned_width(context.spec, context.dataset.schema):
+        widths[0] = min(widths[0], widths[1])
     num_rows = 3 * rows + (halo > 0) * (rows + 3 * halo)  # Inputs, operands, and sums or outputs.
     # Validation's layers have fewer rows than the test's, but then they share no block.
     held = _held(context, model, counts, _feature_bytes(context), is_gpu, model.num_layers)
@@ -158,7 +160,7 @@ def _least_chunk(context: Context, model: LayeredModel, is_gpu: bool) -> int:
     """A row's neighbours reach a GPU together, and on a CPU too if the model reads their rows."""
     row_bytes = max(widest_row_bytes(context, model, layer) for layer in (0, model.num_layers - 1))
     degree = int(np.diff(context.dataset.train.graph.indptr).max(initial=0)) + 2
-    if model.reads_rows:
+    if model.gathers_rows:
         hub = degree * (MATRICES_PER_CHUNK // 2 * row_bytes + BYTES_PER_EDGE)
     else:
         summed = model.carried_width * context.weight_type.itemsize
@@ -168,7 +170,7 @@ def _least_chunk(context: Context, model: LayeredModel, is_gpu: bool) -> int:
 
 def _widths(context: Context, model: LayeredModel) -> NDArray[np.int64]:
     """Return the width of each layer's input, and of the output."""
-    first = context.spec.input_width(context.dataset.features.width)
+    first = model.input_width
     return np.array([first, *[model.carried_width] * (model.num_layers - 1), model.num_outputs])
 
 

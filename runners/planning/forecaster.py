@@ -144,7 +144,7 @@ class Forecaster:
         kept = kept_per[:, :1] * rows_in + kept_per[:, 1:2] * rows_out + on_edges
         kept += schedule.num_history_copies * (rows_in + halo) * sent_row
         # A model that reads its neighbours' rows needs them again in backward.
-        kept += (schedule.num_halo_copies + self._model.reads_rows) * halo * sent_row
+        kept += (schedule.num_halo_copies + self._model.gathers_rows) * halo * sent_row
 
         largest_segment = np.max([kept[layers].sum(0) for layers in self._segments], axis=0)
         segment_inputs = sum(rows_in[layers.start] for layers in self._segments[1:])

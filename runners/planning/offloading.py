@@ -176,7 +176,7 @@ def _resident_bytes(context: Context, model: LayeredModel) -> int:
     local = context.owned(view)
     num_edges = int(view.graph.degrees(local).sum())
     num_halo_rows = min(num_edges, view.graph.num_vertices - len(local))
-    width = context.spec.input_width(context.dataset.features.width) + model.num_outputs
+    width = model.input_width + model.num_outputs
     numbers = len(local) * (2 * width + _RESIDENT_MATRICES * hidden) + 2 * num_halo_rows * hidden
     return numbers * context.dtype.itemsize + _RESIDENT_BYTES_PER_EDGE * num_edges
 

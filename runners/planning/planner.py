@@ -19,6 +19,7 @@ from runners.methods.base import Method
 from runners.methods.table import method_class
 from runners.methods.workload import Schedule, Workload
 from runners.models.base import Model
+from runners.models.input_widths import learned_width
 from runners.models.layered import LayeredModel
 from runners.planning.embedding_rows import embedding_rows
 from runners.planning.footprint import Footprint, of_training
@@ -209,7 +210,7 @@ class Planner:
                 outputs = self._method(spec).output_ranks(spec, work)
                 self._rows_of_loss[placement] = self._task.extra_rows(self.grid, outputs)
             found += self._rows_of_loss[placement]
-        if spec.learned_embeddings:
+        if learned_width(spec, self._context.dataset.schema):
             found.append(embedding_rows(spec, work, schedule, counts[0]))
         return found
 

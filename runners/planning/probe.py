@@ -14,15 +14,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from runners.base.keys import make_key, shuffled
 from runners.blocks.blank_block import BlankBlock
 from runners.blocks.layout import arranged
+from runners.blocks.typed_edges import TypedEdges
 from runners.comm.topology import Topology
 from runners.context import Context
 from runners.graph.csr import Ids, InEdges
 from runners.kernels.adjacency import Adjacency
 from runners.kernels.base.backward import backward_from
-from runners.kernels.sparse_rows import Inputs
+from runners.kernels.sparse_rows import JoinedRows, ModelInput
 from runners.models.base import Model
+from runners.models.input_widths import input_width
 from runners.models.layered import LayeredModel
 from runners.sampling.neighbours import sample_neighbours
 from runners.step.inputs import InputStore
@@ -82,11 +85,15 @@ class Probe:
         self._context, self._model = context, copy.deepcopy(model)
         self._vertices, self._store = vertices, InputStore(context)
         self._alone = Topology(0, [1], context.topology.device)
+        self._is_typed = context.dataset.schema is not None and model.is_layered
+        # Each type has a range of ids, so the first few vertices would all be of one.
+        self._tried = shuffled(vertices, make_key("probe")) if self._is_typed else vertices
 
     def shapes(self) -> Shapes:
         sent = self._per_layer(self._exchanges)
         kept = self._per_layer(lambda layers: self._slopes(self._kept_bytes, layers, 4 * FEW_ROWS))
-        size = self._inputs(0, 16 * FEW_ROWS).nbytes / (16 * FEW_ROWS)
+        x = self._inputs(0, 16 * FEW_ROWS)
+        size = (x.features if isinstance(x, JoinedRows) else x).nbytes / (16 * FEW_ROWS)
         return Shapes(sent[:, 0], sent[:, 1], kept[:, 1:], size)
 
     def costs(self, shapes: Shapes, typical_rows: int) -> Costs:
@@ -105,6 +112,8 @@ class Probe:
         @cache
         def edge_seconds(width: int) -> float:
             x = self._random(adjacency.num_columns, width)
+            if self._is_typed:
+                return self._typed_seconds(summed, adjacency, x) / num_edges / 2
             both = self._seconds(lambda: adjacency.transposed.multiply(adjacency.multiply(x)))
             return both / num_edges / 2
 
@@ -140,7 +149,9 @@ class Probe:
         if self._alone.device.type == "cpu":
             return 1
         context, model = self._context, self._model
-        width = max(context.spec.input_width(context.dataset.features.width), model.carried_width)
+        dataset = context.dataset
+        width = input_width(context.spec, dataset.features.width, dataset.schema)
+        width = max(width, model.carried_width)
         num_matrices = _MATRICES_PER_LAYER * (1 if model.is_layered else model.num_layers)
         size = _MOST_ROWS * width * context.dtype.itemsize * num_matrices
         return max(min(context.memory_budget // size, _LARGER_ON_GPU), 1)
@@ -190,17 +201,37 @@ class Probe:
         adjacency = Adjacency(edges.indptr, places[edges.sources], len(columns), self._alone.device)
         return adjacency, len(edges.sources)
 
-    def _blocks(self, sizes: list[int], degree: int) -> list[BlankBlock]:
-        return [BlankBlock.of(*shape, self._alone.device, degree) for shape in pairwise(sizes)]
+    def _typed_seconds(self, outputs: Ids, adjacency: Adjacency, x: Tensor) -> float:
+        """Return the time of real edges, with the products that each of their relations takes."""
+        view, width = self._context.dataset.train, x.shape[1]
+        edges = TypedEdges.of(view, outputs, adjacency, view.graph.neighbours(outputs).positions())
+        assert edges is not None
+        matrix = edges.matrix(True, x.dtype)
+        weights = x.new_zeros(len(edges.schema.relations) + len(edges.schema.types), width, width)
+        for_x, for_weights = torch.zeros_like(x), torch.zeros_like(weights)
+        return self._seconds(
+            lambda: matrix.add_gradients(
+                matrix.multiply(x, weights), x, weights, for_x, for_weights
+            )
+        )
 
-    def _forward(self, layers: range, h: Inputs, blocks: list[BlankBlock]) -> Tensor:
+    def _blocks(self, sizes: list[int], degree: int) -> list[BlankBlock]:
+        blocks = [BlankBlock.of(*shape, self._alone.device, degree) for shape in pairwise(sizes)]
+        if not self._is_typed:
+            return blocks
+        view = self._context.dataset.train
+        return [block.typed_as(view, np.resize(self._tried, len(block.inputs))) for block in blocks]
+
+    def _forward(self, layers: range, h: ModelInput, blocks: list[BlankBlock]) -> Tensor:
         if isinstance(self._model, LayeredModel):
             return self._model.layer(layers.start, h, blocks[0], 0)
         return self._model.forward(h, blocks)
 
-    def _inputs(self, layer: int, num_rows: int) -> Inputs:
+    def _inputs(self, layer: int, num_rows: int) -> ModelInput:
         if layer == 0:
-            x = self._store.trial_input(np.resize(self._vertices, num_rows))
+            x = self._store.trial_input(np.resize(self._tried, num_rows))
+            if isinstance(x, JoinedRows):
+                return JoinedRows(x.features, x.learned.requires_grad_())
             return x.to_dense().requires_grad_() if self._context.spec.learned_embeddings else x
         return self._random(num_rows, self._model.carried_width).requires_grad_()
 
@@ -219,7 +250,9 @@ class Probe:
         with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
             output = self._forward(layers, h, blocks)
         sizes = _storages([*kept, output] if layers.stop == self._model.num_layers else kept)
-        features = _storages([h]) if layers.start == 0 else {}
+        features = (
+            _storages([h.features if isinstance(h, JoinedRows) else h]) if layers.start == 0 else {}
+        )
         return sum(size for key, size in sizes.items() if key not in features)
 
     def _pass_seconds(self, layers: range, blocks: list[BlankBlock]) -> float:

@@ -80,7 +80,8 @@ def _admit(
     for vertex in frontier:
         count = 0
         for other in indices[indptr[vertex] : indptr[vertex + 1]]:
-            if not chosen[other]:
+            is_repeat = count > 0 and candidates[count - 1] == other  # As in typed graphs.
+            if not (chosen[other] or is_repeat):
                 candidates[count] = other
                 count += 1
         picked = candidates[:count]

@@ -91,10 +91,6 @@ class RunSpec(
     def task_rules(self) -> TaskRules:
         return TASKS[self.task]
 
-    def input_width(self, num_features: int) -> int:
-        """Return the width of a model's input, with the learned embeddings."""
-        return (0 if self.ignore_features else num_features) + (self.learned_embeddings or 0)
-
     def fanouts(self) -> tuple[int, ...]:
         """Return one fanout per convolution, from the output layer inward."""
         assert self.fanout is not None

@@ -1,4 +1,7 @@
-"""Learned embeddings: a trained row per vertex, which only the vertex's owner holds."""
+"""Learned embeddings: a trained row per vertex, which only the vertex's owner holds.
+
+In a typed graph, only the types without features have rows, unless `--learned-embeddings` is given.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,22 +15,26 @@ from runners.comm.exchange import plan_exchange
 from runners.comm.topology import Topology
 from runners.context import Context
 from runners.datasets.loaded import View
-from runners.graph.csr import Ids, as_ids, places, where
+from runners.formats.schema import Schema
+from runners.graph.csr import Ids, Mask, as_ids, places, where
+from runners.graph.partition import NO_OWNER
 from runners.kernels.adjacency import Adjacency
 from runners.kernels.base.backward import linear_map
 from runners.kernels.base.host import new_rows, stacked
-from runners.kernels.sparse_rows import Inputs
+from runners.kernels.sparse_rows import Inputs, ModelInput
+from runners.models.input_widths import learned_width, type_widths
 from runners.settings.spec import RunSpec
 
 _LARGEST_INITIAL, _NUMBERS_AT_ONCE = 0.1, 1 << 18
 
-Lookup = Callable[[Inputs], Inputs]
+Join = Callable[[Inputs, Tensor], ModelInput]
+"""Makes the model's input of features and learned rows."""
+Lookup = Callable[[Inputs], ModelInput]
 """Turns some vertices' features into the model's input. Collective."""
 
 
-def initial_rows(spec: RunSpec, vertices: Ids) -> Tensor:
+def initial_rows(spec: RunSpec, vertices: Ids, width: int) -> Tensor:
     """Return float32 rows that depend on the seed and the vertex alone."""
-    width = spec.learned_embeddings or 0
     keys = keyed_hash(np.arange(width), make_key(spec.seed, "embeddings"))
     rows, step = np.empty((len(vertices), width), np.float32), max(_NUMBERS_AT_ONCE // width, 1)
     for start in range(0, len(vertices), step):
@@ -36,12 +43,23 @@ def initial_rows(spec: RunSpec, vertices: Ids) -> Tensor:
     return torch.from_numpy(rows)
 
 
-def row_owners(spec: RunSpec, parts: Ids, num_workers: int) -> Ids:
-    """Return the rank that holds each vertex's row. A part's replicas share its rows out."""
-    if (count := spec.rules.num_replicas()) == 1:
-        return parts
-    replicas = keyed_hash(np.arange(len(parts)), make_key("replica")) % count
-    return as_ids(parts + replicas * (num_workers // count))
+def has_learned_row(spec: RunSpec, schema: Schema) -> Mask:
+    """Return for each vertex of a typed graph whether it has one."""
+    of_types = [bool(widths.learned) for widths in type_widths(spec, schema)]
+    return np.repeat(of_types, np.diff(schema.starts))
+
+
+def table_owners(spec: RunSpec, schema: Schema | None, parts: Ids, num_workers: int) -> Ids:
+    """Return the rank that holds each vertex's row, if any. A part's replicas share its rows."""
+    owners, count = parts, spec.rules.num_replicas()
+    if count > 1:
+        replicas = keyed_hash(np.arange(len(parts)), make_key("replica")) % count
+        owners = as_ids(parts + replicas * (num_workers // count))
+    if schema is None:
+        return owners
+    # A vertex that training does not see keeps its initial row, for evaluation.
+    owners = np.where(parts == NO_OWNER, np.arange(len(parts)) % num_workers, owners)
+    return as_ids(np.where(has_learned_row(spec, schema), owners, NO_OWNER))
 
 
 def joined(spec: RunSpec, features: Inputs, rows: Tensor) -> Tensor:
@@ -58,43 +76,48 @@ def joined(spec: RunSpec, features: Inputs, rows: Tensor) -> Tensor:
 
 
 def table_view(context: Context) -> View:
-    """Return the training graph, with the owners of the learned embeddings."""
+    """Return a view whose `owners` are those of the learned rows, in the order of the vertices."""
+    owners = _owners(context)
+    return replace(context.dataset.train, owners=owners[owners != NO_OWNER])
+
+
+def _owners(context: Context) -> Ids:
     view, num_workers = context.dataset.train, len(context.topology.ranks)
-    return replace(view, owners=row_owners(context.spec, view.owners, num_workers))
+    return table_owners(context.spec, view.schema, view.owners, num_workers)
 
 
 def new_embeddings(context: Context) -> "Embeddings | None":
     """Return this worker's share of the untrained embeddings, if the run has any."""
-    if not context.spec.learned_embeddings:
-        return None
-    owners = table_view(context).owners
-    return Embeddings(context.spec, owners, context.layout_topology, context.weight_type)
+    return Embeddings(context) if learned_width(context.spec, context.dataset.schema) else None
 
 
 class Embeddings(nn.Module):
     """This worker's share of the table. Its gradients come back to it, and need no all-reduce."""
 
-    def __init__(self, spec: RunSpec, owners: Ids, topology: Topology, dtype: torch.dtype) -> None:
+    def __init__(self, context: Context) -> None:
         super().__init__()
-        self._spec, self._owners, self._topology = spec, owners, topology
-        self.vertices = where(owners == topology.rank)
-        self.table = nn.Parameter(initial_rows(spec, self.vertices).to(topology.device, dtype))
+        spec, topology, schema = context.spec, context.layout_topology, context.dataset.schema
+        self._owners, self._topology = _owners(context), topology
+        self.vertices = where(self._owners == topology.rank)
+        rows = initial_rows(spec, self.vertices, learned_width(spec, schema))
+        self.table = nn.Parameter(rows.to(topology.device, context.weight_type))
 
-    def lookup(self, vertices: Ids, topology: Topology) -> Lookup:
-        """Plan how the rows of `vertices` are fetched to the device of `topology`. Collective."""
+    def lookup(self, vertices: Ids, topology: Topology, join: Join) -> Lookup:
+        """Plan how the rows of `vertices` are fetched to the device of `topology`. A vertex that
+        has none gets zeros. Collective."""
         owners = self._owners
+        has_row = owners[vertices] != NO_OWNER
+        indptr, vertices = np.append(0, has_row.cumsum()), vertices[has_row]
         wanted = np.unique(vertices[owners[vertices] != topology.rank])
         exchange, halo = plan_exchange(
             topology, self.vertices, wanted, owners[wanted], topology.ranks
         )
         at_hand = np.concatenate([self.vertices, halo])
-        selection = Adjacency(
-            np.arange(len(vertices) + 1), places(at_hand, vertices), len(at_hand), topology.device
-        )
+        selection = Adjacency(indptr, places(at_hand, vertices), len(at_hand), topology.device)
 
-        def inputs(features: Inputs) -> Tensor:
+        def inputs(features: Inputs) -> ModelInput:
             rows = exchange.extended(self.table.to(topology.device, features.dtype))
-            return joined(self._spec, features, selection @ rows)
+            return join(features, selection @ rows)
 
         return inputs
 

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -13,8 +14,9 @@ from torch.nn import functional
 from runners.context import Context
 from runners.graph.csr import Ids, as_ids
 from runners.kernels.base.host import lasting_rows, upload
-from runners.kernels.sparse_rows import Inputs, SparseRows, select_rows
-from runners.step.embeddings import Embeddings, Lookup, initial_rows, joined
+from runners.kernels.sparse_rows import Inputs, JoinedRows, ModelInput, SparseRows, select_rows
+from runners.models.input_widths import learned_width
+from runners.step.embeddings import Embeddings, Join, Lookup, has_learned_row, initial_rows, joined
 
 _PIECE_BYTES = 4 << 20
 _HOST = torch.device("cpu")
@@ -27,7 +29,7 @@ class InputRows:
     features: Inputs
     lookup: Lookup | None = None
 
-    def fetch(self) -> Inputs:
+    def fetch(self) -> ModelInput:
         """Return the model's input, with the embeddings as they are now. Collective."""
         return self.features if self.lookup is None else self.lookup(self.features)
 
@@ -45,7 +47,12 @@ class InputStore:
         """`columns` chooses the features and their order. Those past the last are zero."""
         self._context, self.embeddings, self._columns = context, embeddings, columns
         self._device, self._file = context.layout_topology.device, context.dataset.features
-        needs_dense = context.spec.model_source or context.spec.learned_embeddings or columns
+        spec, schema = context.spec, context.dataset.schema
+        # A typed encoder takes the two parts as they are. Offloading cuts one table into chunks.
+        keeps_apart = schema is not None and not (spec.model_source or context.offload)
+        self._join: Join = JoinedRows if keeps_apart else partial(joined, spec)
+        is_joined = learned_width(spec, schema) and not keeps_apart
+        needs_dense = spec.model_source or is_joined or columns
         self.is_sparse = self._file.is_sparse and self._device == _HOST and not needs_dense
         """Whether features stay sparse, which on a CPU is quicker for the built-in models."""
         self.row_bytes = self._file.width * context.dtype.itemsize
@@ -75,7 +82,7 @@ class InputStore:
         if self.embeddings is None:
             return InputRows(features)
         topology = self._context.layout_topology
-        return InputRows(features, self.embeddings.lookup(_on_host(vertices), topology))
+        return InputRows(features, self.embeddings.lookup(_on_host(vertices), topology, self._join))
 
     def features(self, vertices: Ids | Tensor, dense: bool = False) -> Inputs:
         """Return the features of `vertices` on the device."""
@@ -93,13 +100,16 @@ class InputStore:
         """Return the features of `vertices` in the host's memory."""
         return self._sparse(vertices) if self.is_sparse and not dense else self._read(vertices)
 
-    def trial_input(self, vertices: Ids) -> Inputs:
+    def trial_input(self, vertices: Ids) -> ModelInput:
         """Return a model's input with untrained embeddings, to try it with no other worker."""
-        spec, features = self._context.spec, self.features(vertices)
-        if not spec.learned_embeddings:
+        spec, schema = self._context.spec, self._context.dataset.schema
+        features, width = self.features(vertices), learned_width(spec, schema)
+        if not width:
             return features
-        rows = initial_rows(spec, vertices).to(self._device, self._context.dtype)
-        return joined(spec, features, rows)
+        rows = initial_rows(spec, vertices, width)
+        if schema is not None:
+            rows.numpy()[~has_learned_row(spec, schema)[vertices]] = 0
+        return self._join(features, rows.to(self._device, self._context.dtype))
 
     def _sparse(self, vertices: Ids) -> SparseRows:
         features = SparseRows.of(self._file.sparse_rows(vertices), self._context.dtype)

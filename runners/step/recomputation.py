@@ -8,7 +8,7 @@ from torch import Tensor
 
 from runners.blocks.block import Block
 from runners.kernels.base.backward import backward_from
-from runners.kernels.sparse_rows import Inputs
+from runners.kernels.sparse_rows import ModelInput
 from runners.models.layered import LayeredModel
 
 
@@ -24,9 +24,9 @@ class Recomputation:
     def __init__(self, model: LayeredModel, blocks: Sequence[Block], dropout_key: int) -> None:
         self._model, self._blocks, self._dropout_key = model, blocks, dropout_key
         *self._lower, self._top = segments(len(blocks), recompute=True)
-        self._inputs: list[Inputs] = []
+        self._inputs: list[ModelInput] = []
 
-    def forward(self, inputs: Inputs) -> Tensor:
+    def forward(self, inputs: ModelInput) -> Tensor:
         """Return the outputs, which have a history only through the last segment."""
         self._inputs = [inputs]
         with torch.no_grad():

@@ -9,6 +9,7 @@ from runners.models.base import weights_on_host
 from runners.step.embeddings import table_view
 from runners.tasks.outputs import write_rows
 from runners.training.exactness import vet_trained_model
+from runners.training.learned_ids import write_learned_ids
 from runners.training.state_stream import serialise
 from runners.training.trainer import Trainer
 from runners.training.validation import lay_out_evaluation
@@ -55,6 +56,8 @@ def _save(trainer: Trainer) -> None:
             write_text(files.timeline, timeline)
     if trainer.table:
         write_rows(files.learned_embeddings, context, table_view(context), trainer.table.best)
+        if context.topology.rank == 0:
+            write_learned_ids(context, files)
 
 
 def _test(trainer: Trainer) -> None:

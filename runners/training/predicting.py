@@ -20,6 +20,7 @@ from runners.datasets.base.raw import WORD_PREFIX
 from runners.formats.job import Job
 from runners.formats.records import RunFiles, RunRecord, refuse_other_reading
 from runners.formats.schema import check_fits, schema_of
+from runners.graph.csr import Ids
 from runners.machine.memory import peak_memory
 from runners.models import build_model
 from runners.models.base import Model
@@ -33,6 +34,7 @@ from runners.tasks.outputs import write_rows
 from runners.tasks.table import task_for
 from runners.training.exactness import vet_model
 from runners.training.inference import Inference
+from runners.training.learned_ids import NEW, trained_rows
 
 _MAX_NAMES_IN_OLD_RECORDS = 10_000
 _SCORED = {"test": "Test", "labelled": "Labelled vertices"}
@@ -56,14 +58,15 @@ def _predict(context: Context, files: RunFiles, job: Job) -> RunRecord:
     _check_weights(trained, summary, context.spec)
     dataset.check_ends(trained, context.spec)
     task, columns = task_for(context, trained), _feature_columns(trained, context)
-    model = _trained_model(task, trained["num_features"], weights)
+    model = _trained_model(task, trained, weights)
     prediction = task.prediction(model, files, job, is_same)
     if offloading := for_prediction(context, model):
         offload = new_offload(context, offloading)
         context = replace(context, offload=offload, evaluation_offload=offload)
         if topology.rank == 0:
             events.note(str(offloading))
-    store = InputStore(context, _table(context, files, trained), columns)
+    table, of_table = _table(context, files, trained)
+    store = InputStore(context, table, columns)
     vetted = vet_model(task, model, store.within(task.context), may_differ=True)
 
     view = dataset.evaluation_views[1]
@@ -74,7 +77,7 @@ def _predict(context: Context, files: RunFiles, job: Job) -> RunRecord:
         if hidden_rows and isinstance(model, LayeredModel) and offloading:
             hidden_rows[:] = [_of_all_chunks(model, inference, hidden_rows)]
 
-    warnings = [*_lost_names(trained, summary), *prediction.warnings]
+    warnings = [*_lost_names(trained, summary), *of_table, *prediction.warnings]
     if warning := prediction.evaluator.warning_of_one_answer(outputs):
         finding = warning.partition(". ")[0]  # The rest is advice for training.
         warnings.append(f"{finding}. Check that the features are like those of its training.")
@@ -95,9 +98,10 @@ def _predict(context: Context, files: RunFiles, job: Job) -> RunRecord:
     return record
 
 
-def _trained_model(task: Task, num_features: int, weights: bytes) -> Model:
+def _trained_model(task: Task, trained: Summary, weights: bytes) -> Model:
     context = task.context
-    model = build_model(context.spec, num_features, task.num_outputs, task.decoder)
+    sizes = trained["num_features"], task.num_outputs
+    model = build_model(context.spec, *sizes, task.decoder, context.dataset.schema)
     model.to(context.topology.device, context.weight_type)
     try:
         model.load_state_dict(torch.load(io.BytesIO(weights), "cpu", weights_only=True))
@@ -107,12 +111,14 @@ def _trained_model(task: Task, num_features: int, weights: bytes) -> Model:
     return model
 
 
-def _table(context: Context, files: RunFiles, trained: Summary) -> Embeddings | None:
-    """Return the run's learned embeddings. Rank 0 sends each worker its share in turn."""
+def _table(
+    context: Context, files: RunFiles, trained: Summary
+) -> tuple[Embeddings | None, list[str]]:
+    """Return the run's learned embeddings, and any warnings. Rank 0 sends each worker its share."""
     topology, dataset, embeddings = context.topology, context.dataset, new_embeddings(context)
     if embeddings is None:
-        return None
-    if trained["vertex_key"] != dataset.vertex_key():
+        return None, []
+    if not dataset.schema and trained["vertex_key"] != dataset.vertex_key():
         fix = "Give --nodes the ids of the training in their order"
         if "num_sources" in trained:  # Their ids may overlap, so one table cannot list both sides.
             fix = (
@@ -127,8 +133,18 @@ def _table(context: Context, files: RunFiles, trained: Summary) -> Embeddings | 
             "vertices need a new training."
         )
     whole = np.load(files.trained_embeddings, mmap_mode="r") if topology.rank == 0 else np.empty(0)
-    embeddings.fill(embeddings.table, lambda vertices: torch.from_numpy(whole[vertices]))
-    return embeddings
+    rows, warnings = None, list[str]()
+    if (schema := schema_of(trained)) and topology.rank == 0:
+        rows, warnings = trained_rows(context, files, schema)
+
+    def read(vertices: Ids) -> Tensor:
+        places = vertices if rows is None else rows[vertices]
+        values = np.zeros((len(places), *whole.shape[1:]), whole.dtype)
+        values[places != NEW] = whole[places[places != NEW]]
+        return torch.from_numpy(values)
+
+    embeddings.fill(embeddings.table, read)
+    return embeddings, warnings
 
 
 def _check_weights(trained: Summary, summary: Summary, spec: RunSpec) -> None:

@@ -60,11 +60,12 @@ def set_up_trainer(context: Context, files: RunFiles) -> Trainer:
 def model_on_device(task: Task) -> Model:
     context = task.context
     spec, dataset = context.spec, context.dataset
-    if dataset.schema:
-        raise UserError("No model takes a typed graph yet.")
+    if dataset.schema and spec.model_source:
+        raise UserError("Only the built-in models take a typed graph.")
     memory = spec.device_memory or int(context.memory_budget / USABLE_SHARE)
     sizes = dataset.features.width, task.num_outputs
-    model = build_model_within(spec, *sizes, task.decoder, context.weight_type.itemsize, memory)
+    itemsize = context.weight_type.itemsize
+    model = build_model_within(spec, *sizes, task.decoder, itemsize, memory, dataset.schema)
     model.check_method(spec.rules)
     is_encoded = dataset.encoding and dataset.encoding.changes_values()
     model.drops_features = task.drops_features and not is_encoded

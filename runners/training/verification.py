@@ -18,8 +18,9 @@ from runners.formats.verify_result import StepErrors, VerifyResult
 from runners.graph.csr import Ids, where
 from runners.methods.base import Method
 from runners.models.base import trained_parameters
+from runners.models.input_widths import learned_width
 from runners.models.plain.model import PlainModel
-from runners.step.embeddings import joined, table_view
+from runners.step.embeddings import has_learned_row, joined, table_view
 from runners.tasks.base import OutputRanks
 from runners.tasks.outputs import collected_rows, send_rows
 from runners.tasks.table import task_for
@@ -40,7 +41,7 @@ class _OneProcess:
             piece = Piece.whole(view.graph, ids, host, self._model.sizes)
             self._blocks, self._model.fuses = [piece], False
         else:
-            self._blocks = [WholeGraph.of(view.graph, ids)] * self._model.num_layers
+            self._blocks = [WholeGraph.of_view(view, ids)] * self._model.num_layers
         task = task_for(replace(method.context, topology=Topology(0, [1], host)))
         alone = OutputRanks(np.zeros_like(view.owners), range(1))
         self._objective = task.objective(self._model, task.examples, len(task.examples), alone)
@@ -56,7 +57,12 @@ class _OneProcess:
         x, weights = self._features, list[Tensor](trained_parameters(model))
         if table is not None:
             weights.append(table.requires_grad_())
-            x = joined(method.context.spec, x, table.to(x.dtype))
+            spec, schema, rows = method.context.spec, method.context.dataset.schema, table
+            if schema is not None:
+                rows = table.new_zeros(schema.starts[-1], table.shape[1])
+                rows[torch.from_numpy(has_learned_row(spec, schema))] = table
+                rows = rows[torch.from_numpy(method.context.dataset.train.owners >= 0)]
+            x = joined(spec, x, rows.to(x.dtype))
         x = self._blocks[0].padded(x) if isinstance(self._blocks[0], Piece) else x
         outputs = model(x, self._blocks, method.dropout_key(epoch))
         loss = self._objective.loss(outputs[self._rows], epoch)
@@ -125,7 +131,8 @@ def _compare(
 
 def _whole_table(context: Context, flat: Tensor) -> Tensor:
     """Gather a row per vertex on rank 0, from each worker's `flat` share of the embeddings."""
-    view, rows = table_view(context), flat.cpu().view(-1, context.spec.learned_embeddings or 0)
+    width = learned_width(context.spec, context.dataset.schema)
+    view, rows = table_view(context), flat.cpu().view(-1, width)
     if context.topology.rank != 0:
         send_rows(context, view, rows)
         return rows

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from parity.plain_models import MODELS
+from parity.typed_cases import TYPED, TYPED_ABOVE_THRESHOLDS, TYPED_ON_GPUS, TYPED_RUNS
 from support.graphs import random_graph
 
 from runners.settings.spec import make_spec
@@ -345,6 +346,7 @@ _ALL = (
     | CACHES
     | TASKS
     | PLAIN_TASKS
+    | TYPED
 )
 _ON_EVEN_SHAPES = SAMPLED | HYBRID | STALE | STALE_HYBRID | BULK | BULK_MODES
 
@@ -493,13 +495,20 @@ RUNS = {
         )
         for cluster_shape in PLAIN
     },
+    **{f"typed-{shape}": (shape, "cpu", "gloo", cases) for shape, cases in TYPED_RUNS.items()},
+    "typed-simulated": (
+        "2x2",
+        "cuda",
+        "nccl",
+        {name: options | {"kernels": "torch"} for name, options in TYPED_ON_GPUS.items()},
+    ),
     "large": ("2x2", "cpu", "gloo", ON_LARGE),
-    "above-thresholds": ("2+1", "cpu", "gloo", ABOVE_THRESHOLDS),
+    "above-thresholds": ("2+1", "cpu", "gloo", ABOVE_THRESHOLDS | TYPED_ABOVE_THRESHOLDS),
     "reference": ("2x2", "cpu", "gloo", _APPROXIMATE_ON_GPUS),
     "simulated-nccl": ("2x2", "cuda", "nccl", _SIMULATED),
     "simulated-buckets": ("3x2", "cuda", "nccl", IN_BUCKETS),
     "simulated-gloo": ("2x2", "cuda", "gloo", _THROUGH_HOST),
-    "nccl": ("2x2", "cuda", "nccl", ON_GPUS | CASES["2x2"]),
+    "nccl": ("2x2", "cuda", "nccl", ON_GPUS | CASES["2x2"] | TYPED_RUNS["2x2"]),
     "gloo": ("2x2", "cuda", "gloo", _THROUGH_HOST),
 }
 """By name: the shape, the device, the backend and the cases."""

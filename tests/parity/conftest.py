@@ -9,10 +9,12 @@ import pytest
 import torch
 from filelock import FileLock
 from parity.cases import COMMON, GRAPHS, RUNS, SHAPES, WEIGHTS
+from parity.typed_cases import typed_graphs
 from scipy import sparse
 from support.graphs import write_reddit
 from support.shell import ROOT
 from support.simulated_gpu import ENVIRONMENT
+from support.typed import saved
 
 from ae.hosts.config import parse_config
 from ae.hosts.site import open_site
@@ -78,6 +80,8 @@ def traces(tmp_path_factory):
     graphs = tmp_path_factory.mktemp("parity")
     for name, toy in GRAPHS.items():
         write_graph(graphs / name, toy)
+    for name, data in typed_graphs().items():
+        saved(data, graphs).rename(graphs / f"{name}.npz")
     base = tmp_path_factory.getbasetemp()
     runs = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "parity-runs"
 

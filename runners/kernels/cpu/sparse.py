@@ -9,9 +9,20 @@ from torch import Tensor
 from runners.compiling.jit import BOOL, IDS, INDPTR, INT, array, inlined, output
 from runners.graph.csr import Ids, Offsets
 from runners.kernels.base.host import factors, flat, in_threads, kernel, shares, summed_in_threads
-from runners.kernels.cpu.simd import add_scaled, get, lanes, load, prefetch, put, real, store, zeros
+from runners.kernels.cpu.simd import (
+    add_scaled,
+    fetch,
+    get,
+    lanes,
+    load,
+    prefetch,
+    put,
+    real,
+    store,
+    zeros,
+)
 
-_EDGES_AHEAD = 14
+_EDGES_AHEAD, _ROWS_AHEAD = 14, 6
 _PREFETCH_STEP = 32  # Every other cache line of float32. The processor fetches the other.
 
 
@@ -35,6 +46,12 @@ def spread_rows(indptr: Offsets, indices: Ids, values: Tensor, x: Tensor, height
         return total
 
     return summed_in_threads(task, row_shares(indptr, x.shape[1]))
+
+
+def add_rows(total: Tensor, rows: Tensor, values: Tensor) -> None:
+    """Add `values` to the distinct int32 `rows` of the contiguous `total`."""
+    arguments = (rows.numpy(), flat(values), flat(total), total.shape[1])
+    in_threads(partial(_add_rows, *arguments), shares(len(rows), values.numel()))
 
 
 def row_shares(indptr: Offsets, width: int) -> list[int]:
@@ -109,3 +126,13 @@ def _spread_rows(
             for column in range(width):
                 share = value * get(x, row * width + column)
                 put(total, place + column, get(total, place + column) + share)
+
+
+@kernel(lambda s, _: (IDS, array(s), output(s), INT, INT, INT))
+def _add_rows(rows: Ids, values: Any, total: Any, width: int, start: int, stop: int) -> None:
+    for index in range(start, stop):
+        fetch(total, get(rows, min(index + _ROWS_AHEAD, stop - 1)) * width, width)
+        place = get(rows, index) * width
+        for column in range(width):
+            added = get(total, place + column) + get(values, index * width + column)
+            put(total, place + column, added)

@@ -17,9 +17,10 @@ from runners.methods.bulk_sampling.minibatches import (
 )
 from runners.methods.bulk_sampling.targets import Bulk, TargetSplitter
 from runners.methods.workload import Schedule, Workload
+from runners.models.input_widths import learned_width
 from runners.sampling.bulk import BulkSampler
 from runners.settings.spec import RunSpec
-from runners.step.embeddings import row_owners
+from runners.step.embeddings import table_owners
 from runners.tasks.base import OutputRanks
 
 
@@ -77,13 +78,14 @@ class BulkSampling(Method):
         sizes = [np.asarray(found.get(block, mean)) for block in blocks]
         counts = np.array([work.grid.no_counts()] * spec.num_convs)
         counts[:, :, [c.ROWS_IN, c.ROWS_OUT, c.EDGES]] = np.stack(sizes, axis=1)
-        if not spec.learned_embeddings:
+        if not learned_width(spec, work.context.dataset.schema):
             return list(counts)
         # As if a minibatch's vertices were spread evenly over their owners.
-        owners = row_owners(spec, work.owners_under(spec), len(work.grid))
-        owned = np.bincount(owners, minlength=len(work.grid))
+        schema = work.context.dataset.schema
+        owners = table_owners(spec, schema, work.owners_under(spec), len(work.grid))
+        owned = np.bincount(owners[owners >= 0], minlength=len(work.grid))
         is_foreign = work.grid.server_of[:, None] != work.grid.server_of
-        copies = counts[0, :, c.ROWS_IN, None] * is_foreign * owned / owned.sum()
+        copies = counts[0, :, c.ROWS_IN, None] * is_foreign * owned / max(owned.sum(), 1)
         counts[0, :, c.FOREIGN], counts[0, :, c.LENT] = copies.sum(1), copies.sum(0)
         return list(counts)
 

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from runners.blocks.block import Block, Rows, WholeRowBlock
+from runners.blocks.typed_edges import TypedEdges
 from runners.context import Context
 from runners.graph.csr import Ids, as_ids
 from runners.kernels.adjacency import Adjacency
@@ -31,12 +32,13 @@ def local_cell(context: Context) -> GridCell:
 
 
 def fits_on_device(context: Context, spec: RunSpec, num_workers: int) -> bool:
-    """Whether this worker has a GPU, needs no peer to sample, and can spare half of its memory."""
+    """Whether this worker has a GPU, needs no peer to sample, and can spare half of its memory.
+    The device's sampler knows no relations."""
     dataset, is_whole = context.dataset, spec.replicate_graph and spec.replication == num_workers
     size = sum(array.nbytes for array in dataset.train.graph.arrays().values())
     size += len(dataset.split) * dataset.features.width * context.dtype.itemsize
     has_room = context.topology.device.type != "cpu" and size <= context.memory_budget // 2
-    return bool(is_whole and has_room)
+    return bool(is_whole and has_room and dataset.schema is None)
 
 
 class HostMinibatches:
@@ -91,13 +93,16 @@ class HostMinibatches:
         return sampled, features, np.split(rows, cuts)
 
     def _block(self, layer: SampledLayer, num_targets: int) -> WholeRowBlock:
-        topology, graph = self._context.topology, self._context.dataset.train.graph
+        topology, view = self._context.topology, self._context.dataset.train
+        graph, row_ids = view.graph, layer.row_ids
         inputs = Rows.of(layer.ids, num_targets, topology)
-        outputs = Rows(inputs.ids[: len(layer.indptr) - 1], num_targets, topology)
+        outputs = Rows(inputs.ids[: len(row_ids)], num_targets, topology, on_host=row_ids)
         weights = layer.values(graph)
         adjacency = Adjacency(layer.indptr, layer.columns, len(layer.ids), topology.device, weights)
+        degrees = graph.weighted_degrees(layer.ids)
+        typed_edges = TypedEdges.of(view, row_ids, adjacency, layer.positions)
         return WholeRowBlock(
-            inputs, outputs, graph.weighted_degrees(layer.ids), adjacency.row_sums(), adjacency
+            inputs, outputs, degrees, adjacency.row_sums(), adjacency, typed_edges=typed_edges
         )
 
 

@@ -123,6 +123,7 @@ class CooperativeBatching(Method):
         context, topology = self.context, self.context.topology
         has_use = topology.device.type != "cpu" and context.spec.resample_every != 0
         has_use &= not self.share.of_task.hides_edges  # Only the host's samplers can.
+        has_use &= context.dataset.schema is None  # Nor do the device's know relations.
         fits = has_use and bytes_on_device(self.share) <= context.spare_memory
         on_device = all(topology.all_gather(fits))
         self.details["samples_on_device"] = on_device

@@ -11,6 +11,7 @@ from torch import Tensor
 from runners.base.mapped import release_pages
 from runners.blocks.block import Block, Rows
 from runners.blocks.needs import Needs
+from runners.blocks.typed_edges import TypedEdges
 from runners.comm.exchange import ExchangePlan, plan_exchange
 from runners.comm.route import Route
 from runners.comm.topology import Topology
@@ -21,6 +22,7 @@ from runners.graph.splitting import split_edges
 from runners.kernels.adjacency import Adjacency, from_entries
 from runners.kernels.base.backward import linear_map
 from runners.kernels.base.host import stacked
+from runners.methods.min_cover.typed_cover import Parts, Reversible, TypedPart, sum_over_cover
 
 _ABSENT = -1
 
@@ -39,34 +41,41 @@ class CoverBlock(Block):
     """
 
     halo: ExchangePlan
-    from_local: Adjacency
-    from_halo: Adjacency
     crossing: Route
-    interior: Adjacency
     fan_out: ExchangePlan
-    exterior: Adjacency
+    parts: Parts[Adjacency]
+    typed_parts: Parts[TypedPart] | None
 
     def sum_neighbours(self, x: Tensor) -> Tensor:
-        return linear_map(x, self._forward, self._backward)
+        forward, backward = partial(self._forward, self.parts), partial(self._backward, self.parts)
+        return linear_map(x, forward, backward)
 
-    def _forward(self, x: Tensor) -> Tensor:
+    def sum_relations(
+        self, x: Tensor, weights: Tensor, is_mean: bool, onto: Tensor | None = None
+    ) -> Tensor:
+        assert self.typed_parts is not None
+        matrices = Parts(*(part.matrix(is_mean, x.dtype) for part in self.typed_parts))
+        total = sum_over_cover(x, weights, matrices, self._forward, self._backward)
+        return total if onto is None else onto.add_(total)
+
+    def _forward(self, parts: Parts[Reversible], x: Tensor) -> Tensor:
         halo = self.halo.borrow(x)
-        owed = self.from_halo.add_product(halo, self.from_local.multiply(x))
+        owed = parts.from_halo.add_product(halo, parts.from_local.multiply(x))
         wait = self.crossing.begin(owed)
-        total = self.interior.multiply(x)
+        total = parts.interior.multiply(x)
         arrived = wait()
         foreign = stacked(halo, arrived, self.fan_out.borrow(arrived))
-        return self.exterior.add_product(foreign, total)
+        return parts.exterior.add_product(foreign, total)
 
-    def _backward(self, gradient: Tensor) -> Tensor:
-        foreign = self.exterior.transposed.multiply(gradient)
+    def _backward(self, parts: Parts[Reversible], gradient: Tensor) -> Tensor:
+        foreign = parts.exterior.transposed.multiply(gradient)
         ends = [self.halo.num_halo_rows, len(foreign) - self.fan_out.num_halo_rows]
         halo, arrived, shared = foreign.tensor_split(ends)
         wait = self.crossing.reversed.begin(self.fan_out.give_back(shared, arrived))
-        total = self.interior.transposed.multiply(gradient)
+        total = parts.interior.transposed.multiply(gradient)
         sent = wait()
-        self.from_local.transposed.add_product(sent, total)
-        halo = self.from_halo.transposed.add_product(sent, halo)
+        parts.from_local.transposed.add_product(sent, total)
+        halo = parts.from_halo.transposed.add_product(sent, halo)
         return self.halo.give_back(halo, total)
 
 
@@ -93,6 +102,11 @@ class _Edges:
             np.concatenate(positions) if positions else None,
         )
 
+    def positions_by_row(self) -> Positions | None:
+        """Return the positions in the order of the entries of a matrix of these edges."""
+        order = np.argsort(self.rows, kind="stable")
+        return None if self.positions is None else self.positions[order]
+
     def __getitem__(self, kept: Mask) -> "_Edges":
         positions = None if self.positions is None else self.positions[kept]
         return _Edges(self.rows[kept], self.sources[kept], positions)
@@ -118,7 +132,9 @@ def cover_block(
     receivers[entering.vertices] = entering.receivers
     # Edges from the rows that this server neither holds nor receives are in partial sums.
     is_at_hand = (is_inside | (receivers != _ABSENT)) & (holders != rank)
-    interior, foreign = _output_edges(graph, input_ids, len(outputs), is_at_hand, topology.device)
+    interior, of_interior, foreign = _output_edges(
+        graph, input_ids, len(outputs), is_at_hand, topology.device
+    )
     release_pages(graph.indices)
 
     is_read = graph.mask(np.concatenate([foreign.sources, owed_halo.sources]))
@@ -142,11 +158,25 @@ def cover_block(
     # A partial sum that arrives is already weighted, so its vertex adds it as it is.
     sums = where(arriving.is_sum)
     summed = arriving.vertices[sums]
+    entering_edges = _Edges.joined(
+        [foreign, _Edges.self_loops(graph, local_places[summed], summed)]
+    )
     exterior = matrix(
-        _Edges.joined([foreign, _Edges.self_loops(graph, local_places[summed], summed)]),
+        entering_edges,
         np.concatenate([foreign_places[foreign.sources], len(halo_ids) + sums]),
         (len(outputs), len(foreign_ids)),
     )
+    parts = Parts(
+        from_local=sending(owed_local, local_places, len(input_ids)),
+        from_halo=sending(owed_halo, foreign_places, len(halo_ids)),
+        interior=interior,
+        exterior=exterior,
+    )
+    output_ids, typed_parts = input_ids[: len(outputs)], None
+    if view.schema is not None:
+        of_owed = owed_local.positions_by_row(), owed_halo.positions_by_row()
+        positions = Parts(*of_owed, of_interior, entering_edges.positions_by_row())
+        typed_parts = _typed_parts(view, output_ids, parts, positions)
     degrees = graph.weighted_degrees(input_ids)
     return CoverBlock(
         inputs=Rows.of(input_ids, outputs.num_targets, topology),
@@ -154,24 +184,48 @@ def cover_block(
         degrees=degrees,
         num_kept=degrees[: len(outputs)],
         halo=halo,
-        from_local=sending(owed_local, local_places, len(input_ids)),
-        from_halo=sending(owed_halo, foreign_places, len(halo_ids)),
         crossing=Route(topology, _counts(leaving.receivers), _counts(arriving.senders)),
-        interior=interior,
         fan_out=fan_out,
-        exterior=exterior,
+        parts=parts,
+        typed_parts=typed_parts,
+        typed_edges=_edges_with_features(view, output_ids, topology.device),
     )
+
+
+def _typed_parts(
+    view: View, output_ids: Ids, parts: Parts[Adjacency], positions: Parts[Positions | None]
+) -> Parts[TypedPart]:
+    """Only the interior has vertices' own self-loops. The others pass a row on as it is."""
+    schema = view.schema
+    assert schema is not None
+    of_types = len(schema.relations) + schema.type_of(output_ids)
+    passing = len(schema.relations) + len(schema.types)
+    of_loops = Parts(passing, passing, of_types, passing)
+    arguments = zip(parts, positions, of_loops, strict=True)
+    return Parts(*(TypedPart(view.graph, *of_part) for of_part in arguments))
+
+
+def _edges_with_features(view: View, output_ids: Ids, device: torch.device) -> TypedEdges | None:
+    """Every host has all edges' features, so a worker sums those of its outputs by itself."""
+    if not any(features.shape[1] for features in view.edge_features):
+        return None
+    graph, edges = view.graph, view.graph.neighbours(output_ids)
+    positions = edges.positions()
+    arrays = edges.indptr, edges.sources, graph.weights_at(positions)
+    return TypedEdges.of_arrays(view, output_ids, arrays, graph.num_vertices, positions, device)
 
 
 def _output_edges(
     graph: CsrGraph, input_ids: Ids, num_outputs: int, is_at_hand: Mask, device: torch.device
-) -> tuple[Adjacency, _Edges]:
-    """Return the edges among this worker's rows, and those from other rows that it can read."""
+) -> tuple[Adjacency, Positions | None, _Edges]:
+    """Return the edges among this worker's rows with their positions, and those from other rows
+    that it can read."""
     output_ids, is_input = input_ids[:num_outputs], graph.mask(input_ids)
     (indptr, columns), (rows, sources) = split_edges(graph, output_ids, input_ids, is_at_hand)
-    weights = graph.weights_at(_positions(graph, output_ids, is_input))
-    interior = Adjacency(indptr, columns, len(input_ids), device, weights)
-    return interior, _Edges(rows, sources, _positions(graph, output_ids, is_at_hand & ~is_input))
+    positions = _positions(graph, output_ids, is_input)
+    interior = Adjacency(indptr, columns, len(input_ids), device, graph.weights_at(positions))
+    foreign = _Edges(rows, sources, _positions(graph, output_ids, is_at_hand & ~is_input))
+    return interior, positions, foreign
 
 
 def _owed_edges(

@@ -15,7 +15,7 @@ from runners.comm.route import Route
 from runners.graph.csr import Ids, where
 from runners.kernels.base.backward import backward_from
 from runners.kernels.base.host import upload
-from runners.kernels.sparse_rows import Inputs
+from runners.kernels.sparse_rows import Inputs, ModelInput
 from runners.methods.base import Batch, Method
 from runners.methods.pipeline.history import LayerHistory, build_chunks, chunk_blocks
 from runners.methods.pipeline.stages import stage_layers
@@ -213,7 +213,7 @@ class Pipeline(Method):
         features = self.store.features(vertices, dense=self.model.encoder is None)
         return self.store.rows(vertices, features)
 
-    def _inputs(self, order: list[int]) -> Iterator[Inputs]:
+    def _inputs(self, order: list[int]) -> Iterator[ModelInput]:
         if self._previous is None:
             return (self._first_inputs[chunk].fetch() for chunk in order)
         return self._arrivals(self._previous, order)

@@ -15,7 +15,7 @@ from runners.blocks.piece import Piece, edges_of, lay_out_piece
 from runners.comm.topology import Topology
 from runners.datasets.loaded import View
 from runners.graph.csr import CsrGraph, Ids, as_ids, where
-from runners.kernels.sparse_rows import Inputs
+from runners.kernels.sparse_rows import ModelInput
 from runners.models.plain.call import Call
 from runners.models.randomness import generator_states, seed_all
 from runners.models.trial_graph import TrialGraph
@@ -33,7 +33,7 @@ class PlainModel(UserModel):
     has_fixed_depth = False
     """Whether every call propagates equally often, which preloading needs."""
 
-    def forward(self, x: Inputs, blocks: Sequence[Piece], dropout_key: int = 0) -> Tensor:
+    def forward(self, x: ModelInput, blocks: Sequence[Piece], dropout_key: int = 0) -> Tensor:
         return self.run(x.to_dense(), blocks, dropout_key)[0]
 
     def run(self, x: Tensor, blocks: Sequence[Piece], dropout_key: int = 0) -> tuple[Tensor, Call]:

@@ -17,7 +17,7 @@ from runners.blocks.whole_graph import WholeGraph
 from runners.comm.topology import Topology
 from runners.datasets.loaded import View
 from runners.graph.csr import CsrGraph, Ids
-from runners.kernels.sparse_rows import Inputs
+from runners.kernels.sparse_rows import ModelInput
 from runners.models.layers import BatchNorm
 from runners.models.randomness import seed_torch
 from runners.models.user.block import UserBlock
@@ -25,7 +25,7 @@ from runners.models.user.model import UserModel
 
 
 class BlockModel(UserModel):
-    def forward(self, x: Inputs, blocks: Sequence[Block], dropout_key: int = 0) -> Tensor:
+    def forward(self, x: ModelInput, blocks: Sequence[Block], dropout_key: int = 0) -> Tensor:
         h, rows = x.to_dense(), blocks[-1].outputs
         for module in self.net.modules():
             if isinstance(module, _ClusterNorm):

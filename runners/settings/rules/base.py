@@ -62,6 +62,8 @@ class MethodRules:
 
     gathers_rows = True
     """Whether a worker has the row of each of its vertices' neighbours, and not only their sum."""
+    takes_typed_graphs = True
+    """Whether its blocks know their edges' relations and features."""
     low_memory_options: Sequence[Settings] = ()
     """What to advise when no exact method fits, the most accurate first."""
 
@@ -156,6 +158,19 @@ class MethodRules:
                 f"{self.settings['method']} needs a linear aggregation (a sum or a mean), but "
                 f"{self.settings['model']} reads each neighbour's row. Use --method auto, "
                 "full-batch, flx, cob, eas or bulk-sampling."
+            )
+
+    def refuse_typed_graph(self) -> None:
+        if not self.takes_typed_graphs:
+            raise UserError(
+                f"{self.settings['method']} takes only graphs with one type of vertex and of edge, "
+                "and no features on edges. Use --method auto, full-batch, flx, min-cover, cob, eas "
+                "or bulk-sampling."
+            )
+        if self.settings["offload"] and not self.gathers_rows:
+            raise UserError(
+                f"{self.settings['method']} cannot --offload a typed graph, whose chunks read each "
+                "neighbour's row. Use --method auto, flx or full-batch."
             )
 
     def refuse_plain_model(self) -> None:

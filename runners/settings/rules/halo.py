@@ -36,6 +36,7 @@ class HaloOptions(SettingsGroup):
 
 
 class BnsRules(MethodRules):
+    takes_typed_graphs = False
     gathers_rows = False  # Scaling the kept rows is unbiased for sums only.
 
     def defaults(self) -> Settings:
@@ -46,6 +47,7 @@ class BnsRules(MethodRules):
 
 
 class PipeGcnRules(MethodRules):
+    takes_typed_graphs = False
     gathers_rows = False  # Attention sends rows after a weight, which would then be stale too.
 
     def defaults(self) -> Settings:
@@ -61,6 +63,8 @@ class PipeGcnRules(MethodRules):
 
 
 class UserMethodRules(MethodRules):
+    takes_typed_graphs = False
+
     def defaults(self) -> Settings:
         return {"method_source": None, "method_options": None}
 

@@ -49,6 +49,7 @@ class PipelineOptions(SettingsGroup):
 
 
 class PipelineRules(MethodRules):
+    takes_typed_graphs = False
     gathers_rows = False
 
     def defaults(self) -> Settings:

@@ -36,6 +36,7 @@ class VertexCutOptions(SettingsGroup):
 
 
 class VertexCutRules(MethodRules):
+    takes_typed_graphs = False
     gathers_rows = False
 
     def defaults(self) -> Settings:

@@ -78,13 +78,13 @@ class Chunk:
 class Chunks:
     """Cuts a block's rows into chunks that fit the device."""
 
-    def __init__(self, block: Block, reads_rows: bool, row_bytes: int, offload: Offload) -> None:
+    def __init__(self, block: Block, gathers_rows: bool, row_bytes: int, offload: Offload) -> None:
         """`row_bytes` is the size of the layer's widest row."""
         self._block, self._offload = block, offload
         chunk_row_bytes, num_outputs = MATRICES_PER_CHUNK * row_bytes, len(block.outputs)
         size = max(offload.chunk_bytes // chunk_row_bytes, 1)
         self._slicer = None
-        if reads_rows:
+        if gathers_rows:
             assert isinstance(block, WholeRowBlock) and isinstance(block.adjacency, Adjacency)
             self._slicer = block.adjacency.slicer
             self._places = self._slicer.new_places()
@@ -99,21 +99,27 @@ class Chunks:
         """Without `with_edges`, a layer that gathers must stop before it reads an edge."""
         block, conveyor, device = self._block, self._offload.conveyor, self._offload.device
         outputs = rows if rows.stop <= len(block.outputs) else range(0)
-        ids = conveyor.fetch(partial(upload, block.inputs.ids[rows.start : rows.stop], device))
+        on_host = block.inputs.ids[rows.start : rows.stop].numpy()
+        ids = conveyor.fetch(partial(upload, on_host, device))
         num_targets = min(max(block.inputs.num_targets - rows.start, 0), len(rows))
         topology: Topology = block.inputs.topology
         parts = (
-            _ChunkRows(ids, num_targets, topology, replay),
-            _ChunkRows(ids[: len(outputs)], num_targets, topology, replay),
+            _ChunkRows(ids, num_targets, topology, replay, on_host=on_host),
+            _ChunkRows(
+                ids[: len(outputs)], num_targets, topology, replay, on_host=on_host[: len(outputs)]
+            ),
             block.degrees[rows.start : rows.stop],
             block.num_kept[outputs.start : outputs.stop],
         )
         if self._slicer is None:
             sends_raw_rows = getattr(block, "sends_raw_rows", False)
             return Chunk(rows, outputs, _SummingChunk(*parts, replay, sends_raw_rows), None)
-        part = self._slicer.slice(outputs if with_edges else range(0), self._places, True)
+        read = outputs if with_edges else range(0)
+        part = self._slicer.slice(read, self._places, True)
         arrays = part.indptr, part.indices, len(part.columns), device, part.values
-        gathering = _GatheringChunk(*parts, conveyor.fetch(partial(Adjacency, *arrays)), replay)
+        adjacency = conveyor.fetch(partial(Adjacency, *arrays))
+        typed_edges = block.typed_edges and block.typed_edges.rows(read, adjacency)
+        gathering = _GatheringChunk(*parts, adjacency, replay, typed_edges=typed_edges)
         return Chunk(rows, outputs, gathering, torch.from_numpy(part.columns))
 
 

@@ -21,7 +21,7 @@ def widest_row_bytes(context: Context, model: LayeredModel, index: int) -> int:
     """Return the size of the widest row that a layer reads, makes or passes on."""
     widths = [model.carried_width]
     if index == 0:
-        widths.append(context.spec.input_width(context.dataset.features.width))
+        widths.append(model.input_width)
     if index == model.num_layers - 1:
         widths.append(model.num_outputs)
     # Batch norm takes its statistics in float64.
@@ -39,7 +39,9 @@ class StreamedPasses:
         self._topology, self._offload = context.topology, context.offload
         self._model, self._blocks, self._inputs = model, blocks, inputs
         self._chunks = [
-            Chunks(block, model.reads_rows, widest_row_bytes(context, model, index), self._offload)
+            Chunks(
+                block, model.gathers_rows, widest_row_bytes(context, model, index), self._offload
+            )
             for index, block in enumerate(blocks)
         ]
         self._features: Table | None = None

@@ -1,0 +1,75 @@
+"""The graphs and settings of the parity tests of the built-in models on typed graphs."""
+
+import functools
+import itertools
+
+WEIGHTED = ("paper", "cites", "paper")
+
+
+@functools.cache
+def typed_graphs():
+    """Each has a relation without edges, and fewer venues than there are workers."""
+    import torch
+    from support.typed import typed_graph
+
+    words = typed_graph(seed=1)
+    generator = torch.Generator().manual_seed(0)
+    for name, width in (("paper", 30), ("author", 20)):
+        x = torch.randn(words[name].num_nodes, width, generator=generator)
+        words[name].x = (x * (x > 1.4)).to_sparse()
+    num_edges = words[WEIGHTED].num_edges
+    words[WEIGHTED].edge_weight = torch.randint(1, 40, (num_edges,), generator=generator) / 8
+    tiny = typed_graph(seed=2, num_papers=5, num_authors=1, num_venues=1, num_classes=2)
+    tiny["paper"].y = torch.arange(5) % 2
+    return {"typed": typed_graph(), "typed-words": words, "typed-tiny": tiny}
+
+
+_METHODS = {
+    "full-batch": {"method": "full-batch"},
+    "flx1": {"method": "flx", "flexible_hop": 1},
+    "cover0": {"method": "min-cover", "flexible_hop": 0},
+    "cover1": {"method": "min-cover", "recompute": True},
+    "copies": {"method": "min-cover", "fetch_cost": 3},
+    "cob": {"method": "cob", "fanout": -1},
+    "eas": {"method": "eas", "subgraph_hop": 3, "fanout": -1},
+    "bulk-sage": {"method": "bulk-sampling", "fanout": -1, "replication": 1},
+    "bulk-ladies": {"method": "bulk-sampling", "fanout": -1, "sampler": "ladies"},
+    "auto": {"method": "auto"},
+    "disk": {"method": "flx", "flexible_hop": 1, "offload": "disk"},
+    "host": {"method": "full-batch", "offload": "host"},
+}
+_VARIANTS = {
+    "graphsage": {"dataset": "typed"},
+    "words": {"dataset": "typed-words", "n_layers": 3, "n_linear": 0},
+    "empty-parts": {"dataset": "typed-tiny", "model": "deepgcn"},
+    "gcn": {"dataset": "typed-words", "model": "gcn", "learned_embeddings": 3},
+    "widening": {"dataset": "typed", "n_hidden": 2, "n_layers": 3, "n_linear": 0, "norm": "none"},
+    "gcnii": {"dataset": "typed", "model": "gcnii", "directed": True},
+    "gat": {"dataset": "typed", "model": "gat"},
+    "batch-norm": {"dataset": "typed", "norm": "batch"},
+}
+TYPED = {
+    f"{method}/typed-{variant}": _METHODS[method] | _VARIANTS[variant]
+    for method, variant in itertools.product(_METHODS, _VARIANTS)
+}
+
+
+def _cases(names, **more):
+    keys = (name.replace("/", "/typed-") for name in names.split())
+    return {key: TYPED[key] | more for key in keys}
+
+
+TYPED_RUNS = {
+    "1x1": _cases("auto/graphsage full-batch/words flx1/gcn flx1/gcnii flx1/gat"),
+    "2x2": _cases(
+        "full-batch/graphsage flx1/batch-norm flx1/gat cover0/words cover1/gcn cover0/widening "
+        "copies/graphsage cob/words eas/gcnii bulk-sage/graphsage bulk-ladies/gcn auto/graphsage "
+        "disk/batch-norm host/gat disk/gcn"
+    ),
+    "3x2": _cases(
+        "flx1/graphsage cover0/graphsage full-batch/empty-parts cover0/empty-parts "
+        "cob/empty-parts bulk-sage/empty-parts disk/empty-parts"
+    ),
+}
+TYPED_ABOVE_THRESHOLDS = _cases("cover0/graphsage flx1/words", threads=2)
+TYPED_ON_GPUS = _cases("cover0/graphsage cob/gat bulk-sage/gcn host/graphsage")
