@@ -54,6 +54,13 @@ def test_the_tutorial_leads_from_two_files_to_predictions(shell):
     assert (first["005"], first["010"], second["011"]) == ("theory", "systems", "theory")
 
 
+def test_the_tutorial_of_typed_graphs_finds_what_other_tables_say_of_an_order(shell):
+    assert "Split, by time: 180 train, 60 val, 60 test" in follow(shell, "typed-tutorial.md")
+    assert json.loads((shell.folder / "model/result.json").read_text())["test_accuracy"] > 0.9
+    found = predictions(shell.folder / "later")
+    assert (len(found), found["new1"], found["new2"]) == (302, "yes", "no")
+
+
 def test_the_python_page_works_as_a_script_without_torch(shell):
     checks = """
 import sys

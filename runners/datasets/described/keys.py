@@ -32,6 +32,7 @@ class KeyColumn:
     chosen: Chosen
     is_optional: bool
     """Whether a gap in it means that the row has no edge, as in a foreign key."""
+    times: NDArray[np.float64] | None
 
 
 @dataclass(frozen=True)
@@ -64,15 +65,16 @@ def scan(
         if time is not None:
             times = times or Times(time, rows, is_stored_run=False)
             times.add(rows)
+    found = times.finish() if times else None if time is None else np.empty(0)
     columns = []
     for column in keys:
         coded = compute.dictionary_encode(joined(pieces.pop(0)))
         name, is_optional = table.names[column], id_column is not None
         codes = np.asarray(coded.indices)
-        columns.append(KeyColumn(coded.dictionary, codes, name, table.path, chosen, is_optional))
-    if times is None:
-        return Scanned(joined(ids), columns, None if time is None else np.empty(0), False)
-    return Scanned(joined(ids), columns, times.finish(), times.has_dates)
+        columns.append(
+            KeyColumn(coded.dictionary, codes, name, table.path, chosen, is_optional, found)
+        )
+    return Scanned(joined(ids), columns, found, bool(times and times.has_dates))
 
 
 @dataclass
@@ -94,7 +96,7 @@ class Vertices:
         return self.index.cells[len(self.listed) :]
 
     def add(self, columns: list[KeyColumn]) -> None:
-        """Add the unknown ids of the `columns` that may bring new ones, sorted as text."""
+        """Add the unknown ids of the `columns` that may bring new ones."""
         found = []
         for column in columns:
             if self.file is None:
@@ -105,6 +107,7 @@ class Vertices:
         if not found:
             return
         added = compute.unique(pa.concat_arrays(found)).sort()
+        added = _by_first_mention(added, columns)
         if self.file is None:
             self.notes += check_spellings(added, columns[0].path)
         elif len(added):
@@ -160,6 +163,17 @@ class Vertices:
             + "Add it there, or give --dangling drop to leave out such edges, or --dangling add "
             "to make it a vertex."
         )
+
+
+def _by_first_mention(ids: pa.Array, columns: list[KeyColumn]) -> pa.Array:
+    """Sort `ids` by the time of their first row, so that later rows renumber no earlier id."""
+    if all(column.times is None for column in columns):
+        return ids
+    index, first = IdIndex(ids), np.full(len(ids) + 1, np.inf)  # The last is for other ids.
+    for column in columns:
+        places = index.rows(column.distinct)[column.codes]
+        np.minimum.at(first, places, -np.inf if column.times is None else column.times)
+    return ids.take(np.argsort(first[:-1], kind="stable"))
 
 
 def place_of(table: Table, row: int) -> str:
