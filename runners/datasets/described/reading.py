@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from functools import partial
 
 import numpy as np
 from pyarrow import compute
 
 from runners.base.errors import UserError
-from runners.datasets.base.columns import LABEL, Chosen, is_none, usual_column
+from runners.datasets.base.columns import LABEL, Chosen, is_none, plain, shown, usual_column
 from runners.datasets.base.raw import reading
 from runners.datasets.base.typed import RawRelation, RawTable, RawTyped, bare_rows
 from runners.datasets.described import layouts
@@ -57,6 +58,7 @@ class _Reader:
         relations = list(map(self._relation, description.edges))
         types = list(map(self._vertex_type, description.nodes))
 
+        self._check_other_uses([*types, *(relation.table for relation in relations)])
         has_dates = self._check_times()
         timeless = {n for n, entry in enumerate(description.nodes) if is_none(entry.chosen.time)}
         types = with_inherited_times(types, references, timeless)
@@ -190,6 +192,27 @@ class _Reader:
         if times is not None:
             times = np.pad(times, (0, len(vertices.added)), constant_values=np.nan)
         return RawTable(entry.name, rows, bool(entry.chosen.label), times, entry.chosen.scale)
+
+    def _check_other_uses(self, tables: list[RawTable]) -> None:
+        """Refuse a second entry that reads the labels' column from the labels' file."""
+        description = self._description
+        if (labelled := description.labelled()) is None or labelled.file is None:
+            return
+        for entry, table in zip(description.entries(), tables, strict=True):
+            if entry is labelled or entry.file is None or not entry.file.samefile(labelled.file):
+                continue
+            names = [column.name for column in self._scanned[entry.key].keys]
+            names += (
+                [column.name for column in table.rows.parsed.columns] if table.rows.parsed else []
+            )
+            names += filter(None, [entry.chosen.weight])
+            for word in (labelled.chosen.label or "").split(","):
+                if found := [name for name in names if fnmatchcase(plain(name), plain(word))]:
+                    raise UserError(
+                        f"{description.path}: {entry.key} reads the column {shown(found[0])}, "
+                        f"which is the label of {labelled.key}, and would give it away. Leave it "
+                        "out there."
+                    )
 
     def _check_times(self) -> bool:
         """Return whether the times are dates."""

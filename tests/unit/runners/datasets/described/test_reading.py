@@ -182,6 +182,7 @@ def test_new_tables_are_encoded_as_in_training_and_need_no_labels(load, tmp_path
         ("products.csv", "/etc/hostname", "product.file is .* not inside the folder"),
         ('"returned"', '"return"', r"\[nodes.order\].*no column 'return', which label_column"),
         ('"returned"', '"product_id"', "both the label and the reference"),
+        ("[nodes.region]", '[nodes.region]\n[nodes.twin]\nfile = "orders.csv"', "is the label of"),
         ('"returned"', "true", "label_column must be text"),
         ('"returned"', "returned", "not valid TOML.*line 8"),
         ("[nodes.region]", '[nodes.region]\nid_column = "x"', "region.id_column needs a table"),
