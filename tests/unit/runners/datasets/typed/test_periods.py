@@ -45,8 +45,7 @@ def test_a_row_of_the_training_period_does_change_the_loss(train):
 def test_a_new_id_in_the_test_period_changes_no_loss(train):
     without_file = SHOP.replace('[nodes.product]\nfile = "products.csv"\n', "") + "[nodes.product]"
     tables = shop_tables()
-    tables["reviews"].loc[90, "product_id"] = 0.5  # As text, it sorts among the first.
-    tables["reviews"]["product_id"] = tables["reviews"].product_id.map("{:g}".format)
+    tables["reviews"].loc[90, "product_id"] = 10  # As text, it sorts among the first.
     assert train("after", tables, without_file)[0] == train("before", None, without_file)[0]
 
 
