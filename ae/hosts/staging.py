@@ -178,7 +178,8 @@ class Stager:
         if is_here and (site.is_remote or may_download):
             server = ServerPlan(0, 1, str(CODE_ROOT), {JOB_VARIABLE: text})
             session = site.local_session
-            plan = LaunchPlan(("python", "-m", *argv), (server,))
+            # Preparing and cutting shards, and a sweep's other graphs, share one import.
+            plan = LaunchPlan(("python", "-m", *argv), (server,), ("runners.datasets.prepare",))
         else:
             session = site.session
             plan = site.plan(argv, [text], [1])

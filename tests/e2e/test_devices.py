@@ -13,7 +13,7 @@ from ae.hosts.gpu_checks import examine_gpus
 from ae.hosts.site import open_site
 
 FIX = "torch==2.13.0+cu126"
-SMALL = "--n-epochs 2 --n-hidden 8 --n-layers 2 --dataset"
+SMALL = "--n-epochs 2 --n-hidden 8 --n-layers 2 --no-baselines --dataset"
 
 torch_cannot_use_it = pytest.mark.skipif(
     torch.cuda.is_available(), reason="needs a torch without GPU"

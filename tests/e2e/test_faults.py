@@ -147,6 +147,7 @@ def test_a_slow_silent_worker_is_not_a_stall(shell):
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
 def test_in_real_training_the_cause_is_blamed_and_not_its_victims(lab_shell, small_graph, fault):
+    lab_shell.start_cold()
     lab_shell.config(hosts=["node0", "node1"], stall_timeout=STALL_TIMEOUT)
     command = "train --config configs.py --method flx --n-epochs 100000 --out out --dataset"
     running = lab_shell.halograph(command, small_graph)

@@ -14,7 +14,9 @@ from support.shell import ROOT, Shell, record, require, wait_until
 from launcher.transports.sandbox import Network
 from runners.compiling.kernel_cache import kernel_folders
 
-FLAGS = "--method flx --flexible-hop 1 --dtype float64 --n-epochs 4 --out out --dataset"
+FLAGS = (
+    "--method flx --flexible-hop 1 --dtype float64 --n-epochs 4 --no-baselines --out out --dataset"
+)
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ EXAMPLE = ROOT / "examples/plain.py"
 
 def test_it_preloads_on_a_slow_link_and_its_weights_load_in_one_process(shell, warm, small_graph):
     flags = f"--dataset {small_graph} --model {EXAMPLE}:Gcn --n-hidden 32 --n-epochs 3"
-    shell.halograph(f"train {flags} --servers 2 --link 1mbit --out run").succeeds()
+    shell.halograph(f"train {flags} --servers 2 --link 1mbit --no-baselines --out run").succeeds()
     record = json.loads((shell.folder / "run/result.json").read_text())
     assert record["method_details"]["preloaded_hops"] == [3, 3]
     assert not record["approximate"]

@@ -10,7 +10,7 @@ import time
 import torch
 from support.shell import rank_pid, record, wait_until
 
-TRAIN = "train --servers 2 --method cob --fanout 2 --epoch-iter 2 --log-every 7"
+TRAIN = "train --servers 2 --method cob --fanout 2 --epoch-iter 2 --log-every 7 --no-baselines"
 
 
 def uninterrupted(warm, graph, num_epochs):
@@ -76,7 +76,8 @@ def catch_while_writing(pid, folder):
 
 def test_a_pipeline_resumes_with_its_history(warm, small_graph):
     flags = "--method pipeline --servers 2 --history-every 4 --historical-gradients --log-every 3"
-    command = f"train {flags} --checkpoint-every 6 --dataset {small_graph} --n-epochs"
+    command = f"train {flags} --checkpoint-every 6 --dataset {small_graph} --no-baselines"
+    command += " --n-epochs"
     warm.halograph(f"{command} 12 --out whole").succeeds()
     shutil.copytree(warm.folder / "whole/checkpoints", warm.folder / "out/checkpoints")
     newest(warm.folder / "out").unlink()

@@ -48,7 +48,7 @@ def test_the_main_job_sends_each_server_its_part_once_and_brings_results_back(
         assert 200 < len({v for shard in shards for v in np.load(shard / "ids.npy")}) < 400
         assert not list(lab.cache(index).glob("out/*"))
 
-    flags = "--dataset graph.npz --inductive --seed 7524 --n-epochs 3"
+    flags = "--dataset graph.npz --inductive --seed 7524 --n-epochs 3 --no-baselines"
     WarmShell(laptop.folder, warm_sandboxes).halograph(f"train {flags} --out alone").succeeds()
     fetched = next(laptop.folder.glob("Logs/*/AE2/*/FB-0"))
     np.testing.assert_allclose(
@@ -116,6 +116,7 @@ def test_a_script_and_its_modules_are_sent(laptop):
 
 
 def test_a_detached_sweep_survives_a_closed_laptop(lab, laptop):
+    laptop.start_cold()  # It must outlast the logins.
     flags = "--experiments AE2 --datasets graph.npz --n-epochs 40 --stall-timeout 3"
     run_id = laptop.halograph(f"run {flags} --detach").succeeds().run_id
     lab.network.configure(None, "ip", ["address flush dev switch"])
@@ -155,6 +156,7 @@ def test_a_detached_resume_that_the_ranks_refuse_puts_the_finished_run_back(lapt
         return {path: path.is_dir() or path.read_bytes() for path in laptop.folder.glob("out/**/*")}
 
     flags = "--config configs.py --dataset graph.npz --method flx --checkpoint-every 2 --out out"
+    flags += " --no-baselines"
     laptop.halograph(f"train {flags} --n-epochs 2").succeeds()
     before = contents()
     again = laptop.halograph(f"train {flags} --n-epochs 4 --resume --detach --device-memory 1kB")

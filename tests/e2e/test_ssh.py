@@ -34,6 +34,7 @@ def client_of(shell, config, **env):
 
 
 def test_the_shipped_config_with_only_hosts_edited(lab_shell, small_graph):
+    lab_shell.start_cold()
     shipped = (ROOT / "configs.py").read_text()
     edited = shipped.replace(
         '"hosts": ["sandbox", "sandbox"]', '"hosts": ["node0", "root@node1:2222"]'

@@ -69,7 +69,9 @@ def test_the_files_of_a_run_agree_with_each_other_and_with_pyg(shell):
 def test_more_vertices_than_one_block_of_predictions(warm):
     toy = random_graph(100_050, num_features=3)
     write_reddit(warm.folder / "g", toy)
-    warm.halograph("train --dataset g --workers 3 --n-epochs 0 --n-hidden 4 --out out").succeeds()
+    warm.halograph(
+        "train --dataset g --workers 3 --n-epochs 0 --n-hidden 4 --no-baselines --out out"
+    ).succeeds()
     model = Reference(make_spec(dataset="g", n_hidden=4), 3, 3).eval()
     model.load_state_dict(torch.load(warm.folder / "out/model.pt"))
     expected = model(torch.tensor(toy.features), whole_edges(toy.sources, toy.targets, 100_050))
@@ -164,7 +166,8 @@ def test_without_namespaces_it_says_so_and_refuses_a_link(shell, small_graph):
     (tools / "unshare").write_text("#!/bin/sh\necho 'unshare: Operation not permitted'; exit 1\n")
     (tools / "unshare").chmod(0o755)
     env = {"PATH": f"{tools}:{os.environ['PATH']}"}
-    command = "train --servers 2 --method flx --n-epochs 1 --out out --dataset"
+    shell.start_cold()
+    command = "train --servers 2 --method flx --n-epochs 1 --no-baselines --out out --dataset"
     shell.halograph(command, small_graph, "--link", "1gbit", env=env).fails("cannot be shaped")
     assert "plain loopback" in shell.halograph(command, small_graph, env=env).succeeds().output
     result = record(shell.folder / "out")

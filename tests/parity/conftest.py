@@ -20,7 +20,7 @@ from ae.hosts.config import parse_config
 from ae.hosts.site import open_site
 from launcher.jobs.supervisor import supervise
 
-_MORE_IMPORTS = ("parity.cases", "runners.datasets.prepare")
+_MORE_IMPORTS = ("parity.cases", "runners.datasets.prepare", "scipy.optimize")
 
 
 def write_graph(path, toy):

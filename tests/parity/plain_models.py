@@ -1,10 +1,13 @@
 """Models as they are written for one process. `MODELS` has a function that builds each."""
 
 import torch
+from support.pyg_templates import compile_templates_once
 from torch import nn
 from torch.nn import functional
 from torch_geometric import nn as pyg
 from torch_geometric.utils import degree, scatter, to_torch_csr_tensor
+
+compile_templates_once()
 
 W = 6
 _DEGREES = torch.tensor([3, 10, 20, 12, 5, 2])

@@ -1,30 +1,38 @@
 """Starts `python -m halograph` and `python -m runners` as forks of a process with their imports.
 
-Those imports would be a fifth of the end-to-end tests' time. Whatever a fork could not imitate is
-left to `subprocess`, as are the shell scripts, torchrun, srun and all that the product starts.
+The agents that they start are such forks too, and pass the imports on to their spawners (`forks/`).
+Imports would otherwise be most of the end-to-end tests' time. Whatever a fork could not imitate is
+left to `subprocess`, as are the shell scripts, torchrun and srun.
 """
 
 import atexit
 import functools
-import json
 import os
 import select
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from ae.hosts.site import _PRELOADED
 from runners.formats.job import THREAD_VARIABLES
+from support.forks.hand_over import conditions
 
 ROOT = Path(__file__).resolve().parents[2]
 TAG = "HALOGRAPH_TEST_TAG"
 TAG_LENGTH = 16
+PYTHON_PATH = f"{ROOT}:{ROOT}/tests/support/forks"
+SERVER_VARIABLE = "HALOGRAPH_TEST_FORK_SERVER"
+"""If a command has it empty, all its agents and spawners are new Pythons, as they are for users."""
 
+LATE_IMPORTS = ("runners.datasets.prepare", "pandas", "scipy.optimize", "sklearn.preprocessing")
+"""What preparing a graph imports when it needs it."""
 _IMPORTS = {
     "halograph": ["halograph.cli", "launcher.transports.ssh"],
-    "runners": ["runners.__main__", "runners.worker", "runners.datasets.prepare"],
+    "runners": [*_PRELOADED, *LATE_IMPORTS],
 }
 # Python and the libraries read these as they start.
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "OMP_", "NUMBA_", "CUDA_", "HOME")
@@ -64,17 +72,19 @@ class Forked:
 
 def start(argv, stdin, output, folder, env):
     """Start a command in a new session. `stdin` and `output` are file descriptors."""
-    network, words = None, argv
+    namespaces, words = [], argv
     if Path(argv[0]).name == "nsenter" and argv[2] == "--net":
-        network, words = f"/proc/{argv[1].removeprefix('--target=')}/ns/net", argv[3:]
+        namespaces, words = [f"/proc/{argv[1].removeprefix('--target=')}/ns/net"], argv[3:]
     words = words[:1] + words[2:] if words[1:2] == ["-P"] else words
     module = words[2] if words[:2] == [sys.executable, "-m"] else None
     if module not in _IMPORTS or _read_at_start(env) != _read_at_start(_usual_environment()):
         streams = {"stdin": stdin, "stdout": output, "stderr": output}
         return subprocess.Popen(argv, **streams, cwd=folder, env=env, start_new_session=True)
-    order = {"argv": words[2:], "folder": str(folder), "env": env, "tag": TAG, "network": network}
+    order = {"argv": words[2:], "folder": str(folder), "env": env, "namespaces": namespaces}
     ours, theirs = os.pipe()
-    socket.send_fds(_server(module), [json.dumps(order).encode()], [stdin, output, theirs])
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as server:
+        server.connect(server_of(module))
+        socket.send_fds(server, [repr(order).encode()], [stdin, output, output, theirs])
     os.close(theirs)
     return Forked(open(ours, "rb", buffering=0))
 
@@ -85,23 +95,25 @@ def _read_at_start(env):
 
 @functools.cache
 def _usual_environment():
-    return os.environ | {"PYTHONPATH": str(ROOT), TAG: "-" * TAG_LENGTH}
+    return os.environ | {"PYTHONPATH": PYTHON_PATH, TAG: "-" * TAG_LENGTH}
 
 
 @functools.cache
-def _server(module):
-    """Return the socket of the module's server, which ends when the socket is closed."""
-    ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    script = Path(__file__).with_name("fork_server.py")
-    with theirs:
+def server_of(module):
+    """Return the path of the socket of the module's server, which imports at its first order."""
+    folder = tempfile.TemporaryDirectory()
+    path = f"{folder.name}/orders"
+    Path(f"{path}.conditions").write_text(conditions())
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as orders:
+        orders.bind(path)
         server = subprocess.Popen(
-            [sys.executable, "-P", script, str(theirs.fileno()), *_IMPORTS[module]],
-            stdin=subprocess.DEVNULL,
+            [sys.executable, "-P", "-m", "fork_server", str(orders.fileno()), *_IMPORTS[module]],
+            stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             env=THREAD_VARIABLES | _usual_environment(),
-            pass_fds=[theirs.fileno()],
+            pass_fds=[orders.fileno()],
             start_new_session=True,
         )
-    atexit.register(server.wait)
-    atexit.register(ours.close)
-    return ours
+    atexit.register(folder.cleanup)
+    atexit.register(server.communicate)
+    return path

@@ -1,5 +1,7 @@
 """Running the product as a user does, and finding what it leaves behind."""
 
+import atexit
+import functools
 import json
 import os
 import re
@@ -7,6 +9,7 @@ import secrets
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -104,12 +107,30 @@ class Running:
         return self
 
 
+@functools.cache
+def _finished_venv():
+    """Return a folder that the shell scripts take for an up-to-date .venv, and leave alone."""
+    venv = tempfile.TemporaryDirectory()
+    atexit.register(venv.cleanup)
+    python = Path(venv.name, "bin/python")
+    python.parent.mkdir()
+    python.write_text(f'#!/bin/sh\nexec "{sys.executable}" "$@"\n')
+    python.chmod(0o755)
+    stamp = f'cat setup.cfg constraints.txt | cksum > "{venv.name}/.installed"'
+    subprocess.run(stamp, shell=True, cwd=ROOT, check=True)
+    return venv
+
+
 class Shell:
     def __init__(self, folder, prefix=(), tag=None, env=None):
         self.folder, self.prefix, self.tag = folder, list(prefix), tag or new_tag()
-        self.env = {"PYTHONPATH": str(ROOT), "HALOGRAPH_VENV": sys.prefix, TAG: self.tag} | (
-            env or {}
-        )
+        self.env = {
+            "PYTHONPATH": forking.PYTHON_PATH,
+            "HALOGRAPH_VENV": _finished_venv().name,
+            TAG: self.tag,
+            forking.SERVER_VARIABLE: forking.server_of("runners"),
+            **(env or {}),
+        }
         self._started = []
 
     def __enter__(self):
@@ -134,6 +155,10 @@ class Shell:
     def halograph(self, words, *more, **options):
         """`words` is split at spaces; `more` is passed as it is."""
         return self.start(*HALOGRAPH, *words.split(), *more, **options)
+
+    def start_cold(self):
+        """From now on, agents and spawners are new Pythons that import all they need."""
+        self.env[forking.SERVER_VARIABLE] = ""
 
     def config(self, name="configs.py", **keys):
         (self.folder / name).write_text(f"global_configs = {keys!r}\n", encoding="utf-8")

@@ -13,10 +13,10 @@ from ae.hosts import site
 from halograph import cli
 from launcher.base.cluster import ClusterSpec
 from launcher.sessions.session import Session
+from support.forking import LATE_IMPORTS
 from support.shell import Running
 
 _NUM_SERVERS = 3
-_MORE_IMPORTS = ("runners.datasets.prepare", "pandas")
 
 
 class _Borrowed(Session):
@@ -77,7 +77,7 @@ class WarmShell:
             mock.patch.object(sys, "argv", ["halograph", *words.split(), *map(str, more)]),
             mock.patch.object(cli, "interrupt_on_signals"),
             mock.patch.object(site, "Session", self._sandboxes.session_for),
-            mock.patch.object(site, "_PRELOADED", (*site._PRELOADED, *_MORE_IMPORTS)),
+            mock.patch.object(site, "_PRELOADED", (*site._PRELOADED, *LATE_IMPORTS)),
         ):
             code = _exit_code()
         return Running(SimpleNamespace(wait=lambda _: code, poll=lambda: code), log)

@@ -3,9 +3,11 @@
 import math
 import os
 from dataclasses import replace
+from operator import index
 
 import numpy as np
 import torch
+import triton.language as tl
 from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpretedFunction, InterpreterBuilder
 
@@ -70,7 +72,45 @@ def _once_per_launch(patch):
     return patched
 
 
+def _remembering(build, key_of):
+    """Return an `__init__` that copies the attributes that `build` gave for the same key."""
+    known = {}
+
+    def init(made, *arguments):
+        key = key_of(*arguments)
+        if key in known:
+            vars(made).update(known[key])
+        else:
+            build(made, *arguments)
+            known[key] = vars(made).copy()
+
+    return init
+
+
+def _describe_each_type_once():
+    """Triton works out every value's type and shape anew, in a third of the interpreter's time."""
+    tl.block_type.__init__ = _remembering(
+        tl.block_type.__init__, lambda element, shape: (element.name, *map(index, shape))
+    )
+    describe = _remembering(tl.tensor.__init__, lambda _, kind: kind.name)
+
+    def init(tensor, handle, type):
+        describe(tensor, handle, type)
+        tensor.handle = handle
+
+    tl.tensor.__init__ = init
+    numpy_type, numpy_types = interpreter._get_np_dtype, {}
+
+    def remembered(kind):
+        if kind.name not in numpy_types:
+            numpy_types[kind.name] = numpy_type(kind)
+        return numpy_types[kind.name]
+
+    interpreter._get_np_dtype = remembered
+
+
 def install():
+    _describe_each_type_once()
     interpreter._patch_lang = _once_per_launch(interpreter._patch_lang)
     InterpretedFunction.run = _launching(InterpretedFunction.run)
     builder = InterpreterBuilder
