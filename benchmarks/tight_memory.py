@@ -1,4 +1,4 @@
-"""Train a seeded sample of settings, each with the least --device-memory that is accepted.
+"""Train a seeded sample of settings, each with 8 MB over the least --device-memory it is allowed.
 
 The graphs are synthetic. A peak is the fullest worker's, beyond the interpreter.
 """
@@ -18,7 +18,8 @@ from pydantic import ByteSize, TypeAdapter
 from benchmarks.common import HALOGRAPH, show
 
 _NUM_VERTICES, _DEGREE = 40_000, 6
-_ROUNDING = 1.01  # A refusal rounds what the run needs.
+# A refusal rounds what the run needs, and with nothing to spare an offloaded chunk is a few rows.
+_ROUNDING, _ROOM_FOR_CHUNKS = 1.005, 8_000_000
 _TABLES = "--nodes {tables}/nodes.csv --edges {tables}/edges.csv"
 _DATA = [
     "--dataset synthetic-arxiv:0.3",
@@ -30,6 +31,7 @@ _DATA = [
 _WHOLE_GRAPH = ["full-batch", "flx", "min-cover", "vertex-cut", "pipegcn", "bns", "pipeline"]
 _SAMPLED = ["cob --fanout 5 --epoch-iter 4", "eas", "bulk-sampling --batch-size 4096"]
 _ONLY_SUMS = {"min-cover", "vertex-cut", "pipegcn", "bns", "pipeline"}
+_OFFLOADING = {"full-batch", "flx", "min-cover", "vertex-cut"}
 _SHAPES = ["--workers 1", "--workers 2", "--servers 2 --workers 1", "--servers 2 --workers 2"]
 
 
@@ -41,6 +43,7 @@ def drawn_flags(draw: random.Random) -> str:
     flags += [f"--n-hidden {draw.choice([32, 128, 256])}", f"--n-layers {draw.choice([2, 3])}"]
     flags += [f"--learned-embeddings {draw.choice([32, 128])}"] * (draw.random() < 0.35)
     flags += ["--checkpoint-every 1"] * (draw.random() < 0.5)
+    flags += ["--offload disk"] * (method in _OFFLOADING and draw.random() < 0.5)
     return " ".join(flags)
 
 
@@ -68,7 +71,7 @@ def measure(flags: str) -> tuple[int, int]:
         if not (needed := re.search(r"needs about ([\d.,]+ \w+)", refusal)):
             raise click.ClickException(refusal)
         size = TypeAdapter(ByteSize).validate_python(needed[1].replace(",", ""))
-        budget = int(size * _ROUNDING)
+        budget = int(size * _ROUNDING) + _ROOM_FOR_CHUNKS
         if (run := _train(flags, budget, Path(folder, "run"))).returncode:
             raise click.ClickException(run.stderr)
         record = json.loads(Path(folder, "run/result.json").read_text())

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from runners.base.cache import Arrays
 from runners.blocks import counts as c
 from runners.blocks.counts import Counts, Grid, halo_layer
 from runners.context import Context
@@ -104,11 +105,23 @@ def of_training(
     )
 
 
-def of_evaluation(context: Context, model: LayeredModel, grid: Grid, is_gpu: bool) -> Footprint:
-    """Of the test, in which every layer computes every vertex."""
-    view = context.dataset.evaluation_views[1]
-    members = where(view.owners >= 0)
-    counts = halo_layer(grid, view.graph.neighbours, members, view.owners)[0][None]
+def evaluation_counts(context: Context, grid: Grid) -> Counts:
+    """Count a layer of the test, which computes every vertex, as [1, workers, columns]."""
+    view, cache = context.dataset.evaluation_views[1], context.dataset.cache
+    key = [view.name, context.dataset.prepared.eval_owners, grid.workers, c.NUM_COLUMNS]
+
+    def build() -> Arrays:
+        members = where(view.owners >= 0)
+        return {"counts": halo_layer(grid, view.graph.neighbours, members, view.owners)[0][None]}
+
+    return cache.open(cache.entry("counts", key, build))["counts"]
+
+
+def of_evaluation(
+    context: Context, model: LayeredModel, grid: Grid, is_gpu: bool, scoring_bytes: int
+) -> Footprint:
+    """Of the test. `scoring_bytes` are the task's."""
+    counts = evaluation_counts(context, grid)
     rows, halo = counts[0, :, c.ROWS_IN], _halo(counts)[0]
     widths = _widths(context, model)
     if not learned_width(context.spec, context.dataset.schema):
@@ -119,7 +132,7 @@ def of_evaluation(context: Context, model: LayeredModel, grid: Grid, is_gpu: boo
     outputs = rows * widths[-1] * context.weight_type.itemsize
     return replace(
         held,
-        in_host_memory=held.in_host_memory + 2 * outputs,
+        in_host_memory=held.in_host_memory + 2 * outputs + scoring_bytes,
         arrays=held.arrays + 2 * outputs,
         tables=num_rows * widths.max() * context.dtype.itemsize,
     )

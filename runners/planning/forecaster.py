@@ -10,7 +10,6 @@ from runners.blocks import counts as c
 from runners.blocks.counts import Counts
 from runners.comm.reduce import num_shares
 from runners.comm.wire import row_bytes
-from runners.graph.csr import CsrGraph
 from runners.methods.workload import Schedule, Workload
 from runners.models.layered import LayeredModel
 from runners.models.layers import BatchNorm
@@ -26,6 +25,8 @@ from runners.tasks.base import ExtraRows
 _PASSING_PER_ROW, _PASSING_PER_HALO_ROW = 6, 3
 _BYTES_PER_EDGE = 8  # An int32 in the adjacency and one in its transpose.
 _BYTES_PER_ROW = 48  # Ids, degrees, scales and offsets.
+_COPIES_OF_OUTPUTS = 3  # On the host, of the scored rows, and in the order of the classes.
+_MOST_VALIDATION_BLOCKS = 4  # Its layers share a block once they reach no new row.
 _FORWARD_SHARE = 0.4
 # At every exchange the workers wait for the slowest, for about this share of the layer's time.
 _STRAGGLING = 0.04
@@ -38,6 +39,15 @@ class Speeds:
     """One for each worker."""
     processors: Sequence[tuple[Sequence[int], float]]
     """The workers that share cores or a GPU, and how many of them can run at once."""
+
+
+@dataclass(frozen=True)
+class EvaluationLoad:
+    counts: Counts
+    """[workers, columns], of a layer that computes every vertex."""
+    num_outputs: int
+    scoring_bytes: int
+    """What the task's evaluator takes of the same memory."""
 
 
 class Forecaster:
@@ -96,18 +106,16 @@ class Forecaster:
         rows = self._counts[:, :, [c.ROWS_IN, c.BORROWED, c.RECEIVED]].sum((1, 2)).max()
         return float(rows / (self._context.dataset.train.owners >= 0).sum())
 
-    def memory(self) -> NDArray[np.int64]:
-        """Return each worker's peak bytes, not counting the interpreter."""
-        held, activations = self._held_bytes(), self._activation_bytes()
-        if not self._spec.no_eval:
-            graph: CsrGraph = self._context.dataset.evaluation_views[1].graph
-            num_rows = graph.num_vertices / len(self._grid)
-            num_edges = graph.num_edges / len(self._grid)
-            layout = num_rows * self._shapes.feature_bytes + _BYTES_PER_EDGE * num_edges
-            held += layout  # For validation. The test needs as much again, once training is over.
-            testing = layout + (_PASSING_PER_ROW + 1) * num_rows * self._hidden_row_bytes
-            activations = np.maximum(activations, testing)
-        return np.asarray(held + activations, dtype=np.int64)
+    def memory(self, evaluation: EvaluationLoad | None = None) -> NDArray[np.int64]:
+        """Return each worker's peak bytes, not counting the interpreter.
+
+        Checkpoints, files and baselines go in blocks, within what a step needs.
+        """
+        held, passing = self._held_bytes(), self._activation_bytes()
+        if evaluation is not None:
+            layout, evaluating = self._evaluation_bytes(evaluation)
+            held, passing = held + layout, np.maximum(passing, evaluating)
+        return np.asarray(held + passing, dtype=np.int64)
 
     def seconds(self, speeds: Speeds) -> float:
         """Return the time of an epoch."""
@@ -146,12 +154,43 @@ class Forecaster:
         # A model that reads its neighbours' rows needs them again in backward.
         kept += (schedule.num_halo_copies + self._model.gathers_rows) * halo * sent_row
 
+        if schedule.num_history_copies:  # Its rows are summed before they are narrowed.
+            kept += (self._widths > self._shapes.widths)[:, None] * rows_out * sent_row
+        # The probe drops features as they are stored.
+        made_dense = self._feature_bytes() - self._shapes.feature_bytes
+        kept[0] += self._model.drops_features * max(made_dense, 0) * rows_in[0]
+
         largest_segment = np.max([kept[layers].sum(0) for layers in self._segments], axis=0)
         segment_inputs = sum(rows_in[layers.start] for layers in self._segments[1:])
         passing = _PASSING_PER_ROW * rows_in * self._hidden_row_bytes + 2 * on_edges
         passing += _PASSING_PER_HALO_ROW * halo * sent_row
+        # Copies of the input that no layer keeps: scaled, or joined to embeddings and as gradients.
+        passing[0] += self._input_copies() * self._feature_bytes() * rows_in[0]
         total = largest_segment + segment_inputs * self._hidden_row_bytes + passing.max(0)
         return np.asarray(total)
+
+    def _evaluation_bytes(self, load: EvaluationLoad) -> tuple[PerLayer, PerLayer]:
+        """Return what stays laid out between validations, and what each takes besides."""
+        counts, model, feature_row = load.counts, self._model, self._shapes.feature_bytes
+        rows, halo = counts[:, c.ROWS_IN], counts[:, c.BORROWED] + counts[:, c.RECEIVED]
+        # With no backward pass, an adjacency has no transpose.
+        block = _BYTES_PER_EDGE / 2 * counts[:, c.EDGES] + _BYTES_PER_ROW * (rows + halo)
+        layout = rows * feature_row + min(model.num_layers, _MOST_VALIDATION_BLOCKS) * block
+        sent_row = self._shapes.widths.max() * self._context.dtype.itemsize
+        computing = rows * (_PASSING_PER_ROW * self._hidden_row_bytes)
+        computing = computing + _PASSING_PER_HALO_ROW * halo * sent_row
+        computing += self._input_copies() * feature_row * rows
+        outputs = rows * load.num_outputs * self._context.weight_type.itemsize
+        scoring = _COPIES_OF_OUTPUTS * outputs + load.scoring_bytes
+        return layout, outputs + np.maximum(computing, scoring)
+
+    def _input_copies(self) -> int:
+        return 2 if self._spec.learned_embeddings else 1
+
+    def _feature_bytes(self) -> float:
+        """Return the size of a row of the first layer's input, as the method holds it."""
+        dense = self._context.dataset.features.width * self._context.dtype.itemsize
+        return max(self._shapes.feature_bytes, dense * self._schedule.has_dense_inputs)
 
     def _held_bytes(self) -> PerLayer:
         """Return what each worker holds between steps: batches, weights and stored rows."""
@@ -159,8 +198,7 @@ class Forecaster:
         # Layers with the same counts share a block.
         distinct = {counts.tobytes(): layer for layer, counts in enumerate(self._counts)}
         blocks = _BYTES_PER_EDGE * self._column(c.EDGES) + _BYTES_PER_ROW * (rows_in + self._halo())
-        dense_row = context.dataset.features.width * context.dtype.itemsize
-        feature_row = dense_row if schedule.has_dense_inputs else self._shapes.feature_bytes
+        feature_row = self._feature_bytes()
         batch = blocks[list(distinct.values())].sum(0) + rows_in[0] * feature_row
 
         num_copies = COPIES_OF_WEIGHTS

@@ -90,15 +90,22 @@ class Offloader:
     """Its plans come with the bytes that each device then holds."""
 
     def __init__(
-        self, context: Context, model: Model, grid: Grid, budgets: Sizes, room: Room
+        self,
+        context: Context,
+        model: Model,
+        grid: Grid,
+        budgets: Sizes,
+        room: Room,
+        scoring_bytes: int = 0,
     ) -> None:
         self._context, self._model, self._grid = context, model, grid
-        self._budgets, self._room = budgets, room
+        self._budgets, self._room, self._scoring_bytes = budgets, room, scoring_bytes
 
     @cached_property
     def of_evaluation(self) -> Footprint:
         assert isinstance(self._model, LayeredModel)
-        return of_evaluation(self._context, self._model, self._grid, self._room.is_gpu)
+        cluster = self._grid, self._room.is_gpu
+        return of_evaluation(self._context, self._model, *cluster, self._scoring_bytes)
 
     def whole_run(self, footprint: Footprint, place: Place) -> tuple[Offloading, Sizes]:
         spec = self._context.spec
@@ -148,17 +155,19 @@ def shared_out(
     return offloading, (fixed + chunk + kept).astype(np.int64)
 
 
-def for_prediction(context: Context, model: Model) -> Offloading | None:
+def for_prediction(context: Context, model: Model, scoring_bytes: int) -> Offloading | None:
     """Return how to offload the outputs of all vertices, or None if they fit. Collective."""
     spec, topology = context.spec, context.topology
     if not isinstance(model, LayeredModel):
         return None
     weights = sum(weight.nbytes for weight in model.parameters())
-    local = [weights + _resident_bytes(context, model), context.memory_budget]
+    on_device = scoring_bytes if topology.device.type == "cpu" else 0
+    local = [weights + on_device + _resident_bytes(context, model), context.memory_budget]
     needs, budgets = np.array(topology.all_gather(local)).T
     if not spec.offload and (needs <= budgets).all():
         return None
-    offloader = Offloader(context, model, Grid(topology.workers), budgets, Room.measured(context))
+    grid, room = Grid(topology.workers), Room.measured(context)
+    offloader = Offloader(context, model, grid, budgets, room, scoring_bytes)
     offloading, memory = offloader.evaluation(beside=np.full_like(budgets, weights))
     if offloading.shortage:
         raise UserError(f"Predicting layer by layer {offloading.shortage}")

@@ -22,8 +22,8 @@ from runners.models.base import Model
 from runners.models.input_widths import learned_width
 from runners.models.layered import LayeredModel
 from runners.planning.embedding_rows import embedding_rows
-from runners.planning.footprint import Footprint, of_training
-from runners.planning.forecaster import Forecaster, Speeds
+from runners.planning.footprint import Footprint, evaluation_counts, of_training
+from runners.planning.forecaster import EvaluationLoad, Forecaster, Speeds
 from runners.planning.network import NetworkSpeeds, measure_network
 from runners.planning.offloading import Offloader, Room
 from runners.planning.plain_probe import PlainProbe
@@ -65,7 +65,8 @@ class Planner:
             if described
             else Room.measured(context)
         )
-        self.offloader = Offloader(context, model, self.grid, self.budgets, self.room)
+        self._scoring_bytes = scoring = task.scoring_bytes(len(self.grid))
+        self.offloader = Offloader(context, model, self.grid, self.budgets, self.room, scoring)
         self._workload = Workload(task, model, self.grid)
         self._interpreter_bytes = 0
         self._rows_of_loss: dict[str, list[ExtraRows]] = {}
@@ -171,14 +172,13 @@ class Planner:
             schedule = replace(schedule, has_dense_inputs=True)
         parts = self._workload, schedule, shapes, counts, self._extra_rows(spec, schedule, counts)
         forecaster, offloading = Forecaster(spec, *parts), None
-        memory = forecaster.memory()
+        memory = forecaster.memory(None if spec.no_eval else self._evaluation)
         if spec.offload:
             offloading, memory = self.offloader.whole_run(
                 self.footprint(spec, counts), spec.offload
             )
         elif (memory > self.budgets).any() and self.model.is_layered and not spec.no_eval:
-            training = Forecaster(spec.model_copy(update={"no_eval": True}), *parts).memory()
-            in_chunks, less_memory = self.offloader.evaluation(beside=training)
+            in_chunks, less_memory = self.offloader.evaluation(beside=forecaster.memory())
             if less_memory.max() < memory.max():
                 offloading, memory = in_chunks, less_memory
         return Forecast(
@@ -201,6 +201,11 @@ class Planner:
             replace(self._context, spec=spec), self.model, *work, self.room.is_gpu
         )
         return training if spec.no_eval else training.beside(self.offloader.of_evaluation)
+
+    @cached_property
+    def _evaluation(self) -> EvaluationLoad:
+        counts, on_host = evaluation_counts(self._context, self.grid)[0], self._scoring_bytes
+        return EvaluationLoad(counts, self._task.num_outputs, 0 if self.room.is_gpu else on_host)
 
     def _extra_rows(self, spec: RunSpec, schedule: Schedule, counts: Counts) -> list[ExtraRows]:
         work, found = self._workload, []

@@ -35,6 +35,7 @@ DEGREE = 8
 # A GPU needs this many times more rows and edges before its time grows with them.
 _LARGER_ON_GPU = 16
 _MATRICES_PER_LAYER = 12  # At most, in a pass forward and backward.
+_MATRICES_PER_SUM, _BYTES_PER_SAMPLED_EDGE = 4, 100
 _SECONDS_PER_TIMING, _MOST_REPEATS = 0.02, 7
 # A layer that is timed alone finds its rows in a CPU's caches. Fitted by `benchmarks.planner grid`.
 _SLOWER_IN_TRAINING = 1.15
@@ -102,10 +103,17 @@ class Probe:
             max(typical_rows, 16 * FEW_ROWS),
             larger * _MOST_ROWS // (DEGREE if self._model.reads_rows else 1),
         )
+        # What is timed must fit too, also where the run itself would be offloaded.
+        room = self._context.memory_budget // self._row_bytes()
+        n = min(n, max(room // self._num_matrices(), 4 * FEW_ROWS))
+        most_edges = larger * _MOST_EDGES
+        if view.graph.num_vertices > room // _MATRICES_PER_SUM:
+            most_edges = min(most_edges, room // _MATRICES_PER_SUM)
+        most_sampled = min(_MOST_EDGES, self._context.memory_budget // _BYTES_PER_SAMPLED_EDGE)
         vertices = arranged(view, self._vertices)
         ends = np.cumsum(view.graph.degrees(vertices))
         sampled, summed = (
-            vertices[: max(np.searchsorted(ends, times * _MOST_EDGES), 1)] for times in (1, larger)
+            vertices[: max(np.searchsorted(ends, most), 1)] for most in (most_sampled, most_edges)
         )
         adjacency, num_edges = self._real_edges(summed, view.graph.neighbours(summed))
 
@@ -148,13 +156,17 @@ class Probe:
         """Return how many times larger than on a CPU the timed blocks are, as memory allows."""
         if self._alone.device.type == "cpu":
             return 1
-        context, model = self._context, self._model
-        dataset = context.dataset
+        size = _MOST_ROWS * self._row_bytes() * self._num_matrices()
+        return max(min(self._context.memory_budget // size, _LARGER_ON_GPU), 1)
+
+    def _row_bytes(self) -> int:
+        context, dataset = self._context, self._context.dataset
         width = input_width(context.spec, dataset.features.width, dataset.schema)
-        width = max(width, model.carried_width)
-        num_matrices = _MATRICES_PER_LAYER * (1 if model.is_layered else model.num_layers)
-        size = _MOST_ROWS * width * context.dtype.itemsize * num_matrices
-        return max(min(context.memory_budget // size, _LARGER_ON_GPU), 1)
+        dense_width = 0 if self._store.is_sparse else width
+        return max(dense_width, self._model.carried_width) * context.dtype.itemsize
+
+    def _num_matrices(self) -> int:
+        return _MATRICES_PER_LAYER * (1 if self._model.is_layered else self._model.num_layers)
 
     def _per_layer(self, measure: Callable[[range], PerLayer]) -> PerLayer:
         last = self._model.num_layers - 1

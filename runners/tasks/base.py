@@ -227,6 +227,10 @@ class Task(ABC):
         """Count the rows that the loss fetches, if it `needs_all_vertices`."""
         return []
 
+    def scoring_bytes(self, num_workers: int) -> int:
+        """Return what an evaluator takes of a worker's host memory, beyond copies of outputs."""
+        return 0
+
     def describe(self, scores: Scores, chosen: str | None = None) -> str:
         """Return the scores as a line for the user, that of the `chosen` metric first."""
         names = dict.fromkeys([chosen or self.metrics[0], *self.metrics])

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from runners.tasks.base import Array, Scores
 from runners.tasks.vertices.labelling import Gather
 
-_CELLS_PER_BLOCK = 1 << 20
+_CELLS_PER_BLOCK = 1 << 18
 
 
 def class_scores(

@@ -60,7 +60,7 @@ def _predict(context: Context, files: RunFiles, job: Job) -> RunRecord:
     task, columns = task_for(context, trained), _feature_columns(trained, context)
     model = _trained_model(task, trained, weights)
     prediction = task.prediction(model, files, job, is_same)
-    if offloading := for_prediction(context, model):
+    if offloading := for_prediction(context, model, task.scoring_bytes(len(topology.ranks))):
         offload = new_offload(context, offloading)
         context = replace(context, offload=offload, evaluation_offload=offload)
         if topology.rank == 0:

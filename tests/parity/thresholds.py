@@ -34,7 +34,7 @@ LOWERED = {
     "runners.tasks.links.softmax:SOURCES_ON_CPU": 9,
     "runners.tasks.pairs:_NUMBERS_ON_CPU": 400,  # These four work in pieces.
     "runners.tasks.links.evaluation:_VERTICES_AT_ONCE": 64,
-    "runners.tasks.links.evaluation:_PAIRS_AT_ONCE": 500,
+    "runners.tasks.links.evaluation:PAIRS_AT_ONCE": 500,
     "runners.step.embeddings:_NUMBERS_AT_ONCE": 100,
     "runners.step.buckets:_MIN_BUCKET_BYTES": 1,  # Gradients travel in several buckets,
     "runners.comm.reduce:_MIN_SHARE_BYTES": 1,  # and every worker carries a share.

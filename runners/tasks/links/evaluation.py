@@ -25,7 +25,7 @@ from runners.tasks.links.metrics import reciprocal_ranks, scores_among_negatives
 from runners.tasks.links.table import PairTable
 from runners.tasks.outputs import write_rows
 
-_VERTICES_AT_ONCE, _PAIRS_AT_ONCE = 1 << 18, 1 << 20
+_VERTICES_AT_ONCE, PAIRS_AT_ONCE = 1 << 18, 1 << 18
 
 Scorer = Callable[[Ids, Ids], Array]
 """Takes this worker's vertices [n] and any others [n, k], and scores [n, k] pairs. Collective."""
@@ -104,8 +104,8 @@ class PairEvaluator(Evaluator):
         places = np.full(len(self.view.owners), -1)
         for ids, visiting in self.visit(local, self.view.graph.mask(others), _VERTICES_AT_ONCE):
             rows, places[ids] = torch.cat([local, visiting]), len(local) + np.arange(len(ids))
-            for start in range(0, len(others), _PAIRS_AT_ONCE):
-                second_rows = places[others[start : start + _PAIRS_AT_ONCE]]
+            for start in range(0, len(others), PAIRS_AT_ONCE):
+                second_rows = places[others[start : start + PAIRS_AT_ONCE]]
                 here = np.flatnonzero(second_rows >= 0)
                 ends = first_rows[(start + here) // seconds.shape[1]], second_rows[here]
                 scores[start + here] = decoder.predict(

@@ -37,6 +37,7 @@ from runners.tasks.links.objective import LocalPairs, PairObjective, RankingObje
 from runners.tasks.links.pools import Pools
 from runners.tasks.links.ranking import ranked_users
 from runners.tasks.links.requests import PairPrediction
+from runners.tasks.links.scoring_memory import scoring_bytes
 from runners.tasks.links.user_decoder import UserDecoder, user_decoder
 
 _WANTED_SCORES = "The loss takes logits, and applies the sigmoid itself"
@@ -138,6 +139,11 @@ class LinkPrediction(Task):
     def extra_rows(self, grid: Grid, outputs: OutputRanks) -> list[ExtraRows]:
         pool = self._pools.of_softmax(0)[0] if self._has_softmax else self._pools.of_pairs(0)
         return [count_rows(self._links, grid, outputs, self.num_outputs, pool)]
+
+    def scoring_bytes(self, num_workers: int) -> int:
+        may_recommend = not self.context.spec.n_epochs  # A prediction has none.
+        ranks = may_recommend or ranks_all(self.context, self._links)
+        return scoring_bytes(self._links, num_workers, ranks)
 
     def _popularity(self, view: View) -> dict[str, float]:
         """Rank by the product of degrees, which is a dot product of rows of one number."""

@@ -5,6 +5,7 @@ import mmap
 import numpy as np
 import pytest
 import torch
+from support.shell import wait_until
 
 from runners.machine import memory
 
@@ -21,3 +22,16 @@ def test_a_mapped_file_does_not_count_but_other_memory_does():
         assert memory.resident_memory(CPU) - before == pytest.approx(SIZE, abs=SIZE / 4)
         peak = memory.peak_memory(CPU)
     assert memory.peak_memory(CPU) >= peak > memory.resident_memory(CPU) + SIZE / 2
+
+
+def test_gaps_in_the_heap_are_returned_past_the_budget():
+    memory.keep_freed_memory()
+    blocks = [np.ones(SIZE // 20, np.uint8) for _ in range(40)]
+    del blocks[::2]
+    with_gaps = memory.resident_memory(CPU)
+    try:
+        memory.keep_within(CPU, -1)
+        wait_until(lambda: memory.resident_memory(CPU) < with_gaps - SIZE / 2)
+    finally:
+        memory.keep_within(CPU, 1 << 60)
+    assert memory.peak_memory(CPU) > memory.resident_memory(CPU) and blocks[0].all()

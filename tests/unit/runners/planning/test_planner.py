@@ -4,8 +4,10 @@ import re
 from dataclasses import replace
 from itertools import groupby
 
+import numpy as np
 import pytest
 from support.alone import make_trainer
+from support.graphs import random_graph, write_arrays
 from support.shell import ROOT
 
 from runners.base.cache import Cache
@@ -135,3 +137,14 @@ def test_a_run_that_cannot_fit_is_refused_and_one_that_may_not_is_warned(tmp_pat
     assert "may run out" in capsys.readouterr().out
     with pytest.raises(UserError, match=r"needs about .* of memory on rank 0.*--device-memory"):
         make_trainer(tmp_path, need // 2, **settings)
+
+
+def test_sparse_features_are_forecast_dense_where_a_run_makes_them_so(tmp_path):
+    """Joined to embeddings, they are held for training and validation, and copied in a step."""
+    path = str(write_arrays(tmp_path / "g.npz", random_graph(300), x=np.eye(300, 3000)))
+
+    def copies(**settings):
+        settings |= {"dataset": path, "no_eval": False, "n_hidden": 2, "n_layers": 2}
+        return max(settle(*described((1,), **settings)).chosen.memory_bytes) / (300 * 3000 * 4)
+
+    assert copies() < 1 and copies(learned_embeddings=2) > 5 and copies(method="pipeline") > 6

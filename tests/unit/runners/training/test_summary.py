@@ -81,3 +81,10 @@ def test_tensorboard_reads_each_epoch_once_after_a_resume(small_graph, tmp_path)
     assert curves["train/learning_rate"][1] == pytest.approx([0.005] + [0.01] * 4)
     assert curves["validation/accuracy"] == ([2, 4, 5], pytest.approx(record.val_scores))
     assert read_curves(tmp_path / "attempt-1")["train/loss"][0] == [1, 2, 3]
+
+
+def test_a_baseline_that_would_not_fit_is_left_out(tmp_path, small_graph, monkeypatch, capsys):
+    monkeypatch.setattr(edgeless, "BATCH_SIZE", 10**9)
+    record = run(small_graph, tmp_path, n_epochs=1, device_memory="1GB")
+    assert list(record.baselines) == ["majority"]
+    assert "features only is left out" in capsys.readouterr().out
