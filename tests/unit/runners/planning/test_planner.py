@@ -139,12 +139,11 @@ def test_a_run_that_cannot_fit_is_refused_and_one_that_may_not_is_warned(tmp_pat
         make_trainer(tmp_path, need // 2, **settings)
 
 
-def test_sparse_features_are_forecast_dense_where_a_run_makes_them_so(tmp_path):
-    """Joined to embeddings, they are held for training and validation, and copied in a step."""
+def test_the_copies_of_wide_features_are_forecast(tmp_path):
     path = str(write_arrays(tmp_path / "g.npz", random_graph(300), x=np.eye(300, 3000)))
 
     def copies(**settings):
         settings |= {"dataset": path, "no_eval": False, "n_hidden": 2, "n_layers": 2}
         return max(settle(*described((1,), **settings)).chosen.memory_bytes) / (300 * 3000 * 4)
 
-    assert copies() < 1 and copies(learned_embeddings=2) > 5 and copies(method="pipeline") > 6
+    assert 3 < copies() < 4 and copies(learned_embeddings=2) > 5 and copies(method="pipeline") > 6
