@@ -146,4 +146,7 @@ def test_the_copies_of_wide_features_are_forecast(tmp_path):
         settings |= {"dataset": path, "no_eval": False, "n_hidden": 2, "n_layers": 2}
         return max(settle(*described((1,), **settings)).chosen.memory_bytes) / (300 * 3000 * 4)
 
-    assert 3 < copies() < 4 and copies(learned_embeddings=2) > 5 and copies(method="pipeline") > 6
+    # Held for training and for validation, dropped out, and in passing; or joined, with a gradient.
+    assert copies(method="full-batch") == pytest.approx(4, abs=0.3)
+    assert copies(method="full-batch", learned_embeddings=2) == pytest.approx(5, abs=0.3)
+    assert copies(method="pipeline") > 6.5
