@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -216,7 +217,8 @@ def train(
     """Train one model. `graph` may also be a dataset's name or path.
 
     `settings` are the flags of `halograph train`, with underscores. `nodes`, `edges` and
-    `features` name files in place of `graph`. `model` and `method` may be classes.
+    `features` name files in place of `graph`. `model` and `method` may be classes, and
+    `model` also a function that returns a module.
     """
     config = (cluster or Cluster())._config
     with _public_errors():
@@ -280,10 +282,14 @@ def import_dgl() -> Any:
 def _spec(config: Config, graph: Graph | PathLike | None, settings: dict[str, Any]) -> RunSpec:
     for kind in ("model", "method"):
         given = settings.get(kind)
-        if isinstance(given, type):
+        is_function = kind == "model" and getattr(given, "__name__", "").isidentifier()
+        if isinstance(given, type) or (is_function and isinstance(given, FunctionType)):
             settings = settings | settings_for(given, kind)
         elif callable(given) or isinstance(given, HaloMethod):
-            raise UserError(f"Pass the {kind}'s class, not an instance: each worker builds one.")
+            other = " A function with a name that returns one will do too." * (kind == "model")
+            raise UserError(
+                f"Pass the {kind}'s class, not an instance: each worker builds one.{other}"
+            )
     dataset = _dataset(graph, settings.get("task"), _needs_bare_edges(settings))
     return chosen_spec(config, _plain(settings) | dataset)
 

@@ -22,6 +22,14 @@ class Block(Protocol):
         """A weight for each edge, or None if all weigh 1."""
 
     @property
+    def edge_type(self) -> "Tensor | None":
+        """In a typed graph, each edge's relation. The self-loops have one more, the last."""
+
+    @property
+    def edge_attr(self) -> "Tensor | None":
+        """Each edge's features, or None if no edge has any. Those that it lacks are 0."""
+
+    @property
     def size(self) -> tuple[int, int]:
         """The numbers of sources and of targets."""
 

@@ -22,8 +22,11 @@ from runners.base.errors import UserError
 from runners.methods.halo.interface import HaloMethod
 
 
-def settings_for(root: type, kind: str) -> dict[str, Any]:
-    """Return the settings that name the class `root`. One from a user's package brings that."""
+def settings_for(root: type | FunctionType, kind: str) -> dict[str, Any]:
+    """Return the settings that name `root`, a class or a function that builds a model.
+
+    One from a user's package brings that.
+    """
     module = inspect.getmodule(root)
     is_exported = getattr(module, root.__name__, None) is root
     try:
@@ -34,8 +37,8 @@ def settings_for(root: type, kind: str) -> dict[str, Any]:
     return {kind: f"{inspect.getfile(root)}:{root.__name__}"}
 
 
-def source_of(root: type, kind: str = "model") -> str:
-    """Return a module that defines the class `root`, which is the user's model or method."""
+def source_of(root: type | FunctionType, kind: str = "model") -> str:
+    """Return a module that defines `root`, which is the user's model or method."""
     collector = _Collector()
     try:
         collector.bind(root.__name__, root)

@@ -8,31 +8,37 @@ degrees are the whole graph's.
 A propagation is right for the first rows only. Its *level* says how many, and fetches the other
 rows that later propagations read. Each level reads only rows that all earlier ones made right,
 so a model may join any of its earlier results with later ones.
+
+A model that takes a tensor per type has a *group* of rows for each, with stand-ins and levels of
+its own, and a list of edges per relation. No two groups or lists are equally long, and none is as
+long as a width of the model. So a dimension's length tells what it runs over.
 """
 
-from collections.abc import Container, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence, Set
+from dataclasses import dataclass, field, replace
+from itertools import count as counting
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from runners.base.mapped import release_pages
 from runners.blocks.block import Rows
 from runners.blocks.layout import arranged, holders_among
+from runners.blocks.piece_edges import (
+    EdgeList,
+    PieceEdges,
+    edges_of,
+    padding_relations,
+    places_among,
+    present_relations,
+)
 from runners.comm.exchange import ExchangePlan, plan_exchange
 from runners.comm.topology import Topology
 from runners.datasets.loaded import View
-from runners.graph.csr import CsrGraph, Ids, as_ids, where
+from runners.graph.csr import Ids, as_ids, where
 from runners.kernels.base.backward import linear_map
 from runners.kernels.base.host import upload
-
-_EDGES_AT_ONCE = 1 << 18
-
-PieceEdges = tuple[Ids, Ids, NDArray[Any] | None]
-"""Sources, targets and weights. A negative end is a vertex that has no row."""
 
 
 def filler(like: Tensor) -> Tensor:
@@ -72,6 +78,42 @@ class PieceLevel:
 
 
 @dataclass(frozen=True)
+class PieceForm:
+    """How a model takes a graph."""
+
+    taken: Set[int] | None
+    """The model's widths. None for the graph as it is, with no stand-ins."""
+    is_by_type: bool = False
+    """Whether each type has its own rows, and each relation its own edges."""
+
+    def members(self, view: View, vertices: Ids) -> list[Ids]:
+        """Return for each group the places of those of `vertices` that belong to it."""
+        if not (view.schema and self.is_by_type):
+            return [np.arange(len(vertices), dtype=np.int32)]
+        types = view.schema.type_of(vertices)
+        return [where(types == number) for number in range(len(view.schema.types))]
+
+
+@dataclass(frozen=True)
+class RowGroup:
+    """The rows of one tensor of the model's: of one type, or of all vertices."""
+
+    ids: Tensor
+    """Global vertex ids."""
+    num_local: int
+    levels: Sequence[PieceLevel]
+    """One for each hop. The last also serves all later ones."""
+    places: Tensor | None
+    """Each row's place among the piece's inputs; None if it has them all."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def level(self, hop: int) -> PieceLevel:
+        return self.levels[min(hop, len(self.levels) - 1)]
+
+
+@dataclass(frozen=True)
 class Piece:
     """What a plain model runs on, in place of blocks."""
 
@@ -79,76 +121,99 @@ class Piece:
     """All of its rows."""
     outputs: Rows
     """The worker's own vertices."""
-    edge_index: Tensor
-    """[2, edges], sorted by target."""
-    edge_weight: Tensor | None
-    levels: Sequence[PieceLevel]
-    """One for each propagation. The last also serves all later ones."""
+    groups: Sequence[RowGroup]
+    edges: Sequence[EdgeList]
     vertices: Ids
     """The ids of the rows that are no stand-ins."""
+    types: Tensor | None
+    """In a typed graph, the type of each of its rows."""
     memo: dict[str, Any] = field(default_factory=dict)
     """What a model derives from these edges and keeps between its calls."""
 
     @classmethod
     def of(
         cls,
+        view: View,
         vertices: Ids,
         num_local: int,
         edges: PieceEdges,
-        levels: Sequence[PieceLevel],
+        form: PieceForm,
         topology: Topology,
-        taken: Container[int],
+        levels_of: Callable[[Ids], list[PieceLevel]] = lambda members: [PieceLevel(len(members))],
     ) -> "Piece":
-        """Add stand-ins, and edges among them, until no count of rows or edges is in `taken`.
+        """Add stand-ins, and edges among them, until every length is unlike all others.
 
-        Those are the model's widths. So a size tells whether a dimension runs over vertices.
+        `levels_of` gets the places of a group's members.
         """
-        sources, targets, weights = edges
-        first, num_rows = len(vertices), len(vertices) + 2
-        while num_rows in taken:
-            num_rows += 1
-        ring, size = np.arange(first, num_rows), len(sources) + num_rows - first
-        while size in taken or size + num_rows in taken or size == num_rows:
-            size += 1
-        ring = np.sort(np.resize(ring, size - len(sources)))
-        index = np.empty((2, size), np.int64)
-        index[0, : len(sources)], index[1, : len(sources)] = sources, targets
-        index[0, len(sources) :] = np.where(ring == first, num_rows, ring) - 1
-        index[1, len(sources) :] = ring
-        index[index < 0] = first
-        if weights is not None:
-            weights = np.concatenate([weights, np.ones(len(ring), weights.dtype)])
-        ids = np.concatenate([vertices, np.zeros(num_rows - first, np.int32)])
-        inputs, outputs = (
-            Rows.of(vertex_ids, num_local, topology) for vertex_ids in (ids, ids[:num_local])
-        )
-        device = topology.device
-        on_device = upload(index, device), None if weights is None else upload(weights, device)
-        return cls(inputs, outputs, *on_device, levels, vertices)
+        taken, members = set(form.taken or ()), form.members(view, vertices)
+        is_present = present_relations(view)
+        groups, stand_ins, device = [], [], topology.device
+        for places in members:
+            length = len(places)
+            if form.taken is not None:
+                length = next(size for size in counting(length + 2) if size not in taken)
+            taken.add(length)
+            stand_ins.append(range(len(places), length))
+            ids = np.pad(vertices[places].astype(np.int64), (0, len(stand_ins[-1])))
+            among = np.pad(places, (0, len(stand_ins[-1])), constant_values=len(vertices))
+            group = RowGroup(
+                ids=upload(ids, device),
+                num_local=int(np.searchsorted(places, num_local)),
+                levels=levels_of(places),
+                places=upload(among.astype(np.int64), device) if form.is_by_type else None,
+            )
+            groups.append(group)
+
+        def listed(edges: PieceEdges, relations: range, ends: tuple[int, int]) -> EdgeList:
+            targets, added = groups[ends[1]], np.empty(0, np.int64)
+            is_listed = np.isin(np.arange(len(is_present)), relations) & is_present
+            # A relation with no edges at all stays so, as a model may ask.
+            if form.taken is not None and is_listed.any():
+                counts = np.array([len(edges.sources)])
+                if edges.relations is not None:
+                    counts = np.bincount(edges.relations, minlength=len(is_present))
+
+                def is_free(size: int) -> bool:  # Layers add self-loops.
+                    return taken.isdisjoint((size, size + len(targets)))
+
+                least = len(stand_ins[ends[1]])
+                added = padding_relations(counts, is_listed, least, len(targets), is_free)
+                size = len(edges.sources) + len(added)
+                taken.update((size, size + len(targets)))
+            features = edges.features(view, relations)
+            edges = replace(edges, relations=None) if form.is_by_type else edges
+            at_ends = stand_ins[ends[0]], stand_ins[ends[1]]
+            return EdgeList.of(edges, features, ends, at_ends, added, targets.num_local, device)
+
+        if view.schema and form.is_by_type:
+            edges = _within_groups(edges, members)
+            lists = [
+                listed(edges.in_relation(r), range(r, r + 1), (of.source, of.target))
+                for r, of in enumerate(view.schema.relations)
+            ]
+        else:
+            lists = [listed(edges, range(len(is_present)), (0, 0))]
+        inputs = np.pad(vertices, (0, len(stand_ins[0])))
+        rows = [Rows.of(part, num_local, topology) for part in (inputs, inputs[:num_local])]
+        types = upload(view.schema.type_of(inputs), device) if view.schema else None
+        return cls(rows[0], rows[1], groups, lists, vertices, types)
 
     @classmethod
-    def whole(
-        cls, graph: CsrGraph, vertices: Ids, device: torch.device, taken: Container[int]
-    ) -> "Piece":
-        """Return the piece of a worker that owns `vertices`, among which all edges lie."""
-        edges, alone = edges_of(graph, vertices), Topology(0, [1], device)
-        return cls.of(vertices, len(vertices), edges, [PieceLevel(len(vertices))], alone, taken)
-
-    def level(self, index: int) -> PieceLevel:
-        return self.levels[min(index, len(self.levels) - 1)]
+    def whole(cls, view: View, form: PieceForm) -> "Piece":
+        """Return the piece, on the host, of a worker that owns all of the view's vertices."""
+        vertices, alone = where(view.owners >= 0), Topology(0, [1], torch.device("cpu"))
+        return cls.of(view, vertices, len(vertices), edges_of(view.graph, vertices), form, alone)
 
     def padded(self, features: Tensor) -> Tensor:
         """Return a row for each of the piece's, starting with `features`."""
         return PieceLevel(len(features)).complete(features, len(self.inputs))
 
 
-def lay_out_piece(
-    view: View, topology: Topology, local: Ids, depth: int, taken: Container[int]
-) -> Piece:
+def lay_out_piece(view: View, topology: Topology, local: Ids, depth: int, form: PieceForm) -> Piece:
     """Return the piece of the worker whose vertices are `local`, in that order. Collective.
 
     Its server holds the features of `depth` hops, at least one, so nothing crosses servers after
-    the first `depth - 1` propagations. The server's workers share that work as under `flx`.
+    the first `depth - 1` of them. The server's workers share that work as under `flx`.
     """
     graph, owners, near = view.graph, view.owners, topology.server_ranks
     held, counts = local, [len(local)]
@@ -166,37 +231,30 @@ def lay_out_piece(
         return where(is_read)
 
     vertices = as_ids(np.concatenate([held, others(len(held), len(held))]))
-    positions, levels = _positions(graph, vertices), []
-    for index, count in enumerate(counts):
-        wanted = others(counts[min(index + 1, depth - 1)], count)
-        ranks = near if index < depth - 1 else topology.ranks
-        holders = holders_among(wanted, owners[wanted], ranks)
-        exchange, halo = plan_exchange(topology, held[:count], wanted, holders, ranks)
-        places = upload(positions[halo].astype(np.int64), topology.device)
-        levels.append(PieceLevel(count, exchange, places))
-    return Piece.of(vertices, len(local), edges_of(graph, vertices), levels, topology, taken)
+    wanted_after = [
+        others(counts[min(hop + 1, depth - 1)], count) for hop, count in enumerate(counts)
+    ]
+
+    def levels_of(members: Ids) -> list[PieceLevel]:
+        rows, levels = places_among(graph, vertices[members]), []
+        for hop, count in enumerate(counts):
+            computed = vertices[members[members < count]]
+            wanted = wanted_after[hop][rows[wanted_after[hop]] >= 0]
+            ranks = near if hop < depth - 1 else topology.ranks
+            holders = holders_among(wanted, owners[wanted], ranks)
+            exchange, halo = plan_exchange(topology, computed, wanted, holders, ranks)
+            places = upload(rows[halo].astype(np.int64), topology.device)
+            levels.append(PieceLevel(len(computed), exchange, places))
+        return levels
+
+    return Piece.of(
+        view, vertices, len(local), edges_of(graph, vertices), form, topology, levels_of
+    )
 
 
-def edges_of(graph: CsrGraph, vertices: Ids) -> PieceEdges:
-    """Return every edge with an end among `vertices`, by their places, sorted by target."""
-    positions, inward = _positions(graph, vertices), graph.select(vertices)
-    sources, weights = [positions[inward.indices]], list[Any]([inward.weights])
-    targets = [np.repeat(np.arange(len(vertices), dtype=np.int32), np.diff(inward.indptr))]
-    outside = where(positions < 0)
-    total = np.cumsum(graph.degrees(outside))
-    steps = np.arange(_EDGES_AT_ONCE, total[-1] if len(total) else 0, _EDGES_AT_ONCE)
-    for rows in np.split(outside, np.searchsorted(total, steps)):
-        outward = graph.select(rows)
-        ends = positions[outward.indices]
-        sources.append(ends[ends >= 0])
-        targets.append(np.full_like(sources[-1], -1))
-        weights.append(None if outward.weights is None else outward.weights[ends >= 0])
-    release_pages(graph.indices)
-    joined = None if graph.weights is None else np.concatenate(weights)
-    return np.concatenate(sources), np.concatenate(targets), joined
-
-
-def _positions(graph: CsrGraph, vertices: Ids) -> Ids:
-    positions = np.full(graph.num_vertices, -1, np.int32)
-    positions[vertices] = np.arange(len(vertices))
-    return positions
+def _within_groups(edges: PieceEdges, members: list[Ids]) -> PieceEdges:
+    """Return `edges` with each end as its row in its group."""
+    rows = np.full(sum(map(len, members)) + 1, -1, np.int32)  # The last entry keeps -1 as it is.
+    for places in members:
+        rows[places] = np.arange(len(places))
+    return replace(edges, sources=rows[edges.sources], targets=rows[edges.targets])

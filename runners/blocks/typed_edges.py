@@ -11,6 +11,7 @@ from numba import types
 from numpy.typing import NDArray
 from torch import Tensor
 
+from runners.base.mapped import release_pages
 from runners.base.spilling import large_array
 from runners.compiling.jit import IDS, INDPTR, INT, array, compiled, output
 from runners.datasets.loaded import View
@@ -122,6 +123,19 @@ class TypedEdges:
         return self._once(("features", dtype), lambda: self._feature_means(dtype))
 
     @cached_property
+    def edge_type(self) -> Tensor:
+        """Each entry's relation, where the self-loops of all types are one more."""
+        relations = np.minimum(self.relations, len(self.schema.relations))
+        return upload(relations.astype(np.int64), self.device)
+
+    @cached_property
+    def edge_attr(self) -> Tensor | None:
+        """Each entry's features, if any relation has some."""
+        every = range(len(self.schema.relations))
+        rows = padded_features(self.edge_features, every, self.relations, self.edge_rows)
+        return None if rows is None else upload(rows, self.device)
+
+    @cached_property
     def messages(self) -> tuple["TypedEdges", Adjacency]:
         """The distinct messages as rows of one entry each, and which of them each row reads.
 
@@ -173,6 +187,25 @@ class TypedEdges:
 
 def featured_relations(schema: Schema) -> list[int]:
     return [number for number, relation in enumerate(schema.relations) if relation.num_features]
+
+
+def padded_features(
+    tables: Sequence[NDArray[np.float32]],
+    listed: range,
+    relations: NDArray[Any],
+    edge_rows: Ids | None,
+) -> NDArray[np.float32] | None:
+    """Return a row per edge, padded with zeros to the widest `listed` table; None if that is 0."""
+    width = max((tables[relation].shape[1] for relation in listed), default=0)
+    if not width:
+        return None
+    rows = np.zeros((len(relations), width), np.float32)
+    for relation in listed:
+        if edge_rows is not None and (table := tables[relation]).size:
+            places = np.flatnonzero(relations == relation)
+            rows[places, : table.shape[1]] = table[edge_rows[places]]
+            release_pages(table)
+    return rows
 
 
 def relation_shares(

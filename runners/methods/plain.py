@@ -18,6 +18,7 @@ from runners.settings.spec import RunSpec
 from runners.step.inputs import InputRows, InputStore
 
 _BYTES_PER_EDGE = 64  # The list of edges, and the copies that a layer makes to add self-loops.
+_MORE_PER_TYPED_EDGE = 16  # Its id and its relation.
 
 
 class PlainTraining(Method):
@@ -39,7 +40,7 @@ class PlainTraining(Method):
 
     @classmethod
     def count(cls, spec: RunSpec, work: Workload) -> list[Counts]:
-        """Count an exchange with the propagation that waits for it, and rows with the first."""
+        """Count an exchange with the hop that waits for it, and rows with the first."""
         grid, neighbours, depth = work.grid, work.graph.neighbours, _depth(spec, work.model)
         servers = grid.server_of[work.owners[work.members]]
         inside = work.inside_servers(lambda at: ([neighbours] * depth, work.members[servers == at]))
@@ -55,7 +56,11 @@ class PlainTraining(Method):
     @classmethod
     def schedule(cls, spec: RunSpec, work: Workload) -> Schedule:
         share = min(2 * _depth(spec, work.model) / len(work.grid), 1)
-        return Schedule(stored_bytes=int(_BYTES_PER_EDGE * share * work.graph.num_edges))
+        size = _BYTES_PER_EDGE
+        if schema := work.context.dataset.schema:
+            width = max((relation.num_features for relation in schema.relations), default=0)
+            size += _MORE_PER_TYPED_EDGE + width * work.context.weight_type.itemsize
+        return Schedule(stored_bytes=int(size * share * work.graph.num_edges))
 
 
 def load_piece(
@@ -73,7 +78,7 @@ def load_piece(
     """
     assert isinstance(model, PlainModel)
     topology = context.topology
-    piece = lay_out_piece(view, topology, local, depth, model.sizes)
+    piece = lay_out_piece(view, topology, local, depth, model.form)
     features = piece.padded(store.features(piece.vertices if is_here else local).to_dense())
     if not is_here:
         others = piece.vertices[len(local) :]
@@ -88,4 +93,4 @@ def _depth(spec: RunSpec, model: Model) -> int:
     assert isinstance(model, PlainModel)
     hops = spec.flexible_hop or 0
     wanted = model.num_layers if hops == spec.num_convs else min(hops, model.num_layers)
-    return max(wanted, 1) if model.has_fixed_depth else 1
+    return max(wanted, 1) if model.hops else 1

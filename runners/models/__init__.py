@@ -41,9 +41,8 @@ def build_model(
     """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(spec.seed)
-        sizes = input_width(spec, num_features, schema), num_outputs
-        make = _MODELS.get(spec.model)
-        model = make(spec, *sizes, schema) if make else load_user_model(spec, *sizes)
+        make = _MODELS.get(spec.model, load_user_model)
+        model = make(spec, input_width(spec, num_features, schema), num_outputs, schema)
         if (decoder := decoder_for(model)) is not None:
             model.add_module(DECODER_NAME, decoder)
     if isinstance(model, UserModel):

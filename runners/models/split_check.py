@@ -6,7 +6,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
 
@@ -16,10 +16,8 @@ from torch import Tensor, nn
 from torch.nn.modules import module as modules
 from torch.overrides import TorchFunctionMode
 
-from runners.base.cache import Cache
 from runners.comm.in_process import MismatchError, run_ranks
 from runners.comm.topology import Topology
-from runners.datasets.loaded import View
 from runners.graph.csr import Ids, where
 from runners.models.base import trained_parameters
 from runners.models.randomness import WithoutChance, generator_states, seed_all
@@ -95,8 +93,11 @@ class _Trial:
         for weight in trained_parameters(self._model):  # One that starts at zero hides its layer.
             dropout_key = 0.05 * torch.randn(weight.shape, generator=generator)
             weight.data.add_(dropout_key / weight.shape[1:].numel() ** 0.5)
-        self._x = graph.x.to(dtype)
-        self._view = View(graph.graph, graph.owners, Cache(), "")
+        self._graph, self._view = replace(graph, x=graph.x.to(dtype)), graph.view
+        self._ranges = {len(graph.x): 0}
+        """The first vertex of the rows of a tensor of each length."""
+        if model.is_by_type and graph.view.schema:
+            self._ranges |= {kind.num_vertices: kind.start for kind in graph.view.schema.types}
         self._whole = self._on_whole(seed=0)
 
     def compare(self) -> Finding:
@@ -117,7 +118,7 @@ class _Trial:
 
     def _on_whole(self, seed: int) -> list[_Pass]:
         model = self._model.sharing_weights()
-        run = partial(model.on_whole_graph, self._x, self._view.graph)
+        run = partial(model.on_whole_graph, self._graph)
         return self._passes(model, seed, lambda step: (where(self._view.owners >= 0), run))
 
     def _on_part(self, topology: Topology) -> list[_Pass]:
@@ -126,9 +127,7 @@ class _Trial:
         @cache
         def laid_out(step: int) -> tuple[Ids, Callable[[], Tensor]]:
             wanted = local[local % step == 0]
-            return wanted, partial(
-                model, *model.split(self._x, self._view, topology, local, wanted)
-            )
+            return wanted, partial(model, *model.split(self._graph, topology, local, wanted))
 
         return self._passes(model, 0, laid_out)
 
@@ -196,10 +195,12 @@ class _Trial:
         return f"The first layer that differs is {_described(call)}. {advice}"
 
     def _rows_differ(self, whole: Tensor | None, part: Tensor | None, vertices: Ids) -> bool:
-        """Compare two tensors at `vertices`, if they have a row per vertex."""
-        if whole is None or part is None or whole.shape[:1] != self._x.shape[:1]:
+        """Compare two tensors at `vertices`, if they have a row per vertex, or of one type."""
+        if whole is None or part is None or not whole.dim() or len(whole) not in self._ranges:
             return False
-        true, found = whole[vertices].double(), part[: len(vertices)].double()
+        rows = vertices - self._ranges[len(whole)]
+        rows = rows[(rows >= 0) & (rows < len(whole))]
+        true, found = whole[rows].double(), part[: len(rows)].double()
         scale = float(true.nan_to_num(0, 0, 0).abs().max()) if true.numel() else 0
         return true.shape != found.shape or self._differ(true, found, scale)
 
@@ -223,10 +224,11 @@ def _recording(net: nn.Module, calls: list[_LayerCall]) -> Iterator[None]:
     running: list[_LayerCall | None] = [None]
 
     def rows(value: Any) -> Tensor | None:
+        value = list(value.values()) if isinstance(value, dict) else value
         value = value[0] if isinstance(value, tuple | list) and value else value
         if isinstance(value, Tensor):
             return value.detach().clone() if value.layout == torch.strided else None
-        return rows(value) if isinstance(value, tuple | list) and value else None
+        return rows(value) if isinstance(value, tuple | list | dict) and value else None
 
     def is_watched(layer: nn.Module) -> bool:
         is_whole = layer is net or isinstance(layer, UserModel)

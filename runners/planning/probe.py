@@ -86,7 +86,7 @@ class Probe:
         self._context, self._model = context, copy.deepcopy(model)
         self._vertices, self._store = vertices, InputStore(context)
         self._alone = Topology(0, [1], context.topology.device)
-        self._is_typed = context.dataset.schema is not None and model.is_layered
+        self._is_typed = context.dataset.schema is not None and not model.is_plain
         # Each type has a range of ids, so the first few vertices would all be of one.
         self._tried = shuffled(vertices, make_key("probe")) if self._is_typed else vertices
 

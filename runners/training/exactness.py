@@ -6,6 +6,7 @@ from runners.base import events
 from runners.base.errors import UserError
 from runners.context import Context
 from runners.models.base import Model
+from runners.models.plain.relations import is_for_one_type, unread_relations
 from runners.models.split_check import Finding, check_split
 from runners.models.trial_graph import TrialGraph, sample_of
 from runners.models.user.model import UserModel
@@ -70,19 +71,20 @@ def _vet_training(task: Task, model: UserModel, store: InputStore) -> Vetted:
             "be neither trained nor saved. Make layers in __init__, and keep them in an "
             "nn.ModuleList."
         )
-    if behaviour.ignores_edge_weights:
-        ignores = f"--model {spec.model} ignores the edges' weights"
-        asks_for_them = any("edge_attr" in text for text in (spec.model_source or {}).values())
-        if asks_for_them and not is_stored:
-            raise UserError(
-                f"{ignores}: they come as edge_weight, and edge_attr is None. "
-                "Read edge_weight, or give --weight-column none."
-            )
-        warnings.append(f"{ignores}. They come as edge_weight.")
-    if behaviour.unused_weights:
+    if behaviour.reads_later_rows:
+        raise UserError(
+            f"--model {spec.model} lets a vertex change others that it sends nothing to, as batch "
+            "norm and other statistics of all rows do. With a split by time, later rows would so "
+            "leak into earlier ones. Use nn.LayerNorm, and only what flows along the edges."
+        )
+    warnings += _ignored(context, model, behaviour)
+    unused = behaviour.unused_weights
+    if model.schema and model.is_by_type:  # The last layers also compute types that nothing reads.
+        unused = [name for name in unused if not is_for_one_type(name, model.schema)]
+    if unused:
         warnings.append(
             f"These weights of {spec.model} get no gradient, and are saved untrained: "
-            f"{', '.join(behaviour.unused_weights)}."
+            f"{', '.join(unused)}."
         )
     line = model.unkeyed_line or (spec.model if behaviour.draws_by_position else None)
     if line:
@@ -91,6 +93,28 @@ def _vet_training(task: Task, model: UserModel, store: InputStore) -> Vetted:
             "the cluster's shape as they do with the seed, and count as approximate."
         )
     return Vetted(line is None, warnings)
+
+
+def _ignored(context: Context, model: UserModel, behaviour: Behaviour) -> list[str]:
+    """Return a warning for each part of the graph that the model does not read."""
+    spec, warnings = context.spec, []
+    ignores, ending = f"--model {spec.model} ignores the edges'", "_dict" * model.is_by_type
+    if behaviour.ignores_edge_weights:
+        asks_for_them = any("edge_attr" in text for text in (spec.model_source or {}).values())
+        has_features = any(table.size for table in context.dataset.train.edge_features)
+        if asks_for_them and not has_features and spec.model_interface != 1:
+            raise UserError(
+                f"{ignores} weights: they come as edge_weight, and edge_attr is None. "
+                "Read edge_weight, or give --weight-column none."
+            )
+        warnings.append(f"{ignores} weights. They come as edge_weight{ending}.")
+    if behaviour.ignores_edge_features:
+        warnings.append(f"{ignores} features. They come as edge_attr{ending}.")
+    if behaviour.ignores_relations:
+        warnings.append(f"{ignores} relations. They come as edge_type.")
+    if model.schema and (unread := unread_relations(model.net, model.schema)):
+        warnings.append(f"--model {spec.model} has no layer for the edges of {', '.join(unread)}.")
+    return warnings
 
 
 def _in_words(lowest: float, highest: float) -> str:
@@ -131,4 +155,4 @@ def _trial_graph(context: Context, store: InputStore) -> TrialGraph:
     spec, view = context.spec, context.dataset.train
     sample = sample_of(view.graph, context.owned(view), context.dataset.features.width)
     x = store.trial_input(sample).to_dense()
-    return TrialGraph.with_sample(view.graph, sample, x, bool(spec.directed))
+    return TrialGraph.with_sample(view, sample, x, bool(spec.directed))

@@ -25,6 +25,7 @@ from runners.machine.memory import peak_memory
 from runners.models import build_model
 from runners.models.base import Model
 from runners.models.layered import LayeredModel
+from runners.models.plain.model import PlainModel
 from runners.planning.offloading import for_prediction, new_offload
 from runners.settings.spec import RunSpec
 from runners.step.embeddings import Embeddings, new_embeddings
@@ -218,12 +219,18 @@ def _of_all_chunks(model: LayeredModel, inference: Inference, latest: list[Tenso
 def _last_layer_inputs(model: nn.Module, is_wanted: bool) -> Iterator[list[Tensor]]:
     """Yield a list that gets the input of the last layer with weights; of two, the second."""
     latest: list[Tensor] = []
+    by_length: dict[int, Tensor] = {}
 
     def note(module: nn.Module, arguments: tuple[Any, ...], output: Any) -> None:
         given = arguments[0] if arguments else None
         given = given[-1] if isinstance(given, tuple) else given
         if hasattr(given, "to_dense"):
             latest[:] = [given]  # type: ignore[list-item]
+        if isinstance(given, Tensor) and isinstance(model, PlainModel):
+            by_length[len(given)] = given
+
+    def join_types(module: PlainModel, arguments: tuple[Any, ...], output: Any) -> None:
+        latest[:] = module.joined_types(by_length, *arguments[1])
 
     net = getattr(model, "net", model)
     layers = [
@@ -232,6 +239,8 @@ def _last_layer_inputs(model: nn.Module, is_wanted: bool) -> Iterator[list[Tenso
         if module is not net and not isinstance(module, nn.Sequential) and [*module.parameters()]
     ] or [net] * is_wanted
     hooks = [layer.register_forward_hook(note) for layer in layers]
+    if is_wanted and isinstance(model, PlainModel) and model.is_by_type:
+        hooks.append(model.register_forward_hook(join_types))
     yield latest
     for hook in hooks:
         hook.remove()

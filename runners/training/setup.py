@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from runners.base import events
-from runners.base.errors import UserError
 from runners.comm.reduce import sum_over
 from runners.context import Context
 from runners.formats.forecasts import Plan
@@ -60,8 +59,6 @@ def set_up_trainer(context: Context, files: RunFiles) -> Trainer:
 def model_on_device(task: Task) -> Model:
     context = task.context
     spec, dataset = context.spec, context.dataset
-    if dataset.schema and spec.model_source:
-        raise UserError("Only the built-in models take a typed graph.")
     memory = spec.device_memory or int(context.memory_budget / USABLE_SHARE)
     sizes = dataset.features.width, task.num_outputs
     itemsize = context.weight_type.itemsize

@@ -38,7 +38,7 @@ class _OneProcess:
         self._model = copy.deepcopy(method.model).cpu()
         self._blocks: list[Any]
         if isinstance(self._model, PlainModel):
-            piece = Piece.whole(view.graph, ids, host, self._model.sizes)
+            piece = Piece.whole(view, self._model.form)
             self._blocks, self._model.fuses = [piece], False
         else:
             self._blocks = [WholeGraph.of_view(view, ids)] * self._model.num_layers

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from parity.plain_models import MODELS
-from parity.typed_cases import TYPED, TYPED_ABOVE_THRESHOLDS, TYPED_ON_GPUS, TYPED_RUNS
+from parity.typed_cases import TYPED, TYPED_ABOVE_THRESHOLDS, TYPED_ON_GPUS, TYPED_PLAIN, TYPED_RUNS
 from support.graphs import random_graph
 
 from runners.settings.spec import make_spec
@@ -347,6 +347,7 @@ _ALL = (
     | TASKS
     | PLAIN_TASKS
     | TYPED
+    | TYPED_PLAIN
 )
 _ON_EVEN_SHAPES = SAMPLED | HYBRID | STALE | STALE_HYBRID | BULK | BULK_MODES
 

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from parity.cases import BASELINES, EVERY_PLAIN, HOST_WAITS
 from parity.thresholds import OF_OFFLOADING, lower_thresholds
+from parity.typed_cases import TYPED_PLAIN
 
 from runners.base.cache import Cache
 from runners.comm.rendezvous import join, leave
@@ -226,7 +227,7 @@ def main(out, device, backend):
     for name, settings in json.loads(Path(out, "cases.json").read_text()).items():
         os.environ["HALOGRAPH_KERNELS"] = settings.pop("kernels", "triton")
         # The split check ignores the cluster's shape, and on one worker each of these passes it.
-        is_checked = len(topology.ranks) == 1 or name not in EVERY_PLAIN
+        is_checked = len(topology.ranks) == 1 or name not in EVERY_PLAIN | TYPED_PLAIN
         exactness._check = check if is_checked else lambda *_: Finding()
         files = RunFiles(Path(out, name))
         files.folder.mkdir(parents=True, exist_ok=True)

@@ -71,5 +71,31 @@ TYPED_RUNS = {
         "cob/empty-parts bulk-sage/empty-parts disk/empty-parts"
     ),
 }
+
+
+def _plain(method, name, dataset="typed", **more):
+    source = {"own": f"from parity.typed_plain_models import {name}"}
+    settings = {"model": f"own.py:{name}", "model_source": source, "dataset": dataset}
+    hops = {"flx2": {"method": "flx", "flexible_hop": 2}, "flx3": {"method": "flx"}}
+    label = f"{method}/plain-{name}{dataset.removeprefix('typed')}"
+    return {label: (_METHODS | hops)[method] | settings | more}
+
+
+_EVERY_PLAIN = (
+    _plain("flx2", "to_hetero")
+    | _plain("flx2", "HeteroConv", "typed-words")
+    | _plain("flx3", "Hgt")
+    | _plain("flx2", "Rgcn")
+    | _plain("auto", "Gine")
+)
+_MORE_PLAIN = _plain("full-batch", "HanAndByHand") | _plain("flx3", "Hgt", "typed-tiny")
+TYPED_PLAIN_DROPOUT = _plain("flx2", "to_hetero_dropping", lr=0)
+TYPED_PLAIN_DROPOUT |= _plain("flx2", "GineDropping", lr=0)
+TYPED_PLAIN = _EVERY_PLAIN | _MORE_PLAIN | TYPED_PLAIN_DROPOUT
+TYPED_RUNS["1x1"] |= _EVERY_PLAIN | TYPED_PLAIN_DROPOUT
+TYPED_RUNS["2x2"] |= TYPED_PLAIN
+TYPED_RUNS["3x2"] |= _EVERY_PLAIN
+
 TYPED_ABOVE_THRESHOLDS = _cases("cover0/graphsage flx1/words", threads=2)
 TYPED_ON_GPUS = _cases("cover0/graphsage cob/gat bulk-sage/gcn host/graphsage")
+TYPED_ON_GPUS |= _plain("flx2", "Rgcn")

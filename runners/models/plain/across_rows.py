@@ -26,8 +26,9 @@ def moments(local: Tensor, dims: Dims, topology: Topology) -> tuple[Tensor, Tens
     sums = sums.double()
     share = [sums, squares + sums.square() / max(count, 1), torch.full_like(sums, count)]
     sums, squares, counts = differentiable_sum(torch.stack(share), topology)
-    mean = sums / counts
-    return mean, (squares / counts - mean.square()).clamp_min(0), counts.detach()
+    divisors = counts.clamp_min(1)  # A relation may have no edges, and a type no vertices.
+    mean = sums / divisors
+    return mean, (squares / divisors - mean.square()).clamp_min(0), counts.detach()
 
 
 def largest(local: Tensor, dims: Dims, topology: Topology) -> Tensor:
@@ -71,7 +72,8 @@ def batch_norm(
     mean, variance, count = moments(local, (0, *range(2, x.dim())), topology)
     for kept, latest in zip(running, (mean, variance * count / (count - 1)), strict=True):
         if kept is not None:
-            kept.lerp_(latest.detach().flatten().to(kept.dtype), momentum)
+            latest = latest.detach().flatten().to(kept.dtype)
+            kept.lerp_(latest.where(count.flatten() > 0, kept), momentum)
     scale, (weight, bias) = (variance + eps).rsqrt(), affine
     scale = scale if weight is None else scale * weight.view_as(scale)
     shift = torch.zeros_like(scale) if bias is None else bias.view_as(scale)

@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container, Sequence
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
@@ -10,15 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from runners.blocks.piece import RowGroup
 from runners.graph.csr import as_ids
 from runners.kernels.adjacency import Adjacency, from_entries
-
-_NUM_REMEMBERED = 3
+from runners.kernels.device_attention import edge_ids
 
 # The classes whose message is the neighbour's row, times the edge's weight if it has one.
 _WEIGHTED_ROWS = (
     "APPNP ARMAConv ChebConv ClusterGCNConv GatedGraphConv GCN2Conv GCNConv GINConv GraphConv "
-    "LGConv MessagePassing MFConv MixHopConv SAGEConv SGConv SimpleConv SSGConv TAGConv"
+    "LGConv MessagePassing MFConv MixHopConv RGCNConv SAGEConv SGConv SimpleConv SSGConv "
+    "TAGConv"
 )
 _LINEAR_MESSAGES = {f"{name}.message" for name in _WEIGHTED_ROWS.split()}
 _HOOKS = re.compile(r"_(propagate|message|aggregate|edge_update)_.*hooks")
@@ -29,7 +30,8 @@ Value = TypeVar("Value")
 class ByContent(Generic[Value]):
     """Remembers what was made from the last few tensors. A layer may build equal ones anew."""
 
-    def __init__(self) -> None:
+    def __init__(self, capacity: int = 3) -> None:
+        self._capacity = capacity
         self._entries: list[tuple[Tensor, int, Value]] = []
 
     def get(self, tensor: Tensor, make: Callable[[], Value]) -> Value:
@@ -39,19 +41,36 @@ class ByContent(Generic[Value]):
             for known, _, value in unchanged:
                 if is_same(known, tensor):
                     return value
-        self._entries = [(tensor, tensor._version, make()), *self._entries[: _NUM_REMEMBERED - 1]]
+        self._entries = [(tensor, tensor._version, make()), *self._entries[: self._capacity - 1]]
         return self._entries[0][2]
 
 
 class Needed:
     """Those of the `given` edges whose `receiver` end is one of the first `num_computed` rows."""
 
-    def __init__(self, given: Tensor, receiver: int, num_computed: int, num_rows: int) -> None:
-        self._given, self.receiver = given, receiver
-        self._shape = num_computed, num_rows
+    def __init__(
+        self,
+        given: Tensor,
+        ids: Tensor | None,
+        ends: Sequence[RowGroup],
+        receiver: int,
+        num_computed: int,
+        taken: Container[int],
+    ) -> None:
+        """`ends` are the groups that the two rows of `given` index.
+
+        Other edges are kept too while the count is among the `taken` lengths of groups, or no size
+        would tell edges from vertices. So is one if there are none: a layer would skip its dropout,
+        and this worker would then draw other masks than the rest.
+        """
+        self._given, self._ids, self._ends, self._receiver = given, ids, ends, receiver
+        self.receivers, self.senders = ends[receiver], ends[1 - receiver]
+        self._shape = num_computed, len(self.senders)
         self._is_kept = given[receiver] < num_computed
-        if int(self._is_kept.sum()) == num_rows:  # Then no size would tell edges from vertices.
+        count = int(self._is_kept.sum())
+        while count < len(self._is_kept) and (count == 0 or count in taken):
             self._is_kept[self._is_kept.byte().argmin()] = True
+            count += 1
         self._weighted = ByContent[Adjacency]()
 
     @cached_property
@@ -61,6 +80,18 @@ class Needed:
     @cached_property
     def edge_index(self) -> Tensor:
         return self._given[:, self.places]
+
+    @property
+    def ids(self) -> Tensor:
+        """What keys each edge's dropout mask."""
+        if self._ids is not None:
+            return self._ids[self.places]
+        (of_sources, of_targets), (sources, targets) = self._ends, self.edge_index
+        return edge_ids(of_sources.ids[sources], of_targets.ids[targets])
+
+    @property
+    def is_local(self) -> Tensor:
+        return self.edge_index[self._receiver] < self.receivers.num_local
 
     def cut(self, value: Any) -> Any:
         """Return an argument of a propagation for these edges only, if it has a row per edge."""
@@ -89,16 +120,16 @@ class Needed:
 
     @cached_property
     def _counts(self) -> Tensor:
-        counts = torch.bincount(self._given[self.receiver], minlength=self._shape[0])
+        counts = torch.bincount(self._given[self._receiver], minlength=self._shape[0])
         return counts[: self._shape[0], None].clamp_min(1)
 
     def _matrix(self, weights: Tensor | None) -> Adjacency:
         ends = self._given.cpu().numpy()
-        is_kept, values = ends[self.receiver] < self._shape[0], None
+        is_kept, values = ends[self._receiver] < self._shape[0], None
         if weights is not None:
             kind = torch.promote_types(weights.dtype, torch.float32)
             values = np.asarray(weights.to("cpu", kind).numpy()[is_kept])
-        rows, columns = (as_ids(ends[end][is_kept]) for end in (self.receiver, 1 - self.receiver))
+        rows, columns = (as_ids(ends[end][is_kept]) for end in (self._receiver, 1 - self._receiver))
         return from_entries(rows, columns, self._shape, self._given.device, values)
 
 

@@ -6,9 +6,12 @@ from inspect import Parameter
 from typing import Any
 
 from runners.base.errors import UserError
+from runners.formats.schema import Schema
+from runners.models.input_widths import type_widths
 from runners.settings.spec import RunSpec
 
-_INPUTS, _OUTPUTS = "num_features", "num_classes"
+_INPUTS, _OUTPUTS, _WIDTHS = "num_features", "num_classes", "in_channels_dict"
+_OF_TYPES = ("metadata", "node_types", "edge_types", _WIDTHS)
 
 # The names of PyG's, DGL's and torch's layers and examples, under the one that we use.
 _USUAL_NAMES = {
@@ -25,6 +28,13 @@ _USUAL_NAMES = {
     "dropout": "dropout_p dropout_prob dropout_rate drop_rate",
     "n_blocks": "",
     "n_linear": "",
+    "metadata": "meta_data",
+    "node_types": "ntypes",
+    "edge_types": "etypes relations",
+    _WIDTHS: "in_dim_dict in_dims_dict in_feats_dict input_dim_dict num_features_dict",
+    "num_relations": "n_relations n_rels num_edge_types num_etypes num_rels",
+    "num_node_types": "num_ntypes num_types",
+    "edge_dim": "edge_channels edge_feat_dim edge_in_channels num_edge_features",
 }
 _MEANINGS = {
     name: meaning for meaning, names in _USUAL_NAMES.items() for name in (meaning, *names.split())
@@ -33,13 +43,25 @@ _SET_BY_THE_RUN = (_INPUTS, _OUTPUTS, "n_blocks", "n_linear")
 """The data and the blocks have these sizes, whatever the class's defaults are."""
 
 
+def names_types(make: Callable[..., Any]) -> bool:
+    """Return whether `make` asks for the names of the graph's types or relations."""
+    return any(_MEANINGS.get(parameter.name) in _OF_TYPES for parameter in _named_parameters(make))
+
+
 def bound_arguments(
-    make: Callable[..., Any], spec: RunSpec, num_features: int, num_classes: int
+    make: Callable[..., Any],
+    spec: RunSpec,
+    num_features: int | dict[str, int],
+    num_classes: int,
+    schema: Schema | None = None,
 ) -> dict[str, Any]:
     """Return the arguments of `make` by name. A default stands unless its flag was given."""
-    values = _settings(spec) | {"n_layers": spec.n_layers}
-    values |= {_INPUTS: num_features, _OUTPUTS: num_classes}
-    replaces_default = {*_SET_BY_THE_RUN, *(spec.model_settings or ())}
+    of_graph = _of_graph(spec, schema)
+    if schema and _takes_blocks(make):  # Their self-loops are one more relation.
+        of_graph["num_relations"] += 1
+    values = _settings(spec) | {"n_layers": spec.n_layers, _INPUTS: num_features}
+    values |= {_OUTPUTS: num_classes, "num_relations": 1, "num_node_types": 1} | of_graph
+    replaces_default = {*_SET_BY_THE_RUN, *of_graph, *(spec.model_settings or ())}
     parameters, arguments = _named_parameters(make), {}
     for parameter in parameters:
         meaning, is_required = _MEANINGS.get(parameter.name), _is_required(parameter)
@@ -51,6 +73,12 @@ def bound_arguments(
                     "hidden_channels, num_layers or dropout."
                 )
             continue
+        if is_required and meaning not in values:
+            lacking = "features of edges" if meaning == "edge_dim" else "types"
+            raise UserError(
+                f"it takes {parameter.name}, but the graph has no {lacking}. Give it a graph that "
+                "has some, as docs/typed.md shows, or give the parameter a default."
+            )
         alike = [other for other in parameters if _MEANINGS.get(other.name) == meaning]
         if len(required := [other.name for other in alike if _is_required(other)]) > 1:
             raise UserError(
@@ -66,6 +94,31 @@ def stored_arguments(make: Callable[..., Any], spec: RunSpec) -> dict[str, Any]:
     """Return what a stored model of interface 1 got after its numbers of features and classes."""
     taken = inspect.signature(make).parameters
     return {name: value for name, value in _settings(spec).items() if name in taken}
+
+
+def widths_by_type(spec: RunSpec, schema: Schema) -> dict[str, int]:
+    return dict(zip(schema.metadata()[0], map(sum, type_widths(spec, schema)), strict=True))
+
+
+def _of_graph(spec: RunSpec, schema: Schema | None) -> dict[str, Any]:
+    if schema is None:
+        return {}
+    node_types, edge_types = schema.metadata()
+    edge_dim = max((relation.num_features for relation in schema.relations), default=0)
+    return {
+        "metadata": (node_types, edge_types),
+        "node_types": node_types,
+        "edge_types": edge_types,
+        _WIDTHS: widths_by_type(spec, schema),
+        "num_relations": len(edge_types),
+        "num_node_types": len(node_types),
+    } | ({"edge_dim": edge_dim} if edge_dim else {})
+
+
+def _takes_blocks(make: Callable[..., Any]) -> bool:
+    names = [*inspect.signature(make).parameters]
+    names += inspect.signature(make.forward).parameters if hasattr(make, "forward") else ()
+    return not {"blocks", "n_blocks"}.isdisjoint(names)
 
 
 def _settings(spec: RunSpec) -> dict[str, Any]:

@@ -36,6 +36,17 @@ class UserBlock:
     def edge_weight(self) -> Tensor | None:
         return self._whole().adjacency.edge_weights(self._dtype)
 
+    @property
+    def edge_type(self) -> Tensor | None:
+        edges = self._whole().typed_edges
+        return None if edges is None else edges.edge_type
+
+    @property
+    def edge_attr(self) -> Tensor | None:
+        edges = self._whole().typed_edges
+        features = None if edges is None else edges.edge_attr
+        return None if features is None else features.to(self._dtype)
+
     def gather(self, x: Tensor) -> tuple[Tensor, Tensor]:
         sources = self._whole().gather(self._flat(x)).unflatten(1, x.shape[1:])
         return sources, self.targets(x)

@@ -11,10 +11,11 @@ from torch import Tensor, nn
 
 from runners.base.errors import UserError
 from runners.comm.topology import Topology
-from runners.datasets.loaded import View
+from runners.formats.schema import Schema
 from runners.formats.weights_file import DECODER_NAME
-from runners.graph.csr import CsrGraph, Ids
+from runners.graph.csr import Ids
 from runners.models.base import Model
+from runners.models.trial_graph import TrialGraph
 from runners.settings.spec import RunSpec
 
 _DECODER = f"{DECODER_NAME}."
@@ -24,12 +25,21 @@ class UserModel(Model):
     """Wraps a user's module. It runs only as a whole, and its weights keep the user's names."""
 
     is_layered = False
+    is_by_type = False
+    """Whether it takes a tensor for each type of vertex, and one for each relation."""
     draws = True
     """Whether it seeds and keys the module's random draws."""
 
-    def __init__(self, spec: RunSpec, num_features: int, num_classes: int, net: nn.Module) -> None:
+    def __init__(
+        self,
+        spec: RunSpec,
+        num_features: int,
+        num_classes: int,
+        net: nn.Module,
+        schema: Schema | None = None,
+    ) -> None:
         super().__init__(spec)
-        self.net = net
+        self.net, self.schema = net, schema
         self.unkeyed_line: str | None = None
         """A line of the user's that draws random numbers by position."""
         self.notes: list[str] = []
@@ -42,14 +52,14 @@ class UserModel(Model):
         """Run the module on a few rows, to report mistakes early and initialise lazy layers."""
 
     @abstractmethod
-    def on_whole_graph(self, x: Tensor, graph: CsrGraph) -> Tensor:
-        """Return the logits of one process that has all of `graph`, on the host."""
+    def on_whole_graph(self, trial: TrialGraph) -> Tensor:
+        """Return the logits of one process that has all of the graph, on the host."""
 
     @abstractmethod
     def split(
-        self, x: Tensor, view: View, topology: Topology, local: Ids, wanted: Ids
+        self, trial: TrialGraph, topology: Topology, local: Ids, wanted: Ids
     ) -> tuple[Tensor, Sequence[Any]]:
-        """Return the rows of `x` and the blocks from which a worker computes its `local` vertices.
+        """Return the input rows and the blocks from which a worker computes its `local` vertices.
 
         The `wanted` ones among them come first, and the others may be left out. Collective.
         """

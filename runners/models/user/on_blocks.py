@@ -15,11 +15,11 @@ from runners.blocks.block import Block, Rows
 from runners.blocks.layout import LayerRule, LayoutBuilder
 from runners.blocks.whole_graph import WholeGraph
 from runners.comm.topology import Topology
-from runners.datasets.loaded import View
-from runners.graph.csr import CsrGraph, Ids
+from runners.graph.csr import Ids
 from runners.kernels.sparse_rows import ModelInput
 from runners.models.layers import BatchNorm
 from runners.models.randomness import seed_torch
+from runners.models.trial_graph import TrialGraph
 from runners.models.user.block import UserBlock
 from runners.models.user.model import UserModel
 
@@ -38,22 +38,26 @@ class BlockModel(UserModel):
             outputs: Tensor = self._as_rows(self.net(h, given))
         return outputs
 
-    def on_whole_graph(self, x: Tensor, graph: CsrGraph) -> Tensor:
-        block = WholeGraph.of(graph, np.arange(len(x), dtype=np.int32))
-        return self.forward(x, [block] * self.num_layers)
+    def on_whole_graph(self, trial: TrialGraph) -> Tensor:
+        block = WholeGraph.of_view(trial.view, np.arange(len(trial.x), dtype=np.int32))
+        return self.forward(trial.x, [block] * self.num_layers)
 
     def split(
-        self, x: Tensor, view: View, topology: Topology, local: Ids, wanted: Ids
+        self, trial: TrialGraph, topology: Topology, local: Ids, wanted: Ids
     ) -> tuple[Tensor, Sequence[Block]]:
         others = np.setdiff1d(local, wanted) if self._spec.norm == "batch" else local[:0]
-        rules = [LayerRule(view.graph.neighbours, within_server=False)] * self.num_layers
-        layout = LayoutBuilder(view, topology).build(np.concatenate([wanted, others]), rules)
-        return x[layout.input_ids], layout.blocks
+        rules = [LayerRule(trial.view.graph.neighbours, within_server=False)] * self.num_layers
+        layout = LayoutBuilder(trial.view, topology).build(np.concatenate([wanted, others]), rules)
+        return trial.x[layout.input_ids], layout.blocks
 
     @torch.no_grad()
     def _try_out(self, num_features: int, num_classes: int) -> None:
         sizes, host = range(self.num_layers + 2, 1, -1), torch.device("cpu")
         blanks = [BlankBlock.of(size, size - 1, host, degree=2) for size in sizes[:-1]]
+        if self.schema:
+            view = TrialGraph.made_up(1, self.schema).view
+            ids = np.arange(sizes[0], dtype=np.int32) % len(view.owners)
+            blanks = [blank.typed_as(view, ids[: len(blank.inputs)]) for blank in blanks]
         blocks = [UserBlock(blank, torch.float32, None) for blank in blanks]
         x = torch.ones(sizes[0], num_features)
         advice = (

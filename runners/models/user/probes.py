@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from runners.graph.csr import CsrGraph
 from runners.models.base import Model, trained_parameters
-from runners.models.randomness import generator_states, seed_all
+from runners.models.randomness import WithoutChance, generator_states, seed_all
 from runners.models.trial_graph import TrialGraph
 from runners.models.user.model import UserModel
 
@@ -46,15 +48,26 @@ class Behaviour:
     """The limits of its outputs, or of its `decode`'s, if they are not wide enough."""
     ignores_edge_weights: bool
     """Whether the graph has weights, and its outputs are the same with others."""
+    ignores_edge_features: bool
+    ignores_relations: bool
+    reads_later_rows: bool
+    """Whether the split is by time, and vertices that send nothing change others' outputs."""
 
 
 def probe(model: UserModel, graph: TrialGraph, loss_input: LossInput) -> Behaviour:
     restore_generators = generator_states()
     trial = _Trial(model, graph, loss_input)
     unused, has_hidden_weights = trial.unused_and_hidden_weights()
-    has_drawn, ignores_edge_weights = trial.has_drawn, trial.ignores_edge_weights()
-    narrow_range = trial.narrow_range()
-    behaviour = Behaviour(unused, has_hidden_weights, has_drawn, narrow_range, ignores_edge_weights)
+    behaviour = Behaviour(
+        unused_weights=unused,
+        has_hidden_weights=has_hidden_weights,
+        draws_by_position=trial.has_drawn,
+        ignores_edge_weights=trial.ignores_edge_weights(),
+        ignores_edge_features=trial.ignores_edge_features(),
+        ignores_relations=trial.ignores_relations(),
+        reads_later_rows=trial.reads_later_rows(),
+        narrow_range=trial.narrow_range(),
+    )
     restore_generators()
     return behaviour
 
@@ -62,7 +75,9 @@ def probe(model: UserModel, graph: TrialGraph, loss_input: LossInput) -> Behavio
 class _Trial:
     def __init__(self, model: UserModel, graph: TrialGraph, loss_input: LossInput) -> None:
         self._loss_input = loss_input
-        self._model, self._graph = copy.deepcopy(model).to("cpu", torch.float32), graph
+        self._model = copy.deepcopy(model).to("cpu", torch.float32)
+        self._graph = replace(graph, x=graph.x.float())
+        self._unrun = self._model.sharing_weights()
         self._model.draws = self.has_drawn = False
 
     def unused_and_hidden_weights(self) -> tuple[list[str], bool]:
@@ -79,15 +94,62 @@ class _Trial:
                 break
         return list(unused.values()), has_hidden
 
-    @torch.no_grad()
     def ignores_edge_weights(self) -> bool:
-        graph, x = self._graph.graph, self._graph.x.float()
-        if graph.weights is None:
+        trial, weights = self._graph, self._graph.view.graph.weights
+        return weights is not None and self._agrees(trial, trial.with_edges(weights=weights**2 + 1))
+
+    def ignores_edge_features(self) -> bool:
+        view = self._graph.view
+        other = replace(view, edge_features=[table**2 + 1 for table in view.edge_features])
+        has_features = any(table.size for table in view.edge_features)
+        return has_features and self._agrees(self._graph, replace(self._graph, view=other))
+
+    def ignores_relations(self) -> bool:
+        """A relation and its reverse count as one."""
+        view = self._graph.view
+        tables = {relation.table for relation in view.schema.relations} if view.schema else ()
+        if self._model.is_by_type or len(tables) < 2 or view.graph.relations is None:
             return False
-        self._model.eval()
+        blank = replace(view, edge_features=[np.zeros_like(table) for table in view.edge_features])
+        trial, zeros = replace(self._graph, view=blank), np.zeros_like(view.graph.relations)
+        merged = trial.with_edges(relations=zeros + view.graph.relations[0], edge_rows=zeros)
+        return self._agrees(trial, merged)
+
+    @torch.no_grad()
+    def reads_later_rows(self) -> bool:
+        """Let some vertices send nothing, then change their features and take their edges."""
+        trial, graph, schema = self._graph, self._graph.view.graph, self._graph.view.schema
+        if not (schema and schema.is_split_by_time):
+            return False
+        is_early = np.arange(graph.num_vertices) % 4 > 0
+        kept = np.flatnonzero(is_early[graph.indices])
+        indptr = np.searchsorted(kept, graph.indptr)
+        sending = CsrGraph(indptr, graph.indices[kept], **graph.edge_data(kept))
+        early_rows = torch.from_numpy(is_early)
+        x = torch.where(early_rows[:, None], trial.x, trial.x**2 + 1)
+        without = replace(trial.with_edges(**sending.induced(is_early).arrays()), x=x)
+        self._redraw_weights(0.2, torch.Generator().manual_seed(0))
+        for training in (False, True):
+            outputs = []
+            for each in (trial.with_edges(**sending.arrays()), without):
+                seed_all(0, torch.device("cpu"))
+                with WithoutChance():
+                    outputs.append(self._fresh(training).on_whole_graph(each)[early_rows])
+            tolerance = 1e-5 * float(outputs[0].nan_to_num(0, 0, 0).abs().max())
+            if not torch.allclose(outputs[0], outputs[1], 0, tolerance, equal_nan=True):
+                return True
+        return False
+
+    @torch.no_grad()
+    def _agrees(self, first: TrialGraph, second: TrialGraph) -> bool:
         self._redraw_weights(1, torch.Generator().manual_seed(0))  # A gate may begin at zero.
-        reweighted = replace(graph, weights=graph.weights**2 + 1)
-        return torch.equal(*(self._model.on_whole_graph(x, each) for each in (graph, reweighted)))
+        return torch.equal(*(self._fresh(False).on_whole_graph(each) for each in (first, second)))
+
+    def _fresh(self, training: bool) -> UserModel:
+        """Return a copy with the same weights, which has cached nothing of a graph."""
+        model = self._unrun.sharing_weights()
+        model.draws = False
+        return model.train(training)
 
     @torch.no_grad()
     def narrow_range(self) -> tuple[float, float] | None:
@@ -111,7 +173,7 @@ class _Trial:
     def _outputs(self) -> Tensor:
         """Return what the loss gets from the user's code."""
         model, before = self._model, torch.get_rng_state()
-        outputs = model.on_whole_graph(self._graph.x.float(), self._graph.graph)
+        outputs = model.on_whole_graph(self._graph)
         if model.is_plain:  # `Call` keys its draws, and reports those that it cannot.
             before = torch.get_rng_state()
         outputs = self._loss_input.of_outputs(model, outputs)
