@@ -31,7 +31,6 @@ LOWERED = {
     "runners.kernels.activation:_ROWS_PER_SUM": 8,  # Weights' gradients are summed in runs.
     "runners.tasks.links.pools:SMALLEST_POOL": 40,  # Negatives come from only some vertices.
     "runners.tasks.links.pools:SOFTMAX_POOL": 40,
-    "runners.tasks.links.softmax:SOURCES_ON_CPU": 9,
     "runners.tasks.pairs:_NUMBERS_ON_CPU": 400,  # These four work in pieces.
     "runners.tasks.links.evaluation:_VERTICES_AT_ONCE": 64,
     "runners.tasks.links.evaluation:PAIRS_AT_ONCE": 500,

@@ -51,19 +51,22 @@ def on_trainers(folder, workers, program, **settings):
 
 
 def first_step(trainer):
-    """This rank's loss, weights and gradients in the first step, for `whole_step`."""
-    found = None
-    for loss in trainer.steps(0):
-        weights = dict(trainer.model.named_parameters())
-        if trainer.table:
-            weights["table"] = trainer.method.store.embeddings.table
-        found = found or {
-            "loss": loss.item(),
-            "weights": {name: weight.detach().clone() for name, weight in weights.items()},
-            "gradients": {name: weight.grad.clone() for name, weight in weights.items()},
-            "table_owners": trainer.table and table_view(trainer.method.context).owners,
-        }
-    return found
+    """Trains an epoch, and returns the `snapshot` of its first step."""
+    first, *_ = (snapshot(trainer, loss) for loss in trainer.steps(0))
+    return first
+
+
+def snapshot(trainer, loss):
+    """This rank's loss, weights and gradients in a step, for `whole_step`."""
+    weights = dict(trainer.model.named_parameters())
+    if trainer.table:
+        weights["table"] = trainer.method.store.embeddings.table
+    return {
+        "loss": loss.item(),
+        "weights": {name: weight.detach().clone() for name, weight in weights.items()},
+        "gradients": {name: weight.grad.clone() for name, weight in weights.items()},
+        "table_owners": trainer.table and table_view(trainer.method.context).owners,
+    }
 
 
 def whole_step(of_ranks):

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from runners.tasks.pairs import score_in_pieces
+from runners.tasks.pairs import PiecewiseDecoder
 
 
-class EdgeDecoder(nn.Module):
+class EdgeDecoder(PiecewiseDecoder):
     """A hidden layer on [source, target, source · target, features], so the ends' order counts."""
 
     def __init__(self, width: int, num_features: int, num_outputs: int) -> None:
@@ -16,9 +16,9 @@ class EdgeDecoder(nn.Module):
 
     def forward(self, rows: Tensor, ends: Tensor, features: Tensor) -> Tensor:
         """`ends` [2, edges] indexes `rows`. Return [edges, outputs]."""
-        return score_in_pieces(self._of_rows, self, rows, ends[0], ends[1], features)
+        return self.in_pieces(rows, ends[0], ends[1], features)
 
-    def _of_rows(self, source: Tensor, target: Tensor, features: Tensor) -> Tensor:
-        inputs = torch.cat([source, target, source * target, features.to(source.dtype)], dim=1)
+    def of_rows(self, one: Tensor, other: Tensor, *more: Tensor) -> Tensor:
+        inputs = torch.cat([one, other, one * other, more[0].to(one.dtype)], dim=1)
         outputs: Tensor = self.output(self.hidden(inputs).relu())
         return outputs

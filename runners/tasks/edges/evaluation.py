@@ -13,6 +13,7 @@ from runners.tasks.base import Evaluator, OutputRanks, Prediction, Scores
 from runners.tasks.edges.objective import EdgeOutputs
 from runners.tasks.gathering import refuse_non_finite
 from runners.tasks.outputs import write_rows
+from runners.tasks.pairs import scoring_context
 from runners.tasks.vertices.prediction import VertexPrediction
 
 
@@ -21,10 +22,10 @@ class EdgeEvaluator(Evaluator):
 
     def __init__(self, context: Context, model: Model, view: View, of_rows: Evaluator) -> None:
         """`of_rows` judges the edges as if they were vertices. Collective."""
-        self.context, self.view, self._of_rows = context, view, of_rows
+        self.context, self.view, self._of_rows = scoring_context(context), view, of_rows
         self.vertices = context.owned(view)
         outputs = OutputRanks(view.owners, context.topology.ranks)
-        self._of_edges = EdgeOutputs(context, model, of_rows.vertices, self.vertices, outputs)
+        self._of_edges = EdgeOutputs(self.context, model, of_rows.vertices, self.vertices, outputs)
 
     def scores(self, outputs: Tensor, role: int, needed: str | None = None) -> Scores | None:
         return self._of_rows.scores(self.decoded(outputs), role, needed)

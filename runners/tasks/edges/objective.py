@@ -34,7 +34,8 @@ class EdgeOutputs:
         self._features = upload(edge_features(dataset)[edges], topology.device)
 
     def __call__(self, outputs: Tensor) -> Tensor:
-        found: Tensor = self._decoder(self._ends.fetch(outputs), self._ends.places, self._features)
+        rows = self._ends.fetch(outputs)
+        found: Tensor = self._decoder.beside(rows)(rows, self._ends.places, self._features)
         return found
 
 

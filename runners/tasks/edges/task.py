@@ -23,6 +23,7 @@ from runners.tasks.edges.decoder import EdgeDecoder
 from runners.tasks.edges.evaluation import EdgeEvaluator, EdgePrediction
 from runners.tasks.edges.objective import EdgeObjective, EdgeOutputs, count_rows
 from runners.tasks.edges.rows import edge_ends, edge_features, edges_as_vertices, labelled_edges
+from runners.tasks.pairs import piece_numbers, with_pieces
 from runners.tasks.vertices.baselines import score_baselines
 from runners.tasks.vertices.evaluation import VertexEvaluator
 from runners.tasks.vertices.prediction import VertexPrediction
@@ -66,7 +67,9 @@ class EdgeTask(Task):
 
     def decoder(self, model: Model) -> EdgeDecoder:
         num_features = edge_features(self.context.dataset).shape[1]
-        return EdgeDecoder(self.num_outputs, num_features, self.labelling.num_outputs)
+        decoder = EdgeDecoder(self.num_outputs, num_features, self.labelling.num_outputs)
+        decoder.numbers_at_once = piece_numbers(self.context)
+        return decoder
 
     def objective(
         self, model: Model, examples: Ids, num_in_step: int, outputs: OutputRanks
@@ -102,7 +105,8 @@ class EdgeTask(Task):
         dataset = self.context.dataset
         edge_width = edge_features(dataset).shape[1] + 3 * self.labelling.num_outputs
         ends = edge_ends(dataset, self.minibatch_examples.ids)
-        return [count_rows(ends, grid, outputs, self.num_outputs, edge_width)]
+        rows = count_rows(ends, grid, outputs, self.num_outputs, edge_width)
+        return [with_pieces(rows, self.context, ends.shape[1])]
 
 
 class EdgeExamples(Examples):

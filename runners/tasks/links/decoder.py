@@ -7,10 +7,10 @@ from torch import Tensor, nn
 
 from runners.models.base import Model
 from runners.tasks.links.dots import pair_dots, pair_gradients
-from runners.tasks.pairs import pairs_at_once, score_in_pieces
+from runners.tasks.pairs import PiecewiseDecoder
 
 
-class PairDecoder(nn.Module):
+class PairDecoder(PiecewiseDecoder):
     """Sums the product of the two ends' rows, or passes it through an MLP. So order is ignored."""
 
     def __init__(self, kind: str, width: int) -> None:
@@ -23,7 +23,7 @@ class PairDecoder(nn.Module):
         """Return the logit of each pair of `rows`, in at least float32."""
         rows = rows.to(torch.promote_types(rows.dtype, torch.float32))
         if not rows.is_cpu or self.mlp is not None:
-            return score_in_pieces(self.of_rows, self, rows, first, second)
+            return self.in_pieces(rows, first, second)
         logits: Tensor = _Dots.apply(rows, first, second)
         return logits
 
@@ -36,10 +36,10 @@ class PairDecoder(nn.Module):
         """Return the logits of every one of `rows` with every one of `others`."""
         if self.mlp is None:
             return rows @ others.T
-        pieces = rows.split(max(pairs_at_once(rows) // len(others), 1))
+        pieces = rows.split(max(self.pairs_at_once(rows) // len(others), 1))
         return torch.cat([self.of_rows(piece[:, None], others) for piece in pieces])
 
-    def of_rows(self, one: Tensor, other: Tensor) -> Tensor:
+    def of_rows(self, one: Tensor, other: Tensor, *more: Tensor) -> Tensor:
         return (one * other).sum(-1) if self.mlp is None else self.mlp(one * other).squeeze(-1)
 
 

@@ -24,6 +24,7 @@ from runners.tasks.links.decoder import PairDecoder
 from runners.tasks.links.metrics import reciprocal_ranks, scores_among_negatives
 from runners.tasks.links.table import PairTable
 from runners.tasks.outputs import write_rows
+from runners.tasks.pairs import scoring_context
 
 _VERTICES_AT_ONCE, PAIRS_AT_ONCE = 1 << 18, 1 << 18
 
@@ -37,6 +38,8 @@ class PairEvaluator(Evaluator):
     def __init__(self, context: Context, links: Links, decoder: PairDecoder, view: View) -> None:
         self.context, self.links, self.decoder, self.view = context, links, decoder, view
         self.vertices = context.owned(view)
+        self._topology = scoring_context(context).topology
+        """Its device holds the outputs while they are scored."""
         self._rankings: dict[int, ranking.Ranking] = {}
 
     def scores(self, outputs: Tensor, role: int, needed: str | None = None) -> Scores | None:
@@ -55,11 +58,11 @@ class PairEvaluator(Evaluator):
             return {}
         if role not in self._rankings:
             self._rankings[role] = ranking.Ranking(self.links, role, view.owners, topology)
-        rows, users = upload(outputs, topology.device), self._rankings[role].users
+        rows, users = upload(outputs, self._topology.device), self._rankings[role].users
         of_users = rows.index_select(0, upload(np.searchsorted(self.vertices, users), rows.device))
         is_target = view.graph.mask(self.links.targets)
         candidates = self.visit(rows, is_target, ranking.CANDIDATES_AT_ONCE)
-        return self._rankings[role].scores(of_users, candidates, self.decoder.all_pairs)
+        return self._rankings[role].scores(of_users, candidates, self.decoder)
 
     def write(self, files: RunFiles, outputs: Tensor) -> None:
         """Write the embeddings, and the scores of the held-out edges and their negatives."""
@@ -84,9 +87,9 @@ class PairEvaluator(Evaluator):
     def visit(self, rows: Tensor, wanted: Array, size: int) -> Iterator[tuple[Ids, Tensor]]:
         """Yield the vertices of the mask `wanted` and their rows, for `size` ids at a time.
 
-        `rows` are this worker's, on its device. So no worker ever holds all others' rows.
+        `rows` are this worker's, on the scoring device. So no worker ever holds all others' rows.
         """
-        topology, owners = self.context.topology, self.view.owners
+        topology, owners = self._topology, self.view.owners
         for start in range(0, len(owners), size):
             ids = start + where(wanted[start : start + size])
             exchange, halo = plan_exchange(
@@ -98,14 +101,16 @@ class PairEvaluator(Evaluator):
 
     @torch.no_grad()
     def _score(self, outputs: Tensor, first: Ids, seconds: Ids) -> Array:
-        decoder, device = self.decoder, self.context.topology.device
+        device = self._topology.device
         local, scores = upload(outputs, device), np.empty(seconds.size, outputs.numpy().dtype)
+        decoder = self.decoder.beside(local)
+        size = min(PAIRS_AT_ONCE, decoder.numbers_at_once)
         first_rows, others = np.searchsorted(self.vertices, first), seconds.ravel()
         places = np.full(len(self.view.owners), -1)
         for ids, visiting in self.visit(local, self.view.graph.mask(others), _VERTICES_AT_ONCE):
             rows, places[ids] = torch.cat([local, visiting]), len(local) + np.arange(len(ids))
-            for start in range(0, len(others), PAIRS_AT_ONCE):
-                second_rows = places[others[start : start + PAIRS_AT_ONCE]]
+            for start in range(0, len(others), size):
+                second_rows = places[others[start : start + size]]
                 here = np.flatnonzero(second_rows >= 0)
                 ends = first_rows[(start + here) // seconds.shape[1]], second_rows[here]
                 scores[start + here] = decoder.predict(

@@ -80,9 +80,10 @@ class RankingExamples(PairExamples):
         pool, log_weights = self._pools.of_softmax(draw)
         sources, numbers = np.unique(pairs[0], return_inverse=True)
         ends = EndRows(topology, held, np.concatenate([*pairs, sources, pool]), outputs)
-        softmax = Softmax(numbers, self._known(sources), topology.device)
+        decoder = decoder_of(model)
+        softmax = Softmax(numbers, self._known(sources), topology.device, decoder.numbers_at_once)
         return _RankingObjective(
-            held, ends, decoder_of(model), len(ids), softmax, pool, log_weights, num_in_step
+            held, ends, decoder, len(ids), softmax, pool, log_weights, num_in_step
         )
 
 

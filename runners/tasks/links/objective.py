@@ -156,7 +156,7 @@ class RankingObjective(Objective):
         rows, vertices = np.divmod(np.sort(pairs.known()), len(pairs.outputs.holders))
         is_used = np.isin(rows, sources)
         known = as_ids(np.searchsorted(sources, rows[is_used])), as_ids(vertices[is_used])
-        self._softmax = Softmax(numbers, known, device)
+        self._softmax = Softmax(numbers, known, device, decoder.numbers_at_once)
         self._sources, self._first, self._second = (
             upload(rows.astype(np.int64), device) for rows in (sources, pairs.first, pairs.second)
         )

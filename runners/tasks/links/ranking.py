@@ -3,7 +3,7 @@
 A candidate that scores as high as a held-out item, up to rounding, is ranked before it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,8 +18,10 @@ from runners.graph.csr import Ids, Mask, as_ids
 from runners.kernels.base.host import upload
 from runners.settings.metrics import COLD, CUTOFFS, ERROR, WARM
 from runners.tasks.base import Array, Scores
+from runners.tasks.links.decoder import PairDecoder
 
-USERS_AT_ONCE, CANDIDATES_AT_ONCE = 256, 8192
+CANDIDATES_AT_ONCE = 8192
+MATRICES_PER_TILE = 4  # A tile of scores is this many times a decoder's piece.
 MOST_PAIRS_IN_VALIDATION, FEWEST_USERS_IN_VALIDATION = 1 << 28, 2000
 _GROUP, _ROUNDING_STEPS = 16, 8
 
@@ -49,13 +51,15 @@ class _Pairs:
         codes = np.unique(np.searchsorted(users, first) << 32 | second)
         return cls(codes >> 32, as_ids(codes & 0xFFFFFFFF))
 
-    def cells(self, column_of: Array, num_users: int, device: torch.device) -> list[Tensor]:
-        """Return for each block of users [3, n]: the row, the column and the number of each pair
-        whose item has a column."""
+    def cells(
+        self, column_of: Array, num_users: int, size: int, device: torch.device
+    ) -> list[Tensor]:
+        """Return for each block of `size` users [3, n]: the row, the column and the number of each
+        pair whose item has a column."""
         found = np.flatnonzero(column_of[self.items] >= 0)
         users = self.users[found]
-        cuts = np.searchsorted(users, range(USERS_AT_ONCE, num_users, USERS_AT_ONCE))
-        cells = np.stack([users % USERS_AT_ONCE, column_of[self.items[found]], found])
+        cuts = np.searchsorted(users, range(size, num_users, size))
+        cells = np.stack([users % size, column_of[self.items[found]], found])
         return list(upload(cells, device).tensor_split(cuts.tolist(), dim=1))
 
 
@@ -74,11 +78,9 @@ class Ranking:
         self._is_cold = links.is_cold(np.stack([self.users[held.users], held.items]))
 
     @torch.no_grad()
-    def scores(
-        self, rows: Tensor, candidates: Candidates, all_pairs: Callable[[Tensor, Tensor], Tensor]
-    ) -> Scores:
-        """Score by `all_pairs` of the users' `rows` and the candidates' rows. Collective."""
-        of_held_out, best_others = self._best(rows, candidates, all_pairs)
+    def scores(self, rows: Tensor, candidates: Candidates, decoder: PairDecoder) -> Scores:
+        """`rows` are the users'. Wherever rows lie, they are scored on the device. Collective."""
+        of_held_out, best_others = self._best(rows, candidates, decoder)
         users = self._held_out.users
         lowest_tie = of_held_out - _ROUNDING_STEPS * np.spacing(np.abs(of_held_out))
         num_ahead = sum(column[users] >= lowest_tie for column in best_others.T)
@@ -91,10 +93,12 @@ class Ranking:
         return scores
 
     def _best(
-        self, rows: Tensor, candidates: Candidates, all_pairs: Callable[[Tensor, Tensor], Tensor]
+        self, rows: Tensor, candidates: Candidates, decoder: PairDecoder
     ) -> tuple[Array, Array]:
         """Return the score of each held-out pair, and each user's best scores of other items."""
-        of_held_out = rows.new_empty(len(self._held_out.users))
+        device = self._topology.device
+        size = max(MATRICES_PER_TILE * decoder.numbers_at_once // CANDIDATES_AT_ONCE, 1)
+        of_held_out = rows.new_empty(len(self._held_out.users), device=device)
         best = rows.new_full((len(rows), max(CUTOFFS)), -torch.inf)
         column_of = np.full(self._num_vertices, -1)
         for ids, visiting in candidates:
@@ -102,20 +106,20 @@ class Ranking:
                 continue
             column_of[ids] = np.arange(len(ids))
             blocks = zip(
-                rows.split(USERS_AT_ONCE),
-                best.split(USERS_AT_ONCE),
-                self._held_out.cells(column_of, len(rows), rows.device),
-                self._known.cells(column_of, len(rows), rows.device),
+                rows.split(size),
+                best.split(size),
+                self._held_out.cells(column_of, len(rows), size, device),
+                self._known.cells(column_of, len(rows), size, device),
                 strict=True,
             )
-            column_of[ids] = -1
+            column_of[ids], items = -1, upload(visiting, device)
             for users, best_so_far, held_out, known in blocks:
-                scores = all_pairs(users, visiting)
+                scores = decoder.all_pairs(upload(users, device), items)
                 of_held_out[held_out[2]] = scores[held_out[0], held_out[1]]
                 scores[held_out[0], held_out[1]] = -torch.inf
                 scores[known[0], known[1]] = -torch.inf
-                contenders = torch.cat([best_so_far, *_contenders(scores, max(CUTOFFS))], dim=1)
-                best_so_far.copy_(contenders.topk(max(CUTOFFS), sorted=False).values)
+                contenders = [upload(best_so_far, device), *_contenders(scores, max(CUTOFFS))]
+                best_so_far.copy_(torch.cat(contenders, 1).topk(max(CUTOFFS), sorted=False).values)
         return of_held_out.cpu().numpy(), best.cpu().numpy()
 
     def _means(self, num_ahead: Array, is_member: Mask) -> dict[str, tuple[float, float]]:

@@ -15,19 +15,21 @@ from torch.nn import functional
 from runners.graph.csr import Ids
 from runners.kernels.base.host import upload
 from runners.tasks.base import Array
+from runners.tasks.links.pools import SOFTMAX_POOL
 
-SOURCES_ON_CPU, _SOURCES_ON_GPU = 512, 1 << 15
 _RULED_OUT = -1e30  # Finite, so that a source with every target has a gradient of 0 and not NaN.
 
 
 class Softmax:
     """The loss of some edges, whose sources are numbered from 0."""
 
-    def __init__(self, sources: Array, known: tuple[Array, Ids], device: torch.device) -> None:
+    def __init__(
+        self, sources: Array, known: tuple[Array, Ids], device: torch.device, numbers_at_once: int
+    ) -> None:
         """`sources` has each edge's. `known` are the sources, ascending, and the vertices of the
         pairs that are no negatives."""
         self._sources, self._known = upload(sources.astype(np.int64), device), known
-        self._at_once = SOURCES_ON_CPU if device.type == "cpu" else _SOURCES_ON_GPU
+        self._at_once = max(numbers_at_once // SOFTMAX_POOL, 1)
 
     def total(
         self, scores: Tensor, of_sources: Tensor, of_pool: Tensor, pool: Ids, log_weights: Array

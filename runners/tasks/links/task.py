@@ -39,6 +39,7 @@ from runners.tasks.links.ranking import ranked_users
 from runners.tasks.links.requests import PairPrediction
 from runners.tasks.links.scoring_memory import scoring_bytes
 from runners.tasks.links.user_decoder import UserDecoder, user_decoder
+from runners.tasks.pairs import piece_numbers, with_pieces
 
 _WANTED_SCORES = "The loss takes logits, and applies the sigmoid itself"
 _SHOWN_RANKINGS = ("ndcg-at-20", "recall-at-20")
@@ -82,7 +83,9 @@ class LinkPrediction(Task):
                 "--link-loss softmax scores by dot products, and not by the model's decode(). "
                 "Leave it out, or give --decoder dot."
             )
-        return users or PairDecoder(spec.decoder, self.num_outputs)
+        decoder = users or PairDecoder(spec.decoder, self.num_outputs)
+        decoder.numbers_at_once = piece_numbers(self.context)
+        return decoder
 
     def objective(
         self, model: Model, examples: Ids, num_in_step: int, outputs: OutputRanks
@@ -138,7 +141,12 @@ class LinkPrediction(Task):
 
     def extra_rows(self, grid: Grid, outputs: OutputRanks) -> list[ExtraRows]:
         pool = self._pools.of_softmax(0)[0] if self._has_softmax else self._pools.of_pairs(0)
-        return [count_rows(self._links, grid, outputs, self.num_outputs, pool)]
+        rows = count_rows(self._links, grid, outputs, self.num_outputs, pool)
+        is_fused = self.context.topology.device.type == "cpu" and self.context.spec.decoder == "dot"
+        if is_fused and not self._has_softmax:
+            return [rows]
+        scored = (split.candidates.size for split in self._links.held_out.values())
+        return [with_pieces(rows, self.context, max(2 * self._links.train.shape[1], *scored))]
 
     def scoring_bytes(self, num_workers: int) -> int:
         may_recommend = not self.context.spec.n_epochs  # A prediction has none.

@@ -14,7 +14,6 @@ from runners.models.randomness import WithoutChance
 from runners.models.user.model import UserModel
 from runners.settings.spec import RunSpec
 from runners.tasks.links.decoder import PairDecoder
-from runners.tasks.pairs import pairs_at_once
 from runners.user_code.importing import user_errors
 
 _NUM_TRIAL_ROWS, _NUM_TRIAL_PAIRS = 13, 29
@@ -50,9 +49,8 @@ class UserDecoder(PairDecoder):
         return scores.reshape(-1)
 
     def predict(self, rows: Tensor, first: Tensor, second: Tensor) -> Tensor:
-        pieces = zip(
-            first.split(pairs_at_once(rows)), second.split(pairs_at_once(rows)), strict=True
-        )
+        size = self.pairs_at_once(rows)
+        pieces = zip(first.split(size), second.split(size), strict=True)
         with self._evaluating():
             return torch.cat([self(rows, *ends) for ends in pieces])
 

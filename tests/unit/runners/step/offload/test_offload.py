@@ -49,6 +49,7 @@ def trained(folder, budget=10**12, **settings):
             ({"norm": "batch"}, 0.25),
             ({"model": "gat"}, 0.4),
             ({"method": "cob", "fanout": 1, "dataset": "few.npz"}, 0.6),
+            ({"task": "link", "n_layers": 4, "learned_embeddings": 8}, 0.08),
         ]
     ],
 )

@@ -62,7 +62,7 @@ def ranked(links, rows, role, workers):
 
     def program(topology):
         owned = where(owners == topology.rank)
-        context = SimpleNamespace(topology=topology, owned=lambda _: owned)
+        context = SimpleNamespace(topology=topology, evaluation_offload=None, owned=lambda _: owned)
         evaluator = PairEvaluator(context, links, PairDecoder("dot", rows.shape[1]), view)
         return evaluator.rank(torch.from_numpy(rows[owned]), role)
 
@@ -77,7 +77,7 @@ def ranked(links, rows, role, workers):
 )
 def test_metrics_equal_a_brute_force_ranking(monkeypatch, has_sides, role, workers, at_once):
     monkeypatch.setattr(ranking, "CANDIDATES_AT_ONCE", at_once)
-    monkeypatch.setattr(ranking, "USERS_AT_ONCE", 7)
+    monkeypatch.setattr(PairDecoder, "numbers_at_once", at_once)
     links = random_links(has_sides)
     rows = np.random.default_rng(2).integers(-4, 5, (SIZE, 3)).astype(np.float32)  # Many ties.
     scores, pairs = ranked(links, rows, role, workers), links.held_out[role].pairs

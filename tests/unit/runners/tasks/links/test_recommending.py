@@ -9,7 +9,8 @@ from torch_geometric.nn import LGConv
 
 from runners.settings.flags import as_flags
 from runners.settings.spec import make_spec
-from runners.tasks.links import pools, softmax
+from runners.tasks import pairs
+from runners.tasks.links import pools
 from runners.training.finishing import finish
 from runners.training.summary import summary_lines
 
@@ -35,7 +36,7 @@ def two_sides(folder, num_users, num_items, num_edges, skew=0, width=0):
 )
 def test_a_step_is_pyg_s(tmp_path, monkeypatch, workers, pool_size, width, more):
     monkeypatch.setattr(pools, "SOFTMAX_POOL", pool_size)
-    monkeypatch.setattr(softmax, "SOURCES_ON_CPU", 4)
+    monkeypatch.setattr(pairs, "_NUMBERS_ON_CPU", 4096)
     graph = two_sides(tmp_path, 20, 30, 150, skew=1, width=width)
 
     def program(trainer):
