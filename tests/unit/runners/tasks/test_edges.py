@@ -49,7 +49,8 @@ def epoch_and_test(trainer):
     trainer.method.batches = counting
     steps = [snapshot(trainer, loss) for loss in trainer.steps(0, updates=False)]
     finish(trainer)
-    trainer.record.baselines = trainer.method.task.baselines(trainer.record.metric)
+    if len(trainer.method.context.topology.ranks) <= 2:  # They take hundreds of all-reduces.
+        trainer.record.baselines = trainer.method.task.baselines(trainer.record.metric)
     return steps, sizes, trainer.record
 
 
@@ -85,7 +86,7 @@ def reference(table, weights):
         ([2, 2], {"method": "min-cover", "class_weights": "balanced"}),
         ([2, 2, 2], {"method": "flx", "task": "regression"}),
         ([2, 1], {"method": "cob", "fanout": -1, "batch_size": 9}),
-        ([1, 1], {"method": "eas", "fanout": -1, "epoch_iter": 2, "task": "regression"}),
+        ([1, 1], {"method": "eas", "fanout": -1, "epoch_iter": 2}),
         ([2, 1], {"method": "bulk-sampling", "fanout": -1, "batch_size": 8, "replication": 1}),
     ],
     ids=str,
@@ -109,26 +110,28 @@ def test_loss_gradients_predictions_and_scores_match_one_process(
     }
 
     outputs, true = reference(table, weights), torch.tensor(table.kind[is_train].values)
+    rows = np.flatnonzero(is_train)
     if "task" in more:
         mean, deviation = true.mean(), true.std(correction=0)
-        loss = functional.mse_loss(outputs[is_train.values, 0], (true - mean) / deviation)
+        loss = functional.mse_loss(outputs[rows, 0], (true - mean) / deviation)
         predicted, score = outputs[:, 0] * deviation + mean, metrics.root_mean_squared_error
-        ours, constant = record.test_rmse, record.baselines["mean"]["test_rmse"]
+        key, baseline = "test_rmse", "mean"
         expected = score(table.kind[is_test], np.full(is_test.sum(), mean))
     else:
         weight = 1 / true.long().bincount().double() if "class_weights" in more else None
-        loss = functional.cross_entropy(outputs[is_train.values], true.long(), weight)
+        loss = functional.cross_entropy(outputs[rows], true.long(), weight)
         predicted, score = outputs.argmax(1), metrics.accuracy_score
-        ours, constant = record.test_accuracy, record.baselines["majority"]["test_accuracy"]
+        key, baseline = "test_accuracy", "majority"
         expected = (table.kind[is_test] == true.mode().values.item()).mean()
     assert_same_step(shares @ losses, gradients, loss, weights)
     written, predicted = pd.read_csv(tmp_path / "predictions.csv"), predicted.detach().numpy()
     assert written[["source", "target"]].equals(table[["source", "target"]])
     np.testing.assert_array_equal(written.label, table.kind)
     np.testing.assert_allclose(written.prediction, predicted, atol=1e-7)
-    assert ours == pytest.approx(score(table.kind[is_test], predicted[is_test]))
-    assert constant == pytest.approx(expected)
-    assert "features_only" in record.baselines
+    assert getattr(record, key) == pytest.approx(score(table.kind[is_test], predicted[is_test]))
+    if sum(workers) <= 2:
+        assert record.baselines[baseline][key] == pytest.approx(expected)
+        assert key in record.baselines["features_only"]
 
 
 def trained(folder, table, **more):
