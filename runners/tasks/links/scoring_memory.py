@@ -1,8 +1,9 @@
 """What scoring pairs and ranking take of a worker's host memory, for the planner."""
 
 from runners.datasets.links.stored import Links
+from runners.tasks.links.decoder import PairDecoder
 from runners.tasks.links.evaluation import PAIRS_AT_ONCE
-from runners.tasks.links.ranking import CANDIDATES_AT_ONCE, USERS_AT_ONCE
+from runners.tasks.links.ranking import CANDIDATES_AT_ONCE, MATRICES_PER_TILE
 
 _BYTES_PER_CANDIDATE, _BYTES_PER_SCORED_PAIR, _BYTES_PER_RANKED_PAIR = 16, 56, 12
 _BYTES_PER_HELD_OUT, _BYTES_PER_KNOWN_PAIR = 128, 40  # Every worker holds all of these.
@@ -16,5 +17,6 @@ def scoring_bytes(links: Links, num_workers: int, ranks_all: bool) -> int:
     size += _BYTES_PER_SCORED_PAIR * min(num_candidates, PAIRS_AT_ONCE)
     if ranks_all:
         size += _BYTES_PER_KNOWN_PAIR * links.train.shape[1]
-        size += _BYTES_PER_RANKED_PAIR * USERS_AT_ONCE * min(len(links.targets), CANDIDATES_AT_ONCE)
+        num_users = MATRICES_PER_TILE * PairDecoder.numbers_at_once // CANDIDATES_AT_ONCE
+        size += _BYTES_PER_RANKED_PAIR * num_users * min(len(links.targets), CANDIDATES_AT_ONCE)
     return size
