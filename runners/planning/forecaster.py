@@ -185,7 +185,7 @@ class Forecaster:
         return layout, outputs + np.maximum(computing, scoring)
 
     def _input_copies(self) -> int:
-        return 2 if self._spec.learned_embeddings else 1
+        return 2 if any(extra.is_input for extra in self._extra_rows) else 1
 
     def _feature_bytes(self) -> float:
         """Return the size of a row of the first layer's input, as the method holds it."""

@@ -149,4 +149,4 @@ def test_the_copies_of_wide_features_are_forecast(tmp_path):
     # Held for training and for validation, dropped out, and in passing; or joined, with a gradient.
     assert copies(method="full-batch") == pytest.approx(4, abs=0.3)
     assert copies(method="full-batch", learned_embeddings=2) == pytest.approx(5, abs=0.3)
-    assert copies(method="pipeline") > 6.5
+    assert copies(method="pipeline", stages=1, chunks=2) > 6.5
