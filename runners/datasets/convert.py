@@ -17,7 +17,7 @@ from runners.base.keys import keyed_hash, make_key
 from runners.base.spilling import by_blocks
 from runners.datasets.base.columns import Chosen
 from runners.datasets.base.limits import require_room
-from runners.datasets.base.raw import TARGET_SIDE, TRAIN, RawGraph, checked
+from runners.datasets.base.raw import TARGET_SIDE, TRAIN, RawGraph, check_zero_weights, checked
 from runners.datasets.base.texts import Texts
 from runners.datasets.encoding.cached import Fitting, encoded_entries
 from runners.datasets.features import pack_features
@@ -78,8 +78,8 @@ def convert(
         found = source.read()
         assert isinstance(found, RawGraph)
         raw = checked(found, source.origin, chosen.label_kind)
-        if chosen.weight is None and not chosen.is_stored_run:
-            _check_zero_weights(raw, source.origin)
+        if raw.weights is not None and chosen.weight is None and not chosen.is_stored_run:
+            check_zero_weights(raw.weights, source.origin)
         return raw
 
     @once
@@ -169,17 +169,6 @@ def convert(
     notes = Texts.strings_among(found, "notes") + Texts.strings_among(fitted, "notes")
     warnings = Texts.strings_among(found, "warnings") + Texts.strings_among(fitted, "warnings")
     return Converted(labelling, graph, split, (matrix,), encoding, notes, warnings)
-
-
-def _check_zero_weights(raw: RawGraph, origin: str) -> None:
-    """Refuse weights that no flag chose, if they remove most of the edges."""
-    num_zero = 0 if raw.weights is None else len(raw.weights) - np.count_nonzero(raw.weights)
-    if num_zero > len(raw.sources) / 2:
-        raise UserError(
-            f"{origin}: {num_zero:,} of its {len(raw.sources):,} edges weigh 0, which means no "
-            "edge. If that is meant, name the weights with --weight-column. To keep every edge, "
-            "give --weight-column none."
-        )
 
 
 def _in_one_order(raw: RawGraph) -> RawGraph:

@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Final, Literal
 
+from pydantic import field_validator
+
 from runners.base.errors import UserError
 from runners.settings.declaring import FlagText, SettingsGroup, setting
 from runners.settings.metrics import HITS, METRICS, RANKINGS
@@ -80,6 +82,12 @@ class LinkSettings(SettingsGroup):
     decoder: Literal["dot", "mlp"] | None = setting(
         Affects.MODEL, "How a pair of vertices is scored from their two outputs."
     )
+
+    @field_validator("edge_label_column")
+    @classmethod
+    def _unset_by_none(cls, column: str | None) -> str | None:
+        return None if str(column).casefold() == "none" else column
+
     link_loss: Literal["bce", "softmax"] | None = setting(
         Affects.RESULT,
         "bce tells edges from other pairs; softmax ranks each source's targets.",

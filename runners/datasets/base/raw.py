@@ -191,6 +191,16 @@ def check_weights(weights: NDArray[Any], num_edges: int, origin: str) -> None:
         raise UserError(f"{origin}: an edge's weight is negative, NaN or infinite. Correct it.")
 
 
+def check_zero_weights(weights: NDArray[Any], origin: object) -> None:
+    """Refuse weights that no flag chose, if they remove most of the edges."""
+    if (num_zero := len(weights) - np.count_nonzero(weights)) > len(weights) / 2:
+        raise UserError(
+            f"{origin}: {num_zero:,} of its {len(weights):,} edges weigh 0, which means no "
+            "edge. If that is meant, name the weights with --weight-column. To keep every edge, "
+            "give --weight-column none."
+        )
+
+
 def _targets(labels: NDArray[Any], origin: str) -> NDArray[np.float64]:
     if labels.dtype.kind not in "biuf" or not 0 < labels[0].size <= MAX_CLASSES:
         raise UserError(

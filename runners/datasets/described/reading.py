@@ -87,6 +87,8 @@ class _Reader:
     def _with_label(self) -> Description:
         """If no entry names a label, take the one column of vertices that has a usual name."""
         description, found = self._description, {}
+        # Among several tables, a `category` or a `class` is more likely a feature.
+        usual = LABEL[:1] if description.path else LABEL
         for entry in description.nodes:
             if description.labelled() or entry.file is None or entry.chosen.label:
                 continue
@@ -96,7 +98,7 @@ class _Reader:
                 inputs = [each.name for each in (entry.chosen.encoding or _NO_COLUMNS).columns]
                 taken += [column for column, name in enumerate(table.names) if name in inputs]
                 fix = "Choose with --label-column."
-                if (column := usual_column(table.names, LABEL, table.path, taken, fix)) is not None:
+                if (column := usual_column(table.names, usual, table.path, taken, fix)) is not None:
                     found[entry.key] = table.names[column]
         if len(found) > 1:
             columns = " and ".join(f"{name!r} of {key}" for key, name in found.items())
@@ -172,7 +174,8 @@ class _Reader:
             )
             kept = (sources >= 0) & (targets >= 0)
             rows = replace(edge_rows(table, ends, chosen, kept), end_names=names)
-            weights = edge_weights(*self._open_edges(entry), chosen)
+            weights, notes = edge_weights(*self._open_edges(entry), chosen)
+        rows = replace(rows, notes=(*rows.notes, *notes))
         times = None if scanned.times is None else scanned.times[kept]
         return RawRelation(
             RawTable(entry.name, rows, bool(chosen.label), times, chosen.scale),

@@ -1,6 +1,7 @@
 """Reads the features, labels and split of a table's rows, be they vertices or edges."""
 
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -8,16 +9,19 @@ from numpy.typing import NDArray
 
 from runners.base.errors import UserError
 from runners.datasets.base.columns import (
+    TIME_WORDS,
     WEIGHT,
     Chosen,
     MissingLabelError,
     is_none,
     is_only_matched,
+    plain,
     select,
     shown,
     usual_column,
+    words_of,
 )
-from runners.datasets.base.raw import RawGraph
+from runners.datasets.base.raw import RawGraph, check_zero_weights
 from runners.datasets.base.typed import bare_rows
 from runners.datasets.described import layouts
 from runners.datasets.described.description import NodeEntry
@@ -75,16 +79,22 @@ def edge_rows(
     return replace(bare_rows(int(kept.sum())), notes=(note, *table.notes))
 
 
-def edge_weights(table: Table, ends: tuple[int, int], chosen: Chosen) -> NDArray[Any] | None:
-    """Return the weights of all rows. Without a header, a column of weights must be named."""
+def edge_weights(
+    table: Table, ends: tuple[int, int], chosen: Chosen
+) -> tuple[NDArray[Any] | None, list[str]]:
+    """Return all rows' weights, and notes. Without a header, a column of weights must be named."""
     column = _weight_column(table, _as_present(table, chosen))
     if column is None:
-        return None
+        return None, []
     name = table.names[column] if table.has_header else str(column + 1)
     weights = WeightColumn(table, replace(chosen, weight=name), list(ends))
     for rows in table.read():
         weights.add(rows)
-    return weights.finish()
+    if (found := weights.finish()) is None or found.all():
+        return found, []
+    if chosen.weight is None:
+        check_zero_weights(found, table.path)
+    return found, [f"Rows of {table.path.name} that weigh 0: {(found == 0).sum():,}."]
 
 
 def _weight_column(table: Table, chosen: Chosen) -> int | None:
@@ -146,11 +156,14 @@ def _refuse_unread_time(table: Table, layout: NodeColumns, chosen: Chosen) -> No
     has_split = layout.split is not None or any(mask is not None for mask in layout.masks)
     if has_split or chosen.time or chosen.split:
         return
-    column = usual_column(table.names, TIME, table.path, layout.labels, "Give --time-column.")
-    if column is not None:
+    used = {*layout.labels, *layout.features, *chain.from_iterable(layout.others.values())}
+    for column, name in enumerate(table.names):
+        is_usual = column not in layout.labels and plain(name) in TIME[0]
+        if not (is_usual or (column not in used and TIME_WORDS.intersection(words_of(name)))):
+            continue
         raise UserError(
-            f"{table.path}: the column {shown(table.names[column])} may hold times, and a random "
+            f"{table.path}: the column {shown(name)} may hold times, and a random "
             "split lets the future predict the past. Give --time-column "
-            f"{shown(table.names[column])} to hold out the latest edges, or --time-column none to "
+            f"{shown(name)} to hold out the latest edges, or --time-column none to "
             "split at random."
         )
