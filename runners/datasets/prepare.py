@@ -237,7 +237,9 @@ def _converted(
     if spec.task_rules.labels == EDGES:
         holds_out = for_training or is_stored or digest(source.fingerprint) == trained_on
         shares = edge_shares(spec.edge_shares or "") if holds_out else None
-        links = SplitRecipe(spec.seed, shares, spec.sides)
+        links = SplitRecipe(spec.seed, shares, spec.sides, spec.time_split == "per-user")
+        if spec.predict and not source.is_typed:
+            raise UserError(f"{source.origin} has no relations to choose. Leave out --predict.")
     split_of = partial(_split, cache, seed=spec.seed)
     # A model that stored no encoding was trained on numbers as they were.
     scale = spec.scale if for_training and not is_stored else "none"
@@ -246,7 +248,7 @@ def _converted(
     try:
         if source.is_typed:
             with source.wording():
-                converted = convert_typed(source, chosen, cache, split_of, fitting, spec)
+                converted = convert_typed(source, chosen, cache, split_of, fitting, spec, links)
         else:
             converted = convert(source, chosen, spec.directed, cache, split_of, fitting, links)
     except MissingLabelError:
@@ -274,6 +276,9 @@ def _converted(
 
 def _settled(converted: Converted, spec: RunSpec, cache: Cache) -> Settings:
     links, has_features = Links(cache.open(converted.split)), NO_FEATURES not in converted.notes
+    if converted.typed:
+        schema = cached_schema(cache.open(converted.typed.outline))
+        has_features = any(vertex_type.num_features for vertex_type in schema.types)
     return settled_by_data(spec.model, links.sides is not None, has_features, links.train.shape[1])
 
 

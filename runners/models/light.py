@@ -9,9 +9,11 @@ from torch import Tensor, nn
 
 from runners.blocks.block import Block
 from runners.kernels.base.host import upload
-from runners.kernels.sparse_rows import ModelInput
+from runners.kernels.sparse_rows import JoinedRows, ModelInput
+from runners.models.input_widths import TypeWidths, type_widths
 from runners.models.layered import LayeredModel
 from runners.models.layers import Linear, output_rows
+from runners.models.typed_layers import TypedEncoder
 
 
 class LightGCN(LayeredModel):
@@ -19,6 +21,7 @@ class LightGCN(LayeredModel):
 
     E are the learned embeddings, plus a linear map of the features if there are any. The sum is
     taken as E + Â(E + Â(…)). Between layers, a row is D^-½ times that sum, and then E.
+    On a typed graph, A has the edges of all relations.
     """
 
     @property
@@ -31,9 +34,17 @@ class LightGCN(LayeredModel):
     def _build(self, num_features: int, num_classes: int) -> None:
         hidden = self._spec.n_hidden
         self.convs.extend(nn.Identity() for _ in range(self.num_layers))
-        if num_features > hidden:
+        self.encoder = None
+        if self._schema is not None:
+            widths = [
+                TypeWidths(kind.features, 0) for kind in type_widths(self._spec, self._schema)
+            ]
+            if any(kind.features for kind in widths):
+                self.encoder = TypedEncoder(self._schema, widths, hidden)
+        elif num_features > hidden:
             self.encoder = Linear(num_features - hidden, hidden, bias=False)
-            nn.init.zeros_(self.encoder.weight)
+        for weight in self.parameters():
+            nn.init.zeros_(weight)
 
     def layer(self, index: int, x: ModelInput, block: Block, dropout_key: int) -> Tensor:
         if index == 0:
@@ -52,10 +63,15 @@ class LightGCN(LayeredModel):
 
     def _embedded(self, x: ModelInput, block: Block, dropout_key: int) -> tuple[Tensor, Tensor]:
         """Return D^-½ E, and E."""
-        rows = x.to_dense()
-        if self.encoder is not None:
-            features, learned = rows.tensor_split([-self._spec.n_hidden], dim=1)
-            rows = learned + self.encoder(features.contiguous())
+        if self._schema is None and self.encoder is None:
+            rows = x.to_dense()
+        else:
+            x = x if isinstance(x, JoinedRows) else JoinedRows.of(x, self._spec.n_hidden)
+            rows = x.learned
+            if self.encoder is not None:
+                rows = rows + self._encode(
+                    x.features if self._schema is None else x, block.inputs, None
+                )
         rows = self._drop(0, rows, block.inputs, dropout_key).to_dense()
         return rows * _inverse(_without_loop(block.degrees, rows).sqrt()).to(rows.dtype), rows
 

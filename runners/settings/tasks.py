@@ -70,6 +70,18 @@ class LinkSettings(SettingsGroup):
         if_unset=f"{USUAL_SHARES} for links, 60,20,20 for labels",
         metavar="A,B,C",
     )
+    time_split: Literal["global", "per-user"] | None = setting(
+        Affects.DATA | Affects.MODEL,
+        "Under a split by time, hold out the latest edges of all, or those of each source.",
+        if_unset="global",
+    )
+    predict: str | None = setting(
+        Affects.DATA | Affects.MODEL,
+        "On a typed graph, the relation whose links are learnt. The others help.",
+        if_unset="the only one",
+        metavar="RELATION",
+        min_length=1,
+    )
     sides: int | None = setting(
         Affects.DATA | Affects.MODEL,
         "2 if the edges' sources and targets are different kinds of thing, such as users and "
@@ -159,7 +171,7 @@ _BUILT_IN = (
             "lr": 0.005,
             "decoder": "dot",
         },
-        options=("decoder", "link_loss", "negatives"),
+        options=("decoder", "link_loss", "negatives", "time_split", "predict"),
     ),
 )
 TASKS = {task.name: task for task in _BUILT_IN}

@@ -21,6 +21,7 @@ from runners.datasets.described.times import check_units, with_inherited_times, 
 from runners.datasets.tables.cells.rows import ShortRowError, Table
 from runners.datasets.tables.graph import repeated_id
 from runners.formats.encoding import ENCODING_VERSION, Encoding
+from runners.settings.tasks import EDGES
 
 _Entry = NodeEntry | EdgeEntry
 _NO_COLUMNS = Encoding(format_version=ENCODING_VERSION, columns=())
@@ -113,7 +114,8 @@ class _Reader:
 
         description = description.with_chosen(with_label)
         for each in description.entries() if description.labelled() else ():
-            if each.chosen.split and not (each.chosen.label or is_none(each.chosen.split)):
+            is_read = each.chosen.label or each.chosen.label_kind == EDGES
+            if each.chosen.split and not (is_read or is_none(each.chosen.split)):
                 raise UserError(
                     f"{description.path}: {each.key}.split_column is only for the table with the "
                     "labels. Remove it."

@@ -34,6 +34,7 @@ from runners.datasets.tables.edges.weights import WeightColumn
 from runners.datasets.tables.feature_files import read_matrix, with_feature_table
 from runners.datasets.tables.node_columns import NodeColumns, node_columns
 from runners.datasets.tables.nodes import read_nodes
+from runners.settings.tasks import CLASSES, EDGES
 
 
 def vertex_rows(entry: NodeEntry, vertices: Vertices) -> RawGraph:
@@ -64,14 +65,17 @@ def edge_rows(
     roles = {"source": [ends[0]], "target": [ends[1]]}
     if not table.has_header:
         table.names = [f"column {column + 1}" for column in range(len(table.names))]
-    table, chosen = layouts.Numbered(table, kept), _as_present(table, chosen)
+    has_links = chosen.label_kind == EDGES
+    table, chosen = layouts.Numbered(table, kept), _as_present(table, chosen, has_links)
     chosen = replace(chosen, features=chosen.features or "none")
     if (weight := _weight_column(table, chosen)) is not None:
         roles["weight"] = [weight]
     layout = _layout(table, chosen, len(table.names) - 1, roles, has_matrix=False)
-    if layout.labels and chosen.encoding is None:
+    if layout.labels and chosen.encoding is None and not has_links:
         _refuse_unread_time(table, layout, chosen)
-    if kept.any() and (layout.labels or layout.features):
+    if has_links:  # Its labels are not read, but its split is, as that of any rows.
+        layout, chosen = replace(layout, labels=[]), replace(chosen, label_kind=CLASSES)
+    if kept.any() and (layout.labels or layout.features or (has_links and _has_split(layout))):
         return replace(read_nodes(table, layout, None, chosen)[1], ids=None)
     used = {column for columns in layout.others.values() for column in columns}
     unused = [c for c, name in enumerate(table.names[:-1]) if name and c not in used]
@@ -111,7 +115,7 @@ def _selected(table: Table, choice: str | None, role: str) -> list[int]:
     return [] if is_none(choice) else select(table.names, choice, flag, table.path)
 
 
-def _as_present(table: Table, chosen: Chosen) -> Chosen:
+def _as_present(table: Table, chosen: Chosen, has_links: bool = False) -> Chosen:
     """Leave out a split where there are no labels, and what a table to predict need not have."""
     for name in ("label", "split") if chosen.encoding else ():
         try:
@@ -119,7 +123,7 @@ def _as_present(table: Table, chosen: Chosen) -> Chosen:
         except MissingLabelError:
             missing: dict[str, Any] = {name: None}
             chosen = replace(chosen, **missing)
-    return chosen if chosen.label else replace(chosen, split="none")
+    return chosen if chosen.label or has_links else replace(chosen, split="none")
 
 
 def _layout(
@@ -152,9 +156,12 @@ def _without(layout: NodeColumns, table: Table, chosen: Chosen) -> NodeColumns:
     return replace(layout, features=[column for column in layout.features if column not in taken])
 
 
+def _has_split(layout: NodeColumns) -> bool:
+    return layout.split is not None or any(mask is not None for mask in layout.masks)
+
+
 def _refuse_unread_time(table: Table, layout: NodeColumns, chosen: Chosen) -> None:
-    has_split = layout.split is not None or any(mask is not None for mask in layout.masks)
-    if has_split or chosen.time or chosen.split:
+    if _has_split(layout) or chosen.time or chosen.split:
         return
     used = {*layout.labels, *layout.features, *chain.from_iterable(layout.others.values())}
     for column, name in enumerate(table.names):

@@ -24,6 +24,7 @@ from runners.datasets.base.raw import (
 )
 from runners.datasets.links.held_out import missing_negatives
 from runners.datasets.links.sides import Sides, find_sides, source_first, within_a_side
+from runners.datasets.links.times import by_time
 from runners.datasets.named.catalog import CATALOG
 from runners.datasets.readers.ogb import MEANS_NOTE
 from runners.graph.csr import Ids, Mask, as_ids
@@ -39,10 +40,38 @@ class SplitRecipe:
     """Of training, validation and test. None holds out nothing, for a prediction."""
     sides: int | None = None
     """As `--sides` gives it."""
+    per_source: bool = False
+    """Whether a split by time holds out each source's latest edges."""
+
+
+@dataclass(frozen=True)
+class EdgeSplit:
+    arrays: Arrays
+    """Those of `Links`."""
+    is_held_out: Mask
+    """For each of the graph's edges, whether training must not see it."""
+    training_end: float | None
+    """The last time of training, if one holds for all edges."""
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
 
 
 def split_edges(raw: RawGraph, recipe: SplitRecipe, origin: str) -> tuple[RawGraph, Arrays]:
     """Return the graph without its held-out edges, and the arrays of `Links`."""
+    split = choose_held_out(raw, recipe, origin)
+    kept = _is_edge(raw) & ~split.is_held_out
+    graph = replace(
+        raw,
+        sources=raw.sources[kept],
+        targets=raw.targets[kept],
+        weights=None if raw.weights is None else raw.weights[kept],
+        notes=(*split.notes, *raw.notes),
+        warnings=(*raw.warnings, *split.warnings),
+    )
+    return graph, split.arrays
+
+
+def choose_held_out(raw: RawGraph, recipe: SplitRecipe, origin: str) -> EdgeSplit:
     if MEANS_NOTE in raw.notes:
         raise UserError(
             f"{origin} has no vertex features, and the mean of its edges' features would give "
@@ -53,54 +82,55 @@ def split_edges(raw: RawGraph, recipe: SplitRecipe, origin: str) -> tuple[RawGra
         raise UserError(f"{origin} has its own split of the edges. Leave out --edge-shares.")
     if recipe.shares is None and raw.held_out is not None:
         raw = _with_held_out_edges(raw)
-    size = len(raw.labels)
-    is_edge = raw.sources != raw.targets
-    if raw.weights is not None:
-        is_edge &= raw.weights != 0
+    size, is_edge = len(raw.labels), _is_edge(raw)
     codes, pair_of = np.unique(_codes(raw.sources, raw.targets, size)[is_edge], return_inverse=True)
     pairs = _oriented(codes, size)
     roles = np.full(len(codes), TRAIN, np.uint8)
-    is_late = np.zeros_like(is_edge)
-    given: Arrays = {}
+    is_held_out, end = np.zeros_like(is_edge), None
+    given: Arrays = {} if recipe.shares is None else dict(raw.held_out or {})
     notes: list[str] = []
     warnings: list[str] = []
+    sides = _sides(raw, is_edge, given, recipe.sides, notes, origin)
+    has_times = raw.edge_times is not None and not has_given_split
+    if recipe.per_source and recipe.shares and (sides is None or not has_times):
+        raise UserError(
+            f"--time-split per-user needs two sides and a split by time, but {origin} has "
+            + ("one side. Give --sides 2." if has_times else "no such split. Give --time-column.")
+        )
     if recipe.shares is None:
         how = "none held out for this prediction"
     elif raw.held_out is not None:
-        how, given = "as given", dict(raw.held_out)
-        roles = _beside_given(raw, codes, recipe.seed, notes, origin)
+        how, roles = "as given", _beside_given(raw, codes, recipe.seed, notes, origin)
     elif raw.edge_roles is not None:
         how, roles = "as given", _by_column(raw.edge_roles[is_edge], pair_of, warnings)
         if not (roles == TRAIN).any():
             raise UserError(f"{origin} has no training edge. Give some the split `train`.")
-    else:
+    elif raw.edge_times is None:
         counts = _counts(len(codes), recipe.shares, origin)
-        if raw.edge_times is None:
-            how, roles = "from --seed", _at_random(pairs, counts, recipe.seed)
-        else:
-            how = "by time"
-            roles, end = _by_time(raw.edge_times[is_edge], pair_of, counts, origin)
-            is_late = raw.edge_times > end  # A later repeat must not add to a pair's weight.
-    kept = is_edge & ~is_late
-    kept[is_edge] &= roles[pair_of] <= TRAIN
+        how, roles = "from --seed", _at_random(pairs, counts, recipe.seed)
+    else:
+        groups = source_first(pairs, sides)[0] if recipe.per_source and sides is not None else None
+        how = "by time" if groups is None else "by each source's time"
+        counts, times = _counts(len(codes), recipe.shares, origin), raw.edge_times[is_edge]
+        roles, ends = by_time(times, pair_of, groups, counts, origin)
+        end = float(ends[0]) if groups is None else None
+        is_held_out[is_edge] = times > ends[pair_of]  # A later repeat must add no weight.
+    is_held_out[is_edge] |= roles[pair_of] > TRAIN
     arrays: Arrays = {
         f"{SPLIT_NAMES[role] or 'unused'}_pairs": pairs[:, roles == role] for role in range(4)
     }
     arrays |= given
-    sides = _sides(raw, is_edge, given, recipe.sides, notes, origin)
     if sides is not None:
         arrays = _across(arrays, sides, notes) | {"sides": sides}
     arrays |= missing_negatives(arrays, size, sides, recipe.seed, origin)
     sizes = (f"{arrays[f'{name}_pairs'].shape[1]:,} {name}" for name in SPLIT_NAMES[1:])
-    graph = replace(
-        raw,
-        sources=raw.sources[kept],
-        targets=raw.targets[kept],
-        weights=None if raw.weights is None else raw.weights[kept],
-        notes=(f"Split of the edges, {how}: {', '.join(sizes)}.", *notes, *raw.notes),
-        warnings=(*raw.warnings, *warnings),
-    )
-    return graph, arrays
+    notes.insert(0, f"Split of the edges, {how}: {', '.join(sizes)}.")
+    return EdgeSplit(arrays, is_held_out, end, tuple(notes), tuple(warnings))
+
+
+def _is_edge(raw: RawGraph) -> Mask:
+    is_edge: Mask = raw.sources != raw.targets
+    return is_edge if raw.weights is None else is_edge & (raw.weights != 0)
 
 
 def _with_held_out_edges(raw: RawGraph) -> RawGraph:
@@ -236,23 +266,3 @@ def _by_column(of_edges: Roles, pair_of: NDArray[Any], warnings: list[str]) -> R
             "the last of train, val and test that it is in, so that no held-out edge is trained on."
         )
     return roles
-
-
-def _by_time(
-    times: NDArray[np.float64], pair_of: NDArray[Any], counts: list[int], origin: str
-) -> tuple[Roles, float]:
-    """Return the roles by each pair's first time, and the last time of training.
-
-    Equal times share a split, which may make it larger than its share.
-    """
-    firsts = np.full(sum(counts), np.inf)
-    np.minimum.at(firsts, pair_of, times)
-    ends = np.sort(firsts)[np.cumsum(counts[:2]) - 1]
-    roles = (TRAIN + np.searchsorted(ends, firsts)).astype(np.uint8)
-    for role in (VAL, TEST):
-        if counts[role - TRAIN] and not (roles == role).any():
-            raise UserError(
-                f"{origin}: so many edges have the same time that none is left for the split "
-                f"{SPLIT_NAMES[role]}. Give finer times, or choose other --edge-shares."
-            )
-    return roles, float(ends[0])

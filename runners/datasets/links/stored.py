@@ -42,6 +42,8 @@ class Links:
         self.held_out = {role: _held_out(arrays, SPLIT_NAMES[role]) for role in (VAL, TEST)}
         self.sides: Sides | None = arrays.get("sides")
         """None for one kind of vertex. With two, every pair starts on the sources' side."""
+        self._members: Ids | None = arrays.get("members")
+        """The one kind's vertices, if a typed graph has others."""
         self.source = bytes(arrays["source"]).decode()
         """A hash of the files, by which a prediction knows the graph of its run."""
         self._unused, self._num_vertices = arrays["unused_pairs"], len(arrays["split"])
@@ -96,6 +98,6 @@ class Links:
         return summary | {"num_rivals": test.candidates.shape[1], "source": self.source}
 
     def _side(self, side: int) -> Ids:
-        if self.sides is None:
-            return as_ids(np.arange(self._num_vertices))
-        return where(self.sides == side)
+        if self.sides is not None:
+            return where(self.sides == side)
+        return as_ids(np.arange(self._num_vertices)) if self._members is None else self._members

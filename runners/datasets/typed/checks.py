@@ -16,11 +16,6 @@ from runners.settings.tasks import EDGES, NUMBERS, LabelKind
 
 def checked_tables(raw: RawTyped, origin: str, label_kind: LabelKind, directed: bool) -> RawTyped:
     """Check that the tables fit together, and return them with labels of `label_kind`."""
-    if label_kind == EDGES:
-        raise UserError(
-            f"{origin} has types or features of edges, which --task link does not take. Give it "
-            "one table of edges with --edges, and --sides 2 if their ends are of two kinds."
-        )
     if len(labelled := [table.name for table in raw.tables() if table.is_labelled]) > 1:
         raise UserError(
             f"{origin} has labels on {listing(labelled)}, but a run predicts those of one type or "
@@ -73,7 +68,10 @@ def without_features(raw: RawTyped) -> RawTyped:
 
 def _checked(table: RawTable, origin: str, label_kind: LabelKind) -> RawTable:
     if table.num_rows:
-        return replace(table, rows=checked(table.rows, f"{origin}, {table.name}", label_kind))
+        rows = checked(table.rows, f"{origin}, {table.name}", label_kind)
+        if label_kind == EDGES:  # A relation's split then holds out its links.
+            rows = replace(rows, split=table.rows.split)
+        return replace(table, rows=rows)
     labels = np.empty((0, 1)) if label_kind == NUMBERS else np.empty(0, np.int32)
     return replace(table, rows=replace(table.rows, labels=labels))
 

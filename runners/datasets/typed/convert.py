@@ -14,15 +14,17 @@ from runners.base.files import digest
 from runners.datasets.base.columns import Chosen
 from runners.datasets.base.raw import TRAIN, UNLABELLED, UNUSED, RawGraph, as_dense
 from runners.datasets.base.texts import Texts
-from runners.datasets.base.typed import ONLY_RELATION, RawTyped
+from runners.datasets.base.typed import ONLY_RELATION, RawRelation, RawTyped
 from runners.datasets.convert import Converted
 from runners.datasets.encoding.cached import Fitting
 from runners.datasets.features import pack_features
+from runners.datasets.links.splitting import SplitRecipe
 from runners.datasets.sources import Source
 from runners.datasets.typed.building import build_graph, schema_for
 from runners.datasets.typed.checks import checked_tables, with_target, without_features
 from runners.datasets.typed.encoding import Findings, encode_tables
 from runners.datasets.typed.periods import split_by_time
+from runners.datasets.typed.predicted import hold_out, predicted_relation
 from runners.datasets.typed.splitting import DEFAULT_SHARES, split_by_pair
 from runners.datasets.typed.stored import cached_schema
 from runners.formats.encoding import Encoding
@@ -41,6 +43,10 @@ class _Read:
     schema: Schema
     encoding: Encoding
     findings: Findings
+    pairs: Arrays
+    """For links."""
+    named_relation: RawRelation | None
+    """The one after whose columns files of pairs may be named."""
 
 
 def convert_typed(
@@ -50,6 +56,7 @@ def convert_typed(
     split_of: Callable[[str], str],
     fitting: Fitting,
     spec: RunSpec,
+    links: SplitRecipe | None = None,
 ) -> Converted:
     """Return the names of the cache entries, reading the source only if one is missing."""
     directed, ignore_features = spec.directed, bool(spec.ignore_features)
@@ -60,6 +67,7 @@ def convert_typed(
     # The run's own tables keep the key of their labels, and so their split.
     labels_key = ["typed", _READER_VERSION, table, chosen.label_kind, shares]
     labels_key += [] if is_own_table else [trained and trained.stored()]
+    labels_key += [vars(links), spec.predict] if links else []
     key = [labels_key, directed, ignore_features]
     if source.has_columns:
         key += [vars(fitting), trained and trained.stored()]
@@ -71,10 +79,16 @@ def convert_typed(
         assert isinstance(found, RawTyped)
         found = with_target(found, trained.labelled_table) if trained else found
         raw = checked_tables(found, source.origin, chosen.label_kind, directed)
-        raw = split_by_time(raw, trained and trained.cutoffs, shares, source.origin)
+        is_plain = [relation.table.name for relation in raw.relations] == [ONLY_RELATION]
+        named, pairs = raw.relations[0] if is_plain else None, dict[str, np.ndarray]()
+        if links:
+            number = predicted_relation(raw, spec.predict, source.origin)
+            named, (raw, pairs) = raw.relations[number], hold_out(raw, number, links, source.origin)
+        else:
+            raw = split_by_time(raw, trained and trained.cutoffs, shares, source.origin)
         raw = without_features(raw) if ignore_features else raw
         raw, encoding, findings = encode_tables(raw, fitting, trained, table, source.origin)
-        return _Read(raw, schema_for(raw, source.origin), encoding, findings)
+        return _Read(raw, schema_for(raw, source.origin), encoding, findings, pairs, named)
 
     def outline() -> Arrays:
         raw, findings = read().raw, read().findings
@@ -100,10 +114,20 @@ def convert_typed(
     def graph() -> Arrays:
         return build_graph(read().raw, schema, source.origin).arrays()
 
+    def vertex_labels() -> Arrays:
+        raw, named = read().raw, read().named_relation
+        ends = named.table.rows.end_names if named else ()
+        names = _ids(raw) | (Texts.of(ends).arrays("ends") if ends else {})
+        return _vertex_labels(raw, schema, has_links=links is not None) | names
+
+    def pairs() -> Arrays:
+        everyone = np.full(schema.types[-1].stop, TRAIN, np.uint8)
+        return read().pairs | {"split": everyone, "source": np.frombuffer(table.encode(), np.uint8)}
+
     described = cache.entry("schema", key, outline)
     found = cache.open(described)
     schema = cached_schema(found)
-    labels = cache.entry("labels", labels_key, lambda: _vertex_labels(read().raw, schema))
+    labels = cache.entry("labels", labels_key, vertex_labels)
     edge_labels = edge_split = None
     if schema.labelled_relation is not None:
         of_edges = [labels_key, "edges"]
@@ -122,7 +146,7 @@ def convert_typed(
     return Converted(
         labels=labels,
         graph=cache.entry("graph", [labels_key, directed], graph),
-        split=split_of(labels),
+        split=cache.entry("split", [labels, "links"], pairs) if links else split_of(labels),
         features=tuple(
             cache.entry("features", [key, number], partial(features, number))
             for number in range(len(schema.types))
@@ -145,12 +169,12 @@ def _labelling(rows: RawGraph) -> Arrays:
     return arrays
 
 
-def _vertex_labels(raw: RawTyped, schema: Schema) -> Arrays:
-    """Other types are unlabelled. With labels on edges, all are training vertices of class 0."""
+def _vertex_labels(raw: RawTyped, schema: Schema, has_links: bool) -> Arrays:
+    """Other types are unlabelled. For a task on edges, all are training vertices of class 0."""
     num_vertices = schema.types[-1].stop
-    if schema.labelled_relation is not None:
+    if has_links or schema.labelled_relation is not None:
         split = np.full(num_vertices, TRAIN, np.uint8)
-        return {"labels": np.zeros(num_vertices, np.int32), "split": split} | _names(raw)
+        return {"labels": np.zeros(num_vertices, np.int32), "split": split}
     number = schema.labelled_type or 0
     rows, vertex_type = raw.types[number].rows, schema.types[number]
 
@@ -161,14 +185,7 @@ def _vertex_labels(raw: RawTyped, schema: Schema) -> Arrays:
 
     labels = padded(rows.labels, np.nan if rows.labels.dtype.kind == "f" else UNLABELLED)
     split = None if rows.split is None else padded(rows.split, UNUSED)
-    return _labelling(replace(rows, labels=labels, split=split)) | _names(raw)
-
-
-def _names(raw: RawTyped) -> Arrays:
-    """Return the ids, and what the header of the only table of edges calls their ends."""
-    is_plain = [relation.table.name for relation in raw.relations] == [ONLY_RELATION]
-    ends = raw.relations[0].table.rows.end_names if is_plain else ()
-    return _ids(raw) | (Texts.of(ends).arrays("ends") if ends else {})
+    return _labelling(replace(rows, labels=labels, split=split))
 
 
 def _ids(raw: RawTyped) -> Arrays:

@@ -4,6 +4,7 @@ from runners.base.cache import Arrays
 from runners.datasets.summary import labels_and_split
 from runners.formats.schema import Schema
 from runners.settings.spec import RunSpec
+from runners.settings.tasks import EDGES
 
 _MAX_RELATIONS_SHOWN = 40
 
@@ -30,6 +31,8 @@ def describe_typed(
         lines.append(f"{title} ({source} {arrow} {target}): {', '.join(parts)}.")
     if len(given) > _MAX_RELATIONS_SHOWN:
         lines.append(f"And {len(given) - _MAX_RELATIONS_SHOWN:,} more relations.")
+    if spec.task_rules.labels == EDGES:  # Their split is among the notes.
+        return lines
     rows = slice(None)
     if schema.labelled_type is not None:
         rows = slice(*schema.starts[schema.labelled_type : schema.labelled_type + 2])

@@ -10,10 +10,11 @@ from runners.base.errors import UserError
 from runners.comm.topology import Topology
 from runners.datasets.base.columns import Chosen
 from runners.datasets.base.raw import TEST
-from runners.datasets.links.sides import source_first, within_a_side
+from runners.datasets.base.texts import Texts
+from runners.datasets.links.sides import Sides, source_first, within_a_side
 from runners.formats.job import Job
 from runners.formats.records import RunFiles
-from runners.graph.csr import Ids
+from runners.graph.csr import Ids, as_ids
 from runners.tasks.base import Prediction, Scores
 from runners.tasks.links.best_new import write_best_new
 from runners.tasks.links.evaluation import PairEvaluator
@@ -60,8 +61,8 @@ def given_pairs(evaluator: PairEvaluator, files: RunFiles, name: str) -> Ids:
         from runners.datasets.tables.pairs import read_pairs  # Imports pyarrow, which is slow.
 
         chosen = Chosen(source=spec.source_column, target=spec.target_column)
-        size = len(dataset.split)
-        return read_pairs(path, dataset.id_texts, size, chosen, sides, dataset.end_names)
+        members, ids, their_sides = _nameable(evaluator)
+        return members[read_pairs(path, ids, len(members), chosen, their_sides, dataset.end_names)]
 
     pairs = _read_on_first_rank(context.topology, files, name, read).reshape(2, -1)
     if sides is not None and len(wrong := np.flatnonzero(within_a_side(pairs, sides))):
@@ -74,16 +75,27 @@ def given_pairs(evaluator: PairEvaluator, files: RunFiles, name: str) -> Ids:
 
 def given_users(evaluator: PairEvaluator, files: RunFiles, name: str) -> Ids:
     """Return the sources in rank 0's copy of the user's file `name`. Collective."""
-    dataset, sides = evaluator.context.dataset, evaluator.links.sides
 
     def read(path: Path) -> Ids:
         from runners.datasets.tables.pairs import vertices_by_id
         from runners.datasets.tables.users import read_users
 
-        vertices = vertices_by_id(dataset.id_texts, len(dataset.split), sides)
-        return read_users(path, vertices, sides, dataset.end_names)
+        members, ids, sides = _nameable(evaluator)
+        vertices = vertices_by_id(ids, len(members), sides)
+        return members[read_users(path, vertices, sides, evaluator.context.dataset.end_names)]
 
     return _read_on_first_rank(evaluator.context.topology, files, name, read)
+
+
+def _nameable(evaluator: PairEvaluator) -> tuple[Ids, Texts | None, Sides | None]:
+    """Return the vertices that a file may name, their ids and their sides. A typed graph's other
+    types may have the same ids."""
+    dataset, links = evaluator.context.dataset, evaluator.links
+    if dataset.schema is None or dataset.id_texts is None:
+        return as_ids(np.arange(len(dataset.split))), dataset.id_texts, links.sides
+    members = np.union1d(links.sources, links.targets)
+    sides = None if links.sides is None else links.sides[members]
+    return members, Texts.of(dataset.id_texts.take(members)), sides
 
 
 def _read_on_first_rank(

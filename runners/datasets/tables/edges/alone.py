@@ -10,9 +10,10 @@ from runners.base.errors import UserError
 from runners.datasets.base.columns import Chosen, listing, shown
 from runners.datasets.base.raw import RawGraph, reading
 from runners.datasets.tables.cells.id_index import IdIndex, as_texts
-from runners.datasets.tables.cells.rows import first_repeat, matches
+from runners.datasets.tables.cells.rows import Table, first_repeat, matches
 from runners.datasets.tables.edges.dangling import without_gaps
-from runners.datasets.tables.edges.opening import open_edges
+from runners.datasets.tables.edges.end_columns import user_and_item
+from runners.datasets.tables.edges.opening import ends_of, open_edges
 from runners.datasets.tables.edges.reading import read_edges
 from runners.datasets.tables.edges.sides import Vertices, distinct_ids, wants_two_sides
 
@@ -31,7 +32,7 @@ def read_edges_alone(path: Path, chosen: Chosen) -> RawGraph:
             raise UserError(f"{path} has no edges. Give each edge a row.")
         all_ids = IdIndex(compute.unique(pa.concat_arrays([sources, targets])).sort())
         notes = [] if chosen.is_stored_run else check_spellings(all_ids.cells, path)
-        if wants_two_sides(table, chosen):
+        if wants_two_sides(table, chosen) or _overlap_by_chance(table, chosen, sources, targets):
             vertices = Vertices(IdIndex(sources.sort()), IdIndex(targets.sort()))
         else:
             vertices = Vertices(all_ids)
@@ -41,6 +42,18 @@ def read_edges_alone(path: Path, chosen: Chosen) -> RawGraph:
     return edges.put_into(
         RawGraph(none, none, None, labels, None, ids=as_texts(ids), notes=tuple(notes))
     )
+
+
+def _overlap_by_chance(table: Table, chosen: Chosen, sources: pa.Array, targets: pa.Array) -> bool:
+    """Whether the columns are named after users and items, and share some of their ids.
+
+    Columns that share all may list the edges of one kind of vertex both ways.
+    """
+    names = [table.names[end] for end in ends_of(table, chosen)]
+    if chosen.sides or chosen.is_stored_run or not (table.has_header and user_and_item(names)):
+        return False
+    num_shared = len(sources.filter(compute.is_in(sources, targets)))
+    return 0 < num_shared < max(len(sources), len(targets))
 
 
 def vertex_names(ids: pa.Array, chosen: Chosen) -> pa.Array:

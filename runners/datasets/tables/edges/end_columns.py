@@ -25,6 +25,8 @@ from runners.datasets.base.columns import (
 from runners.datasets.base.typed_names import typed_name
 
 _ROW_IDS = ("id", "edgeid", "linkid", "rowid", "uuid", "guid")
+_USERS = {"user", "customer", "shopper", "listener", "viewer", "reader"}
+_ITEMS = {"item", "product", "movie", "film", "artist", "song", "track", "book", "video", "game"}
 
 
 def numbered_ends(chosen: Chosen) -> tuple[int, int]:
@@ -43,6 +45,13 @@ def twin_columns(names: Sequence[str]) -> list[int]:
     return sorted(twins, key=lambda index: "2" in names[index]) if len(twins) == 2 else []
 
 
+def user_and_item(names: Sequence[str]) -> tuple[int, int] | None:
+    """Return the only column that is named after users, and the only one named after items."""
+    kinds = [plain(name).removesuffix("id") for name in names]
+    users, items = ([c for c, kind in enumerate(kinds) if kind in of] for of in (_USERS, _ITEMS))
+    return (users[0], items[0]) if len(users) == len(items) == 1 else None
+
+
 def end_columns(names: list[str], chosen: Chosen, path: Path) -> tuple[int, int]:
     """Return the columns of the sources and the targets in a table with a header."""
     fix = "Choose with --source-column and --target-column."
@@ -55,6 +64,8 @@ def end_columns(names: list[str], chosen: Chosen, path: Path) -> tuple[int, int]
         source, target = twins
     elif source is None or target is None:
         source, target = _two_left(names, named, source, target)
+    if source is None and target is None:
+        source, target = user_and_item(names) or (None, None)
     if source is None or target is None:
         present = listing([names[index] for index in named])
         raise UserError(

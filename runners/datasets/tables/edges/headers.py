@@ -30,7 +30,7 @@ from runners.datasets.tables.cells.headers import (
 from runners.datasets.tables.cells.id_index import IdIndex
 from runners.datasets.tables.cells.numbers import NUMBER, is_gap
 from runners.datasets.tables.cells.rows import Hints
-from runners.datasets.tables.edges.end_columns import numbered_ends, twin_columns
+from runners.datasets.tables.edges.end_columns import numbered_ends, twin_columns, user_and_item
 
 _ENDS = (SOURCE, TARGET)
 _MIN_ROWS_BELOW = 10
@@ -110,7 +110,7 @@ def _is_unusual_header(lines: list[str], rows: list[int], delimiter: str, ids: I
     has_number = any(re.match(NUMBER, cell) for cell in cells)
     if has_number or is_gap(pa.array(cells[2:3], "string")).any():
         return False
-    if twin_columns(cells) or is_above_numbers(lines, rows, delimiter):
+    if twin_columns(cells) or user_and_item(cells) or is_above_numbers(lines, rows, delimiter):
         return True
     # Words above ids such as u194.
     below = [cell for index in rows[1:] for cell in cells_of(lines[index], delimiter)[:2]]

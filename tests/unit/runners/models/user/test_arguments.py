@@ -1,12 +1,14 @@
 """A user's class gets each number under the name that it has for it."""
 
-from types import SimpleNamespace
 from unittest.mock import MagicMock
 
 import pytest
+import torch
 from torch import nn
 
 from runners.base.errors import UserError
+from runners.comm.topology import Topology
+from runners.context import Context
 from runners.models import build_model
 from runners.models.user.arguments import bound_arguments
 from runners.settings.spec import make_spec
@@ -75,8 +77,8 @@ class Net(nn.Module):
 def test_a_stored_model_is_built_by_position_and_scored_by_our_decoder():
     settings = {"model": "net.py:Net", "model_source": {"net": STORED}, "task": "link"}
     spec = make_spec(dataset="g", earlier_key="its key", **settings)
-    model = build_model(
-        spec, 4, 3, LinkPrediction(SimpleNamespace(spec=spec, dataset=MagicMock())).decoder
-    )
+    context = Context(spec, MagicMock(), Topology(0, [1], torch.device("cpu")), 10**9)
+    context.dataset.links.sides = None
+    model = build_model(spec, 4, 3, LinkPrediction(context).decoder)
     assert (model.net.first.weight.shape, model.net.width) == ((3, 4), 64)
     assert type(model.decoder) is PairDecoder

@@ -107,8 +107,8 @@ def test_an_unusual_header_above_words(read):
 
 
 def test_a_recommenders_header_is_shown_as_it_is(read):
-    text = as_text([(*pair, 5, 1) for pair in PAIRS], "user_id,item_id,rating,timestamp")
-    with pytest.raises(UserError, match=r"unlike columns 'user_id', 'item_id', .* --sides 2"):
+    text = as_text([(*pair, 5, 1) for pair in PAIRS], "user_id,page_id,rating,timestamp")
+    with pytest.raises(UserError, match=r"unlike columns 'user_id', 'page_id', .* --sides 2"):
         read(text, time="timestamp")
     with pytest.raises(UserError, match="no header, so --time-column takes a column's number"):
         read(as_text([(*pair, 5) for pair in PAIRS]), time="timestamp")

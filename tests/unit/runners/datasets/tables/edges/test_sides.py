@@ -21,7 +21,7 @@ def assert_is_two_sided(raw):
     assert not raw.sides[raw.sources].any() and raw.sides[raw.targets].all()
 
 
-@pytest.mark.parametrize("header", ["userId,movieId", "user,item", "source,target", None])
+@pytest.mark.parametrize("header", ["author,paper", "source,target", None])
 def test_ids_on_both_sides_need_the_flag(read, header):
     text = as_text(RATINGS, header, ",")
     with pytest.raises(UserError, match=r"on both sides. Give --sides 2 .* --sides 1"):
@@ -79,7 +79,14 @@ def test_pairs_are_looked_up_on_their_sides(read, tmp_path):
     np.testing.assert_equal(pairs, [raw.sources, raw.targets])
 
 
+@pytest.mark.parametrize("header", ["userId,movieId", "user,item"])
+def test_users_and_items_need_no_flag(read, header):
+    assert_is_two_sided(read(as_text(RATINGS, header)))
+    assert read(as_text(RATINGS, header), sides=1).sides is None
+    assert named_pairs(read(f"{header}\nu1,m1\nu2,m1\n")) == [("u1", "m1"), ("u2", "m1")]
+
+
 def test_a_user_and_a_film_with_one_id_get_different_features(tmp_path):
     (tmp_path / "edges.csv").write_text(as_text(RATINGS, "user,film"))
-    dataset = loader(tmp_path)(f"--edges {tmp_path}/edges.csv", task="link", sides=2)
+    dataset = loader(tmp_path)(f"--edges {tmp_path}/edges.csv", task="link", model="gcn")
     assert len(np.unique(all_features(dataset)[:, 1:], axis=0)) == 85
