@@ -2,6 +2,7 @@ import atexit
 import gc
 import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import settings
@@ -43,6 +44,13 @@ def _isolated(tmp_path_factory):
     os.environ["NO_PROXY"] = "127.0.0.1"
     os.environ["HALOGRAPH_REPEAT_DISTURBED"] = "0"  # Tests disturb each other.
     os.environ.pop("HALOGRAPH_CONFIG", None)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _never_waiting_for_the_disk():
+    """No test cuts the power."""
+    with mock.patch.object(os, "fsync", lambda _: None):
+        yield
 
 
 @pytest.fixture

@@ -28,11 +28,11 @@ PYTHON_PATH = f"{ROOT}:{ROOT}/tests/support/forks"
 SERVER_VARIABLE = "HALOGRAPH_TEST_FORK_SERVER"
 """If a command has it empty, all its agents and spawners are new Pythons, as they are for users."""
 
-LATE_IMPORTS = ("runners.datasets.prepare", "pandas", "scipy.optimize", "sklearn.preprocessing")
+_LATE_IMPORTS = ("runners.datasets.prepare", "pandas", "scipy.optimize", "sklearn.preprocessing")
 """What preparing a graph imports when it needs it."""
 _IMPORTS = {
     "halograph": ["halograph.cli", "launcher.transports.ssh"],
-    "runners": [*_PRELOADED, *LATE_IMPORTS],
+    "runners": [*_PRELOADED, *_LATE_IMPORTS],
 }
 # Python and the libraries read these as they start.
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "OMP_", "NUMBA_", "CUDA_", "HOME")

@@ -13,7 +13,9 @@ from ae.hosts import site
 from halograph import cli
 from launcher.base.cluster import ClusterSpec
 from launcher.sessions.session import Session
-from support.forking import LATE_IMPORTS
+from launcher.transports import bootstrap
+from support.forking import server_of
+from support.forks.forked_agents import program_for
 from support.shell import Running
 
 _NUM_SERVERS = 3
@@ -77,7 +79,7 @@ class WarmShell:
             mock.patch.object(sys, "argv", ["halograph", *words.split(), *map(str, more)]),
             mock.patch.object(cli, "interrupt_on_signals"),
             mock.patch.object(site, "Session", self._sandboxes.session_for),
-            mock.patch.object(site, "_PRELOADED", (*site._PRELOADED, *LATE_IMPORTS)),
+            mock.patch.object(bootstrap, "program", program_for(server_of("runners"))),
         ):
             code = _exit_code()
         return Running(SimpleNamespace(wait=lambda _: code, poll=lambda: code), log)

@@ -76,7 +76,7 @@ def become(order, streams, reports):
 
 def set_environment(env):
     """/proc shows the strings that the server began with, so the tag's is overwritten in place."""
-    value = env[_TAG].encode()
+    value = env.get(_TAG, os.environ[_TAG]).encode()
     assert len(value) == len(os.environ[_TAG])
     ctypes.memmove(_libc.getenv(_TAG.encode()), value, len(value))
     os.environ.clear()

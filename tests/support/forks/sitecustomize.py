@@ -6,9 +6,6 @@
 import os
 import sys
 
-# The loader's read of its line may take this much more from the pipe, which the fork then lacks.
-_PADDING = b" " * (1 << 17)
-
 
 class _BeforeTransports:
     def find_spec(self, name, path=None, target=None):
@@ -18,22 +15,19 @@ class _BeforeTransports:
 
 
 def _install():
-    from pathlib import Path
+    from forked_agents import program_for
 
-    from launcher.agent.wire import LOADER, encode_program
     from launcher.transports import bootstrap
 
     program = bootstrap.program
 
-    def handed_over(entry, settings):
+    def chosen(entry, settings):
+        """A forked command gets its arguments and environment only after its imports."""
         server = os.environ.get("HALOGRAPH_TEST_FORK_SERVER")
-        if not server or sys.argv[1:2] == ["launch"]:
-            return program(entry, settings)
-        source = Path(__file__).with_name("hand_over.py").read_text()
-        first = encode_program(f"{source}main{(server, LOADER)!r}")
-        return first + _PADDING + program(entry, settings)
+        is_forked = server and sys.argv[1:2] != ["launch"]
+        return (program_for(server) if is_forked else program)(entry, settings)
 
-    bootstrap.program = handed_over
+    bootstrap.program = chosen
 
 
 sys.meta_path.insert(0, _BeforeTransports())
