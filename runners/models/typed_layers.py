@@ -83,6 +83,12 @@ class _RelationalLayer(nn.Module):
         self.root = _uniform(len(schema.types), out_width, in_width)
         self.edge = Projections([kind.num_features for kind in schema.relations], out_width)
 
+    def start_as_residual(self) -> None:
+        """Add the identity to the initial weights of the types. Otherwise a vertex's features
+        drown in the means of its hubs, and a deep model may never learn to use them."""
+        if self.root.shape[1] == self.root.shape[2]:
+            self.root.detach().diagonal(dim1=1, dim2=2).add_(1)
+
     def _weights(self) -> Tensor:
         """Return a weight per relation, as `TypedEdges` numbers them."""
         return torch.cat([self.weight, self.root])
