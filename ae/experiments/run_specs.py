@@ -9,7 +9,13 @@ from typing import Any, Literal
 from ae.experiments.catalog import EVERY_HOP, ClusterShape, Epochs, Experiment
 from launcher.base.cluster import ClusterSpec
 from runners.base.errors import UserError
-from runners.datasets.named.names import canonical_name, is_synthetic, published_name, title
+from runners.datasets.named.names import (
+    canonical_name,
+    has_types,
+    is_synthetic,
+    published_name,
+    title,
+)
 from runners.settings.rules.base import flag
 from runners.settings.spec import RunSpec, make_spec
 from runners.settings.tasks import TASKS, with_task_defaults
@@ -28,6 +34,7 @@ _ARTIFACT_SETTINGS = {
 }
 # Their splits have so few training vertices that the subgraph of those has next to no edges.
 _TRANSDUCTIVE = ("cora", "citeseer", "pubmed", "ogbn-papers100m")
+_EDGE_COLUMNS = ("edge_label_column", "edge_feature_columns")
 
 
 @dataclass(frozen=True)
@@ -74,7 +81,7 @@ def plan_runs(
         try:
             rows = experiment.rows(shape)
             for dataset, trial, row in product(names, range(num_trials), rows):
-                given = {**experiment.settings, **rows[row], **overrides}
+                given = {**(defaults or {}), **experiment.settings, **rows[row], **overrides}
                 shared = _shared_settings(experiment, dataset, shape, given)
                 settings = {"workers": shape.workers, **(defaults or {}), **shared, **rows[row]}
                 runs.append(_plan(experiment.name, row, trial, settings, overrides))
@@ -99,7 +106,8 @@ def _shared_settings(
     task = TASKS.get(str(given.get("task")))
     refuses_inductive = task is not None and "inductive" not in task.special_settings
     needs_all_vertices = refuses_inductive or given.get("learned_embeddings")
-    if needs_all_vertices or published_name(PurePath(dataset)) in _TRANSDUCTIVE:
+    is_typed = has_types(dataset, given.get("dataset_path")) or any(map(given.get, _EDGE_COLUMNS))
+    if needs_all_vertices or is_typed or published_name(PurePath(dataset)) in _TRANSDUCTIVE:
         settings["inductive"] = False
     of_task = with_task_defaults({name: given.get(name) for name in ("task", "learned_embeddings")})
     settings = {name: value for name, value in settings.items() if name not in of_task}

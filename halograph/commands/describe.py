@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from runners.base.errors import UserError
+from runners.datasets.named.names import DESCRIPTION_FILE
 
 
 @click.command()
@@ -12,10 +13,9 @@ from runners.base.errors import UserError
 @click.option("--print", "prints", is_flag=True, help="Print the draft, and write no file.")
 def describe(folder: Path, prints: bool) -> int:
     """Draft a graph.toml for a folder of tables, from their names, ids and matching columns."""
-    from runners.datasets.described.description import FILE_NAME
     from runners.datasets.described.drafting import draft  # Imports pyarrow, which is slow.
 
-    path = folder / FILE_NAME
+    path = folder / DESCRIPTION_FILE
     if path.exists() and not prints:
         raise UserError(f"{path} exists already. To see a new draft beside it, give --print.")
     text = draft(folder)

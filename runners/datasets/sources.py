@@ -17,10 +17,15 @@ from runners.datasets.base.columns import Chosen, is_none
 from runners.datasets.base.raw import RawGraph
 from runners.datasets.base.typed import RawTyped
 from runners.datasets.described import flags
-from runners.datasets.described.description import FILE_NAME, Description, read_description
+from runners.datasets.described.description import Description, read_description
 from runners.datasets.named import synthetic, synthetic_mag
 from runners.datasets.named.catalog import CATALOG
-from runners.datasets.named.names import candidate_paths, canonical_name, published_name
+from runners.datasets.named.names import (
+    DESCRIPTION_FILE,
+    candidate_paths,
+    canonical_name,
+    published_name,
+)
 from runners.datasets.readers import dgl_file, npz, ogb, ogb_typed, planetoid, typed_npz
 from runners.datasets.readers import graphsaint as saint
 from runners.datasets.tables.files import (
@@ -164,7 +169,7 @@ def _source_of_tables(origin: str, files: list[Path], chosen: Chosen, cache: Cac
 
 
 def _source_of_description(folder: Path, chosen: Chosen, cache: Cache) -> Source:
-    description = flags.with_flags(read_description(folder / FILE_NAME), chosen)
+    description = flags.with_flags(read_description(folder / DESCRIPTION_FILE), chosen)
     contents = [
         [part.relative_to(folder).as_posix(), _content_hash(part, cache)]
         for file in description.files()
@@ -172,7 +177,7 @@ def _source_of_description(folder: Path, chosen: Chosen, cache: Cache) -> Source
     ]
     return Source(
         origin=str(folder),
-        fingerprint=[FILE_NAME, description.content, contents, chosen.key()],
+        fingerprint=[DESCRIPTION_FILE, description.content, contents, chosen.key()],
         read=partial(_read_described, description, chosen),
         has_columns=True,
         has_weights=True,
@@ -184,10 +189,12 @@ def _source_of_description(folder: Path, chosen: Chosen, cache: Cache) -> Source
 
 
 def _recognise(path: Path, chosen: Chosen, cache: Cache) -> Source:
-    if (path / FILE_NAME).is_file():
+    if (path / DESCRIPTION_FILE).is_file():
         return _source_of_description(path, chosen, cache)
     if path.suffix == ".toml":
-        raise UserError(f"Give --dataset the folder of {path}, and call that file {FILE_NAME}.")
+        raise UserError(
+            f"Give --dataset the folder of {path}, and call that file {DESCRIPTION_FILE}."
+        )
     if tables := find_tables(path):
         return _source_of_tables(str(path), tables, chosen, cache)
     for format_ in _FORMATS:

@@ -11,8 +11,8 @@ from typing import Any
 from runners.base.errors import UserError, suggest
 from runners.datasets.base.columns import Chosen, is_none, shown
 from runners.datasets.base.typed import Reverse
+from runners.datasets.named.names import DESCRIPTION_FILE
 
-FILE_NAME = "graph.toml"
 VERSION = 1
 MAX_BYTES = 4 << 20
 
@@ -187,11 +187,11 @@ class _Section:
         if relative.is_absolute() or relative.parts[:1] in ((), ("..",)):
             raise self.error(
                 key,
-                f"is {shown(name)}, which is not inside the folder of {FILE_NAME}. Move or link "
+                f"is {shown(name)}, which is not inside the folder of {DESCRIPTION_FILE}. Move or link "
                 "the file there, and give its path from that folder.",
             )
         if not os.path.exists(folder / relative):
-            present = [file.name for file in folder.glob("[!.]*") if file.name != FILE_NAME]
+            present = [file.name for file in folder.glob("[!.]*") if file.name != DESCRIPTION_FILE]
             problem = f"names {shown(name)}, but there is no such file in {folder}."
             raise self.error(key, f"{problem} {suggest(name, present)}")
         return folder / relative

@@ -4,9 +4,14 @@ import os
 from pathlib import Path, PurePath
 from typing import Any
 
+from runners.base.errors import UserError
+from runners.base.places import cache_folder, dataset_folder
 from runners.datasets.named.catalog import CATALOG
 from runners.settings.named_files import files_in, named_dataset, with_dataset, with_paths
 
+DESCRIPTION_FILE = "graph.toml"
+
+_TYPED = ("ogbn-mag", "synthetic-mag")
 _ALIASES = {"arxiv": "ogbn-arxiv", "products": "ogbn-products", "papers100m": "ogbn-papers100m"}
 
 
@@ -40,6 +45,18 @@ def published_name(path: PurePath) -> str | None:
 
 def is_name(dataset: str) -> bool:
     return canonical_name(dataset) in CATALOG or is_synthetic(dataset)
+
+
+def has_types(dataset: str, dataset_path: str | None) -> bool:
+    """Whether this is a typed graph's name, or a folder on this machine that describes one."""
+    name = canonical_name(PurePath(dataset).name.partition(":")[0])
+    if name in _TYPED or published_name(PurePath(dataset)) in _TYPED:
+        return True
+    try:
+        folder = dataset_folder(dataset_path, cache_folder(None))
+    except UserError:  # It has a variable that only the hosts set.
+        folder = Path()
+    return os.path.isfile(folder / os.path.expanduser(dataset) / DESCRIPTION_FILE)
 
 
 def anchored(dataset: str, base: Path) -> str:

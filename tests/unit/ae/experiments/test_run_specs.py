@@ -34,3 +34,11 @@ def test_a_sweep_of_links_needs_no_other_flag_and_takes_sides():
     result = CliRunner().invoke(sweeps.run, flags.split())
     assert result.exit_code == 0, result.exception
     assert "--sides 2" in result.output and "--inductive" not in result.output
+
+
+def test_typed_graphs_are_swept_transductively(tmp_path):
+    (tmp_path / "shop").mkdir()
+    (tmp_path / "shop/graph.toml").touch()
+    datasets, shape = ["shop", "synthetic-mag:0.1", "other"], ClusterShape((1, 1), True)
+    runs = plan_runs([EXPERIMENTS["AE2"]], datasets, shape, 1, {}, {"dataset_path": str(tmp_path)})
+    assert {run.spec.dataset for run in runs if run.spec.inductive} == {"other"}
