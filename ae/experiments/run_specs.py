@@ -81,7 +81,7 @@ def plan_runs(
         try:
             rows = experiment.rows(shape)
             for dataset, trial, row in product(names, range(num_trials), rows):
-                given = {**(defaults or {}), **experiment.settings, **rows[row], **overrides}
+                given = {**experiment.settings, **rows[row], **overrides}
                 shared = _shared_settings(experiment, dataset, shape, given)
                 settings = {"workers": shape.workers, **(defaults or {}), **shared, **rows[row]}
                 runs.append(_plan(experiment.name, row, trial, settings, overrides))

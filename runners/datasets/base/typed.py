@@ -1,6 +1,6 @@
 """What every reader of typed graphs returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any
 
@@ -69,6 +69,12 @@ class RawTyped:
 
     def tables(self) -> list[RawTable]:
         return [*self.types, *(relation.table for relation in self.relations)]
+
+    def with_tables(self, tables: list[RawTable]) -> "RawTyped":
+        """Return the graph with other `tables()`."""
+        of_edges = zip(self.relations, tables[len(self.types) :], strict=True)
+        relations = [replace(relation, table=table) for relation, table in of_edges]
+        return replace(self, types=tables[: len(self.types)], relations=relations)
 
 
 def bare_rows(count: int, features: Any = None) -> RawGraph:

@@ -187,8 +187,8 @@ class _Section:
         if relative.is_absolute() or relative.parts[:1] in ((), ("..",)):
             raise self.error(
                 key,
-                f"is {shown(name)}, which is not inside the folder of {DESCRIPTION_FILE}. Move or link "
-                "the file there, and give its path from that folder.",
+                f"is {shown(name)}, which is not inside the folder of {DESCRIPTION_FILE}. "
+                "Move or link the file there, and give its path from that folder.",
             )
         if not os.path.exists(folder / relative):
             present = [file.name for file in folder.glob("[!.]*") if file.name != DESCRIPTION_FILE]

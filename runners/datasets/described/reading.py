@@ -17,7 +17,7 @@ from runners.datasets.described import layouts
 from runners.datasets.described.description import Description, EdgeEntry, NodeEntry
 from runners.datasets.described.keys import KeyColumn, Scanned, Vertices, scan
 from runners.datasets.described.rows import edge_rows, edge_weights, vertex_rows
-from runners.datasets.described.times import check_units, with_inherited_times, with_times_of_ends
+from runners.datasets.described.times import check_units, with_inherited_times
 from runners.datasets.tables.cells.rows import ShortRowError, Table
 from runners.datasets.tables.graph import repeated_id
 from runners.formats.encoding import ENCODING_VERSION, Encoding
@@ -63,7 +63,6 @@ class _Reader:
         has_dates = self._check_times()
         timeless = {n for n, entry in enumerate(description.nodes) if is_none(entry.chosen.time)}
         types = with_inherited_times(types, references, timeless)
-        relations = [with_times_of_ends(relation, types) for relation in relations]
         raw = RawTyped(types, references + relations, description.cutoffs, has_dates=has_dates)
         notes = [note for table in raw.tables() for note in table.rows.notes]
         notes += [note for vertices in self._vertices.values() for note in vertices.notes]

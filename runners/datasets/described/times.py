@@ -36,17 +36,6 @@ def with_inherited_times(
     return [replace(table, times=found) for table, found in zip(types, times, strict=True)]
 
 
-def with_times_of_ends(relation: RawRelation, types: list[RawTable]) -> RawRelation:
-    """An edge that has a time or a label is no earlier than its ends."""
-    table, times = relation.table, relation.table.times
-    if times is None and not table.is_labelled:
-        return relation
-    for number, ends in ((relation.source, relation.sources), (relation.target, relation.targets)):
-        if (of_type := types[number].times) is not None:
-            times = of_type[ends] if times is None else np.fmax(times, of_type[ends])
-    return replace(relation, table=replace(table, times=times))
-
-
 def check_units(columns: dict[str, tuple[Times, bool]], origin: object) -> None:
     """Refuse times that cannot be compared. Each comes with whether it is dates, by its key."""
     filled = [(key, times, is_date) for key, (times, is_date) in columns.items() if len(times)]

@@ -31,6 +31,7 @@ def typed_arrays(raw: RawTyped) -> Arrays:
         tables.append({"name": table.name, "num_rows": table.num_rows})
         rows = table.rows
         parts = {"y": rows.labels, "split": rows.split} if table.is_labelled else {}
+        parts["time"] = table.times
         if sparse.issparse(rows.features):
             parts |= {f"x_{part}": np.asarray(getattr(rows.features, part)) for part in CSR_PARTS}
         else:
@@ -87,7 +88,7 @@ def _table(arrays: Archive, number: int, entry: dict[str, Any]) -> RawTable:
         features = arrays.csr(f"{number}.x_")
     known = np.full(entry["num_rows"], np.nan, np.float32) if labels is None else labels
     rows = RawGraph(NO_EDGES, NO_EDGES, features, known, split)
-    return RawTable(entry["name"], rows, labels is not None)
+    return RawTable(entry["name"], rows, labels is not None, _optional(arrays, f"{number}.time"))
 
 
 def _optional(arrays: Archive, name: str) -> Any:

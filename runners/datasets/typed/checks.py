@@ -54,9 +54,7 @@ def with_target(raw: RawTyped, number: int | None) -> RawTyped:
     if any(table.is_labelled for table in raw.tables()):
         return raw
     tables = [replace(table, is_labelled=n == number) for n, table in enumerate(raw.tables())]
-    of_edges = zip(raw.relations, tables[len(raw.types) :], strict=True)
-    relations = [replace(relation, table=table) for relation, table in of_edges]
-    return replace(raw, types=tables[: len(raw.types)], relations=relations)
+    return raw.with_tables(tables)
 
 
 def without_features(raw: RawTyped) -> RawTyped:

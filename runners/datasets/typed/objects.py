@@ -34,6 +34,7 @@ ORIGIN = "The graph"
 
 _EDGE_FEATURES = ("edge_attr", "edge_feat", *FEATURES)
 _EDGE_LABELS = ("edge_label", "edge_y", *LABELS)
+_TIMES = ("time", "edge_time")
 _MASKS = [name for names in SPLITS for name in names if name.endswith("mask")]
 
 _Values = dict[str, Any]
@@ -81,7 +82,8 @@ def typed_graph_of(graph: Any) -> RawTyped:
         _relation(name, names.index(source), names.index(target), *found)
         for (source, name, target), found in of_relations.items()
     ]
-    return _typed(types, _with_reverses(relations))
+    values = [found[-1] for found in (*of_types.values(), *of_relations.values())]
+    return _with_times(_typed(types, _with_reverses(relations)), values)
 
 
 def edge_columns_of(values: _Values, num_vertices: int) -> RawTyped:
@@ -99,7 +101,8 @@ def edge_columns_of(values: _Values, num_vertices: int) -> RawTyped:
         of_edges = {name: values[name] for name in _MASKS if name in values} | of_edges
     whole = _relation(ONLY_RELATION, 0, 0, sources, targets, of_edges)
     if "edge_type" not in values:
-        return _typed([vertices], [replace(whole, reverse=Reverse.SAME)])
+        raw = _typed([vertices], [replace(whole, reverse=Reverse.SAME)])
+        return _with_times(raw, [{}, of_edges])
     if whole.table.is_labelled:
         raise UserError(
             f"{ORIGIN} has both edge_type and edge_label, but only one relation can have labels. "
@@ -127,6 +130,24 @@ def _typed(types: list[RawTable], relations: list[RawRelation]) -> RawTyped:
     raw = RawTyped(types, relations)
     notes = [f"{table.name}: {note}" for table in raw.tables() for note in table.rows.notes]
     return replace(raw, notes=tuple(notes))
+
+
+def _with_times(raw: RawTyped, values: list[_Values]) -> RawTyped:
+    """Read every table's times, if the labelled one has some, and no split of its own."""
+    found = [next((each[name] for name in _TIMES if name in each), None) for each in values]
+    tables = raw.tables()
+    if not any(
+        table.is_labelled and table.rows.split is None and times is not None
+        for table, times in zip(tables, found, strict=True)
+    ):
+        return raw
+    for number, (table, times) in enumerate(zip(tables, map(as_array, found), strict=True)):
+        if times is None:
+            continue
+        if times.shape != (table.num_rows,) or times.dtype.kind not in "iuf":
+            raise UserError(f"{ORIGIN}, {table.name}: its time must be one number for each row.")
+        tables[number] = replace(table, times=times.astype(np.float64))
+    return raw.with_tables(tables)
 
 
 def _pyg_edges(values: _Values, key: EdgeType) -> tuple[Any, Any, _Values]:

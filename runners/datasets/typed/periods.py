@@ -7,7 +7,7 @@ import numpy as np
 
 from runners.base.errors import UserError
 from runners.datasets.base.raw import TRAIN, UNUSED, is_labelled
-from runners.datasets.base.typed import RawTable, RawTyped
+from runners.datasets.base.typed import RawRelation, RawTable, RawTyped
 
 _SECONDS_PER_DAY = 86_400
 
@@ -20,6 +20,7 @@ def split_by_time(
     The periods begin where the source says, or where those of a `trained` model did, or else so
     that they have these `shares` of the labelled rows. A row without a time counts as late.
     """
+    raw = replace(raw, relations=[_with_times_of_ends(each, raw.types) for each in raw.relations])
     timed = [table for table in raw.tables() if table.times is not None]
     labelled = next((table for table in raw.tables() if table.is_labelled), None)
     if not timed or labelled is None:
@@ -54,12 +55,7 @@ def split_by_time(
             rows = replace(rows, split=np.where(np.isnan(table.times), UNUSED, roles))
         return replace(table, rows=rows, is_late=~(table.times < cutoffs[0]))
 
-    raw = replace(
-        raw,
-        types=list(map(split, raw.types)),
-        relations=[replace(relation, table=split(relation.table)) for relation in raw.relations],
-        cutoffs=cutoffs,
-    )
+    raw = replace(raw.with_tables(list(map(split, raw.tables()))), cutoffs=cutoffs)
     late = [
         f"{each.name} ({each.is_late.sum():,})" for each in raw.tables() if each.is_late is not None
     ]
@@ -85,3 +81,14 @@ def _shown(time: float, is_date: bool) -> str:
         return np.format_float_positional(time, trim="-")
     moment = np.datetime64(round(time * _SECONDS_PER_DAY), "s")
     return str(np.datetime_as_string(moment, unit="D" if time.is_integer() else "s"))
+
+
+def _with_times_of_ends(relation: RawRelation, types: list[RawTable]) -> RawRelation:
+    """An edge that has a time or a label is no earlier than its ends."""
+    table, times = relation.table, relation.table.times
+    if times is None and not table.is_labelled:
+        return relation
+    for number, ends in ((relation.source, relation.sources), (relation.target, relation.targets)):
+        if (of_type := types[number].times) is not None:
+            times = of_type[ends] if times is None else np.fmax(times, of_type[ends])
+    return replace(relation, table=replace(table, times=times))

@@ -40,5 +40,5 @@ def test_typed_graphs_are_swept_transductively(tmp_path):
     (tmp_path / "shop").mkdir()
     (tmp_path / "shop/graph.toml").touch()
     datasets, shape = ["shop", "synthetic-mag:0.1", "other"], ClusterShape((1, 1), True)
-    runs = plan_runs([EXPERIMENTS["AE2"]], datasets, shape, 1, {}, {"dataset_path": str(tmp_path)})
+    runs = plan_runs([EXPERIMENTS["AE2"]], datasets, shape, 1, {"dataset_path": str(tmp_path)})
     assert {run.spec.dataset for run in runs if run.spec.inductive} == {"other"}

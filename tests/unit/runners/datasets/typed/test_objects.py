@@ -157,3 +157,13 @@ def test_a_dgl_graph_with_types(load):
     dataset = load(graph)
     assert stored_edges(dataset) == listed_edges(data, reverses=True)
     assert dataset.labels[40:100].tolist() == data["paper"].y.tolist()
+
+
+def test_times_split_a_graph_without_masks(load):
+    data = typed_graph()
+    data["paper"].time = torch.arange(60).flip(0)
+    assert not load(data).schema.is_split_by_time
+    del data["paper"].train_mask, data["paper"].val_mask, data["paper"].test_mask
+    dataset = load(data)
+    assert dataset.split[40:100].tolist() == [TEST] * 12 + [VAL] * 12 + [TRAIN] * 36
+    assert not np.isin(dataset.train.graph.indices, range(40, 64)).any()
