@@ -42,9 +42,10 @@ def _start(lines: list[str], names: Usual, ids: IdIndex) -> Start:
     rows = row_lines(lines, ids)
     first_ids = (row for row in rows if any(cell in ids for cell in cells_of(lines[row], ",")[:1]))
     above_ids = next(first_ids, len(lines)) - 1
+    for row in rows:
+        if row <= above_ids and any(plain(lines[row]) in group for group in names):
+            return Start(row, ",")
     header = find_header(lines, [names], 1, above_ids)
-    if header and any(plain(lines[header.index]) in group for group in names):
-        return Start(header.index, ",")
     if header and header.delimiter != " ":  # Ids may have spaces.
         return header
     return Start(rows[0] if rows else len(lines), ",", has_header=False)
