@@ -157,8 +157,8 @@ class Forecaster:
         if schedule.num_history_copies:  # Its rows are summed before they are narrowed.
             kept += (self._widths > self._shapes.widths)[:, None] * rows_out * sent_row
         # The probe drops features as they are stored.
-        made_dense = self._feature_bytes() - self._shapes.feature_bytes
-        kept[0] += self._model.drops_features * max(made_dense, 0) * rows_in[0]
+        made_dense = self._feature_bytes() - self._stored_feature_bytes()
+        kept[0] += self._model.drops_features * made_dense * rows_in[0]
 
         largest_segment = np.max([kept[layers].sum(0) for layers in self._segments], axis=0)
         segment_inputs = sum(rows_in[layers.start] for layers in self._segments[1:])
@@ -171,7 +171,7 @@ class Forecaster:
 
     def _evaluation_bytes(self, load: EvaluationLoad) -> tuple[PerLayer, PerLayer]:
         """Return what stays laid out between validations, and what each takes besides."""
-        counts, model, feature_row = load.counts, self._model, self._shapes.feature_bytes
+        counts, model, feature_row = load.counts, self._model, self._stored_feature_bytes()
         rows, halo = counts[:, c.ROWS_IN], counts[:, c.BORROWED] + counts[:, c.RECEIVED]
         # With no backward pass, an adjacency has no transpose.
         block = _BYTES_PER_EDGE / 2 * counts[:, c.EDGES] + _BYTES_PER_ROW * (rows + halo)
@@ -188,9 +188,17 @@ class Forecaster:
         return 2 if any(extra.is_input for extra in self._extra_rows) else 1
 
     def _feature_bytes(self) -> float:
-        """Return the size of a row of the first layer's input, as the method holds it."""
+        """Return the size of a row of features, as the method holds it."""
         dense = self._context.dataset.features.width * self._context.dtype.itemsize
-        return max(self._shapes.feature_bytes, dense * self._schedule.has_dense_inputs)
+        return max(self._stored_feature_bytes(), dense * self._schedule.has_dense_inputs)
+
+    def _stored_feature_bytes(self) -> float:
+        """Return the size of a row of features. Learned rows count as extra rows."""
+        itemsize = self._context.dtype.itemsize
+        if self._spec.ignore_features:
+            return self._context.dataset.features.width * itemsize
+        learned = sum(extra.width for extra in self._extra_rows if extra.is_input)
+        return max(self._shapes.feature_bytes - learned * itemsize, 0)
 
     def _held_bytes(self) -> PerLayer:
         """Return what each worker holds between steps: batches, weights and stored rows."""
