@@ -13,20 +13,14 @@ from runners.comm.wire import row_bytes
 from runners.methods.workload import Schedule, Workload
 from runners.models.layered import LayeredModel
 from runners.models.layers import BatchNorm
-from runners.models.size import COPIES_OF_WEIGHTS
 from runners.planning.network import NetworkSpeeds
 from runners.planning.probe import Costs, PerLayer, Shapes
+from runners.planning.resident_memory import EvaluationLoad, ResidentMemory
 from runners.settings.spec import RunSpec
-from runners.step.buckets import Bucket, gradient_buckets, layer_bytes
+from runners.step.buckets import Bucket, gradient_buckets
 from runners.step.recomputation import segments
 from runners.tasks.base import ExtraRows
 
-# Temporary matrices of a layer: per row that it computes, and per row that it exchanges.
-_PASSING_PER_ROW, _PASSING_PER_HALO_ROW = 6, 3
-_BYTES_PER_EDGE = 8  # An int32 in the adjacency and one in its transpose.
-_BYTES_PER_ROW = 48  # Ids, degrees, scales and offsets.
-_COPIES_OF_OUTPUTS = 3  # On the host, of the scored rows, and in the order of the classes.
-_MOST_VALIDATION_BLOCKS = 4  # Its layers share a block once they reach no new row.
 _FORWARD_SHARE = 0.4
 # At every exchange the workers wait for the slowest, for about this share of the layer's time.
 _STRAGGLING = 0.04
@@ -41,15 +35,6 @@ class Speeds:
     """The workers that share cores or a GPU, and how many of them can run at once."""
 
 
-@dataclass(frozen=True)
-class EvaluationLoad:
-    counts: Counts
-    """[workers, columns], of a layer that computes every vertex."""
-    num_outputs: int
-    scoring_bytes: int
-    """What the task's evaluator takes of the same memory."""
-
-
 class Forecaster:
     """Forecasts one spec. Its tables have a row per layer and a column per worker."""
 
@@ -62,10 +47,10 @@ class Forecaster:
         counts: Counts,
         extra_rows: Sequence[ExtraRows] = (),
     ) -> None:
-        self._extra_rows = extra_rows
+        self._work, self._extra_rows = work, extra_rows
         context, model, grid, layers = work.context, work.model, work.grid, range(len(counts))
         self._spec, self._context, self._model, self._grid = spec, context, model, grid
-        self._schedule, self._shapes, self._layer_bytes = schedule, shapes, layer_bytes(model)
+        self._schedule, self._shapes = schedule, shapes
         fetched = schedule.fetched_bytes
         self._fetched = np.zeros(len(grid)) if fetched is None else fetched
         self._layers = schedule.stage_layers or [layers]
@@ -85,11 +70,9 @@ class Forecaster:
             directions = np.array(
                 [1 + (layer > 0 or model.first_rows_have_gradient) for layer in layers]
             )
-        self._segments = segments(len(layers), bool(spec.recompute))
-        self._repeats = np.array(layers) < self._segments[-1].start
+        self._repeats = np.array(layers) < segments(len(layers), bool(spec.recompute))[-1].start
         self._trips = directions + self._repeats
         self._row_bytes = self._widths * context.dtype.itemsize
-        self._hidden_row_bytes = model.carried_width * context.dtype.itemsize
         self._wire_bytes = np.array([self._on_wire(int(width)) for width in self._widths])
 
     def inter_server_bytes(self) -> int:
@@ -107,15 +90,9 @@ class Forecaster:
         return float(rows / (self._context.dataset.train.owners >= 0).sum())
 
     def memory(self, evaluation: EvaluationLoad | None = None) -> NDArray[np.int64]:
-        """Return each worker's peak bytes, not counting the interpreter.
-
-        Checkpoints, files and baselines go in blocks, within what a step needs.
-        """
-        held, passing = self._held_bytes(), self._activation_bytes()
-        if evaluation is not None:
-            layout, evaluating = self._evaluation_bytes(evaluation)
-            held, passing = held + layout, np.maximum(passing, evaluating)
-        return np.asarray(held + passing, dtype=np.int64)
+        """Return each worker's peak bytes, not counting the interpreter."""
+        work = self._work, self._schedule, self._shapes, self._counts, self._extra_rows
+        return ResidentMemory(self._spec, *work, self._widths).peak(evaluation)
 
     def seconds(self, speeds: Speeds) -> float:
         """Return the time of an epoch."""
@@ -142,81 +119,6 @@ class Forecaster:
         step = layers + syncing + sync_overhead + of_extra_rows
         fetching = self._per_server(self._fetched[None]).max() / network.across_rate
         return float(schedule.num_steps * step + fetching)
-
-    def _activation_bytes(self) -> PerLayer:
-        """Return what each worker holds at the peak of a step, beyond `_held_bytes`."""
-        schedule, kept_per = self._schedule, self._shapes.kept
-        rows_in, rows_out, halo = self._column(c.ROWS_IN), self._column(c.ROWS_OUT), self._halo()
-        sent_row = self._row_bytes[:, None]
-        on_edges = kept_per[:, 2:] * self._column(c.EDGES)
-        kept = kept_per[:, :1] * rows_in + kept_per[:, 1:2] * rows_out + on_edges
-        kept += schedule.num_history_copies * (rows_in + halo) * sent_row
-        # A model that reads its neighbours' rows needs them again in backward.
-        kept += (schedule.num_halo_copies + self._model.gathers_rows) * halo * sent_row
-
-        if schedule.num_history_copies:  # Its rows are summed before they are narrowed.
-            kept += (self._widths > self._shapes.widths)[:, None] * rows_out * sent_row
-        # The probe drops features as they are stored.
-        made_dense = self._feature_bytes() - self._stored_feature_bytes()
-        kept[0] += self._model.drops_features * made_dense * rows_in[0]
-
-        largest_segment = np.max([kept[layers].sum(0) for layers in self._segments], axis=0)
-        segment_inputs = sum(rows_in[layers.start] for layers in self._segments[1:])
-        passing = _PASSING_PER_ROW * rows_in * self._hidden_row_bytes + 2 * on_edges
-        passing += _PASSING_PER_HALO_ROW * halo * sent_row
-        # Copies of the input that no layer keeps: scaled, or joined to embeddings and as gradients.
-        passing[0] += self._input_copies() * self._feature_bytes() * rows_in[0]
-        total = largest_segment + segment_inputs * self._hidden_row_bytes + passing.max(0)
-        return np.asarray(total)
-
-    def _evaluation_bytes(self, load: EvaluationLoad) -> tuple[PerLayer, PerLayer]:
-        """Return what stays laid out between validations, and what each takes besides."""
-        counts, model, feature_row = load.counts, self._model, self._stored_feature_bytes()
-        rows, halo = counts[:, c.ROWS_IN], counts[:, c.BORROWED] + counts[:, c.RECEIVED]
-        # With no backward pass, an adjacency has no transpose.
-        block = _BYTES_PER_EDGE / 2 * counts[:, c.EDGES] + _BYTES_PER_ROW * (rows + halo)
-        layout = rows * feature_row + min(model.num_layers, _MOST_VALIDATION_BLOCKS) * block
-        sent_row = self._shapes.widths.max() * self._context.dtype.itemsize
-        computing = rows * (_PASSING_PER_ROW * self._hidden_row_bytes)
-        computing = computing + _PASSING_PER_HALO_ROW * halo * sent_row
-        computing += self._input_copies() * feature_row * rows
-        outputs = rows * load.num_outputs * self._context.weight_type.itemsize
-        scoring = _COPIES_OF_OUTPUTS * outputs + load.scoring_bytes
-        return layout, outputs + np.maximum(computing, scoring)
-
-    def _input_copies(self) -> int:
-        return 2 if any(extra.is_input for extra in self._extra_rows) else 1
-
-    def _feature_bytes(self) -> float:
-        """Return the size of a row of features, as the method holds it."""
-        dense = self._context.dataset.features.width * self._context.dtype.itemsize
-        return max(self._stored_feature_bytes(), dense * self._schedule.has_dense_inputs)
-
-    def _stored_feature_bytes(self) -> float:
-        """Return the size of a row of features. Learned rows count as extra rows."""
-        itemsize = self._context.dtype.itemsize
-        if self._spec.ignore_features:
-            return self._context.dataset.features.width * itemsize
-        learned = sum(extra.width for extra in self._extra_rows if extra.is_input)
-        return max(self._shapes.feature_bytes - learned * itemsize, 0)
-
-    def _held_bytes(self) -> PerLayer:
-        """Return what each worker holds between steps: batches, weights and stored rows."""
-        schedule, context, rows_in = self._schedule, self._context, self._column(c.ROWS_IN)
-        # Layers with the same counts share a block.
-        distinct = {counts.tobytes(): layer for layer, counts in enumerate(self._counts)}
-        blocks = _BYTES_PER_EDGE * self._column(c.EDGES) + _BYTES_PER_ROW * (rows_in + self._halo())
-        feature_row = self._feature_bytes()
-        batch = blocks[list(distinct.values())].sum(0) + rows_in[0] * feature_row
-
-        num_copies = COPIES_OF_WEIGHTS
-        if len(self._grid.workers) > 1:  # What arrives and what left early, and two steps' errors.
-            num_copies += 4 if self._spec.rules.gradient_rounding() else 2
-        held = batch * schedule.num_held_batches
-        held += num_copies * self._weight_bytes(range(len(rows_in)))
-        held += schedule.num_stored_rows * feature_row + schedule.stored_bytes
-        held += sum(extra.held_numbers for extra in self._extra_rows) * context.weight_type.itemsize
-        return np.asarray(held)
 
     def _work_seconds(self, speeds: Speeds) -> tuple[PerLayer, PerLayer]:
         """Return each layer's computing on each worker, and the aggregation's part of it."""
@@ -268,9 +170,6 @@ class Forecaster:
             total += _elapsed(per_edge * extra.num_sums, speeds)[0]
         return total
 
-    def _halo(self) -> PerLayer:
-        return self._column(c.BORROWED) + self._column(c.RECEIVED)
-
     def _pipelined(self, speeds: Speeds, work: PerLayer, waiting: PerLayer) -> float:
         """Return a pipeline's seconds per step: the slowest stage's, plus the time to fill it."""
         filling = (len(self._stages) - 1) / self._schedule.num_chunks
@@ -310,9 +209,6 @@ class Forecaster:
             for norm in module.modules()
             if isinstance(norm, BatchNorm)
         )
-
-    def _weight_bytes(self, layers: range) -> int:
-        return sum(self._layer_bytes[layers.start : layers.stop])
 
     def _on_wire(self, width: int) -> int:
         return row_bytes(self._spec.wire or self._spec.row_type, width)

@@ -23,11 +23,12 @@ from runners.models.input_widths import learned_width
 from runners.models.layered import LayeredModel
 from runners.planning.embedding_rows import embedding_rows
 from runners.planning.footprint import Footprint, evaluation_counts, of_training
-from runners.planning.forecaster import EvaluationLoad, Forecaster, Speeds
+from runners.planning.forecaster import Forecaster, Speeds
 from runners.planning.network import NetworkSpeeds, measure_network
 from runners.planning.offloading import Offloader, Room
 from runners.planning.plain_probe import PlainProbe
 from runners.planning.probe import Costs, Probe, Shapes
+from runners.planning.resident_memory import EvaluationLoad
 from runners.settings.rules.base import Settings
 from runners.settings.spec import RunSpec, settings_that_affect
 from runners.settings.tags import Affects

@@ -180,6 +180,6 @@ def _states_in(path: Path, checkpoint: Checkpoint) -> tuple[State, list[State]]:
     with warnings.catch_warnings(action="ignore"):  # torch has no tensors that are only read.
         data = torch.from_numpy(mapped)
     streams = (data[part.start : part.start + part.size] for part in checkpoint.parts)
-    states = [state_in(stream) if len(stream) else {"local": {}} for stream in streams]
+    states: list[State] = [state_in(stream) if len(stream) else {"local": {}} for stream in streams]
     per_rank = [state.pop("local") for state in states]
     return content["common"] | states[0], per_rank

@@ -98,7 +98,7 @@ def _known(evaluator: PairEvaluator, targets: Ids) -> sparse.csr_array:
     is_wanted = graph.mask(targets)
     parts = [ends[:, is_wanted[ends[1]]] for ends in (pairs, pairs[::-1])]
     sources, ends = np.concatenate([np.stack([targets, targets]), *parts], axis=1)
-    entries = np.ones(len(sources), bool), (sources, as_ids(np.searchsorted(targets, ends)))
+    entries = np.ones(len(sources), bool), (sources, targets.searchsorted(ends).astype(np.int32))
     return sparse.csr_array(entries, shape=(graph.num_vertices, len(targets)))
 
 

@@ -19,4 +19,4 @@ def scoring_bytes(links: Links, num_workers: int, ranks_all: bool) -> int:
         size += _BYTES_PER_KNOWN_PAIR * links.train.shape[1]
         num_users = MATRICES_PER_TILE * PairDecoder.numbers_at_once // CANDIDATES_AT_ONCE
         size += _BYTES_PER_RANKED_PAIR * num_users * min(len(links.targets), CANDIDATES_AT_ONCE)
-    return size
+    return int(size)
