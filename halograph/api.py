@@ -1,7 +1,9 @@
 """Planning, training and predicting from Python. None of it imports torch."""
 
+import hashlib
+import io
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,16 +16,18 @@ from packaging.version import Version
 
 from ae.hosts.config import Config, load_config, parse_config
 from halograph.actions import single_runs
+from halograph.actions.callback import EpochCallback
 from halograph.actions.chosen_settings import chosen_spec
-from halograph.actions.class_source import settings_for
+from halograph.actions.class_source import settings_for, settings_for_function
 from launcher.base.errors import LaunchError
 from runners.base.errors import UserError, describe_os_error
-from runners.base.files import file_crc32
+from runners.base.files import atomic_writer, file_crc32
 from runners.base.places import cache_folder
 from runners.formats.records import RunFiles, read_record
 from runners.methods.halo.interface import HaloMethod
 from runners.settings.spec import RunSpec
 from runners.settings.tasks import CLASSES, EDGES, NUMBERS, TASKS, LabelKind
+from runners.settings.user_functions import FUNCTION_SETTINGS
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -212,18 +216,28 @@ def train(
     *,
     out: PathLike | None = None,
     resume: bool = False,
+    on_epoch: Callable[[dict[str, float]], object] | None = None,
     **settings: Any,
 ) -> Run:
     """Train one model. `graph` may also be a dataset's name or path.
 
     `settings` are the flags of `halograph train`, with underscores. `nodes`, `edges` and
-    `features` name files in place of `graph`. `model` and `method` may be classes, and
-    `model` also a function that returns a module.
+    `features` name files in place of `graph`. `model` and `method` may be classes; `model`, `loss`,
+    `metric` and `optimizer` functions; and `init_from` a `Run` or a state dict.
+
+    `on_epoch` is called here with each epoch's figures, and ends the run by returning True.
     """
     config = (cluster or Cluster())._config
     with _public_errors():
         spec = _spec(config, graph, settings)
-        return _finished(single_runs.train(config, spec, _path(out), resume=resume))
+        if not (on_epoch is None or callable(on_epoch)):
+            raise UserError("`on_epoch` takes a function, which gets each epoch's figures.")
+        callback = None if on_epoch is None else EpochCallback(on_epoch)
+        outcome = single_runs.train(config, spec, _path(out), resume=resume, on_epoch=callback)
+    if callback and callback.error:
+        raise callback.error
+    with _public_errors():
+        return _finished(outcome)
 
 
 def predict(
@@ -290,8 +304,30 @@ def _spec(config: Config, graph: Graph | PathLike | None, settings: dict[str, An
             raise UserError(
                 f"Pass the {kind}'s class, not an instance: each worker builds one.{other}"
             )
+    for kind in FUNCTION_SETTINGS:
+        if callable(given := settings.get(kind)):
+            settings = settings | settings_for_function(given, kind)
+    if isinstance(given := settings.get("init_from"), Run | Mapping):
+        path = given.folder if isinstance(given, Run) else _saved_state_dict(given)
+        settings = settings | {"init_from": path}
     dataset = _dataset(graph, settings.get("task"), _needs_bare_edges(settings))
     return chosen_spec(config, _plain(settings) | dataset)
+
+
+def _saved_state_dict(state: Mapping[str, Any]) -> Path:
+    """Return a file in the cache that is named by its content."""
+    import torch  # Whoever has a state dict has imported it already.
+
+    if not all(isinstance(value, torch.Tensor) for value in state.values()):
+        raise UserError("`init_from` takes tensors by their names, as from model.state_dict().")
+    content = io.BytesIO()
+    torch.save({name: value.detach().cpu() for name, value in state.items()}, content)
+    name = hashlib.sha256(content.getbuffer()).hexdigest()[:20]
+    path = cache_folder(None) / "weights" / f"{name}.pt"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_writer(path) as file:
+        file.write(content.getbuffer())
+    return path
 
 
 def _needs_bare_edges(settings: dict[str, Any]) -> bool:

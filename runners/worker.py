@@ -76,7 +76,7 @@ def _train(
         setup_seconds = max(topology.all_gather(time.perf_counter() - started))
         _begin(trainer, job, topology)
     with advising_on_memory("training", _memory_advice(job.spec)):
-        trainer.train(show)
+        trainer.train(show, job.has_callback)
     with advising_on_memory("testing the model", "Use more servers."):
         finish(trainer)
     record, task = trainer.record, trainer.method.task

@@ -1,6 +1,6 @@
 """Reads the events that Halograph's own ranks print."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -21,6 +21,8 @@ class Listener:
         self._errors: dict[int, str] = {}
         self.latest: dict[str, events.Event] = {}
         self._curves: CurveFile | None = None
+        self.on_figures: Callable[[dict[str, float]], None] | None = None
+        """Answers the figures of an epoch, for which the ranks then wait."""
 
     @contextmanager
     def drawing(self, folder: Path | None) -> Iterator[None]:
@@ -40,6 +42,8 @@ class Listener:
             self._errors[rank] = event["text"]
         elif event["kind"] == "curves" and self._curves:
             self._curves.add(event["epoch"], event["values"])
+        elif event["kind"] == "figures" and self.on_figures:
+            self.on_figures(event["figures"])
         else:
             self._display.show(event)
         return events.describe(event)

@@ -28,8 +28,11 @@ from runners.datasets.named.names import anchored
 from runners.settings.groups import Backend, Device
 from runners.settings.named_files import FILE_SETTINGS, named_dataset, with_paths
 from runners.settings.spec import needed_device
+from runners.settings.user_functions import FUNCTION_SETTINGS
 from runners.user_code.importing import run_source, user_errors
 from runners.user_code.reading import read_source, split_reference
+
+_REFERENCES = ("method", *FUNCTION_SETTINGS)
 
 CONFIG_VARIABLE = "HALOGRAPH_CONFIG"
 SSH_CONFIG_VARIABLE = "HALOGRAPH_SSH_CONFIG"
@@ -180,7 +183,7 @@ def _resolve_paths(experiment: UserExperiment, base: Path) -> None:
     resolvers: dict[str, Callable[[Any], Any]] = {
         "dataset": lambda name: _dataset(str(name), base),
         "model": lambda name: _with_variables(str(name)),
-        "method": lambda name: _method(name, base),
+        **dict.fromkeys(_REFERENCES, lambda name: _reference(name, base)),
     }
     for key, resolve in resolvers.items():
         if key in settings:
@@ -190,8 +193,8 @@ def _resolve_paths(experiment: UserExperiment, base: Path) -> None:
     if settings.get("dataset_path"):
         settings["dataset_path"] = _located(str(settings["dataset_path"]), base)
     for row in experiment.methods.values():
-        if "method" in row:
-            row["method"] = _method(row["method"], base)
+        for key in row.keys() & _REFERENCES:
+            row[key] = _reference(row[key], base)
     for row in (settings, *experiment.methods.values()):
         if isinstance(words := row.get("command"), list):
             row["command"] = [
@@ -217,7 +220,7 @@ def _files_as_datasets(experiment: UserExperiment) -> None:
     experiment.grid["dataset"] = datasets
 
 
-def _method(name: Any, base: Path) -> Any:
+def _reference(name: Any, base: Path) -> Any:
     file, class_name = split_reference(str(name))
     return f"{_beside(_with_variables(file), base)}:{class_name}" if file else name
 

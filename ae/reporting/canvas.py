@@ -14,7 +14,7 @@ from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ae.tables.cells import one_line
+from ae.tables.notes import one_line
 
 # Okabe and Ito's palette for colour-blind readers. Lines also differ in their marks and dashes.
 BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"

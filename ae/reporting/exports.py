@@ -16,7 +16,8 @@ from ae.experiments.columns import TIME_TO_ACCURACY, TRAFFIC, VALIDATION
 from ae.results.run import Environment
 from ae.tables import notes
 from ae.tables.best import best_rows
-from ae.tables.cells import CellValue, ReportTable, one_line, shown_columns, value_of
+from ae.tables.cells import CellValue, ReportTable, shown_columns, value_of
+from ae.tables.notes import one_line
 from ae.tables.verdicts import HEADINGS, Verdict, claims_table, conditions
 from runners.datasets.named.names import is_synthetic, title
 

@@ -11,9 +11,9 @@ import jinja2
 from ae.comparison.collect import Group
 from ae.experiments.catalog import EXPERIMENTS
 from ae.reporting.plots import Plot
-from ae.reporting.repeating import command
 from ae.tables import notes
 from ae.tables.cells import ReportTable
+from ae.tables.repeating import command
 from ae.tables.verdicts import Verdict, advice, claims_table, conditions
 from runners.datasets.named.names import title
 

@@ -4,12 +4,13 @@ import json
 import secrets
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from ae.console.display import Display
 from ae.console.rank_output import Listener
@@ -28,6 +29,7 @@ from runners.base.locks import wait_for
 from runners.formats.records import RunFiles, RunRecord, read_record
 from runners.formats.run_folder import RefusedError, claim_folder, set_aside
 from runners.formats.weights_file import read_weights
+from runners.settings.initial_weights import initial_files
 from runners.settings.spec import RunSpec
 from runners.settings.tasks import EDGES, TASKS
 
@@ -56,6 +58,8 @@ class QueuedRun(BaseModel):
     """If set, the run predicts instead of training."""
     set_aside: Path | None = None
     """For a detached resume, where the launching machine has moved the run that had finished."""
+    on_epoch: Callable[[dict[str, float]], bool] | None = Field(None, exclude=True)
+    """Gets each epoch's figures while the ranks wait, and returns whether they are to stop."""
 
 
 class _AttemptError(Exception):
@@ -128,8 +132,14 @@ def _attempt(site: Site, queued: QueuedRun, display: Display) -> RunRecord:
             copy_new_files(site.here(files.checkpoints), away / files.checkpoints.name)
         if queued.prediction:
             _send_inputs(site, queued.prediction, files, away)
+        out = away or HostPath(site.session.servers[0].agent, str(queued.out))
+        if queued.spec.init_from and site.is_remote:
+            for name, path in initial_files(Path(queued.spec.init_from)).items():
+                copy_file(site.here(path), out / files.initial.name / name, path.stat().st_size)
+        if queued.on_epoch:
+            listener.on_figures = partial(_answer, queued.on_epoch, out)
         with output_folders(site, queued.spec, queued.out) as outs, display.activity(queued.title):
-            plan = training_plan(site, queued, away.path if away else str(queued.out), outs)
+            plan = training_plan(site, queued, out.path, outs)
             with listener.drawing(files.curves if queued.spec.tensorboard else None):
                 failure = supervise(site.session, plan, files.logs, listener)
         if failure is not None and not queued.spec.command and _has_record(files, away):
@@ -154,12 +164,20 @@ def _attempt(site: Site, queued: QueuedRun, display: Display) -> RunRecord:
         )
         for copy in (*copies, *files.folder.glob(".pairs*")):
             copy.unlink(missing_ok=True)
+        shutil.rmtree(files.initial, ignore_errors=True)
     if reported := listener.reported_error(failure):
         where = f"Rank {failure.rank} on {failure.host}; log: {failure.log}"
         has_begun = "epoch" in listener.latest or bool(queued.spec.command)
         refusal = None if has_begun else reported
         raise _AttemptError(f"{reported}\n{where}", would_repeat=True, refusal=refusal)
     raise _AttemptError(str(failure))
+
+
+def _answer(
+    on_epoch: Callable[[dict[str, float]], bool], out: HostPath, figures: dict[str, float]
+) -> None:
+    answer = RunFiles(Path(out.path)).answer(stops=on_epoch(figures))
+    out.agent.call("write", b"", path=str(answer), offset=0)
 
 
 def _has_record(files: RunFiles, away: HostPath | None) -> bool:
@@ -177,6 +195,7 @@ def training_plan(
         "workers": list(queued.staged.workers),
     }
     fields = {"out": out, "resume": queued.resume, "environment": environment}
+    fields["has_callback"] = queued.on_epoch is not None
     if asked := queued.prediction:
         environment["predicted_with"] = str(asked.run)
         fields |= {"for_training": False, **asked.model_dump(mode="json", exclude={"run"})}

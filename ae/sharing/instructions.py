@@ -8,8 +8,7 @@ from ae.sharing.archive import put
 from ae.sharing.records import Logs
 from ae.sharing.rerun import DATA, data_places
 from ae.sharing.source_code import versions_used
-from ae.tables.cells import one_line
-from ae.tables.notes import listed
+from ae.tables.notes import listed, one_line
 from runners.datasets.named.names import is_synthetic
 from runners.settings.named_files import files_in
 

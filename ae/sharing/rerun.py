@@ -83,6 +83,11 @@ class Rerun:
                         f"The records of {name} have several versions of {file}. Its rerun uses "
                         "the newest for all rows."
                     )
+            if spec.init_from:
+                self.notes.append(
+                    f"A run of {name} starts from the weights of --init-from, which are left out. "
+                    "Get them from the authors, and correct their path."
+                )
             for file, key in (spec.command_files or {}).items():
                 if key not in command_texts:
                     self.notes.append(

@@ -12,8 +12,8 @@ from ae.results.manifest import find_sweeps
 from ae.results.run import RunSummary
 from ae.sharing.differences import Facts, describe_differences
 from ae.sharing.started import read_start
-from ae.tables.cells import ReportTable, as_text, one_line
-from ae.tables.notes import evidence, listed
+from ae.tables.cells import ReportTable, as_text
+from ae.tables.notes import evidence, listed, one_line
 from runners.base.errors import UserError
 from runners.datasets.named.names import title
 from runners.settings.metrics import METRICS

@@ -1,14 +1,15 @@
-"""Users' models, methods, policies and commands, as they were when they ran."""
+"""Users' models, methods, functions and commands, as they were when they ran."""
 
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 
 from runners.settings.spec import RunSpec
+from runners.settings.user_functions import FUNCTION_SETTINGS
 from runners.user_code.program_files import named_path
 from runners.user_code.reading import split_reference
 
-REFERENCES = ("model", "method", "policy")
+REFERENCES = ("model", "method", "policy", *FUNCTION_SETTINGS)
 
 
 def files_of(spec: RunSpec, command_texts: Mapping[str, str]) -> Iterator[tuple[str, str]]:

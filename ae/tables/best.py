@@ -3,6 +3,7 @@
 from ae.comparison.collect import Group, Row
 from ae.experiments.columns import SCORE_COLUMNS
 from ae.experiments.grids import CLUSTER_AXES, describe_value
+from ae.tables.repeating import command
 from runners.settings.metrics import METRICS
 from runners.settings.spec import settings_that_affect
 from runners.settings.tags import NOT_THE_RESULT, Affects
@@ -41,3 +42,14 @@ def best_rows(group: Group) -> list[Row]:
         if key not in best or METRICS[metric].is_better(score, best[key][0]):
             best[key] = score, row
     return [row for _, row in best.values()]
+
+
+def winner_notes(row: Row, label: str) -> list[str]:
+    """Name the folder and the command of the row's trial that is best by validation."""
+    assert row.first is not None
+    metric, column = METRICS[row.first.metric], SCORE_COLUMNS[row.first.metric][0]
+    scored = [(column.figure(run, None), run) for run in row.runs.values()]
+    choose = max if metric.higher_is_better else min
+    _, run = choose((pair for pair in scored if pair[0] is not None), key=lambda pair: pair[0] or 0)
+    line = command(run)
+    return [f"Best run of {label}: {run.path.parent}", *([f"Its command: {line}"] if line else [])]

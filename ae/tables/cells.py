@@ -18,7 +18,8 @@ from ae.experiments.columns import (
     ReportColumn,
 )
 from ae.tables import notes
-from ae.tables.best import best_rows, conditions_and_setting
+from ae.tables.best import best_rows, conditions_and_setting, winner_notes
+from ae.tables.notes import one_line
 from runners.datasets.named.names import title
 from runners.settings.metrics import METRICS
 
@@ -151,11 +152,6 @@ def value_of(row: Row, column: ReportColumn) -> CellValue:
     )
 
 
-def one_line(text: str) -> str:
-    """Replace control characters, which could break a table's lines or steer the terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
-
-
 def as_text(table: ReportTable) -> str:
     if table.groups and table.groups[0].experiment.layout != "columns":
         ruled = _as_in_the_artifact(table)
@@ -223,13 +219,14 @@ def _per_dataset(group: Group) -> ReportTable:
 
 def _best_settings(group: Group) -> Iterator[ReportTable]:
     rows: list[tuple[str, list[CellValue | str]]] = []
-    chosen = best_rows(group)
+    chosen, winners = best_rows(group), list[str]()
     shown = [column for metric in _metrics(chosen) for column in SCORE_COLUMNS[metric]]
     for row in chosen:
         conditions, setting = conditions_and_setting(row)
         label = ", ".join([*conditions, row.series]) + row.marked_label.removeprefix(row.label)
         scores = (replace(value_of(row, column), is_within_spread=False) for column in shown)
         rows.append((label, [", ".join(setting), *scores]))
+        winners += winner_notes(row, label)
     if chosen:
         metrics = " or ".join(METRICS[metric].title for metric in _metrics(chosen))
         is_complete = not any(row.problems for row in group.rows)
@@ -239,6 +236,7 @@ def _best_settings(group: Group) -> Iterator[ReportTable]:
             rows,
             [
                 notes.about_scores(_BEST_SETTING.format(metrics), [group]),
+                *winners,
                 *([] if is_complete else ["Some runs have no result; see the table above."]),
             ],
             name=f"{group.experiment.name}:{title(group.dataset)}:best",

@@ -297,3 +297,8 @@ def _which_trials(trials: Collection[int]) -> str:
 def _shape(workers: Sequence[int]) -> str:
     counts = str(workers[0]) if len(set(workers)) == 1 else f"({' + '.join(map(str, workers))})"
     return f"{len(workers)} x {counts}"
+
+
+def one_line(text: str) -> str:
+    """Replace control characters, which could break a table's lines or steer the terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)

@@ -15,7 +15,8 @@ from ae.comparison.intervals import FIRST_TRIALS, MOST_TRIALS, Paired
 from ae.experiments.claims import GROWTH_TOLERANCE, SCORE_TOLERANCE, Claim
 from ae.experiments.columns import ACCURACY, TIME_TO_ACCURACY, for_headline
 from ae.tables import notes
-from ae.tables.cells import ReportTable, one_line
+from ae.tables.cells import ReportTable
+from ae.tables.notes import one_line
 from runners.datasets.named.names import title
 from runners.settings.metrics import METRICS
 

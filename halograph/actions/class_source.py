@@ -1,4 +1,4 @@
-"""Building the source of a module that defines a class from a script or a notebook.
+"""Building the source of a module that defines a class or function of a script or a notebook.
 
 Hosts cannot import a script, and a pickle would not outlive the Python that wrote it. So the
 class's text travels, with that of whatever it uses that is not installed.
@@ -12,40 +12,54 @@ import linecache
 import sys
 import sysconfig
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
 from runners.base.errors import UserError
 from runners.methods.halo.interface import HaloMethod
+from runners.user_code.reading import GENERATED_HEADER
 
 
-def settings_for(root: type | FunctionType, kind: str) -> dict[str, Any]:
-    """Return the settings that name `root`, a class or a function that builds a model.
-
-    One from a user's package brings that.
-    """
-    module = inspect.getmodule(root)
-    is_exported = getattr(module, root.__name__, None) is root
+def settings_for(root: Callable[..., Any], kind: str) -> dict[str, Any]:
+    """Return the settings that name a class or function. One from a user's package brings that."""
+    module, name = inspect.getmodule(root), _name_of(root, kind)
+    is_exported = getattr(module, name, None) is root
     try:
-        return {kind: f"{kind}.py:{root.__name__}", f"{kind}_source": {kind: source_of(root, kind)}}
+        return {kind: f"{kind}.py:{name}", f"{kind}_source": {kind: source_of(root, kind)}}
     except UserError:
         if not (module and module.__package__ and is_exported):
             raise
-    return {kind: f"{inspect.getfile(root)}:{root.__name__}"}
+    return {kind: f"{inspect.getfile(root)}:{name}"}
 
 
-def source_of(root: type | FunctionType, kind: str = "model") -> str:
-    """Return a module that defines `root`, which is the user's model or method."""
+def settings_for_function(function: Callable[..., Any], kind: str) -> dict[str, Any]:
+    if not (inspect.isroutine(function) or isinstance(function, type | partial)):
+        raise UserError(
+            f"Pass the {kind} as a function, not as a {type(function).__name__}, which cannot be "
+            "sent to the workers. Make that object inside the function."
+        )
+    return settings_for(function, kind)
+
+
+def _name_of(root: Callable[..., Any], kind: str) -> str:
+    name: str = getattr(root, "__name__", "")
+    return name if name.isidentifier() else f"given_{kind}"
+
+
+def source_of(root: Callable[..., Any], kind: str = "model") -> str:
+    """Return a module that defines `root`, which is the user's model, loss or other `kind`."""
     collector = _Collector()
     try:
-        collector.bind(root.__name__, root)
+        collector.bind(_name_of(root, kind), root)
     except _UnsendableError as error:
-        advice = f"Put the {kind} in a file, and pass {kind}='FILE.py:CLASS'."
+        what = "CLASS" if isinstance(root, type) else "FUNCTION"
+        advice = f"Put the {kind} in a file, and pass {kind}='FILE.py:{what}'."
         raise UserError(f"The {kind} uses {error}. {advice}") from None
-    return "\n\n".join(["from __future__ import annotations", *collector.statements]) + "\n"
+    return "\n\n".join([GENERATED_HEADER, *collector.statements]) + "\n"
 
 
 class _UnsendableError(Exception):
@@ -70,6 +84,11 @@ class _Collector:
             if not _is_installed(value):
                 raise _UnsendableError(f"your module {value.__name__}")
             self.statements.append(f"import {value.__name__} as {name}")
+        elif isinstance(value, partial):
+            self.bind("_partial", partial)
+            self.bind(f"_{name}", value.func)
+            arguments = f"*{_literal(name, value.args)}, **{_literal(name, value.keywords)}"
+            self.statements.append(f"{name} = _partial(_{name}, {arguments})")
         elif isinstance(value, type | FunctionType) and not _is_installed(inspect.getmodule(value)):
             self._define(name, value)
         elif (module := _module_with(value)) is not None:
@@ -78,11 +97,14 @@ class _Collector:
             self.statements.append(f"{name} = {_literal(name, value)}")
 
     def _define(self, name: str, value: Any) -> None:
-        if name != value.__name__:
+        if value.__name__ not in (name, "<lambda>"):
             self.bind(value.__name__, value)
             self.statements.append(f"{name} = {value.__name__}")
             return
         node, functions = _definition(value)
+        if isinstance(node, ast.Lambda):  # As in `lambda x, k=k:`, whose `k` has changed since.
+            defaults = (_literal(name, default) for default in value.__defaults__ or ())
+            node.args.defaults = [ast.parse(text, mode="eval").body for text in defaults]
         visible = dict(functions[0].__globals__ if functions else vars(inspect.getmodule(value)))
         for function in functions:
             cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
@@ -97,7 +119,8 @@ class _Collector:
             is_builtin = hasattr(builtins, used) and visible[used] is getattr(builtins, used)
             if not is_builtin:
                 self.bind(used, visible[used])
-        self.statements.append(ast.unparse(node))
+        start = f"{name} = " if isinstance(node, ast.Lambda) else ""
+        self.statements.append(start + ast.unparse(node))
         if isinstance(node, ast.ClassDef):
             for attribute, changed in _changed_attributes(value, node, visible):
                 alias = f"_{name}_{attribute}"
@@ -138,13 +161,27 @@ def _definition(value: Any) -> tuple[ast.AST, list[FunctionType]]:
         code = function.__code__
         tree = ast.parse("".join(linecache.getlines(code.co_filename, function.__globals__)))
         for node in ast.walk(tree):
+            if isinstance(node, ast.Lambda) and _is_lambda_of(node, value):
+                return node, [function]
             if isinstance(node, ast.ClassDef | ast.FunctionDef) and node.name == value.__name__:
                 first = min(part.lineno for part in (node, *node.decorator_list))
                 if first <= code.co_firstlineno <= (node.end_lineno or first):
                     return node, [function, *functions]
-    with suppress(OSError, TypeError):  # A dataclass has no methods of its own.
-        return ast.parse(textwrap.dedent(inspect.getsource(value))).body[0], []
+    if isinstance(value, type):
+        with suppress(OSError, TypeError):  # A dataclass has no methods of its own.
+            return ast.parse(textwrap.dedent(inspect.getsource(value))).body[0], []
     raise _UnsendableError(f"{value.__name__}, whose source cannot be found")
+
+
+def _is_lambda_of(node: ast.Lambda, value: Any) -> bool:
+    """A line may have several, so the code must have an instruction that ends with this body."""
+    if value.__name__ != "<lambda>" or value.__code__.co_firstlineno != node.lineno:
+        return False
+    if any(argument.arg not in value.__code__.co_varnames for argument in node.args.args):
+        return False
+    body = node.body.body if isinstance(node.body, ast.IfExp) else node.body
+    ends = {(last, end) for _, last, _, end in value.__code__.co_positions()}
+    return (body.end_lineno, body.end_col_offset) in ends
 
 
 def _names(code: Any) -> Iterator[str]:
@@ -198,5 +235,5 @@ def _literal(name: str, value: Any) -> str:
         pass
     raise _UnsendableError(
         f"the variable {name}, a {type(value).__name__}, which cannot be sent to the workers "
-        "unless it is made inside the class"
+        "unless it is made inside the class or function"
     )

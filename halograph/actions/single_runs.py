@@ -1,6 +1,6 @@
 """`train`, `predict` and `plan`, as shared by the command line and the Python interface."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -55,6 +55,7 @@ def train(
     resume: bool = False,
     retries: int = 0,
     detach: bool = False,
+    on_epoch: Callable[[dict[str, float]], bool] | None = None,
 ) -> RunOutcome:
     counts = [host.workers or 0 for host in config.cluster.hosts]
     if all(counts):
@@ -72,7 +73,13 @@ def train(
         check_resumable(files, spec, run_identity(spec, staged.data[0], workers))
         name = f"{spec.method} on {title(spec.dataset)}"
         queued = QueuedRun(
-            title=name, spec=spec, staged=staged, out=files.folder, resume=resume, retries=retries
+            title=name,
+            spec=spec,
+            staged=staged,
+            out=files.folder,
+            resume=resume,
+            retries=retries,
+            on_epoch=on_epoch,
         )
         return _carry_out(started, queued, detach)
 

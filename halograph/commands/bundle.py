@@ -6,7 +6,7 @@ import click
 
 from ae.hosts.config import default_config_path
 from ae.sharing.bundle import make_bundle
-from ae.tables.cells import one_line
+from ae.tables.notes import one_line
 
 
 @click.command()

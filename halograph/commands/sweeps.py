@@ -14,12 +14,12 @@ from ae.experiments.grids import SHIPPED, user_experiment
 from ae.experiments.run_specs import PlannedRun, plan_runs
 from ae.hosts.config import Config
 from ae.hosts.doctor import examine_files
-from ae.reporting.repeating import sandbox_flags
 from ae.reporting.report import make_report
 from ae.running.queues import QueueOptions
 from ae.running.redoing import Redo
 from ae.running.sweep import by_cluster, prepare_sweep
 from ae.sharing.started import remember_start
+from ae.tables.repeating import sandbox_flags
 from ae.tracking.registry import new_id
 from halograph.actions.chosen_settings import dataset_folder
 from halograph.actions.starting import describe, start

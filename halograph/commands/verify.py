@@ -66,6 +66,7 @@ def verify(*, config: Config, steps: int, **settings: Any) -> int:
 
 def _for_comparing(spec: RunSpec, steps: int) -> RunSpec:
     changes: dict[str, Any] = {"n_epochs": steps, "no_eval": True, "metric": None, "patience": None}
+    changes["init_from"] = None  # Only a run sends these weights to the hosts.
     if spec.batch_size or (spec.epoch_iter or 1) > 1:  # Each batch draws masks of its own.
         changes["dropout"] = 0
     return make_spec(**spec.model_dump() | changes)

@@ -107,6 +107,8 @@ class Job(BaseModel):
     program_out: str = ""
     """The folder for a command's own files on this host."""
     resume: bool = False
+    has_callback: bool = False
+    """Whether the launcher answers each epoch's figures."""
     stall_timeout: float | None = None
     in_sandbox: bool = False
     """Whether all servers are the launcher's own machine."""

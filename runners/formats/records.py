@@ -89,6 +89,15 @@ class RunFiles:
         """During a prediction: a copy of the run's `predictions`, which has each vertex's split."""
         return self.folder / ".trained-predictions"
 
+    @property
+    def initial(self) -> Path:
+        """During a run on other hosts: a folder with copies of the files of `--init-from`."""
+        return self.folder / ".initial"
+
+    def answer(self, stops: bool) -> Path:
+        """The empty file by which the launcher tells rank 0 what `on_epoch` returned."""
+        return self.folder / (".stop" if stops else ".continue")
+
     def pairs(self, name: str) -> Path:
         """During a prediction: a copy of the user's file `name`, of pairs or of users."""
         return self.folder / f".pairs{''.join(Path(name).suffixes[-2:])}"

@@ -5,7 +5,6 @@ from typing import Any, Literal
 from pydantic import ByteSize, field_validator
 
 from runners.settings.declaring import FlagText, SettingsGroup, Switch, WireType, setting
-from runners.settings.metrics import MetricName
 from runners.settings.rules import DEFAULT_METHOD, METHOD_RULES
 from runners.settings.rules.base import DEFAULT_PARTITION
 from runners.settings.tags import Affects
@@ -203,7 +202,14 @@ class OptimisationSettings(SettingsGroup):
     n_epochs: int = setting(
         Affects.STOPPING, "Epochs to train; 0 saves the initial weights.", default=100, ge=0
     )
-    lr: float = setting(Affects.RESULT, "Adam's learning rate.", default=0.01, ge=0)
+    optimizer: str = setting(
+        Affects.RESULT,
+        "adam, adamw, sgd, or FILE:FUNCTION that builds a torch optimizer of the parameters.",
+        default="adam",
+        metavar="NAME",
+    )
+    optimizer_source: Sources | None = setting(Affects.RESULT, None)
+    lr: float = setting(Affects.RESULT, "The learning rate.", default=0.01, ge=0)
     lr_schedule: Literal["cosine", "linear", "step"] | None = setting(
         Affects.RESULT, "How the learning rate falls during the run.", if_unset="it is constant"
     )
@@ -211,8 +217,29 @@ class OptimisationSettings(SettingsGroup):
         Affects.RESULT, "Raise the learning rate to --lr over the first N epochs.", ge=1
     )
     weight_decay: float = setting(
-        Affects.RESULT, "The L2 penalty on the weights.", default=0.0, ge=0
+        Affects.RESULT, "The L2 penalty on the weights, or adamw's decay.", default=0.0, ge=0
     )
+    clip_grad_norm: float | None = setting(
+        Affects.RESULT, "Scale each step's whole gradient down to at most this norm.", gt=0
+    )
+    loss: str | None = setting(
+        Affects.RESULT,
+        "Your function of outputs and labels, which returns one loss per example.",
+        if_unset="the task's",
+        metavar="FILE:FUNCTION",
+    )
+    loss_source: Sources | None = setting(Affects.RESULT, None)
+    label_smoothing: float | None = setting(
+        Affects.RESULT, "The share of each label that is spread over all classes.", ge=0, lt=1
+    )
+    init_from: str | None = setting(
+        Affects.FILES,
+        "Start from the weights of a finished run, or from a file with a state dict.",
+        metavar="RUN|FILE",
+        min_length=1,
+    )
+    init_key: str | None = setting(Affects.RESULT, None)
+    """A hash of the weights of `init_from`."""
     class_weights: str | None = setting(
         Affects.RESULT,
         "Each class's weight in the loss: balanced, or as in fraud=10,spam=2.",
@@ -243,13 +270,14 @@ class EvaluationSettings(SettingsGroup):
     log_every: int = setting(
         Affects.RESULT, "Validate, and print progress, every N epochs.", default=10, ge=1
     )
-    metric: MetricName | None = setting(
+    metric: str | None = setting(
         Affects.RESULT,
-        "The validation score that picks the best epoch. "
+        "The validation score that picks the best epoch: your own as FILE:FUNCTION, or a name. "
         + " ".join(f"For {task.name}: {', '.join(task.metrics)}." for task in TASKS.values()),
         if_unset="the task's first; micro-f1 for several labels per vertex; an OGB dataset's own",
         metavar="NAME",
     )
+    metric_source: Sources | None = setting(Affects.RESULT, None)
     patience: int | None = setting(
         Affects.STOPPING, "Stop early when validation has not improved for N epochs.", ge=1
     )

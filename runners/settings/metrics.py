@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,7 @@ class Metric:
 
     def text(self, score: float) -> str:
         """Return four decimals, or four digits of a small quantity."""
-        return f"{score:.4g}" if self.has_unit and score < 0.1 else f"{score:.4f}"
+        return f"{score:.4g}" if self.has_unit and abs(score) < 0.1 else f"{score:.4f}"
 
 
 HITS = {f"hits-at-{k}": k for k in (10, 20, 50, 100)}
@@ -37,25 +36,29 @@ WARM, COLD = "warm-", "cold-"
 """Before a metric's name: on the held-out edges whose ends both have a training edge; the rest."""
 ERROR = "-error"
 """After a metric's name: its standard error."""
+USER_METRIC = "custom"
+"""The name under which records and reports know any `--metric FILE:FUNCTION`."""
 
 METRICS = {
     "accuracy": Metric("accuracy"),
     "micro-f1": Metric("micro-F1"),
     "macro-f1": Metric("macro-F1"),
     "roc-auc": Metric("ROC-AUC", needs="validation vertices both in and outside a class"),
+    "average-precision": Metric(
+        "average precision", needs="validation vertices both in and outside a class"
+    ),
     "r2": Metric("R²", lowest=-math.inf, needs="validation vertices with different targets"),
     "rmse": Metric("RMSE", higher_is_better=False, highest=math.inf),
     "mae": Metric("MAE", higher_is_better=False, highest=math.inf),
     "mrr": Metric("MRR"),
     **{name: Metric(f"Hits@{k}", needs=f"{k} validation edges") for name, k in HITS.items()},
     **{name: Metric(title) for name, title in RANKINGS.items()},
+    USER_METRIC: Metric(
+        "custom metric", lowest=-math.inf, highest=math.inf, needs="to be a finite number"
+    ),
 }
-"""By the name that `--metric` takes."""
-
-if TYPE_CHECKING:
-    MetricName = str
-else:
-    MetricName = Literal[tuple(METRICS)]
+BUILT_IN_METRICS = tuple(name for name in METRICS if name != USER_METRIC)
+"""The names that `--metric` takes."""
 
 
 def record_key(split: str, metric: str) -> str:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from pydantic import ConfigDict, ValidationError
@@ -10,6 +11,7 @@ from runners.base.errors import UserError, suggest
 from runners.settings import groups
 from runners.settings.command import with_command
 from runners.settings.groups import BUILT_IN_MODELS, DEFAULT_NORMS, MODEL_SETTINGS
+from runners.settings.initial_weights import initial_key
 from runners.settings.named_files import named_dataset, with_dataset
 from runners.settings.recommending import DEPENDENT_SETTINGS, may_recommend
 from runners.settings.rules import rules_for, settle_options
@@ -32,6 +34,7 @@ from runners.settings.tasks import (
     task_dependent_settings,
     with_task_defaults,
 )
+from runners.settings.user_functions import function_sources
 from runners.settings.user_method import with_user_method
 from runners.user_code.method_file import is_user_method
 from runners.user_code.reading import Sources, read_reference, with_imported_files
@@ -143,6 +146,7 @@ def make_spec(**settings: Any) -> RunSpec:
     _check_combinations(spec)
     if spec.model not in BUILT_IN_MODELS:
         spec = _with_user_model(spec, given_to_model)
+    spec = spec.model_copy(update=function_sources(spec.model_dump()) | _initial_weights(spec))
     check_task(spec.rules)
     spec.rules.check_model()
     defaults = settle_options(spec.model_dump(), METHOD_OPTIONS)
@@ -220,6 +224,14 @@ def _with_user_model(spec: RunSpec, given: tuple[str, ...]) -> RunSpec:
     if spec.model_settings is not None:
         given = spec.model_settings
     return spec.model_copy(update={"model_source": sources, "model_settings": given})
+
+
+def _initial_weights(spec: RunSpec) -> Settings:
+    """Return where the weights are from any folder, and their hash unless a stored spec has it."""
+    if spec.init_from is None:
+        return {"init_key": None}
+    path = Path(spec.init_from).expanduser().absolute()
+    return {"init_from": str(path), "init_key": spec.init_key or initial_key(path)}
 
 
 def needed_device(device: str | None, backend: str | None) -> str:

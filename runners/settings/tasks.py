@@ -147,8 +147,8 @@ _BUILT_IN = (
         CLASSIFICATION,
         "runners.tasks.classification:Classification",
         labels=CLASSES,
-        metrics=("accuracy", "micro-f1", "macro-f1", "roc-auc"),
-        options=("class_weights",),
+        metrics=("accuracy", "micro-f1", "macro-f1", "roc-auc", "average-precision"),
+        options=("class_weights", "label_smoothing"),
     ),
     TaskRules(
         REGRESSION,
@@ -161,7 +161,7 @@ _BUILT_IN = (
         LINK,
         "runners.tasks.links.task:LinkPrediction",
         labels=EDGES,
-        metrics=("roc-auc", "mrr", *HITS, *RANKINGS),
+        metrics=("roc-auc", "average-precision", "mrr", *HITS, *RANKINGS),
         defaults={
             "model": "gcn",
             "n_layers": 1,
@@ -209,7 +209,13 @@ def check_task(method: MethodRules) -> None:
     task = TASKS[settings["task"]]
     check_recommender(settings, task.labels == EDGES)
     _refuse_other_tasks_settings(task, settings)
-    if settings["metric"] not in (None, *task.metrics):
+    for name in ("loss", "metric"):
+        if task.labels == EDGES and settings[f"{name}_source"]:
+            raise UserError(
+                f"Your own {flag(name)} needs examples with labels, but --task {task.name} draws "
+                "its negatives itself. Leave it out, or label pairs with --edge-label-column."
+            )
+    if settings["metric"] not in (None, *task.metrics) and not settings["metric_source"]:
         raise UserError(
             f"--task {task.name} has no --metric {settings['metric']}. Choose from: "
             f"{', '.join(task.metrics)}."

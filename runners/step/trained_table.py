@@ -10,15 +10,15 @@ from torch import Tensor
 from runners.graph.csr import Ids
 from runners.settings.spec import RunSpec
 from runners.step.embeddings import Embeddings
-from runners.step.optimizer import FlatAdam
+from runners.step.optimizer import built_in_optimizer
 
 
 class TrainedTable:
-    """Every row takes Adam's step, also without a gradient, as those of `torch.nn.Embedding` do."""
+    """Every row takes each step, also without a gradient, as those of `torch.nn.Embedding` do."""
 
     def __init__(self, embeddings: Embeddings, spec: RunSpec) -> None:
         self._embeddings = embeddings
-        self.optimizer = FlatAdam(embeddings, spec.lr, spec.weight_decay)
+        self.optimizer = built_in_optimizer(embeddings, spec)
         self.best = embeddings.table.detach().to("cpu", copy=True)
         """The rows of the epoch that is kept."""
 
@@ -51,8 +51,7 @@ class TrainedTable:
         self.optimizer.state["step"].copy_(num_steps)
 
     def _tables(self) -> dict[str, Tensor]:
-        moments = {name: self.optimizer.state[name] for name in ("mean", "mean_square")}
-        return {"rows": self.optimizer.weights, "best": self.best, **moments}
+        return {"rows": self.optimizer.weights, "best": self.best, **self.optimizer.moments}
 
 
 def _saved_rows(shares: Sequence[dict[str, Tensor]], name: str, vertices: Ids) -> Tensor:

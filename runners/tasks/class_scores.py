@@ -1,4 +1,4 @@
-"""Accuracy, F1 and ROC-AUC over vertices that are spread across workers. All are exact."""
+"""Accuracy, F1, ROC-AUC and average precision over vertices on all workers. All are exact."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from runners.tasks.base import Array, Scores
 from runners.tasks.vertices.labelling import Gather
 
 _CELLS_PER_BLOCK = 1 << 18
+_POSITIVE_NAMES = ("1", "1.0", "true", "yes")
 
 
 def class_scores(
@@ -70,6 +71,32 @@ def _roc_auc(
         ).sum()
     num_pairs = totals[classes] * (num_rows - totals[classes])
     return float((np.sum(gather(twice_ordered), axis=0) / (2 * num_pairs)).mean())
+
+
+def average_precision(
+    logits: Array, labels: Array, names: list[str], gather: Gather
+) -> float | None:
+    """Return the mean of each class's against the rest, over the classes that have both kinds.
+
+    Of just two classes, only the positive one counts: that named 1, true or yes, or else the rarer.
+    """
+    is_in = labels[:, None] == np.arange(len(names)) if labels.ndim == 1 else labels == 1
+    *totals, num_rows = np.sum(gather(np.append(is_in.sum(axis=0), len(labels))), axis=0)
+    classes = [index for index, total in enumerate(totals) if 0 < total < num_rows]
+    if labels.ndim == 1 and len(names) == len(classes) == 2:
+        named = [index for index in classes if names[index].casefold() in _POSITIVE_NAMES]
+        classes = named[:1] or [int(totals[1] <= totals[0])]
+    scores, precisions = _scores_by_class(logits, normalise=labels.ndim == 1), []
+    for index in classes:
+        positive = np.sort(np.concatenate(gather(scores[index][is_in[:, index]])))
+        local = num_at_least(positive, np.sort(scores[index])).astype(np.float64)
+        precisions.append(np.mean(num_at_least(positive, positive) / np.sum(gather(local), axis=0)))
+    return float(np.mean(precisions)) if precisions else None
+
+
+def num_at_least(thresholds: Array, ascending: Array) -> Array:
+    """Count, for each threshold, the scores that reach it."""
+    return np.asarray(len(ascending) - ascending.searchsorted(thresholds))
 
 
 def _scores_by_class(logits: Array, normalise: bool) -> NDArray[np.float32]:

@@ -14,9 +14,10 @@ from runners.datasets.base.columns import listing
 from runners.datasets.base.raw import CLASS_SEPARATOR, UNLABELLED
 from runners.kernels.base.chosen import best
 from runners.kernels.loss import cross_entropy
+from runners.settings.spec import RunSpec
 from runners.tasks.base import Array, Scores, Summary
 from runners.tasks.cells import Cell
-from runners.tasks.class_scores import class_scores
+from runners.tasks.class_scores import average_precision, class_scores
 from runners.tasks.class_weights import BALANCED, named_weights
 from runners.tasks.vertices.labelling import Gather, Labelling
 from runners.tasks.vertices.task import VertexTask
@@ -28,8 +29,10 @@ class Classes(Labelling):
 
     def __init__(self, names: list[str]) -> None:
         super().__init__(names)
+        self.smoothing = 0.0
         self._weights: Tensor | None = None
         """One per class, with `--class-weights`."""
+        self._has_average_precision = False
         self._copies: dict[tuple[torch.device, torch.dtype], Tensor] = {}
 
     @abstractmethod
@@ -44,6 +47,17 @@ class Classes(Labelling):
     def confidences(self, logits: Array) -> Array:
         """Return the probability that the model gives to each of its predictions."""
 
+    def follow(self, spec: RunSpec, training: Array) -> None:
+        """Take the settings of a training. `training` has all training examples' labels."""
+        self.smoothing = spec.label_smoothing or 0.0
+        self._has_average_precision = spec.metric == "average-precision"
+        if spec.class_weights:
+            self.weigh_classes(spec.class_weights, training)
+
+    def right_outputs(self, labels: Array) -> Array:
+        is_in = labels[:, None] == np.arange(self.num_outputs) if labels.ndim == 1 else labels == 1
+        return np.where(is_in, np.float32(3), np.float32(-3))
+
     def as_targets(self, labels: Array) -> Array:
         return labels.astype(np.int64)
 
@@ -51,7 +65,10 @@ class Classes(Labelling):
         self, outputs: Array, labels: Array, gather: Gather, needed: str | None = None
     ) -> Scores | None:
         with_roc_auc = needed in (None, "roc-auc")  # It sorts every class's scores.
-        return class_scores(outputs, self.predict(outputs), labels, gather, with_roc_auc)
+        scores = class_scores(outputs, self.predict(outputs), labels, gather, with_roc_auc)
+        if scores and self._has_average_precision:
+            scores["average-precision"] = average_precision(outputs, labels, self.names, gather)
+        return scores
 
     def prediction_cells(self, outputs: Array, cell: Cell) -> list[Iterable[str]]:
         confidences = (f"{value:.6f}" for value in self.confidences(outputs).tolist())
@@ -59,7 +76,7 @@ class Classes(Labelling):
 
     def warning_of_one_answer(self, vertex: str, metric: str | None) -> str:
         rare = ", and for a rare class give --metric macro-f1 or roc-auc"
-        advice = "Train for longer" + rare * (metric not in ("macro-f1", "roc-auc"))
+        advice = "Train for longer" + rare * (metric in (None, "accuracy", "micro-f1"))
         return (
             f"The model predicts {self.one_answer} for every {vertex}, so its accuracy only tells "
             f"how common that is. {advice}."
@@ -113,10 +130,13 @@ class SingleLabel(Classes):
         return np.asarray(np.log(self._shares(training, validation)))
 
     def loss(self, outputs: Tensor, targets: Tensor, num_in_step: int) -> Tensor:
-        if self._weights is not None:
-            weights = self._weights_for(outputs)
-            logits = outputs[: len(targets)].to(weights.dtype)
-            return functional.cross_entropy(logits, targets, weights, reduction="sum") / num_in_step
+        if self._weights is not None or self.smoothing:
+            weights = None if self._weights is None else self._weights_for(outputs)
+            logits = outputs[: len(targets)].to(torch.promote_types(outputs.dtype, torch.float32))
+            total = functional.cross_entropy(
+                logits, targets, weights, reduction="sum", label_smoothing=self.smoothing
+            )
+            return total / num_in_step
         compute = cross_entropy if outputs.is_cpu else best(cross_entropy)
         return compute(outputs, targets, num_in_step)
 
@@ -165,8 +185,11 @@ class MultiLabel(Classes):
     def loss(self, outputs: Tensor, targets: Tensor, num_in_step: int) -> Tensor:
         logits = outputs[: len(targets)].to(torch.promote_types(outputs.dtype, torch.float32))
         weights = None if self._weights is None else self._weights_for(outputs)
+        targets = targets.to(logits.dtype)
+        if self.smoothing:
+            targets = targets * (1 - self.smoothing) + self.smoothing / 2
         total = functional.binary_cross_entropy_with_logits(
-            logits, targets.to(logits.dtype), reduction="sum", pos_weight=weights
+            logits, targets, reduction="sum", pos_weight=weights
         )
         return total / (num_in_step * targets.shape[1])
 
@@ -193,9 +216,8 @@ class Classification(VertexTask):
 
     def __init__(self, context: Context, trained: Summary | None = None) -> None:
         super().__init__(context, trained)
-        if context.spec.class_weights and trained is None:
-            training = context.dataset.labels[self.examples]
-            self.labelling.weigh_classes(context.spec.class_weights, training)
+        if trained is None:
+            self.labelling.follow(context.spec, context.dataset.labels[self.examples])
 
     @staticmethod
     def labelling_for(summary: Summary) -> Classes:

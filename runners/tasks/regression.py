@@ -8,6 +8,7 @@ from torch import Tensor
 
 from runners.base.errors import UserError
 from runners.datasets.base.columns import listing
+from runners.kernels.base.host import upload
 from runners.tasks.base import Array, Scores, Summary
 from runners.tasks.cells import Cell
 from runners.tasks.vertices.labelling import Gather, Labelling
@@ -39,6 +40,14 @@ class Targets(Labelling):
 
     def constant_outputs(self, training: Array, validation: Array) -> Array:
         return np.zeros(self.num_outputs)
+
+    def right_outputs(self, labels: Array) -> Array:
+        return np.nan_to_num(self.as_targets(labels))
+
+    def for_user(self, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """Both are in the targets' own units, and in float64, as a mean may be far from 0."""
+        scale = upload(np.stack([self._deviations, self._means]), outputs.device)
+        return outputs.double() * scale[0] + scale[1], labels.double()
 
     def as_targets(self, labels: Array) -> Array:
         return np.asarray((labels - self._means) / self._deviations)

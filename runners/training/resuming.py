@@ -5,7 +5,7 @@ from runners.base.errors import UserError
 from runners.formats.checkpoint_file import run_identity
 from runners.formats.records import RunFiles, RunRecord, refuse_other_reading
 from runners.methods.base import Method
-from runners.step.optimizer import FlatAdam
+from runners.step.optimizer import FlatOptimizer
 from runners.step.trained_table import TrainedTable
 from runners.training.checkpoints import Checkpoints, State
 from runners.training.validation import Validation
@@ -17,7 +17,7 @@ class TrainingState:
     def __init__(
         self,
         method: Method,
-        optimizer: FlatAdam,
+        optimizer: FlatOptimizer,
         table: TrainedTable | None,
         validation: Validation,
         files: RunFiles,
@@ -29,13 +29,12 @@ class TrainingState:
         self._checkpoints = Checkpoints(files, self._topology, identity)
 
     def save(self, record: RunRecord, timeline: str | None) -> None:
-        method, moments = self._method, self._optimizer.state
-        for values in (self._optimizer.weights, moments["mean"], moments["mean_square"]):
-            method.complete(values)
+        method = self._method
+        method.complete(self._optimizer.weights)
         facts = {"record": record.model_dump(), "hardware": self._hardware(), "timeline": timeline}
         common = {
             "model": method.model.state_dict(),
-            "optimizer": moments,
+            "optimizer": self._optimizer.saved(method.complete),
             "best_model": self._validation.best_weights,
         }
         local = {}
@@ -55,8 +54,7 @@ class TrainingState:
         if done > wanted:
             raise UserError(f"The checkpoint is at epoch {done}: raise --n-epochs from {wanted}.")
         method.model.load_state_dict(saved.common("model"))
-        for name, tensor in saved.common("optimizer").items():
-            self._optimizer.state[name].copy_(tensor)
+        self._optimizer.restore(saved.common("optimizer"))
         self._validation.best_weights = saved.common("best_model")
         if self._table:
             shares = [state["embeddings"] for state in saved.per_rank]

@@ -11,18 +11,22 @@ from runners.machine.memory import USABLE_SHARE, forget_probes
 from runners.methods.base import Method
 from runners.methods.table import method_class
 from runners.models.base import Model
+from runners.models.input_widths import learned_width
 from runners.models.size import build_model_within
 from runners.planning.choice import settle
 from runners.planning.offloading import new_offload
 from runners.planning.planner import Planner
+from runners.settings.metrics import USER_METRIC
 from runners.settings.variants import variant
 from runners.step.embeddings import new_embeddings
 from runners.step.inputs import InputStore
-from runners.step.optimizer import FlatAdam
+from runners.step.optimizer import FlatOptimizer, built_in_optimizer
 from runners.step.trained_table import TrainedTable
+from runners.step.user_optimizer import UserOptimizer
 from runners.tasks.base import Task
 from runners.tasks.table import task_for
 from runners.training.exactness import Vetted, vet_model
+from runners.training.initial_weights import load_initial_weights
 from runners.training.trainer import Trainer
 from runners.training.watching import RunWatch
 
@@ -38,7 +42,7 @@ def set_up_trainer(context: Context, files: RunFiles) -> Trainer:
     if plan.reason and topology.rank == 0:
         events.note(plan.reason)
 
-    optimizer = FlatAdam(model, spec.lr, spec.weight_decay)
+    optimizer = _new_optimizer(model, context)
     # Rank 0's weights are broadcast, since seeded ones differ in the last bit between processors.
     if topology.rank != 0:
         optimizer.weights.zero_()
@@ -46,6 +50,8 @@ def set_up_trainer(context: Context, files: RunFiles) -> Trainer:
 
     planned = _as_planned(context, plan)
     store = InputStore(planned, new_embeddings(planned))
+    if spec.init_from:
+        load_initial_weights(context, files, model, store.embeddings)
     kind = method_class(planned.spec.method, model.is_plain)
     method = kind(planned, task, model, store, optimizer.gradients)
     method.details["estimated_bytes"] = planned.forecast_bytes
@@ -67,6 +73,20 @@ def model_on_device(task: Task) -> Model:
     is_encoded = dataset.encoding and dataset.encoding.changes_values()
     model.drops_features = task.drops_features and not is_encoded
     return model.to(context.topology.device, context.weight_type)
+
+
+def _new_optimizer(model: Model, context: Context) -> FlatOptimizer:
+    spec = context.spec
+    if spec.optimizer_source is None:
+        return built_in_optimizer(model, spec)
+    has_embeddings = bool(learned_width(spec, context.dataset.schema))
+    optimizer = UserOptimizer(model, spec, has_embeddings)
+    if has_embeddings and context.topology.rank == 0:
+        events.note(
+            f"{spec.optimizer} updates the model. The learned embeddings are spread over the "
+            f"workers, and take Adam's steps at --lr {spec.lr:g}."
+        )
+    return optimizer
 
 
 def _as_planned(context: Context, plan: Plan) -> Context:
@@ -96,5 +116,5 @@ def _new_record(method: Method, plan: Plan, vetted: Vetted) -> RunRecord:
         approximate=not (plan.chosen.is_exact and vetted.is_exact),
         warnings=[*dataset.warnings, *vetted.warnings],
         plan=plan.model_dump(),
-        metric=given.metric or task.metrics[0],
+        metric=USER_METRIC if given.metric_source else given.metric or task.metrics[0],
     )

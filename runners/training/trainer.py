@@ -14,9 +14,11 @@ from runners.comm.wire import Wire
 from runners.formats.records import RunFiles, RunRecord
 from runners.machine import disturbance
 from runners.methods.base import Method
-from runners.step.optimizer import FlatAdam
+from runners.step.clipping import clip_gradients
+from runners.step.optimizer import FlatOptimizer
 from runners.step.schedule import learning_rate
 from runners.step.trained_table import TrainedTable
+from runners.training.caller import caller_stops, epoch_figures
 from runners.training.curves import Curves
 from runners.training.measurement import EPOCH, EpochMeasurement
 from runners.training.resuming import TrainingState
@@ -34,7 +36,7 @@ class Trainer:
     def __init__(
         self,
         method: Method,
-        optimizer: FlatAdam,
+        optimizer: FlatOptimizer,
         table: TrainedTable | None,
         record: RunRecord,
         files: RunFiles,
@@ -80,17 +82,31 @@ class Trainer:
             with topology.meter.span(GRADIENT_SYNC):
                 method.sum_gradients()
             yield loss.detach()
-            for optimizer in self.optimizers:
-                if updates:
-                    with topology.meter.detail("optimizer"):
-                        optimizer.step()  # It also zeroes the gradients.
-                else:
+            if updates:
+                with topology.meter.detail("optimizer"):
+                    self.update()
+            else:
+                for optimizer in self.optimizers:
                     optimizer.gradients.zero_()
             del batch, loss  # They make room for the next batch.
             step += 1  # noqa: SIM113  `enumerate` would hold on to the batch.
         topology.wire = None
 
-    def train(self, show: Callable[[RunRecord], None] | None = None) -> None:
+    def update(self) -> None:
+        """Clip the summed gradients, update the weights, and zero the gradients."""
+        spec, gradients = self._spec, self.optimizer.gradients
+        layers, _ = self.method.shared_weights()
+        if (spec.clip_grad_norm or spec.optimizer_source) and len(layers) < self.model.num_layers:
+            self.method.complete(gradients)  # Both may look at all layers at once.
+        if spec.clip_grad_norm:
+            of_table = self.table.optimizer.gradients if self.table else None
+            clip_gradients(spec.clip_grad_norm, gradients, of_table, self._topology)
+        for optimizer in self.optimizers:
+            optimizer.step()
+
+    def train(
+        self, show: Callable[[RunRecord], None] | None = None, has_callback: bool = False
+    ) -> None:
         """Train up to `--n-epochs`. `show`, if given, replaces our own progress lines."""
         spec = self._spec
         curves = Curves(self.files) if spec.tensorboard and self._is_root else None
@@ -107,7 +123,7 @@ class Trainer:
             is_milestone = is_validated or done == spec.n_epochs
             is_saved = spec.checkpoint_every and done % spec.checkpoint_every == 0
             self.run_epoch(epoch, traced=self._may_be_last(done))
-            if self._has_gpu and not (is_milestone or is_saved):
+            if self._has_gpu and not (is_milestone or is_saved or has_callback):
                 continue  # The host runs ahead of the device, and reads the figures later.
             self.record_epochs(reports=show is None)
             score = self.validate() if is_validated else None
@@ -119,6 +135,10 @@ class Trainer:
                 show(self.record)
             if curves:
                 curves.update(self.record)
+            if has_callback and self._is_stopped_by_caller(done):
+                self._note(f"Stopped after epoch {done}, as on_epoch returned True")
+                self.record.stopped_early = True
+                break
         self._close(curves)
 
     def resume(self) -> None:
@@ -136,7 +156,7 @@ class Trainer:
         self._trace = meter.stop_trace() if traced else None
         self._resumed_timeline = None
         if self._spec.lr_schedule or self._spec.lr_warmup:
-            self.record.learning_rates.append(self.optimizer.lr)
+            self.record.learning_rates.append(self.optimizer.applied_lr)
 
     def record_epochs(self, reports: bool = False) -> None:
         """Record the epochs that have run, and stop at the first whose loss is not finite.
@@ -178,11 +198,19 @@ class Trainer:
         if curves:
             curves.update(record)
             curves.close()
-        if record.stopped_early:
+        if record.stopped_early and self._is_out_of_patience():
             self._note(
                 f"Stopped after epoch {len(record.loss)}: the validation {record.metric} "
                 f"has not improved since epoch {record.best_epoch}"
             )
+
+    def _is_stopped_by_caller(self, done: int) -> bool:
+        is_last = done == self._spec.n_epochs
+        if is_last and done not in self.record.val_epochs:
+            self.validate()  # The closing one, so that the caller sees it too.
+        self._measurement.needs_barrier = True
+        figures = epoch_figures(self.record, self.optimizer.applied_lr)
+        return caller_stops(self._topology, self.files, figures) and not is_last
 
     def _is_out_of_patience(self) -> bool:
         record, patience = self.record, self._spec.patience

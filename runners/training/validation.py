@@ -8,7 +8,7 @@ from runners.datasets.loaded import View
 from runners.formats.records import RunRecord
 from runners.methods.base import Method
 from runners.models.base import weights_on_host
-from runners.settings.metrics import METRICS
+from runners.settings.metrics import METRICS, USER_METRIC
 from runners.step.trained_table import TrainedTable
 from runners.tasks.base import Evaluator
 from runners.training.inference import Inference
@@ -40,8 +40,9 @@ class Validation:
         outputs, metric = inference.outputs(), METRICS[record.metric]
         scores = evaluator.scores(outputs, VAL, record.metric) or {}
         if (score := scores.get(record.metric)) is None:
+            fix = "Correct it" if record.metric == USER_METRIC else "Add some"
             raise UserError(
-                f"{metric.title} needs {metric.needs}. Add some, or choose another --metric."
+                f"{metric.title} needs {metric.needs}. {fix}, or choose another --metric."
             )
         if all(metric.is_better(score, earlier) for earlier in record.val_scores):
             record.set_scores("val", scores)

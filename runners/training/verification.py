@@ -92,8 +92,7 @@ def verify(context: Context) -> VerifyResult:
             gradients = torch.cat([gradients, of_table.flatten()])
         if one is not None:
             steps.append(_compare(loss, gradients, *one.step(epoch, table), names))
-        for optimizer in trainer.optimizers:
-            optimizer.step()
+        trainer.update()
     assert trainer.record.plan is not None
     return VerifyResult(
         forecast=trainer.record.plan["chosen"], dtype=spec.dtype, dropout=spec.dropout, steps=steps

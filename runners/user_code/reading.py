@@ -17,6 +17,9 @@ Sources = dict[str, str]
 """The text of modules, by dotted name. A package is NAME.__init__. The first is the one that the
 user named."""
 
+GENERATED_HEADER = "from __future__ import annotations"
+"""Starts the source that is made of a class or function in a script or a notebook."""
+
 _OUR_PACKAGES = ("halograph", "ae", "launcher", "runners")
 
 
@@ -52,7 +55,9 @@ def read_reference(
     """Return the path and the text of FILE in FILE:NAME, after checking that it has NAME."""
     file, name = split_reference(reference)
     if not file:
-        hint = f"Add a name: {name}:{example}." if name.endswith(".py") else suggest(name, built_in)
+        hint = suggest(name, built_in) if built_in else f"Give it as in {kind}.py:{example}."
+        if name.endswith(".py"):
+            hint = f"Add a name: {name}:{example}."
         raise UserError(f"--{kind} {reference} is neither built in nor FILE:NAME. {hint}")
     path = Path(file).expanduser()
     source = read_source(path, kind)

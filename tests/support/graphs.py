@@ -142,3 +142,10 @@ def write_parquet(folder, toy, **names):
     for name, (header, *rows) in zip(("nodes", "edges"), table_rows(toy, **names), strict=True):
         pd.DataFrame(rows, columns=header).to_parquet(folder / f"{name}.parquet")
     return folder
+
+
+def write_npz_with_split(path, toy):
+    masks = {f"{name}_mask": toy.split == k for k, name in enumerate(("train", "val", "test"), 1)}
+    edges = np.stack([toy.sources, toy.targets])
+    np.savez(path, edge_index=edges, x=toy.features, y=toy.labels, **masks)
+    return path

@@ -15,7 +15,7 @@ from runners.tasks.base import ExtraRows, Objective, OutputRanks
 from runners.tasks.edges.decoder import EdgeDecoder
 from runners.tasks.edges.rows import edge_ends, edge_features
 from runners.tasks.pairs import EndRows
-from runners.tasks.vertices.labelling import Labelling
+from runners.tasks.vertices.labelling import Criterion
 
 _NUMBERS_PER_EDGE = 6  # Its ends' places and its label, as int64.
 _SUMS_PER_EDGE = 32  # The decoder's work, forward and backward, as edges of an aggregation.
@@ -45,10 +45,10 @@ class EdgeObjective(Objective):
     of_edges: EdgeOutputs
     targets: Tensor
     num_in_step: int
-    labelling: Labelling
+    criterion: Criterion
 
     def loss(self, outputs: Tensor, epoch: int) -> Tensor:
-        return self.labelling.loss(self.of_edges(outputs), self.targets, self.num_in_step)
+        return self.criterion.loss(self.of_edges(outputs), self.targets, self.num_in_step)
 
 
 def count_rows(

@@ -26,8 +26,11 @@ from runners.tasks.edges.rows import edge_ends, edge_features, edges_as_vertices
 from runners.tasks.pairs import piece_numbers, with_pieces
 from runners.tasks.vertices.baselines import score_baselines
 from runners.tasks.vertices.evaluation import VertexEvaluator
+from runners.tasks.vertices.labelling import Criterion
 from runners.tasks.vertices.prediction import VertexPrediction
 from runners.tasks.vertices.task import VertexTask
+from runners.tasks.vertices.user_loss import criterion_for
+from runners.tasks.vertices.user_metric import UserMetric
 
 
 class EdgeTask(Task):
@@ -57,9 +60,13 @@ class EdgeTask(Task):
         self._labellings = self.labelling, on_vertices.labelling_for(dataset.summary())
         self.metrics = self.labelling.metrics or spec.task_rules.metrics
         self.num_outputs = spec.n_hidden
-        if spec.class_weights and trained is None and isinstance(self.labelling, Classes):
-            training = dataset.labelled_edges.labels[self.minibatch_examples.ids]
-            self.labelling.weigh_classes(spec.class_weights, training)
+        self.criterion: Criterion = self.labelling
+        if trained is None and isinstance(self.labelling, Classes):
+            self.labelling.follow(spec, dataset.labelled_edges.labels[self.minibatch_examples.ids])
+        if trained is None and (spec.loss_source or spec.metric_source):
+            rows = edges_as_vertices(context, dataset.train)
+            self.criterion = criterion_for(rows, self.labelling)
+            UserMetric(rows, self.labelling).refuse_an_error()
 
     @cached_property
     def minibatch_examples(self) -> "EdgeExamples":
@@ -124,8 +131,8 @@ class EdgeExamples(Examples):
     def objective(
         self, model: Model, ids: Ids, draw: int, num_in_step: int, held: Ids, outputs: OutputRanks
     ) -> EdgeObjective:
-        context, labelling = self._task.context, self._task.labelling
-        targets = labelling.as_targets(labelled_edges(context.dataset).labels[ids])
+        context, criterion = self._task.context, self._task.criterion
+        targets = criterion.as_targets(labelled_edges(context.dataset).labels[ids])
         of_edges = EdgeOutputs(context, model, ids, held, outputs)
         on_device = upload(targets, context.topology.device)
-        return EdgeObjective(held, of_edges, on_device, num_in_step, labelling)
+        return EdgeObjective(held, of_edges, on_device, num_in_step, criterion)

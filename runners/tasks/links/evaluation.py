@@ -21,7 +21,7 @@ from runners.tasks.base import Array, Evaluator, Scores
 from runners.tasks.gathering import count_distinct, gather_arrays, refuse_non_finite
 from runners.tasks.links import ranking
 from runners.tasks.links.decoder import PairDecoder
-from runners.tasks.links.metrics import reciprocal_ranks, scores_among_negatives
+from runners.tasks.links.metrics import average_precision, reciprocal_ranks, scores_among_negatives
 from runners.tasks.links.table import PairTable
 from runners.tasks.outputs import write_rows
 from runners.tasks.pairs import scoring_context
@@ -135,6 +135,8 @@ def link_scores(
     both = np.concatenate([held_out.pairs, held_out.negatives], axis=1)
     positive, negative = np.split(_scores_everywhere(topology, view, score, both), [count])
     scores = scores_among_negatives(positive, negative)
+    if needed in (None, "average-precision"):
+        scores["average-precision"] = average_precision(positive, negative)
     if needed in (None, "mrr"):
         has_candidates = held_out.candidates[:, 0] != NO_CANDIDATE
         is_local = has_candidates & (view.owners[held_out.pairs[0]] == topology.rank)

@@ -4,6 +4,7 @@ import numpy as np
 
 from runners.settings.metrics import HITS
 from runners.tasks.base import Array, Scores
+from runners.tasks.class_scores import num_at_least
 
 
 def scores_among_negatives(positive: Array, negative: Array) -> Scores:
@@ -18,6 +19,11 @@ def scores_among_negatives(positive: Array, negative: Array) -> Scores:
         for name, k in HITS.items()
     }
     return {"roc-auc": float(np.mean(below + up_to) / (2 * len(negative))), **hits}
+
+
+def average_precision(positive: Array, negative: Array) -> float:
+    hits, misses = (num_at_least(positive, np.sort(scores)) for scores in (positive, negative))
+    return float(np.mean(hits / (hits + misses)))
 
 
 def reciprocal_ranks(positive: Array, negatives: Array) -> Array:

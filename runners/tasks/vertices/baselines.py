@@ -15,6 +15,7 @@ from runners.tasks.base import Array, Baselines, by_record_key
 from runners.tasks.gathering import gather_arrays
 from runners.tasks.vertices.edgeless import EdgelessModel, hidden_widths, needed_bytes
 from runners.tasks.vertices.labelling import Labelling
+from runners.tasks.vertices.user_metric import UserMetric
 
 
 def score_baselines(context: Context, labelling: Labelling, metric: str) -> Baselines:
@@ -24,10 +25,15 @@ def score_baselines(context: Context, labelling: Labelling, metric: str) -> Base
     splits = {"val": context.owned(view, VAL), "test": context.owned(view, TEST)}
     training, validation = (dataset.labels[dataset.split == role] for role in (TRAIN, VAL))
     constant = labelling.constant_outputs(training, validation)
+    user_metric = UserMetric(context, labelling)
 
     def score(split: str, outputs: Array) -> dict[str, float]:
         labels = dataset.labels[splits[split]]
-        return by_record_key(split, labelling.scores(outputs, labels, gather, metric))
+        found = labelling.scores(outputs, labels, gather, metric)
+        role = VAL if split == "val" else TEST
+        return by_record_key(
+            split, found and found | user_metric.scores(view.owners, role, outputs)
+        )
 
     def scores(outputs_of: Callable[[Ids], Array]) -> dict[str, float]:
         return score("val", outputs_of(splits["val"])) | score("test", outputs_of(splits["test"]))

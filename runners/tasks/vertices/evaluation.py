@@ -14,6 +14,7 @@ from runners.tasks.gathering import count_distinct, gather_arrays
 from runners.tasks.outputs import collected_rows, send_rows, table_writer, write_array_header
 from runners.tasks.vertices.labelling import Labelling
 from runners.tasks.vertices.table import PredictionTable
+from runners.tasks.vertices.user_metric import UserMetric
 
 
 class VertexEvaluator(Evaluator):
@@ -35,12 +36,15 @@ class VertexEvaluator(Evaluator):
         self.vertices = context.owned(view, role)
         self.split, self.labels = context.dataset.split, context.dataset.labels
         """What it scores against. The labels are the model's."""
+        self._user_metric = UserMetric(context, of_model)
 
     def scores(self, outputs: Tensor, role: int, needed: str | None = None) -> Scores | None:
         is_scored = self.split[self.vertices] == role
         labels = self.labels[self.vertices[is_scored]]
         gather = partial(gather_arrays, self._context.topology)
-        return self._of_model.scores(outputs.numpy()[is_scored], labels, gather, needed)
+        rows = outputs.numpy()[is_scored]
+        scores = self._of_model.scores(rows, labels, gather, needed)
+        return scores and scores | self._user_metric.scores(self._view.owners, role, rows)
 
     def write(self, files: RunFiles, outputs: Tensor) -> None:
         context, view = self._context, self._view

@@ -12,7 +12,23 @@ Gather = Callable[[Array], list[Array]]
 """An all-gather: takes this worker's flat array, and returns every worker's."""
 
 
-class Labelling(ABC):
+class Criterion(ABC):
+    """The loss of labelled examples: a labelling's own, or a user's."""
+
+    @abstractmethod
+    def as_targets(self, labels: Array) -> Array:
+        """Convert stored labels to what `loss` takes."""
+
+    @abstractmethod
+    def loss(self, outputs: Tensor, targets: Tensor, num_in_step: int) -> Tensor:
+        """Return this worker's share of the mean loss over the cluster's `num_in_step` vertices.
+
+        Only the first `len(targets)` rows of `outputs` count. Of a vertex's several numbers, the
+        unknown ones are NaN.
+        """
+
+
+class Labelling(Criterion):
     """Labels have a row per vertex, and so have outputs, which are `num_outputs` wide."""
 
     metrics: tuple[str, ...] = ()
@@ -45,17 +61,13 @@ class Labelling(ABC):
         The `validation` labels settle ties.
         """
 
-    @abstractmethod
-    def as_targets(self, labels: Array) -> Array:
-        """Convert stored labels to what `loss` takes."""
+    def right_outputs(self, labels: Array) -> Array | None:
+        """Return outputs that predict `labels`, on which a user's metric is tried."""
+        return None
 
-    @abstractmethod
-    def loss(self, outputs: Tensor, targets: Tensor, num_in_step: int) -> Tensor:
-        """Return this worker's share of the mean loss over the cluster's `num_in_step` vertices.
-
-        Only the first `len(targets)` rows of `outputs` count. Of a vertex's several numbers, the
-        unknown ones are NaN.
-        """
+    def for_user(self, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """Return outputs and stored labels as a user's loss or metric takes them."""
+        return outputs, labels.long() if labels.dim() == 1 else labels.to(outputs.dtype)
 
     @abstractmethod
     def scores(

@@ -17,8 +17,10 @@ from runners.models.user.probes import LossInput
 from runners.tasks.base import Baselines, Objective, OutputRanks, Summary, Task
 from runners.tasks.vertices.baselines import score_baselines
 from runners.tasks.vertices.evaluation import VertexEvaluator
-from runners.tasks.vertices.labelling import Labelling
+from runners.tasks.vertices.labelling import Criterion, Labelling
 from runners.tasks.vertices.prediction import VertexPrediction
+from runners.tasks.vertices.user_loss import criterion_for
+from runners.tasks.vertices.user_metric import UserMetric
 
 
 @dataclass(frozen=True)
@@ -27,10 +29,10 @@ class VertexObjective(Objective):
     targets: Tensor
     """Their labels on the device, as the loss takes them."""
     num_in_step: int
-    labelling: Labelling
+    criterion: Criterion
 
     def loss(self, outputs: Tensor, epoch: int) -> Tensor:
-        return self.labelling.loss(outputs, self.targets, self.num_in_step)
+        return self.criterion.loss(outputs, self.targets, self.num_in_step)
 
 
 class VertexTask(Task):
@@ -49,6 +51,10 @@ class VertexTask(Task):
         self.metrics = self.labelling.metrics or context.spec.task_rules.metrics
         self.num_outputs = self.labelling.num_outputs
         self._graph_labelling = self.labelling_for(context.dataset.summary())
+        self.criterion: Criterion = self.labelling
+        if trained is None:
+            self.criterion = criterion_for(context, self.labelling)
+            UserMetric(context, self.labelling).refuse_an_error()
 
     @staticmethod
     @abstractmethod
@@ -57,9 +63,9 @@ class VertexTask(Task):
     def objective(
         self, model: Model, examples: Ids, num_in_step: int, outputs: OutputRanks
     ) -> VertexObjective:
-        targets = self.labelling.as_targets(self.context.dataset.labels[examples])
+        targets = self.criterion.as_targets(self.context.dataset.labels[examples])
         on_device = upload(targets, self.context.topology.device)
-        return VertexObjective(examples, on_device, num_in_step, self.labelling)
+        return VertexObjective(examples, on_device, num_in_step, self.criterion)
 
     def evaluator(self, model: Model, view: View, role: int | None = None) -> VertexEvaluator:
         return VertexEvaluator(self.context, self.labelling, self._graph_labelling, view, role)

@@ -11,9 +11,9 @@ from ae.experiments.catalog import ClusterShape
 from ae.experiments.grids import SHIPPED, user_experiment
 from ae.experiments.run_specs import plan_runs
 from ae.hosts.config import parse_config
-from ae.reporting.repeating import command
 from ae.reporting.report import make_report
 from ae.results.run import read_run
+from ae.tables.repeating import command
 from runners.base.errors import UserError
 from runners.formats.records import RunRecord
 
@@ -156,6 +156,9 @@ def test_the_best_setting_is_chosen_by_validation_under_each_condition(tmp_path)
     report.write(tmp_path, ["json"], max_plots=0)
     rows = json.loads((tmp_path / "own_results.json").read_text())["rows"]
     assert [row["best_by_validation"] for row in rows[:4]] == [False, True, True, False]
+    folder, line = report.tables["own"][1].notes[1:3]
+    record = json.loads(Path(folder.partition("full-batch: ")[2], "result.json").read_text())
+    assert record["val_accuracy"] == 0.8 and line.startswith("Its command: halograph train ")
     assert "Best Settings" in (tmp_path / "report.html").read_text()
 
 

@@ -9,9 +9,9 @@ from markdown_it import MarkdownIt
 from support.logs import made_up, write_sweep
 
 from ae.reporting.exports import FORMATS
-from ae.reporting.repeating import command
 from ae.reporting.report import make_report
 from ae.results.run import read_run
+from ae.tables.repeating import command
 from runners.settings.flags import spec_flags
 from runners.settings.spec import make_spec
 

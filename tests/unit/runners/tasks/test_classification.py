@@ -44,7 +44,7 @@ def test_scores_follow_their_definitions_however_rows_are_spread(size, width, wo
     logits = random.normal(size=(6, width))[random.integers(6, size=size)]  # With ties.
     labels = random.integers(2, size=(size, width)) if multi else random.integers(width, size=size)
     for scores in score_on_workers(logits, labels, random.integers(workers, size=size), workers):
-        assert scores.keys() == set(TASKS["classification"].metrics)
+        assert scores.keys() == set(TASKS["classification"].metrics) - {"average-precision"}
         scores = {name.replace("-", "_"): value for name, value in scores.items()}
         assert scores == pytest.approx(plain_scores(logits, labels))
 

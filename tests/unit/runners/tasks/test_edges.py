@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import torch
 from sklearn import metrics
+from support import user_functions
 from support.cluster import assert_same_step, on_trainers, snapshot, whole_step
 from torch.nn import functional
 from torch_geometric.utils import scatter
@@ -153,6 +154,17 @@ def test_a_held_out_label_changes_no_loss_and_no_prediction(tmp_path, task):
     )
     assert first[0].loss == second[0].loss and first[0].val_scores != second[0].val_scores
     np.testing.assert_array_equal(first[1], second[1])
+
+
+def test_a_users_loss_and_metric_take_the_edges(tmp_path):
+    table, file = payments().drop(columns="day"), user_functions.__file__
+    settings = {"loss": f"{file}:focal", "metric": f"{file}:by_position", "lr": 0, "dropout": 0}
+    record, logits = trained(tmp_path, table, edge_split_column="split", **settings)
+    outputs, labels = torch.tensor(logits), torch.tensor(table.kind.values).long()
+    training, test = (torch.tensor((table.split == name).values) for name in ("train", "test"))
+    loss = user_functions.focal(outputs[training], labels[training]).mean()
+    score = user_functions.by_position(outputs[test], labels[test])
+    assert [record.loss[0], record.test_custom] == pytest.approx([loss.item(), score.item()])
 
 
 def test_a_row_of_the_test_period_changes_only_its_own_prediction(tmp_path):

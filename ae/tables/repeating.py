@@ -8,7 +8,7 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from ae.results.run import RunSummary
-from ae.tables.cells import one_line
+from ae.tables.notes import one_line
 from launcher.base.cluster import rate_text
 from runners.base.errors import UserError
 from runners.settings.flags import as_flags
