@@ -28,7 +28,7 @@ class GraphSAGE(LayeredModel):
         self.convs.extend(conv(*widths[i : i + 2]) for i in range(self.num_layers))
         for layer in self.convs:
             if isinstance(layer, TypedSAGEConv | TypedGATConv):
-                layer.start_as_residual()
+                layer.start_near_identity()
         self._add_norms_and_linears(self._spec.n_layers - 1, num_classes)
 
     def layer(self, index: int, x: ModelInput, block: Block, dropout_key: int) -> Tensor:

@@ -19,6 +19,8 @@ from runners.kernels.sparse_rows import Inputs, JoinedRows, SparseRows
 from runners.models.attention import attention_vectors
 from runners.models.input_widths import TypeWidths
 
+_INITIAL_NOISE = 0.1  # Of the usual size of initial weights.
+
 
 def _uniform(*shape: int) -> nn.Parameter:
     """Return weights drawn as `torch.nn.Linear` draws them. The last size is the fan-in."""
@@ -83,11 +85,15 @@ class _RelationalLayer(nn.Module):
         self.root = _uniform(len(schema.types), out_width, in_width)
         self.edge = Projections([kind.num_features for kind in schema.relations], out_width)
 
-    def start_as_residual(self) -> None:
-        """Add the identity to the initial weights of the types. Otherwise a vertex's features
-        drown in the means of its hubs, and a deep model may never learn to use them."""
+    def start_near_identity(self) -> None:
+        """Make the layer start as nearly the identity, if it keeps the width.
+
+        Otherwise a vertex's features drown in the means of its hubs, and a model of three
+        convolutions may never learn to use them.
+        """
         if self.root.shape[1] == self.root.shape[2]:
-            self.root.detach().diagonal(dim1=1, dim2=2).add_(1)
+            self.weight.detach().mul_(_INITIAL_NOISE)
+            self.root.detach().mul_(_INITIAL_NOISE).diagonal(dim1=1, dim2=2).add_(1)
 
     def _weights(self) -> Tensor:
         """Return a weight per relation, as `TypedEdges` numbers them."""
