@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         predict,
         train,
     )
+    from halograph.predictor import Predictor, load
 
 __all__ = [
     "Block",
@@ -31,10 +32,12 @@ __all__ = [
     "Halo",
     "HaloMethod",
     "HalographError",
+    "Predictor",
     "Run",
     "Worker",
     "__version__",
     "import_dgl",
+    "load",
     "load_results",
     "plan",
     "predict",
@@ -45,7 +48,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """Import the API on first use, since the command line and models' files do not need it."""
     if name in __all__:
-        return getattr(import_module("halograph.api"), name)
+        module = "predictor" if name in ("Predictor", "load") else "api"
+        return getattr(import_module(f"halograph.{module}"), name)
     raise AttributeError(f"module 'halograph' has no attribute {name!r}")
 
 

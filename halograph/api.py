@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from packaging.version import Version
 
 from ae.hosts.config import Config, load_config, parse_config
 from halograph.actions import single_runs
@@ -23,7 +22,8 @@ from launcher.base.errors import LaunchError
 from runners.base.errors import UserError, describe_os_error
 from runners.base.files import atomic_writer, file_crc32
 from runners.base.places import cache_folder
-from runners.formats.records import RunFiles, read_record
+from runners.formats.predictions_file import read_predictions
+from runners.formats.records import RunFiles, RunRecord, read_record
 from runners.methods.halo.interface import HaloMethod
 from runners.settings.spec import RunSpec
 from runners.settings.tasks import CLASSES, EDGES, NUMBERS, TASKS, LabelKind
@@ -133,24 +133,7 @@ class Run:
 
         A regression's targets and predictions are numbers, with NaN for an unknown target.
         """
-        import pandas as pd
-
-        path = self._undamaged(self._files.predictions)
-        texts = ["id", "split", "source", "target"]
-        numbers = []
-        if self._labels == CLASSES:
-            texts += ["label", "prediction"]
-        else:
-            numbers = [name for name in pd.read_csv(path, nrows=0) if name.startswith("label")]
-        # From 3.1 on, pandas reads every number exactly, and warns about this argument.
-        is_exact = Version(pd.__version__).release >= (3, 1)
-        return pd.read_csv(
-            path,
-            dtype=dict.fromkeys(texts, str),
-            keep_default_na=False,
-            na_values={name: [""] for name in numbers},
-            **({} if is_exact else {"float_precision": "round_trip"}),
-        )
+        return read_predictions(self._undamaged(self._files.predictions), self._labels == CLASSES)
 
     def logits(self) -> NDArray[np.floating[Any]]:
         if self._labels == EDGES:
@@ -265,12 +248,8 @@ def predict(
             raise UserError("`users` takes a file. Save their ids, one a line.")
         result = RunFiles(folder.parent if folder.is_file() else folder).result
         record = read_record(result) if result.exists() else None
-        task, is_bare = (
-            record and record.spec.get("task"),
-            not (record and "schema" in record.dataset),
-        )
         config = (cluster or Cluster())._config
-        settings = _plain(settings) | _dataset(graph, task, is_bare)
+        settings = _plain(settings) | _graph_of_run(graph, record)
         outcome = single_runs.predict(
             config, folder, settings, _path(out), embeddings, _path(pairs), top_k, _path(users)
         )
@@ -350,6 +329,12 @@ def _dataset(graph: Any, task: Any, is_bare: bool) -> dict[str, str]:
     if not isinstance(graph, Graph):
         graph = Graph(graph)
     return {"dataset": str(graph._saved.path(is_bare, _label_kind(task) == NUMBERS))}
+
+
+def _graph_of_run(graph: Any, record: RunRecord | None) -> dict[str, str]:
+    """Return the setting that names a graph for the model of `record`."""
+    is_bare = not (record and "schema" in record.dataset)
+    return _dataset(graph, record and record.spec.get("task"), is_bare)
 
 
 def _label_kind(task: Any) -> LabelKind:

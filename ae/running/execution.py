@@ -24,10 +24,11 @@ from launcher.jobs.supervisor import supervise
 from launcher.sessions.copying import HostPath, copy_file, is_shared
 from runners import __version__
 from runners.base.errors import UserError, describe_os_error
-from runners.base.files import atomic_writer, file_crc32, write_text
+from runners.base.files import atomic_writer, write_text
 from runners.base.locks import wait_for
 from runners.formats.records import RunFiles, RunRecord, read_record
 from runners.formats.run_folder import RefusedError, claim_folder, set_aside
+from runners.formats.trained_run import TrainedRun
 from runners.formats.weights_file import read_weights
 from runners.settings.initial_weights import initial_files
 from runners.settings.spec import RunSpec
@@ -227,18 +228,15 @@ def _send_inputs(
     site: Site, asked: PredictionRequest, files: RunFiles, away: HostPath | None
 ) -> None:
     """Put the trained model, and any list of pairs or users, where rank 0 will look for them."""
-    source = RunFiles(asked.run)
-    record = read_record(source.result)
+    trained = TrainedRun.at(asked.run)
+    source, record = trained.files, trained.record
     copies = {}
     with atomic_writer(files.trained) as file:
         file.write(json.dumps(record.dataset).encode() + b"\n" + read_weights(source.model))
-    if "vertex_key" in record.dataset:  # The run has learned rows.
-        copies[files.trained_embeddings] = source.learned_embeddings
+    if trained.has_learned_rows:
+        copies[files.trained_embeddings] = trained.undamaged(source.learned_embeddings)
     if source.learned_ids.name in record.checksums:
-        copies[files.trained_ids] = source.learned_ids
-    for table in copies.values():
-        if not table.exists() or file_crc32(table) != record.checksums.get(table.name):
-            raise UserError(f"{table} is missing or damaged. Restore it, or train again.")
+        copies[files.trained_ids] = trained.undamaged(source.learned_ids)
     has_vertex_splits = TASKS[record.spec["task"]].labels != EDGES
     if has_vertex_splits and source.predictions.exists():
         copies[files.trained_predictions] = source.predictions

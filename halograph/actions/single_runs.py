@@ -21,10 +21,10 @@ from launcher.base.cluster import ClusterSpec, format_rate
 from runners.base.errors import UserError, suggest
 from runners.datasets.named.names import title
 from runners.formats.checkpoint_file import check_resumable, inherited_from, run_identity
-from runners.formats.encoding import encoding_of
 from runners.formats.forecasts import Plan
-from runners.formats.records import RunFiles, read_record, settings_of_format_1
+from runners.formats.records import RunFiles
 from runners.formats.run_folder import refuse_results
+from runners.formats.trained_run import WITHOUT_TRAINING, TrainedRun
 from runners.settings.named_files import named_dataset, with_dataset
 from runners.settings.rules.base import flag
 from runners.settings.spec import RunSpec, settings_that_affect
@@ -36,8 +36,6 @@ _PREDICTION_SETTINGS = [
     "sides",
     "device_memory",
 ]
-_INHERITED_SETTINGS = settings_that_affect(Affects.SOURCE | Affects.COLUMNS | Affects.MODEL)
-_GRAPH_KEYS = {"key", "num_features", "num_classes"}
 _MOST_NEIGHBOURS = 10_000
 
 
@@ -103,28 +101,16 @@ def predict(
         raise UserError(
             f"A prediction has no setting {name!r}. {suggest(name, _PREDICTION_SETTINGS)}"
         )
-    source = RunFiles(run.absolute().parent if run.is_file() else run.absolute())
-    record = read_record(source.result) if source.result.exists() else None
-    if record is None or record.status != "ok" or not source.model.exists():
-        raise UserError(
-            f"{source.folder} holds no trained model. Give the folder of a `halograph train` that "
-            "finished, with its result.json and model.pt."
-        )
-    if "dataset" not in record.spec or not record.dataset.keys() >= _GRAPH_KEYS:
-        raise UserError(
-            f"{source.result} is damaged: it lacks its dataset. Restore it, or retrain."
-        )
+    trained = TrainedRun.at(run)
+    source, record = trained.files, trained.record
     _check_request(record.spec["task"], pairs, top_k, users)
-    encoding = encoding_of(record.dataset, source.result)
+    encoding = trained.encoding
     for name in settings.keys() & {"scale", "category_columns"}:
         if settings[name] != record.spec.get(name):
             raise UserError(
                 f"A prediction encodes its columns as the run did. Leave out {flag(name)}."
             )
-    kept = {name: record.spec[name] for name in _INHERITED_SETTINGS if name in record.spec}
-    if record.format_version == 1:
-        implied = settings_of_format_1(record.dataset)
-        kept |= {name: value for name, value in implied.items() if kept.get(name) is None}
+    kept = trained.settings()
     if settings.get("edges") and not (settings.get("nodes") or settings.get("dataset")):
         settings = {name: kept.get(name) for name in ("nodes", "features")} | settings
     if (graph := named_dataset(settings)) is not None:  # It inherits no other file of the run.
@@ -132,7 +118,7 @@ def predict(
     may_choose_sides = graph is not None and kept.get("sides") is None
     if settings.get("sides", kept.get("sides")) != kept.get("sides") and not may_choose_sides:
         raise UserError("--sides is only for a new graph, if the run had none. Leave it out.")
-    spec = chosen_spec(config, kept | settings | {"method": "full-batch", "n_epochs": 0})
+    spec = chosen_spec(config, kept | settings | WITHOUT_TRAINING)
     with _start_run("predict", config, spec, out, resume=False) as (started, files):
         columns = settings_that_affect(Affects.COLUMNS)
         inherited = [

@@ -193,11 +193,16 @@ def _default_features(raw: RawGraph, origin: str) -> NDArray[np.float32]:
         numbers[:] = [zlib.crc32(name.encode()) for name in names]
         if raw.sides is not None and len(set(names)) < len(names):
             numbers[raw.sides == TARGET_SIDE] ^= 2**32 - 1  # User 7 is not film 7.
+    features = random_features(numbers)
+    graph = CsrGraph.from_edges(raw.sources, raw.targets, num_vertices)
+    features[:, 0] = np.log1p(np.diff(graph.indptr))
+    return features
+
+
+def random_features(numbers: NDArray[np.int64]) -> NDArray[np.float32]:
+    """Return a row that follows from each number alone."""
     # Each half of an id's hash picks a window into one sequence, of variance 1/2.
     uniform = keyed_hash(np.arange(2**16 + DEFAULT_WIDTH), make_key("features")) / 2**32
     windows = sliding_window_view(((uniform - 0.5) * 6**0.5).astype(np.float32), DEFAULT_WIDTH)
     first, second = np.divmod(keyed_hash(numbers, make_key("windows")), 2**16)
-    features = by_blocks(lambda ahead, back: windows[ahead] + windows[back, ::-1], first, second)
-    graph = CsrGraph.from_edges(raw.sources, raw.targets, num_vertices)
-    features[:, 0] = np.log1p(np.diff(graph.indptr))
-    return features
+    return by_blocks(lambda ahead, back: windows[ahead] + windows[back, ::-1], first, second)

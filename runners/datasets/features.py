@@ -67,6 +67,10 @@ class Features:
         """Return the features of one type's vertices, without padding."""
         return Features([shard for shard in self._arrays if shard["type"][0] == vertex_type], 0)
 
+    def replacing(self, shards: Sequence[Arrays]) -> "Features":
+        """Return features in which the rows of `shards` come before ours."""
+        return Features([*shards, *self._arrays])
+
     def rows(self, vertices: Ids) -> NDArray[np.float32]:
         ids, matrix = self._shards[0]
         if ids is None:

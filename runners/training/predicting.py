@@ -59,7 +59,7 @@ def _predict(context: Context, files: RunFiles, job: Job) -> RunRecord:
     _check_weights(trained, summary, context.spec)
     dataset.check_ends(trained, context.spec)
     task, columns = task_for(context, trained), _feature_columns(trained, context)
-    model = _trained_model(task, trained, weights)
+    model = trained_model(task, trained, weights)
     prediction = task.prediction(model, files, job, is_same)
     if offloading := for_prediction(context, model, task.scoring_bytes(len(topology.ranks))):
         offload = new_offload(context, offloading)
@@ -99,7 +99,7 @@ def _predict(context: Context, files: RunFiles, job: Job) -> RunRecord:
     return record
 
 
-def _trained_model(task: Task, trained: Summary, weights: bytes) -> Model:
+def trained_model(task: Task, trained: Summary, weights: bytes) -> Model:
     context = task.context
     sizes = trained["num_features"], task.num_outputs
     model = build_model(context.spec, *sizes, task.decoder, context.dataset.schema)
