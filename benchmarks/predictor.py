@@ -24,8 +24,8 @@ _MAX_DEGREE = 3
 @click.command(help=__doc__)
 @click.option("--dataset", default="../shared/data/ogbn-arxiv-graph", help="A graph without types.")
 @click.option("--model", "models", default=["graphsage", "gcn"], multiple=True)
-@click.option("--n-layers", default=3)
-@click.option("--n-hidden", default=256)
+@click.option("--n-layers", default=4, help="The last is linear.")
+@click.option("--n-hidden", default=64)
 @click.option("--calls", default=100, help="Each takes three other vertices.")
 @click.option("--cpu-time", is_flag=True, help="Use one thread, and count its time.")
 def main(dataset: str, models: list[str], calls: int, cpu_time: bool, **sizes: Any) -> None:
