@@ -58,6 +58,8 @@ class EdgeSplit:
 
 def split_edges(raw: RawGraph, recipe: SplitRecipe, origin: str) -> tuple[RawGraph, Arrays]:
     """Return the graph without its held-out edges, and the arrays of `Links`."""
+    if recipe.shares is None and raw.held_out is not None:
+        raw = _with_held_out_edges(raw)
     split = choose_held_out(raw, recipe, origin)
     kept = _is_edge(raw) & ~split.is_held_out
     graph = replace(
@@ -80,8 +82,6 @@ def choose_held_out(raw: RawGraph, recipe: SplitRecipe, origin: str) -> EdgeSpli
     has_given_split = raw.held_out is not None or raw.edge_roles is not None
     if has_given_split and recipe.shares not in (None, edge_shares(USUAL_SHARES)):
         raise UserError(f"{origin} has its own split of the edges. Leave out --edge-shares.")
-    if recipe.shares is None and raw.held_out is not None:
-        raw = _with_held_out_edges(raw)
     size, is_edge = len(raw.labels), _is_edge(raw)
     codes, pair_of = np.unique(_codes(raw.sources, raw.targets, size)[is_edge], return_inverse=True)
     pairs = _oriented(codes, size)

@@ -1,19 +1,21 @@
 """Each rank's part of a checkpoint, with and without a shared folder."""
 
 import errno
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from support.thread_ranks import on_ranks
 
+from runners.context import Context
 from runners.formats.records import RunFiles
 from runners.settings.spec import make_spec
 from runners.step import embeddings
 from runners.step.trained_table import TrainedTable
 from runners.training import checkpoints, state_stream
 
-SPEC = make_spec(dataset="d", learned_embeddings=3)
+SPEC = make_spec(dataset="d", learned_embeddings=3, dtype="float64")
 COMMON = {"model": {"weight": torch.arange(70.0).view(7, 10).T, "count": torch.tensor(3)}}
 
 
@@ -55,7 +57,8 @@ def test_every_rank_gets_its_state_back_and_only_the_unseeing_send_theirs(tmp_pa
 def test_another_shape_is_sent_only_its_rows(tmp_path, workers):
     def table(topology):
         owners = np.random.default_rng(0).integers(min(len(topology.ranks), 3), size=200)
-        share = embeddings.Embeddings(SPEC, owners, topology, torch.float64)
+        dataset = SimpleNamespace(schema=None, train=SimpleNamespace(schema=None, owners=owners))
+        share = embeddings.Embeddings(Context(SPEC, dataset, topology, 0))
         return share, TrainedTable(share, SPEC)
 
     def saving(topology):
@@ -68,7 +71,7 @@ def test_another_shape_is_sent_only_its_rows(tmp_path, workers):
         trained.optimizer.weights.zero_()
         shares = [state["embeddings"] for state in opened(tmp_path, topology).load().per_rank]
         trained.restore(shares, torch.tensor(1.0))
-        assert share.table.float().equal(embeddings.initial_rows(SPEC, share.vertices))
+        assert share.table.float().equal(embeddings.initial_rows(SPEC, share.vertices, 3))
         assert trained.state()["mean"][:, 2].tolist() == share.vertices.tolist()
         return topology.meter.collect()[1], 4 * share.table.nbytes
 
