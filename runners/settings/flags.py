@@ -11,9 +11,10 @@ from pydantic import ByteSize
 
 from runners.settings.declaring import SettingsGroup, as_flag_text
 from runners.settings.groups import MODEL_SETTINGS
+from runners.settings.recommending import OPEN_FOR_LINKS
 from runners.settings.rules.base import Settings, flag
 from runners.settings.spec import COMMON_SETTINGS, DEFAULTS, RunSpec, has_open_default
-from runners.settings.tasks import TASKS, task_dependent_settings
+from runners.settings.tasks import EDGES, TASKS, task_dependent_settings
 from runners.settings.user_method import declared_options, read_method
 from runners.user_code.method_file import is_user_method
 
@@ -162,5 +163,7 @@ def as_flags(spec: RunSpec) -> str:
     if spec.model_settings is not None:  # A user's model keeps its defaults for the others.
         settings = {name: value for name, value in settings.items() if name not in MODEL_SETTINGS}
         settings |= spec.model_dump(include=set(spec.model_settings))
+    if spec.task_rules.labels == EDGES:
+        settings |= spec.model_dump(include=set(OPEN_FOR_LINKS))
     unset = spec.left_to_data or ()
     return shlex.join(flag_words({name: settings[name] for name in settings if name not in unset}))

@@ -9,11 +9,16 @@ USUAL_WIDTH = 64
 # `benchmarks.recommending` measures these.
 DEFAULTS: Settings = {"n_layers": 3, "n_linear": 0, "dropout": 0.0, "n_epochs": 100, "lr": 0.1}
 _PENALTY_PER_EDGE = 2.0
+# An epoch of minibatches has many steps.
+_IN_MINIBATCHES: Settings = {"n_epochs": 20, "log_every": 1}
+_LIGHTGCN_IN_MINIBATCHES: Settings = {"n_epochs": 10, "lr": 0.01}
 
 _OF_OTHER_MODELS = ("n_linear", "norm", "decoder")
 DEPENDENT_SETTINGS = (*DEFAULTS, "model", "n_hidden", "norm", "decoder", "learned_embeddings")
 DEPENDENT_SETTINGS += ("ignore_features", "link_loss", "weight_decay")
 """Those whose default is another for a recommender."""
+OPEN_FOR_LINKS = ("weight_decay", "log_every")
+"""Their defaults change with the data or the method of a run of links, and for no task as such."""
 
 
 def may_recommend(given: Settings) -> bool:
@@ -27,6 +32,14 @@ def lightgcn_defaults(given: Settings) -> Settings:
     width = given.get("learned_embeddings") or given.get("n_hidden") or USUAL_WIDTH
     loss = "bce" if given.get("decoder") == "mlp" else "softmax"
     return DEFAULTS | {"n_hidden": width, "learned_embeddings": width, "link_loss": loss}
+
+
+def minibatch_defaults(given: Settings) -> Settings:
+    """Return what changes for a run of links if it trains in minibatches."""
+    has_batches = given.get("batch_size") or given.get("epoch_iter") not in (None, 1)
+    if not (has_batches or given.get("method") == "bulk-sampling"):
+        return {}
+    return _IN_MINIBATCHES | (_LIGHTGCN_IN_MINIBATCHES if given.get("model") == LIGHTGCN else {})
 
 
 def settled_by_data(

@@ -13,7 +13,7 @@ from runners.settings.command import with_command
 from runners.settings.groups import BUILT_IN_MODELS, DEFAULT_NORMS, MODEL_SETTINGS
 from runners.settings.initial_weights import initial_key
 from runners.settings.named_files import named_dataset, with_dataset
-from runners.settings.recommending import DEPENDENT_SETTINGS, may_recommend
+from runners.settings.recommending import DEPENDENT_SETTINGS, OPEN_FOR_LINKS, may_recommend
 from runners.settings.rules import rules_for, settle_options
 from runners.settings.rules.base import MethodRules, Settings, SharedOptions, flag, row_type
 from runners.settings.rules.bulk_sampling import BulkSamplingOptions
@@ -136,7 +136,7 @@ DEFAULTS = {
 
 def has_open_default(name: str) -> bool:
     """Whether a task or a user's model may replace the setting's declared default."""
-    return name in MODEL_SETTINGS or name in task_dependent_settings()
+    return name in (*MODEL_SETTINGS, *task_dependent_settings(), *OPEN_FOR_LINKS)
 
 
 def make_spec(**settings: Any) -> RunSpec:
@@ -176,6 +176,7 @@ def _completed(settings: Settings) -> Settings:
 
 def _left_to_data(given: Settings) -> tuple[str, ...]:
     """The methods' options are among them, since some follow from the model's depth."""
+    given = given | {"ignore_features": given.get("ignore_features") or None}  # A switch.
     return tuple(name for name in (*DEPENDENT_SETTINGS, *METHOD_OPTIONS) if given.get(name) is None)
 
 

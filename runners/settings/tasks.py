@@ -10,7 +10,7 @@ from pydantic import field_validator
 from runners.base.errors import UserError
 from runners.settings.declaring import FlagText, SettingsGroup, setting
 from runners.settings.metrics import HITS, METRICS, RANKINGS
-from runners.settings.recommending import LIGHTGCN, check_recommender, lightgcn_defaults
+from runners.settings.recommending import LIGHTGCN, check_recommender, lightgcn_defaults, minibatch_defaults
 from runners.settings.rules.base import MethodRules, Settings, flag
 from runners.settings.tags import Affects
 
@@ -199,6 +199,8 @@ def with_task_defaults(settings: Settings) -> Settings:
         defaults.pop("n_linear", None)
     if settings.get("model") == LIGHTGCN:
         defaults |= lightgcn_defaults(settings)
+    if task.name == LINK:
+        defaults |= minibatch_defaults(settings)
     missing = {name: value for name, value in defaults.items() if settings.get(name) is None}
     return settings | missing
 

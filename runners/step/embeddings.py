@@ -21,9 +21,11 @@ from runners.graph.partition import NO_OWNER
 from runners.kernels.adjacency import Adjacency
 from runners.kernels.base.backward import linear_map
 from runners.kernels.base.host import new_rows, stacked
+from runners.kernels.base.host import upload
 from runners.kernels.sparse_rows import Inputs, ModelInput
 from runners.models.input_widths import learned_width, type_widths
 from runners.settings.spec import RunSpec
+from runners.settings.tasks import EDGES
 
 _LARGEST_INITIAL, _NUMBERS_AT_ONCE = 0.1, 1 << 18
 
@@ -101,6 +103,10 @@ class Embeddings(nn.Module):
         self.vertices = where(self._owners == topology.rank)
         rows = initial_rows(spec, self.vertices, learned_width(spec, schema))
         self.table = nn.Parameter(rows.to(topology.device, context.weight_type))
+        self.is_lazy = spec.task_rules.labels == EDGES and spec.rules.has_minibatches()
+        """Whether a step touches only the rows in use, so that its cost is its batch's."""
+        self.in_use = torch.empty(0, dtype=torch.int64, device=topology.device)
+        """If so, the rows to which the latest backward pass added gradients."""
 
     def lookup(self, vertices: Ids, topology: Topology, join: Join) -> Lookup:
         """Plan how the rows of `vertices` are fetched to the device of `topology`. A vertex that
@@ -109,17 +115,34 @@ class Embeddings(nn.Module):
         has_row = owners[vertices] != NO_OWNER
         indptr, vertices = np.append(0, has_row.cumsum()), vertices[has_row]
         wanted = np.unique(vertices[owners[vertices] != topology.rank])
-        exchange, halo = plan_exchange(
-            topology, self.vertices, wanted, owners[wanted], topology.ranks
-        )
-        at_hand = np.concatenate([self.vertices, halo])
+        held, used = self.vertices, None
+        if self.is_lazy:
+            asking = {rank: vertices[owners[vertices] == rank] for rank in topology.ranks}
+            asked = topology.swap_ids(asking, topology.ranks).values()
+            held = np.unique(np.concatenate([asking[topology.rank], *asked]))
+            used = upload(np.searchsorted(self.vertices, held), self.table.device)
+        exchange, halo = plan_exchange(topology, held, wanted, owners[wanted], topology.ranks)
+        at_hand = np.concatenate([held, halo])
         selection = Adjacency(indptr, places(at_hand, vertices), len(at_hand), topology.device)
 
         def inputs(features: Inputs) -> ModelInput:
-            rows = exchange.extended(self.table.to(topology.device, features.dtype))
+            local = self.table if used is None else self._rows_in_use(used)
+            rows = exchange.extended(local.to(topology.device, features.dtype))
             return join(features, selection @ rows)
 
         return inputs
+
+    def _rows_in_use(self, used: Tensor) -> Tensor:
+        """Return a copy of these rows, whose gradient is added to theirs alone."""
+
+        def add_gradient(rows: Tensor) -> None:
+            assert self.table.grad is not None and rows.grad is not None
+            self.table.grad.index_add_(0, used, rows.grad)
+            self.in_use = used
+
+        rows = self.table.detach().index_select(0, used).requires_grad_()
+        rows.register_post_accumulate_grad_hook(add_gradient)
+        return rows
 
     def fill(self, table: Tensor, read: Callable[[Ids], Tensor]) -> None:
         """Fill `table`, which has a row per vertex of this worker, a block at a time.

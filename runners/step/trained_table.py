@@ -1,5 +1,6 @@
 """Training a worker's learned embeddings: their optimizer, best epoch and checkpoint."""
 
+import copy
 from collections.abc import Sequence
 from functools import partial
 
@@ -28,6 +29,27 @@ class TrainedTable:
         return self.optimizer.gradients.nbytes + sum(
             table.nbytes for table in self._tables().values()
         )
+
+    def step(self) -> None:
+        """Update the rows, and clear their gradients. If the table `is_lazy`, those that are not in
+        use keep their values and their moments, as under `torch.optim.SparseAdam`."""
+        whole, embeddings = self.optimizer, self._embeddings
+        if not embeddings.is_lazy:
+            whole.step()
+            return
+        shape, used, part = embeddings.table.shape, embeddings.in_use, copy.copy(whole)
+
+        def taken(values: Tensor) -> Tensor:
+            return values.view(shape).index_select(0, used)
+
+        moments = {name: values for name, values in whole.state.items() if name != "step"}
+        part.weights, part.gradients = taken(whole.weights), taken(whole.gradients)
+        part.state = whole.state | {name: taken(values) for name, values in moments.items()}
+        part.step()
+        whole.weights.view(shape).index_copy_(0, used, part.weights)
+        whole.gradients.view(shape).index_fill_(0, used, 0)
+        for name, values in moments.items():
+            values.view(shape).index_copy_(0, used, part.state[name])
 
     def keep(self) -> None:
         self.best.copy_(self._embeddings.table.detach())

@@ -88,3 +88,22 @@ def test_a_step_is_pyg_s_without_the_scored_edges(tmp_path, workers, method, los
                 counts = len(set(negative)) == 2 and set(negative) not in known
                 total += (softplus(-z[a] @ z[b]) + counts * softplus(z[negative].prod(0).sum())) / 2
     assert_same_step(value, gradients, total / count, weights)
+
+
+def test_only_the_rows_in_use_are_updated_as_by_sparse_adam(tmp_path):
+    np.savez(tmp_path / "g.npz", edge_index=np.random.default_rng(0).integers(200, size=(2, 150)))
+    settings = {"method": "bulk-sampling", "batch_size": 20, "learned_embeddings": 2, "n_layers": 1}
+
+    def program(trainer):
+        table = trainer.method.store.embeddings.table
+        ours = table.detach().clone().requires_grad_()
+        optimizer = torch.optim.SparseAdam([ours], 0.1, eps=1e-12)
+        for _ in trainer.steps(0):
+            assert 0 < (is_used := table.grad.any(1)).sum() < 0.8 * len(table)
+            assert is_used[trainer.method.store.embeddings.in_use].all()
+            ours.grad = table.grad.clone().to_sparse(1)
+            optimizer.step()
+        torch.testing.assert_close(table, ours, atol=1e-3, rtol=0)  # Their epsilons differ.
+
+    graph = {"dataset": str(tmp_path / "g.npz"), "lr": 0.1}
+    on_trainers(tmp_path, [1, 1], program, **graph, **MODEL | settings)
