@@ -10,7 +10,12 @@ from pydantic import field_validator
 from runners.base.errors import UserError
 from runners.settings.declaring import FlagText, SettingsGroup, setting
 from runners.settings.metrics import HITS, METRICS, RANKINGS
-from runners.settings.recommending import LIGHTGCN, check_recommender, lightgcn_defaults, minibatch_defaults
+from runners.settings.recommending import (
+    LIGHTGCN,
+    check_recommender,
+    lightgcn_defaults,
+    minibatch_defaults,
+)
 from runners.settings.rules.base import MethodRules, Settings, flag
 from runners.settings.tags import Affects
 

@@ -39,13 +39,18 @@ def test_the_tutorial_of_regression_prices_a_house(shell):
     assert float(predictions(shell.folder / "prices")["h10"]) == pytest.approx(360_000, rel=0.1)
 
 
-def test_the_tutorial_of_links_suggests_members_of_ones_club(shell):
-    assert "common neighbours" in follow(shell, "links.md")
-    suggested, scored = (
-        pd.read_csv(shell.folder / name / "predictions.csv") for name in ("suggested", "scored")
+def test_the_tutorial_of_links_suggests_products_of_ones_department(shell):
+    output = follow(shell, "links.md")
+    assert "popularity" in output and "no better" not in output
+    suggested, for_one, scored = (
+        pd.read_csv(shell.folder / name / "predictions.csv")
+        for name in ("suggested", "for-u7", "scored")
     )
-    clubs = suggested[suggested["rank"] == 1][["source", "target"]].map(lambda p: int(p[1:]) // 15)
-    assert (clubs.source == clubs.target).mean() > 0.9 and scored.score[0] > scored.score[1]
+    assert len(suggested) == 10 * 200
+    departments = suggested[["source", "target"]].map(lambda name: name[-1])
+    assert (departments.source == departments.target).mean() > 0.9
+    assert for_one.target.tolist() == suggested.target[suggested.source == "u7"].tolist()
+    assert scored.score[0] > scored.score[1]
 
 
 def test_the_tutorial_leads_from_two_files_to_predictions(shell):
