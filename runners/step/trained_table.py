@@ -42,7 +42,7 @@ class TrainedTable:
         def taken(values: Tensor) -> Tensor:
             return values.view(shape).index_select(0, used)
 
-        moments = {name: values for name, values in whole.state.items() if name != "step"}
+        moments = whole.moments
         part.weights, part.gradients = taken(whole.weights), taken(whole.gradients)
         part.state = whole.state | {name: taken(values) for name, values in moments.items()}
         part.step()

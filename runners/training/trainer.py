@@ -101,8 +101,9 @@ class Trainer:
         if spec.clip_grad_norm:
             of_table = self.table.optimizer.gradients if self.table else None
             clip_gradients(spec.clip_grad_norm, gradients, of_table, self._topology)
-        for optimizer in self.optimizers:
-            optimizer.step()
+        self.optimizer.step()
+        if self.table:
+            self.table.step()
 
     def train(
         self, show: Callable[[RunRecord], None] | None = None, has_callback: bool = False
