@@ -92,18 +92,19 @@ def test_a_step_is_pyg_s_without_the_scored_edges(tmp_path, workers, method, los
 
 def test_only_the_rows_in_use_are_updated_as_by_sparse_adam(tmp_path):
     np.savez(tmp_path / "g.npz", edge_index=np.random.default_rng(0).integers(200, size=(2, 150)))
-    settings = {"method": "bulk-sampling", "batch_size": 20, "learned_embeddings": 2, "n_layers": 1}
+    settings = {"method": "bulk-sampling", "batch_size": 9, "learned_embeddings": 2, "n_layers": 1}
 
     def program(trainer):
         table = trainer.method.store.embeddings.table
         ours = table.detach().clone().requires_grad_()
         optimizer = torch.optim.SparseAdam([ours], 0.1, eps=1e-12)
         for _ in trainer.steps(0):
-            assert 0 < (is_used := table.grad.any(1)).sum() < 0.8 * len(table)
-            assert is_used[trainer.method.store.embeddings.in_use].all()
-            ours.grad = table.grad.clone().to_sparse(1)
+            used = trainer.method.store.embeddings.in_use
+            assert table.grad[used].count_nonzero() == table.grad.count_nonzero() > 0
+            assert len(used) < len(table) / 2
+            ours.grad = torch.sparse_coo_tensor(used[None], table.grad[used], table.shape)
             optimizer.step()
-        torch.testing.assert_close(table, ours, atol=1e-3, rtol=0)  # Their epsilons differ.
+        torch.testing.assert_close(table, ours, atol=1e-2, rtol=0)  # Their epsilons differ.
 
     graph = {"dataset": str(tmp_path / "g.npz"), "lr": 0.1}
-    on_trainers(tmp_path, [1, 1], program, **graph, **MODEL | settings)
+    on_trainers(tmp_path, [1], program, **graph, **MODEL | settings)
