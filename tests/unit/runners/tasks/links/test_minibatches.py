@@ -97,14 +97,17 @@ def test_only_the_rows_in_use_are_updated_as_by_sparse_adam(tmp_path):
     def program(trainer):
         table = trainer.method.store.embeddings.table
         ours = table.detach().clone().requires_grad_()
-        optimizer = torch.optim.SparseAdam([ours], 0.1, eps=1e-12)
-        for _ in trainer.steps(0):
+        optimizer = torch.optim.SparseAdam([ours], 0.1)
+        for step, _ in enumerate(trainer.steps(0), 1):
             used = trainer.method.store.embeddings.in_use
             assert table.grad[used].count_nonzero() == table.grad.count_nonzero() > 0
             assert len(used) < len(table) / 2
-            ours.grad = torch.sparse_coo_tensor(used[None], table.grad[used], table.shape)
+            ours.grad = torch.sparse_coo_tensor(
+                used[None], table.grad[used], table.shape, check_invariants=True
+            )
+            optimizer.param_groups[0]["eps"] = 1e-8 * (1 - 0.999**step) ** 0.5  # As in Adam.
             optimizer.step()
-        torch.testing.assert_close(table, ours, atol=1e-2, rtol=0)  # Their epsilons differ.
+        torch.testing.assert_close(table, ours)
 
     graph = {"dataset": str(tmp_path / "g.npz"), "lr": 0.1}
     on_trainers(tmp_path, [1], program, **graph, **MODEL | settings)
