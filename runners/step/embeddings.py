@@ -20,8 +20,7 @@ from runners.graph.csr import Ids, Mask, as_ids, places, where
 from runners.graph.partition import NO_OWNER
 from runners.kernels.adjacency import Adjacency
 from runners.kernels.base.backward import linear_map
-from runners.kernels.base.host import new_rows, stacked
-from runners.kernels.base.host import upload
+from runners.kernels.base.host import new_rows, stacked, upload
 from runners.kernels.sparse_rows import Inputs, ModelInput
 from runners.models.input_widths import learned_width, type_widths
 from runners.settings.spec import RunSpec
