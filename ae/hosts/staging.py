@@ -21,7 +21,7 @@ from runners.base.events import JOB_VARIABLE
 from runners.base.files import digest
 from runners.datasets.named.names import candidate_paths, is_name, is_synthetic
 from runners.formats.encoding import Encoding
-from runners.formats.job import Job, PreparedData, Program
+from runners.formats.job import THREAD_VARIABLES, Job, PreparedData, Program
 from runners.settings.named_files import files_in
 from runners.settings.spec import RunSpec
 from runners.settings.tags import Affects
@@ -176,7 +176,7 @@ class Stager:
         # The first host starts faster, with its imports done, but a sandbox's cannot download.
         may_download = is_name(job.spec.dataset) and not is_synthetic(job.spec.dataset)
         if is_here and (site.is_remote or may_download):
-            server = ServerPlan(0, 1, str(CODE_ROOT), {JOB_VARIABLE: text})
+            server = ServerPlan(0, 1, str(CODE_ROOT), THREAD_VARIABLES | {JOB_VARIABLE: text})
             session = site.local_session
             # Preparing and cutting shards, and a sweep's other graphs, share one import.
             plan = LaunchPlan(("python", "-m", *argv), (server,), ("runners.datasets.prepare",))

@@ -4,6 +4,7 @@ import json
 import runpy
 
 import numpy as np
+import pytest
 import torch
 from support.graphs import random_graph
 from support.reference import whole_edges
@@ -11,9 +12,15 @@ from support.shell import ROOT
 from support.typed import saved, typed_graph
 from torch_geometric.transforms import ToUndirected
 
+from ae.hosts import site
 from halograph.actions.class_source import source_of
 
 EXAMPLE, TYPED_EXAMPLE = ROOT / "examples/plain.py", ROOT / "examples/typed.py"
+
+
+@pytest.fixture(autouse=True)
+def _warm_ranks_share_pyg(monkeypatch):
+    monkeypatch.setattr(site, "_PRELOADED", (*site._PRELOADED, "torch_geometric"))
 
 
 def test_it_preloads_on_a_slow_link_and_its_weights_load_in_one_process(shell, warm, small_graph):
