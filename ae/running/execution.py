@@ -59,7 +59,7 @@ class QueuedRun(BaseModel):
     """If set, the run predicts instead of training."""
     set_aside: Path | None = None
     """For a detached resume, where the launching machine has moved the run that had finished."""
-    on_epoch: Callable[[dict[str, float]], bool] | None = Field(None, exclude=True)
+    on_epoch: Callable[[dict[str, float]], bool] | None = Field(default=None, exclude=True)
     """Gets each epoch's figures while the ranks wait, and returns whether they are to stop."""
 
 

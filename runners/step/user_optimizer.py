@@ -32,7 +32,7 @@ class UserOptimizer(FlatOptimizer):
             )
         self._optimizer = self._built(model, spec, has_embeddings)
         self._full_rate = spec.lr
-        self._rates = [group.get("lr") for group in self._optimizer.param_groups]
+        self._rates = [group.get("lr", 0) for group in self._optimizer.param_groups]
         self._is_scheduled = bool(spec.lr and (spec.lr_schedule or spec.lr_warmup))
 
     @property

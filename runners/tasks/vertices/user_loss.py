@@ -34,7 +34,8 @@ def varied_labels(labels: Array, count: int) -> Array:
     """Return `count` random rows, after some with a column's extremes, such as a rare class."""
     columns = labels.reshape(len(labels), -1)[:, :count]
     drawn = np.random.default_rng(0).integers(len(labels), size=count)
-    return labels[np.concatenate([columns.argmin(axis=0), columns.argmax(axis=0), drawn])]
+    rows = np.concatenate([columns.argmin(axis=0), columns.argmax(axis=0), drawn])
+    return np.asarray(labels[rows])
 
 
 class UserLoss(Criterion):

@@ -13,6 +13,7 @@ from support.graphs import random_graph, write_arrays
 from runners.base.errors import UserError
 from runners.settings.metrics import METRICS, Metric
 from runners.settings.tasks import TASKS
+from runners.tasks.class_scores import average_precision
 from runners.tasks.classification import MultiLabel, SingleLabel
 
 
@@ -21,7 +22,7 @@ def score(logits, labels, gather):
     return task.scores(logits, labels, gather)
 
 
-def score_on_workers(logits, labels, owners, num_workers):
+def score_on_workers(logits, labels, owners, num_workers, score=score):
     barrier, board = threading.Barrier(num_workers, timeout=20), [None] * num_workers
 
     def work(rank):
@@ -47,6 +48,20 @@ def test_scores_follow_their_definitions_however_rows_are_spread(size, width, wo
         assert scores.keys() == set(TASKS["classification"].metrics) - {"average-precision"}
         scores = {name.replace("-", "_"): value for name, value in scores.items()}
         assert scores == pytest.approx(plain_scores(logits, labels))
+
+
+@given(st.integers(1, 4), st.integers(0, 99))
+def test_average_precision_is_the_same_however_rows_are_spread(workers, seed):
+    def precision(logits, labels, gather):
+        return average_precision(logits, labels, ["a", "b", "c"], gather)
+
+    random = np.random.default_rng(seed)
+    logits, labels = (
+        random.integers(4, size=(12, 3)).astype(float),
+        random.integers(2, size=(12, 3)),
+    )
+    found = score_on_workers(logits, labels, random.integers(workers, size=12), workers, precision)
+    assert found == [precision(logits, labels, lambda local: [local])] * workers
 
 
 def test_no_rows_have_no_score():

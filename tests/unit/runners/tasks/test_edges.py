@@ -160,8 +160,9 @@ def test_a_users_loss_and_metric_take_the_edges(tmp_path):
     table, file = payments().drop(columns="day"), user_functions.__file__
     settings = {"loss": f"{file}:focal", "metric": f"{file}:by_position", "lr": 0, "dropout": 0}
     record, logits = trained(tmp_path, table, edge_split_column="split", **settings)
-    outputs, labels = torch.tensor(logits), torch.tensor(table.kind.values).long()
-    training, test = (torch.tensor((table.split == name).values) for name in ("train", "test"))
+    known = table.dropna(subset="kind")
+    outputs, labels = torch.tensor(logits[known.index]), torch.tensor(known.kind.values).long()
+    training, test = (torch.tensor((known.split == name).values) for name in ("train", "test"))
     loss = user_functions.focal(outputs[training], labels[training]).mean()
     score = user_functions.by_position(outputs[test], labels[test])
     assert [record.loss[0], record.test_custom] == pytest.approx([loss.item(), score.item()])
