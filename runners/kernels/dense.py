@@ -33,7 +33,7 @@ def linear(
     if isinstance(x, SparseRows):
         product = (x if scale is None else x * scale).times_transpose(weight)
         product = product if bias is None else product.add_(bias.to(x.dtype))
-    elif _suits_our_kernel(x, weight) and (onto is None or onto.is_contiguous()):
+    elif suits_our_kernel(x, len(x), weight) and (onto is None or onto.is_contiguous()):
         total: Tensor = _Linear.apply(onto, x, weight, bias, scale)
         return total
     elif not x.is_cpu and onto is not None and scale is None and bias is None:
@@ -53,9 +53,10 @@ def _operand(weight: Tensor, x: Tensor) -> Tensor:
     return weight.to(x.dtype, copy=is_misaligned)
 
 
-def _suits_our_kernel(x: Tensor, weight: Tensor) -> bool:
+def suits_our_kernel(x: Tensor, num_rows: int, weight: Tensor) -> bool:
+    """Whether it is the faster for `num_rows` rows like those of `x`."""
     is_native = x.dtype == torch.bfloat16 and _HAS_NATIVE_BFLOAT16
-    is_tall = weight.numel() <= _MAX_WEIGHT and len(x) * weight.numel() >= _MIN_WORK
+    is_tall = weight.numel() <= _MAX_WEIGHT and num_rows * weight.numel() >= _MIN_WORK
     return is_tall and is_compiled_for(x) and not is_native
 
 

@@ -17,11 +17,11 @@ from torch import Tensor
 from runners.compiling.jit import IDS, INDPTR, INT, OUTPUT_IDS, compiled, output
 from runners.graph.csr import Ids, Offsets, as_ids
 from runners.kernels.adjacency import Adjacency, transpose
-from runners.kernels.base.host import computed_type, is_compiled_for, new_rows, upload
-from runners.kernels.cpu.sparse import add_rows
+from runners.kernels.base.host import computed_type, new_rows, upload
+from runners.kernels.cpu.relations import Pairs, add_gradients, add_products
+from runners.kernels.dense import suits_our_kernel
 
-_PAIRS_PER_THREAD = 1 << 10  # Their sums and products stay in a core's cache.
-_PAIRS_ON_GPU = 1 << 18
+_PAIRS_PER_THREAD, _PAIRS_ON_GPU = 1 << 14, 1 << 18
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,12 @@ class _Piece:
     """Distinct, so that adding to them is deterministic on any device."""
     edges: Adjacency
     """A row for each of `rows`."""
+
+    @cached_property
+    def pairs(self) -> Pairs:
+        indptr, indices, values = self.edges.arrays
+        factors = None if values is None else torch.from_numpy(values)
+        return Pairs(self.rows.numpy(), indptr, indices, factors)
 
 
 class RelationMatrix:
@@ -63,11 +69,17 @@ class RelationMatrix:
         """Compute `product` outside autograd."""
         shape = self.num_rows, weights.shape[1]
         total = new_rows(x, *shape).zero_() if total is None else total
-        if len(x) < self.num_columns or total.shape != shape:
-            raise ValueError(f"{x.shape} and {total.shape} do not fit the matrix, or {shape}")
+        if len(x) < self.num_columns or total.shape != shape or x.shape[1] != weights.shape[2]:
+            raise ValueError(
+                f"{x.shape} and {total.shape} do not fit the matrix, or {weights.shape}"
+            )
         x, matrices = x.detach().contiguous(), weights.detach().to(x.dtype).transpose(1, 2)
         for piece in self._pieces:
-            _add_to_rows(total, piece.rows, piece.edges.multiply(x) @ matrices[piece.relation])
+            matrix = matrices[piece.relation]
+            if suits_our_kernel(x, len(piece.rows), matrix) and total.is_contiguous():
+                add_products(piece.pairs, x, matrix, total)
+            else:
+                total.index_add_(0, piece.rows, piece.edges.multiply(x) @ matrix)
         return total
 
     def add_gradients(
@@ -78,13 +90,21 @@ class RelationMatrix:
         for_x: Tensor | None,
         for_weights: Tensor,
     ) -> None:
-        """Add the gradients of `multiply(x, weights)` to `for_weights`, and to any `for_x`."""
-        gradient, matrices = gradient.contiguous(), weights.detach().to(x.dtype)
+        """Add the gradients of `multiply(x, weights)` to `for_weights`, and to any contiguous
+        `for_x`."""
+        gradient, x = gradient.contiguous(), x.contiguous()
+        matrices = weights.detach().to(x.dtype)
         for piece in self._transposed_pieces:
+            matrix = matrices[piece.relation]
+            if suits_our_kernel(x, len(piece.rows), matrix):
+                for_weights[piece.relation].add_(
+                    add_gradients(piece.pairs, gradient, x, matrix, for_x)
+                )
+                continue
             summed = piece.edges.multiply(gradient)
             for_weights[piece.relation].add_(summed.T @ x.index_select(0, piece.rows))
             if for_x is not None:
-                _add_to_rows(for_x, piece.rows, summed @ matrices[piece.relation])
+                for_x.index_add_(0, piece.rows, summed @ matrix)
 
     @cached_property
     def _pieces(self) -> list[_Piece]:
@@ -119,13 +139,6 @@ class _Product(torch.autograd.Function):
         for_weights = weights.new_zeros(weights.shape, dtype=computed_type(weights))
         ctx.matrix.add_gradients(gradient, x, weights, for_x, for_weights)
         return gradient if for_onto else None, for_x, for_weights, None
-
-
-def _add_to_rows(total: Tensor, rows: Tensor, values: Tensor) -> None:
-    if is_compiled_for(total) and total.is_contiguous():
-        add_rows(total, rows, values)
-    else:
-        total.index_add_(0, rows, values)
 
 
 def _cut(

@@ -4,6 +4,7 @@ A GNN's products have millions of rows and few columns. A general BLAS copies th
 before it multiplies, which at these widths takes about as long as the arithmetic.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -41,43 +42,64 @@ _TILE_ROWS, _TILE_REGISTERS = 6, 2  # Twelve sums, two operands and a factor fit
 _BLOCK_ROWS = 64
 
 
+class Multiplier:
+    """Computes rows of `scale * (x @ matrix) + bias`, for flat arrays of the type of `like`."""
+
+    def __init__(
+        self, matrix: Tensor, like: Tensor, scale: Tensor | None = None, bias: Tensor | None = None
+    ) -> None:
+        self._depth, self._width = depth, width = matrix.shape
+        kind = computed_type(like)
+        numbers = matrix.detach().to(kind).numpy()
+        size = _TILE_REGISTERS * REGISTER_BYTES // numbers.itemsize
+        padded = np.zeros((depth + 1, width + -width % size), numbers.dtype)
+        padded[:depth, :width] = numbers
+        if bias is not None:
+            padded[depth, :width] = flat(bias.to(kind))
+        self._panels = panels = aligned(padded.size, padded.dtype)
+        panels.reshape(-1, depth + 1, size)[:] = padded.reshape(depth + 1, -1, size).swapaxes(0, 1)
+        self._scale, self._scratch_size = factors(scale, like), _TILE_ROWS * depth + size
+
+    def __call__(self, x: Any, total: Any, start: int, stop: int, adds: bool = False) -> None:
+        scratch = np.empty(self._scratch_size, self._panels.dtype)
+        arguments = (x, self._depth, self._panels, *self._scale, total, self._width, adds)
+        _multiply(*arguments, scratch, start, stop)
+
+
+class Correlation:
+    """Adds up rows of `x.T @ (scale * y)` in one thread, for flat arrays of the type of `like`."""
+
+    def __init__(self, height: int, width: int, like: Tensor, scale: Tensor | None = None) -> None:
+        self._height, self._width, self._scale = height, width, factors(scale, like)
+        numbers = self._scale[0]
+        padded = width + -width % (_TILE_REGISTERS * REGISTER_BYTES // numbers.itemsize)
+        sizes = (_BLOCK_ROWS * height, _BLOCK_ROWS * padded, (height + _TILE_ROWS) * padded)
+        self._buffers = _, panels, total = [aligned(size, numbers.dtype) for size in sizes]
+        panels[:], total[:] = 0, 0
+        self.total = torch.from_numpy(total.reshape(-1, padded)[:height, :width])
+
+    def add(self, x: Any, y: Any, start: int, stop: int) -> None:
+        _correlate(x, self._height, y, self._width, *self._scale, *self._buffers, start, stop)
+
+
 def multiply(
     x: Tensor, matrix: Tensor, scale: Tensor | None, bias: Tensor | None, total: Tensor, adds: bool
 ) -> None:
     """Write `scale * (x @ matrix) + bias` to `total`, or add it if `adds`. `x` is [rows, in]."""
-    depth, width = matrix.shape
-    kind = computed_type(x)
-    numbers = matrix.detach().to(kind).numpy()
-    size = _TILE_REGISTERS * REGISTER_BYTES // numbers.itemsize
-    padded = np.zeros((depth + 1, width + -width % size), numbers.dtype)
-    padded[:depth, :width] = numbers
-    if bias is not None:
-        padded[depth, :width] = flat(bias.to(kind))
-    panels = aligned(padded.size, padded.dtype)
-    panels.reshape(-1, depth + 1, size)[:] = padded.reshape(depth + 1, -1, size).swapaxes(0, 1)
-    arguments = (flat(x), depth, panels, *factors(scale, x), flat(total), width, adds)
-
-    def task(start: int, stop: int) -> None:
-        _multiply(*arguments, np.empty(_TILE_ROWS * depth + size, panels.dtype), start, stop)
-
-    in_threads(task, shares(len(x), x.numel() * width // 8))
+    task = partial(Multiplier(matrix, x, scale, bias), flat(x), flat(total), adds=adds)
+    in_threads(task, shares(len(x), x.numel() * matrix.shape[1] // 8))
 
 
 def correlate(x: Tensor, y: Tensor, scale: Tensor | None) -> Tensor:
     """Return the weight gradient `x.T @ (scale * y)`, for `x` [rows, m] and `y` [rows, n]."""
-    height, width = x.shape[1], y.shape[1]
-    numbers, step = factors(scale, x)
-    padded = width + -width % (_TILE_REGISTERS * REGISTER_BYTES // numbers.itemsize)
-    arguments = (flat(x), height, flat(y), width, numbers, step)
+    arrays, scale = (flat(x), flat(y)), None if scale is None else scale.to(computed_type(x))
 
     def task(start: int, stop: int) -> Tensor:
-        sizes = (_BLOCK_ROWS * height, _BLOCK_ROWS * padded, (height + _TILE_ROWS) * padded)
-        scratch, panels, total = (aligned(size, numbers.dtype) for size in sizes)
-        panels[:], total[:] = 0, 0
-        _correlate(*arguments, scratch, panels, total, start, stop)
-        return torch.from_numpy(total.reshape(-1, padded)[:height, :width])
+        correlation = Correlation(x.shape[1], y.shape[1], x, scale)
+        correlation.add(*arrays, start, stop)
+        return correlation.total
 
-    return summed_in_threads(task, shares(len(x), x.numel() * width // 8))
+    return summed_in_threads(task, shares(len(x), x.numel() * y.shape[1] // 8))
 
 
 @inlined

@@ -48,10 +48,16 @@ def spread_rows(indptr: Offsets, indices: Ids, values: Tensor, x: Tensor, height
     return summed_in_threads(task, row_shares(indptr, x.shape[1]))
 
 
-def add_rows(total: Tensor, rows: Tensor, values: Tensor) -> None:
-    """Add `values` to the distinct int32 `rows` of the contiguous `total`."""
-    arguments = (rows.numpy(), flat(values), flat(total), total.shape[1])
-    in_threads(partial(_add_rows, *arguments), shares(len(rows), values.numel()))
+def sum_flat_rows(
+    indptr: Offsets, indices: Ids, values: tuple[Any, int], x: Any, total: Any, width: int
+) -> None:
+    """Compute `sum_rows` in this thread, for flat arrays and the `factors` of the values."""
+    _sum_rows(indptr, indices, *values, x, total, width, False, 0, len(indptr) - 1)
+
+
+def add_flat_rows(rows: Ids, values: Any, total: Any, width: int) -> None:
+    """Add the first rows of `values` to the given `rows` of `total`. Both are flat."""
+    _add_rows(rows, values, total, width, 0, len(rows))
 
 
 def row_shares(indptr: Offsets, width: int) -> list[int]:
