@@ -23,6 +23,8 @@ from runners.kernels.relations import RelationMatrix
 
 _Made = TypeVar("_Made")
 
+_BYTES_PER_PAIR = 12  # Its row, and its first entry.
+
 
 class FeatureMeans(NamedTuple):
     """The mean features of each row's edges in each relation that has features."""
@@ -206,6 +208,27 @@ def padded_features(
             rows[places, : table.shape[1]] = table[edge_rows[places]]
             release_pages(table)
     return rows
+
+
+def typed_bytes_per_edge(view: View, itemsize: int) -> float:
+    """Return about what an entry of a block takes in one direction, beyond its `Adjacency`.
+
+    That is its relation and share, as given and sorted by relation, and its part of the pairs of a
+    row and a relation.
+    """
+    schema, graph = view.schema, view.graph
+    if schema is None:
+        return 0
+    num_pairs = [
+        min(schema.types[relation.target].num_vertices, relation.num_edges)
+        for relation in schema.relations
+    ]
+    featured = featured_relations(schema)
+    width = max((schema.relations[number].num_features for number in featured), default=0)
+    of_pairs = _BYTES_PER_PAIR * (graph.num_vertices + sum(num_pairs))
+    of_pairs += (width * itemsize + 3 * _BYTES_PER_PAIR) * sum(num_pairs[n] for n in featured)
+    of_entry = 8 + 2 * max(itemsize, 4) + 4 * bool(featured)
+    return of_entry + of_pairs / (graph.num_vertices + graph.num_edges)
 
 
 def relation_shares(

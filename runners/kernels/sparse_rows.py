@@ -98,6 +98,10 @@ class JoinedRows:
     def __len__(self) -> int:
         return len(self.learned)
 
+    @property
+    def nbytes(self) -> int:
+        return self.features.nbytes + self.learned.nbytes
+
     def to_dense(self) -> Tensor:
         return torch.cat([self.features.to_dense(), self.learned], dim=1)
 

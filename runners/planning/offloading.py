@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from runners.base.errors import UserError
 from runners.blocks.counts import Grid
+from runners.blocks.typed_edges import typed_bytes_per_edge
 from runners.context import Context
 from runners.formats.forecasts import Offloading, Place, format_bytes
 from runners.kernels.streaming import MORE_SCRATCH, Offload
@@ -187,7 +188,8 @@ def _resident_bytes(context: Context, model: LayeredModel) -> int:
     num_halo_rows = min(num_edges, view.graph.num_vertices - len(local))
     width = model.input_width + model.num_outputs
     numbers = len(local) * (2 * width + _RESIDENT_MATRICES * hidden) + 2 * num_halo_rows * hidden
-    return numbers * context.dtype.itemsize + _RESIDENT_BYTES_PER_EDGE * num_edges
+    edge_bytes = _RESIDENT_BYTES_PER_EDGE + 2 * typed_bytes_per_edge(view, context.dtype.itemsize)
+    return int(numbers * context.dtype.itemsize + edge_bytes * num_edges)
 
 
 def new_offload(context: Context, offloading: Offloading) -> Offload:

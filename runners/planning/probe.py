@@ -93,8 +93,7 @@ class Probe:
     def shapes(self) -> Shapes:
         sent = self._per_layer(self._exchanges)
         kept = self._per_layer(lambda layers: self._slopes(self._kept_bytes, layers, 4 * FEW_ROWS))
-        x = self._inputs(0, 16 * FEW_ROWS)
-        size = (x.features if isinstance(x, JoinedRows) else x).nbytes / (16 * FEW_ROWS)
+        size = self._inputs(0, 16 * FEW_ROWS).nbytes / (16 * FEW_ROWS)
         return Shapes(sent[:, 0], sent[:, 1], kept[:, 1:], size)
 
     def costs(self, shapes: Shapes, typical_rows: int) -> Costs:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from runners.blocks import counts as c
 from runners.blocks.counts import Counts
+from runners.blocks.typed_edges import typed_bytes_per_edge
 from runners.methods.workload import Schedule, Workload
 from runners.models.size import COPIES_OF_WEIGHTS
 from runners.planning.probe import PerLayer, Shapes
@@ -19,6 +20,7 @@ from runners.tasks.base import ExtraRows
 # Temporary matrices of a layer: per row that it computes, and per row that it exchanges.
 _PASSING_PER_ROW, _PASSING_PER_HALO_ROW = 6, 3
 _BYTES_PER_EDGE = 8  # An int32 in the adjacency and one in its transpose.
+_SORTING_BYTES_PER_EDGE = 32  # While one block's edges are transposed, and sorted by relation.
 _BYTES_PER_ROW = 48  # Ids, degrees, scales and offsets.
 _COPIES_OF_OUTPUTS = 3  # On the host, of the scored rows, and in the order of the classes.
 _MOST_VALIDATION_BLOCKS = 4  # Its layers share a block once they reach no new row.
@@ -54,6 +56,8 @@ class ResidentMemory:
         self._segments = segments(len(counts), bool(spec.recompute))
         self._row_bytes = widths * work.context.dtype.itemsize
         self._hidden_row_bytes = work.model.carried_width * work.context.dtype.itemsize
+        of_types = typed_bytes_per_edge(work.context.dataset.train, work.context.dtype.itemsize)
+        self._of_typed_edge = of_types * work.model.is_layered
 
     def peak(self, evaluation: EvaluationLoad | None) -> NDArray[np.int64]:
         """Return each worker's peak bytes, not counting the interpreter.
@@ -87,6 +91,7 @@ class ResidentMemory:
         segment_inputs = sum(rows_in[layers.start] for layers in self._segments[1:])
         passing = _PASSING_PER_ROW * rows_in * self._hidden_row_bytes + 2 * on_edges
         passing += _PASSING_PER_HALO_ROW * halo * sent_row
+        passing += bool(self._of_typed_edge) * _SORTING_BYTES_PER_EDGE * self._column(c.EDGES)
         # Copies of the input that no layer keeps: scaled, or joined to embeddings and as gradients.
         passing[0] += self._input_copies() * self._feature_bytes() * rows_in[0]
         total = largest_segment + segment_inputs * self._hidden_row_bytes + passing.max(0)
@@ -97,7 +102,8 @@ class ResidentMemory:
         counts, model, feature_row = load.counts, self._model, self._stored_feature_bytes()
         rows, halo = counts[:, c.ROWS_IN], counts[:, c.BORROWED] + counts[:, c.RECEIVED]
         # With no backward pass, an adjacency has no transpose.
-        block = _BYTES_PER_EDGE / 2 * counts[:, c.EDGES] + _BYTES_PER_ROW * (rows + halo)
+        edge_bytes = _BYTES_PER_EDGE / 2 + self._of_typed_edge
+        block = edge_bytes * counts[:, c.EDGES] + _BYTES_PER_ROW * (rows + halo)
         layout = rows * feature_row + min(model.num_layers, _MOST_VALIDATION_BLOCKS) * block
         sent_row = self._shapes.widths.max() * self._context.dtype.itemsize
         computing = rows * (_PASSING_PER_ROW * self._hidden_row_bytes)
@@ -128,7 +134,8 @@ class ResidentMemory:
         schedule, context, rows_in = self._schedule, self._context, self._column(c.ROWS_IN)
         # Layers with the same counts share a block.
         distinct = {counts.tobytes(): layer for layer, counts in enumerate(self._counts)}
-        blocks = _BYTES_PER_EDGE * self._column(c.EDGES) + _BYTES_PER_ROW * (rows_in + self._halo())
+        edge_bytes = _BYTES_PER_EDGE + 2 * self._of_typed_edge
+        blocks = edge_bytes * self._column(c.EDGES) + _BYTES_PER_ROW * (rows_in + self._halo())
         feature_row = self._feature_bytes()
         batch = blocks[list(distinct.values())].sum(0) + rows_in[0] * feature_row
 
