@@ -10,6 +10,7 @@ from torch import nn
 
 from runners.base.errors import UserError
 from runners.formats.schema import Schema
+from runners.models.plain.edges import is_pygs
 from runners.models.plain.model import PlainModel
 from runners.models.plain.relations import refuse_other_relations, takes_dicts
 from runners.models.trial_graph import NUM_VERTICES
@@ -84,6 +85,11 @@ def has_decoder(net: nn.Module, spec: RunSpec) -> bool:
 
 def refuse_lazy_weights(model: UserModel, spec: RunSpec) -> None:
     """Call it once the module and its decoder have run."""
+    for layer in model.net.modules() if model.is_by_type else ():
+        # `to_hetero` copies a layer for edges' features also for the relations that have none.
+        if is_pygs(type(layer), "Linear") and any(map(nn.parameter.is_lazy, layer.parameters())):
+            with torch.no_grad():
+                layer(torch.zeros(1, 1))
     for name, weight in model.net.named_parameters():
         if nn.parameter.is_lazy(weight):
             raise UserError(

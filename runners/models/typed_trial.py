@@ -35,7 +35,7 @@ def typed_view(
         ends = _ends(num_made_up[relation.source], num_made_up[relation.target], random)
         ends += starts[[relation.source, relation.target], None]
         ends = ends if relation.num_edges else ends[:, :0]
-        weights = random.uniform(0.5, 2, ends.shape[1])
+        weights = 0.5 + 1.5 * random.random(len(ends.T))
         table = random.uniform(0.01, 0.99, (ends.shape[1], relation.num_features))
         if sampled:
             real = sampled[1].graph
@@ -67,6 +67,12 @@ def typed_view(
     )
     small = schema.model_copy(update={"types": resized})
     return View(graph, as_ids(owners), Cache(), "", small, tables), places
+
+
+def with_edges_in_all(schema: Schema) -> Schema:
+    """Return a schema in whose graph no relation is empty, so that every layer runs."""
+    relations = tuple(relation.model_copy(update={"num_edges": 1}) for relation in schema.relations)
+    return schema.model_copy(update={"relations": relations})
 
 
 def _ends(num_sources: int, num_targets: int, random: np.random.Generator) -> NDArray[np.int64]:

@@ -24,6 +24,7 @@ from runners.models.plain.hops import HopTracer
 from runners.models.plain.propagation import Result
 from runners.models.randomness import generator_states, seed_all
 from runners.models.trial_graph import TrialGraph
+from runners.models.typed_trial import with_edges_in_all
 from runners.models.user.model import UserModel
 from runners.settings.spec import RunSpec
 
@@ -125,9 +126,10 @@ class PlainModel(UserModel):
         self.sizes = set[int]()
         """The lengths of the dimensions of the model's tensors."""
         if any(map(nn.parameter.is_lazy, self.net.parameters())):
-            whole = Piece.whole(made_up.view, self.form)
+            full = TrialGraph.made_up(num_features, self.schema and with_edges_in_all(self.schema))
+            whole = Piece.whole(full.view, self.form)
             with torch.no_grad(), self._attached(whole, Call(whole, None, None, False)):
-                inputs = self._inputs(whole.padded(made_up.x), whole)
+                inputs = self._inputs(whole.padded(full.x), whole)
                 call_forward(self.net.eval(), inputs, whole, self.schema)
             self.train()
         with torch.no_grad():

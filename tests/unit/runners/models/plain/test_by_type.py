@@ -8,6 +8,7 @@ import torch
 from support.alone import make_trainer
 from support.typed import saved, typed_graph
 from torch_geometric.data import Data
+from torch_geometric.nn import GATConv
 
 from runners.base.errors import UserError
 from runners.blocks.piece import Piece, PieceForm
@@ -99,6 +100,14 @@ def test_a_model_for_types_needs_a_typed_graph_and_a_method_for_whole_graphs(
         trainer_of(BY_TYPE, dataset=str(small_graph))
     with pytest.raises(UserError, match="Use --method auto, flx or full-batch"):
         trainer_of(BY_TYPE, method="cob")
+
+
+def test_a_lazy_layer_may_stay_unused_in_a_relation_without_features(trainer_of):
+    layer = "pyg.GATConv((-1, -1), 4, add_self_loops=False, edge_dim=-1)"
+    trainer = trainer_of(BY_TYPE, layer, "self.out(h + self.layer(x, edges))")
+    assert next(trainer.steps(0)) > 0
+    fresh = GATConv((-1, -1), 4, add_self_loops=False, edge_dim=-1)
+    fresh.load_state_dict(trainer.model.net.layer.state_dict())
 
 
 def test_what_a_model_ignores_is_named(trainer_of):
