@@ -30,13 +30,15 @@ class EdgeOutputs:
     ) -> None:
         assert isinstance(model.decoder, EdgeDecoder)
         dataset, topology, self._decoder = context.dataset, context.topology, model.decoder
-        self._ends = EndRows(topology, held, edge_ends(dataset, edges), outputs)
+        ends, effects = edge_ends(dataset, edges), model.decoder.effects
+        self._ends = EndRows(topology, held, ends, outputs)
+        self._offsets = effects and upload(effects.of_edges(dataset, ends), topology.device)
         self._features = upload(edge_features(dataset)[edges], topology.device)
 
     def __call__(self, outputs: Tensor) -> Tensor:
         rows = self._ends.fetch(outputs)
         found: Tensor = self._decoder.beside(rows)(rows, self._ends.places, self._features)
-        return found
+        return found if self._offsets is None else found + self._offsets
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Classes or numbers for edges. Outputs are an embedding per vertex, which a decoder reads."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from pkgutil import resolve_name
 from typing import ClassVar
 
@@ -9,7 +9,7 @@ import numpy as np
 from runners.base.errors import UserError
 from runners.blocks.counts import Grid
 from runners.context import Context
-from runners.datasets.base.raw import TRAIN
+from runners.datasets.base.raw import SPLIT_NAMES, TEST, TRAIN, VAL
 from runners.datasets.loaded import View
 from runners.formats.job import Job
 from runners.formats.records import RunFiles
@@ -17,12 +17,22 @@ from runners.graph.csr import Ids, where
 from runners.kernels.base.host import upload
 from runners.models.base import Model
 from runners.models.user.probes import LossInput
-from runners.tasks.base import Baselines, Examples, ExtraRows, OutputRanks, Summary, Task
+from runners.tasks.base import (
+    Baselines,
+    Examples,
+    ExtraRows,
+    OutputRanks,
+    Summary,
+    Task,
+    by_record_key,
+)
 from runners.tasks.classification import Classes
 from runners.tasks.edges.decoder import EdgeDecoder
+from runners.tasks.edges.effects import Effects
 from runners.tasks.edges.evaluation import EdgeEvaluator, EdgePrediction
 from runners.tasks.edges.objective import EdgeObjective, EdgeOutputs, count_rows
 from runners.tasks.edges.rows import edge_ends, edge_features, edges_as_vertices, labelled_edges
+from runners.tasks.gathering import gather_arrays
 from runners.tasks.pairs import piece_numbers, with_pieces
 from runners.tasks.vertices.baselines import score_baselines
 from runners.tasks.vertices.evaluation import VertexEvaluator
@@ -44,6 +54,7 @@ class EdgeTask(Task):
     baseline_titles: ClassVar = {
         **VertexTask.baseline_titles,
         "features_only": "the edge's features only",
+        "effects": "a constant for each end",
     }
 
     def __init__(self, context: Context, trained: Summary | None = None) -> None:
@@ -59,7 +70,7 @@ class EdgeTask(Task):
         """The model's, which may have been trained on another graph."""
         self._labellings = self.labelling, on_vertices.labelling_for(dataset.summary())
         self.metrics = self.labelling.metrics or spec.task_rules.metrics
-        self.num_outputs = spec.n_hidden
+        self.num_outputs, self._is_trained = spec.n_hidden, trained is not None
         self.criterion: Criterion = self.labelling
         if trained is None and isinstance(self.labelling, Classes):
             self.labelling.follow(spec, dataset.labelled_edges.labels[self.minibatch_examples.ids])
@@ -74,7 +85,9 @@ class EdgeTask(Task):
 
     def decoder(self, model: Model) -> EdgeDecoder:
         num_features = edge_features(self.context.dataset).shape[1]
-        decoder = EdgeDecoder(self.num_outputs, num_features, self.labelling.num_outputs)
+        decoder = EdgeDecoder(
+            self.num_outputs, num_features, self.labelling.num_outputs, self._effects()
+        )
         decoder.numbers_at_once = piece_numbers(self.context)
         return decoder
 
@@ -106,6 +119,13 @@ class EdgeTask(Task):
         found = score_baselines(rows, self.labelling, metric)
         if not edge_features(dataset).shape[1]:
             del found["features_only"]
+        if effects := self._effects():
+            found["effects"], gather = {}, partial(gather_arrays, self.context.topology)
+            for role in (VAL, TEST):
+                edges = rows.owned(rows.dataset.evaluation_views[1], role)
+                outputs = effects.of_edges(dataset, edge_ends(dataset, edges))
+                scores = self.labelling.scores(outputs, rows.dataset.labels[edges], gather, metric)
+                found["effects"] |= by_record_key(SPLIT_NAMES[role], scores)
         return found
 
     def extra_rows(self, grid: Grid, outputs: OutputRanks) -> list[ExtraRows]:
@@ -114,6 +134,20 @@ class EdgeTask(Task):
         ends = edge_ends(dataset, self.minibatch_examples.ids)
         rows = count_rows(ends, grid, outputs, self.num_outputs, edge_width)
         return [with_pieces(rows, self.context, ends.shape[1])]
+
+    def _effects(self) -> Effects | None:
+        """Only numbers on a graph without any features get them. Elsewhere they would take over
+        what features explain, which new vertices have and they lack."""
+        dataset, schema = self.context.dataset, self.context.dataset.schema
+        assert schema is not None
+        has_features = any(each.num_features for each in (*schema.types, *schema.relations))
+        if has_features or isinstance(self.labelling, Classes):
+            return None
+        effects, edges = Effects(self.labelling.num_outputs), self.minibatch_examples.ids
+        if not self._is_trained:
+            targets = self.labelling.as_targets(labelled_edges(dataset).labels[edges])
+            effects.fit(dataset, edge_ends(dataset, edges), targets)
+        return effects
 
 
 class EdgeExamples(Examples):

@@ -5,12 +5,14 @@ import pandas as pd
 import pytest
 import torch
 from sklearn import metrics
+from sklearn.linear_model import Ridge
 from support import user_functions
 from support.cluster import assert_same_step, on_trainers, snapshot, whole_step
 from torch.nn import functional
 from torch_geometric.utils import scatter
 
 from runners.tasks import pairs
+from runners.tasks.edges.effects import fit_effects
 from runners.training.finishing import finish
 
 NUM_USERS, NUM_SHOPS = 9, 7
@@ -186,3 +188,19 @@ def test_random_labels_are_learnt_by_heart_and_score_at_chance(tmp_path):
     record, _ = trained(tmp_path, pd.concat([table, table]), **settings, dtype="float32")
     assert record.loss[-1] < 0.5
     assert record.test_roc_auc == pytest.approx(0.5, abs=0.07)
+
+
+def test_ratings_start_from_a_ridge_fit(tmp_path):
+    random, table = np.random.default_rng(0), payments(600, 40, 30).drop(columns=["day", "amount"])
+    table["kind"] = random.normal(size=40)[table.source] + random.normal(0, 0.5, 600).round(3)
+    settings = {"task": "regression", "edge_feature_columns": None, "lr": 0}
+    record, outputs = trained(tmp_path, table, **settings)
+    table = pd.read_csv(tmp_path / "payments.csv")
+    ends, is_train = [table.source.values, table.target.values], table.split == "train"
+    values = (table.kind - table.kind[is_train].mean()) / table.kind[is_train].std(ddof=0)
+    _, penalties = fit_effects([each[is_train] for each in ends], values[is_train].values)
+    assert 0.1 < penalties[0] < 0.5 and penalties[1] > 10
+    x = np.hstack([np.eye(40)[each] / p**0.5 for each, p in zip(ends, penalties, strict=True)])
+    ridge = Ridge(fit_intercept=False).fit(x[is_train], values[is_train])
+    np.testing.assert_allclose(outputs[:, 0], ridge.predict(x), atol=0.01)
+    assert record.test_rmse < 0.6
