@@ -73,3 +73,27 @@ def test_recommendations_read_every_edge_and_agree_across_shapes(warm):
     listed = pd.read_csv(warm.folder / "top/predictions.csv")
     assert list(zip(listed.source, listed.target, strict=True)) == expected
     warm.halograph("predict run --users users.txt").fails("Add --top-k")
+
+
+def test_ratings_train_in_minibatches_and_are_predicted_for_a_new_table(warm):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.integers((30, 12), size=(200, 2)), columns=["user", "item"])
+    table.assign(stars=table.user % 5 + random.random(200)).to_csv(
+        warm.folder / "e.csv", index=False
+    )
+    flags = "--sides 2 --edge-label-column stars --task regression --n-epochs 2 --lr 0"
+    cluster = "--method cob --batch-size 30 --servers 2 --workers 1"
+    output = warm.halograph(f"train --edges e.csv {flags} {cluster} --out run").succeeds().output
+    assert "Test edges had no part" in output and "a constant for each end" in output
+    trained = pd.read_csv(warm.folder / "run/predictions.csv")
+    assert record(warm.folder / "run")["test_rmse"] < 0.5
+
+    rows = trained.groupby("split").head(1).iloc[::-1]
+    new = {"user": [*rows.source, 99], "item": [*rows.target, 99], "stars": [*rows.label, 3]}
+    pd.DataFrame(new).to_csv(warm.folder / "new.csv", index=False)
+    output = warm.halograph("predict run --edges new.csv --workers 2 --out later").succeeds().output
+    assert "trained or validated on them: 2 edges" in output
+    later = pd.read_csv(warm.folder / "later/predictions.csv")
+    assert later.source.tolist() == new["user"]
+    mean = trained.label[trained.split == "train"].mean()
+    assert later.prediction.tolist() == pytest.approx([*rows.prediction, mean], abs=1e-5)
