@@ -137,8 +137,22 @@ class Additions:
                 sources, targets = (self.vertices(types[e], cells[e], origin) for e in (0, 1))
                 encoding = self._encoding(f"edges.{relation.name}")
                 rows = NewEdges(sources, targets, table.features(encoding, relation.num_features))
-                weights = table.weights(self._spec.weight_column) if number in weighted else None
+                weights = self._weights(table, encoding, number in weighted)
                 self._add_rows(schema, number, rows, weights)
+
+    def _weights(
+        self, table: Frame, encoding: Encoding | None, is_weighted: bool
+    ) -> NDArray[np.float32] | None:
+        """The stored graph does not tell a relation without weights from one whose are all 1."""
+        if is_weighted:
+            return table.weights(self._spec.weight_column)
+        may_weigh = self.graph.stored.weights is not None and not _is_feature("weight", encoding)
+        if may_weigh and "weight" in table.names and (table.weights("weight") != 1).any():
+            raise UserError(
+                f"{table.path} has weights, but that relation's edges all weigh 1 in the run. Drop "
+                "the column, or give the grown tables to `halograph predict`."
+            )
+        return None
 
     def _references(
         self, schema: Schema, number: int, nodes: Frame, vertices: Ids
@@ -146,8 +160,8 @@ class Additions:
         """Yield the edges of a column that is named after a relation, if `nodes` has one."""
         relation = schema.relations[number]
         encoding = self._encoding(f"nodes.{schema.types[relation.source].name}")
-        is_feature = encoding and any(each.name == relation.name for each in encoding.columns)
-        if is_feature or relation.num_features or number == schema.labelled_relation:
+        has_table = relation.num_features or number == schema.labelled_relation
+        if has_table or _is_feature(relation.name, encoding):
             return
         if (column := nodes.called(relation.name)) is not None:
             cells = nodes.text(column)
@@ -213,6 +227,10 @@ class Additions:
     def _encoding(self, table: str) -> Encoding | None:
         encoding = self._dataset.encoding
         return encoding.tables.get(table) if encoding else None
+
+
+def _is_feature(name: str, encoding: Encoding | None) -> bool:
+    return encoding is not None and any(column.name == name for column in encoding.columns)
 
 
 def _cleaned(ends: Ids, directed: bool, weights: NDArray[np.float32] | None) -> Entries:

@@ -82,7 +82,7 @@ def _config(spec: RunSpec, trained: dict[str, Any], schema: Schema | None) -> di
     if labels == CLASSES:
         count = trained["num_classes"]
         names = (trained.get("class_names") or list(map(str, range(count))))[:count]
-    config = {
+    config: dict[str, Any] = {
         "format_version": EXPORT_VERSION,
         "exported_by": f"halograph {__version__}",
         **spec.model_dump(include={"model", "task", "n_layers", "n_hidden", "norm", "directed"}),
@@ -140,5 +140,6 @@ def _source(model: str) -> str:
                 names |= dict.fromkeys(alias.name for alias in node.names)
                 end = node.end_lineno
         bodies.append("".join(lines[end:]).strip())
-    kept = [start + ", ".join(names) for start, names in imports.items() if _PARTS not in start]
+    starts = sorted(start for start in imports if _PARTS not in start)
+    kept = [start + ", ".join(sorted(imports[start])) for start in starts]
     return "\n\n\n".join([docstring + "\n" + "\n".join(kept), *bodies]) + "\n"

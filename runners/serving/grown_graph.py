@@ -30,6 +30,10 @@ class Entries(NamedTuple):
     def take(self, chosen: NDArray[Any]) -> "Entries":
         return Entries(*(values[chosen] for values in self))
 
+    def identities(self) -> list[tuple[int, ...]]:
+        """Return what each entry shares with its repeats alone."""
+        return list(map(tuple, np.c_[self.sources, self.targets, self.relations].tolist()))
+
     def followed_by(self, other: "Entries") -> "Entries":
         return Entries(*map(np.concatenate, zip(self, other, strict=True)))
 
@@ -111,9 +115,9 @@ class GrownGraph:
         """Return whether each entry is there already, in the same relation."""
         vertices = np.unique(wanted.targets)
         present = self.entries_into(vertices)
-        keys = pd.MultiIndex.from_arrays([wanted.sources, wanted.targets, wanted.relations])
-        others = [present.sources, vertices[present.targets], present.relations]
-        return np.asarray(keys.isin(pd.MultiIndex.from_arrays(others)))
+        present = present._replace(targets=vertices[present.targets])
+        known = set(present.take(np.isin(present.sources, wanted.sources)).identities())
+        return np.array([key in known for key in wanted.identities()], bool)
 
     def weighted_degrees(self, vertices: Ids) -> NDArray[np.float64]:
         degrees, is_stored = np.zeros(len(vertices)), self.is_stored(vertices)

@@ -58,7 +58,7 @@ class GCNIILayer(nn.Module):
         return z.lerp(z @ self.weight.T, theta)
 
 
-class GATLayer(GATConv):
+class GATLayer(GATConv):  # type: ignore[misc]
     """GAT (Veličković et al., 2018). It does not use the edges' weights."""
 
     def __init__(self, in_width: int, out_width: int) -> None:
@@ -86,7 +86,7 @@ class Model(Network):
             return
         if self.kind in ("deepgcn", "gcnii"):
             self.encoder, width = nn.Linear(width, hidden), hidden
-        layers = {"gcn": GCNLayer, "gcnii": GCNIILayer, "gat": GATLayer}
+        layers: dict[str, Any] = {"gcn": GCNLayer, "gcnii": GCNIILayer, "gat": GATLayer}
         self.add_convs(width, layers.get(self.kind, SAGELayer))
 
     def encode(self, nodes: Any) -> Tensor:

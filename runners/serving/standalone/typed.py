@@ -95,7 +95,7 @@ class AttentionLayer(RelationalLayer):
         self.att_dst = nn.Parameter(torch.zeros(1, heads, out_width // heads))
         self.bias = nn.Parameter(torch.zeros(out_width))
 
-    def forward(self, h: Tensor, graph: Graph, *_: Any) -> Any:  # type: ignore[override]
+    def forward(self, h: Tensor, graph: Graph, *_: Any) -> Any:
         weights, messages = torch.cat([self.weight, self.root]), []
         for number, edges in enumerate(graph.edges):
             messages.append(h[edges.sources] @ weights[number].T)
