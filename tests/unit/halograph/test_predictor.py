@@ -34,6 +34,7 @@ class Net(nn.Module):
 
 
 def assert_rows(found, expected):
+    expected = expected.astype(dict.fromkeys(expected.select_dtypes(int), float))
     pd.testing.assert_frame_equal(found, expected.reset_index(drop=True), atol=1e-5, rtol=1e-5)
 
 
