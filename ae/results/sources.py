@@ -1,5 +1,6 @@
 """Finding what a logs folder holds: sweeps, runs of `halograph train`, and the artifact's logs."""
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -30,6 +31,8 @@ class LogSource:
     conditions: Environment = field(default_factory=Environment)
     titles: dict[str, str] = field(default_factory=dict)
     claims: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    logs: Path = Path()
+    """The folder that holds a sweep."""
 
 
 def find_sources(logs: Path, problems: list[str]) -> list[LogSource]:
@@ -58,6 +61,7 @@ def _sweeps(logs: Path, problems: list[str]) -> Iterator[LogSource]:
             conditions=conditions,
             titles=sweep.titles,
             claims=sweep.claims,
+            logs=folder / os.pardir,
         )
 
 

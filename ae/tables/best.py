@@ -1,5 +1,8 @@
 """Choosing each method's best setting in a grid, by its validation score alone."""
 
+import os
+from pathlib import Path
+
 from ae.comparison.collect import Group, Row
 from ae.experiments.columns import SCORE_COLUMNS
 from ae.experiments.grids import CLUSTER_AXES, describe_value
@@ -44,12 +47,15 @@ def best_rows(group: Group) -> list[Row]:
     return [row for _, row in best.values()]
 
 
-def winner_notes(row: Row, label: str) -> list[str]:
+def winner_notes(row: Row, label: str, logs: Path) -> list[str]:
     """Name the folder and the command of the row's trial that is best by validation."""
     assert row.first is not None
     metric, column = METRICS[row.first.metric], SCORE_COLUMNS[row.first.metric][0]
     scored = [(column.figure(run, None), run) for run in row.runs.values()]
     choose = max if metric.higher_is_better else min
     _, run = choose((pair for pair in scored if pair[0] is not None), key=lambda pair: pair[0] or 0)
-    line = command(run)
-    return [f"Best run of {label}: {run.path.parent}", *([f"Its command: {line}"] if line else [])]
+    folder = os.path.relpath(run.path.parent, logs)  # So a table is the same wherever its logs lie.
+    notes = [f"Best run of {label}, in the logs folder: {folder}"]
+    if line := command(run):
+        notes.append(f"Its command: {line}")
+    return notes

@@ -226,7 +226,7 @@ def _best_settings(group: Group) -> Iterator[ReportTable]:
         label = ", ".join([*conditions, row.series]) + row.marked_label.removeprefix(row.label)
         scores = (replace(value_of(row, column), is_within_spread=False) for column in shown)
         rows.append((label, [", ".join(setting), *scores]))
-        winners += winner_notes(row, label)
+        winners += winner_notes(row, label, group.source.logs)
     if chosen:
         metrics = " or ".join(METRICS[metric].title for metric in _metrics(chosen))
         is_complete = not any(row.problems for row in group.rows)

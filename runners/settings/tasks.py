@@ -166,7 +166,7 @@ _BUILT_IN = (
         LINK,
         "runners.tasks.links.task:LinkPrediction",
         labels=EDGES,
-        metrics=("roc-auc", "average-precision", "mrr", *HITS, *RANKINGS),
+        metrics=("roc-auc", "mrr", "average-precision", *HITS, *RANKINGS),
         defaults={
             "model": "gcn",
             "n_layers": 1,

@@ -157,7 +157,9 @@ def test_the_best_setting_is_chosen_by_validation_under_each_condition(tmp_path)
     rows = json.loads((tmp_path / "own_results.json").read_text())["rows"]
     assert [row["best_by_validation"] for row in rows[:4]] == [False, True, True, False]
     folder, line = report.tables["own"][1].notes[1:3]
-    record = json.loads(Path(folder.partition("full-batch: ")[2], "result.json").read_text())
+    record = json.loads(
+        (tmp_path / folder.partition("logs folder: ")[2] / "result.json").read_text()
+    )
     assert record["val_accuracy"] == 0.8 and line.startswith("Its command: halograph train ")
     assert "Best Settings" in (tmp_path / "report.html").read_text()
 
