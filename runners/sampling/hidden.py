@@ -37,7 +37,7 @@ class HiddenEdges:
 
 def _codes(first: Ids, second: Ids) -> Offsets:
     """Return a number for each pair that is the same for its reverse."""
-    return np.minimum(first, second).astype(np.int64) << 32 | np.maximum(first, second)
+    return np.asarray(np.minimum(first, second).astype(np.int64) << 32 | np.maximum(first, second))
 
 
 def _of(positions: Positions | None, is_kept: Mask) -> Positions | None:

@@ -103,7 +103,7 @@ def _alone(relation: RawRelation, sizes: list[int]) -> RawGraph:
         labels=np.zeros(sum(sizes), np.int32),
         split=None,
         weights=relation.weights,
-        sides=np.repeat(np.uint8([SOURCE_SIDE, TARGET_SIDE]), sizes) if has_sides else None,
+        sides=np.repeat([SOURCE_SIDE, TARGET_SIDE], sizes).astype(np.uint8) if has_sides else None,
         edge_roles=table.rows.split,
         edge_times=table.times,
     )

@@ -29,10 +29,10 @@ def fit_effects(groups: list[Array], values: Array) -> tuple[list[Array], list[f
     effects, penalties = [np.zeros(len(each)) for each in counts], [1.0] * len(groups)
     residuals, freedoms = values.astype(np.float64), [0.0] * len(groups)
     for round_ in range(_NUM_ROUNDS):
-        noise = residuals @ residuals / max(len(values) - sum(freedoms), 1)
+        noise = float(residuals @ residuals) / max(len(values) - sum(freedoms), 1)
         for kind, members in enumerate(groups):
             if round_:
-                spread = effects[kind] @ effects[kind] / freedoms[kind]
+                spread = float(effects[kind] @ effects[kind]) / freedoms[kind]
                 penalties[kind] = float(np.clip(noise / max(spread, 1e-300), *_PENALTIES))
             residuals += effects[kind][members]
             effects[kind] = np.bincount(members, residuals) / (counts[kind] + penalties[kind])

@@ -32,7 +32,8 @@ class EdgeOutputs:
         dataset, topology, self._decoder = context.dataset, context.topology, model.decoder
         ends, effects = edge_ends(dataset, edges), model.decoder.effects
         self._ends = EndRows(topology, held, ends, outputs)
-        self._offsets = effects and upload(effects.of_edges(dataset, ends), topology.device)
+        offsets = effects.of_edges(dataset, ends) if effects else None
+        self._offsets = None if offsets is None else upload(offsets, topology.device)
         self._features = upload(edge_features(dataset)[edges], topology.device)
 
     def __call__(self, outputs: Tensor) -> Tensor:

@@ -140,7 +140,8 @@ class EdgeTask(Task):
         what features explain, which new vertices have and they lack."""
         dataset, schema = self.context.dataset, self.context.dataset.schema
         assert schema is not None
-        has_features = any(each.num_features for each in (*schema.types, *schema.relations))
+        has_features = any(kind.num_features for kind in schema.types)
+        has_features |= any(relation.num_features for relation in schema.relations)
         if has_features or isinstance(self.labelling, Classes):
             return None
         effects, edges = Effects(self.labelling.num_outputs), self.minibatch_examples.ids

@@ -132,7 +132,7 @@ class PairObjective(Objective):
         positive, negative = logits.split([len(self._second), len(slots)])
         drawn = upload(pool.astype(np.int64), slots.device).index_select(0, slots)
         is_edge = self._known.contain(self._first[len(self._second) :], drawn)
-        return cross_entropy(positive, negative, is_edge) / (2 * self._num_pairs)
+        return cross_entropy(positive, negative, is_edge) / int(2 * self._num_pairs)
 
     def _local_negatives(self, sources: Ids, local: Ids) -> tuple[Array, Array]:
         """Return the numbers of the negatives that start at `local`, and the row of each.

@@ -53,7 +53,8 @@ class Pools:
         return as_ids(self._targets[slots]), np.log(weights)
 
     def _by_popularity(self, numbers: Array, key: int) -> Array:
-        return np.searchsorted(self._cumulative_chances, keyed_hash(numbers, key) / 2**32, "right")
+        uniform: Array = keyed_hash(numbers, key) / 2**32
+        return np.searchsorted(self._cumulative_chances, uniform, "right")
 
     @cached_property
     def _chances(self) -> Array:

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 import torch
+from support.alone import make_trainer
 from support.cluster import assert_same_step, first_step, on_trainers, whole_step
+from support.devices import ON_GPU
 from support.reference import Reference, whole_edges
 from torch.func import functional_call
 from torch.nn.functional import softplus
@@ -111,3 +113,20 @@ def test_only_the_rows_in_use_are_updated_as_by_sparse_adam(tmp_path):
 
     graph = {"dataset": str(tmp_path / "g.npz"), "lr": 0.1}
     on_trainers(tmp_path, [1], program, **graph, **MODEL | settings)
+
+
+@pytest.mark.parametrize(
+    "method", [pytest.param(m, marks=ON_GPU) for m in ("cob", "bulk-sampling")]
+)
+def test_a_gpu_recommends_as_a_cpu_does(tmp_path, method):
+    edges = np.random.default_rng(0).integers(15, size=(2, 90)) + np.array([[0], [15]])
+    np.savez(tmp_path / "g.npz", edge_index=edges)
+    settings = {"task": "link", "method": method, "batch_size": 30, "n_layers": 2, "n_epochs": 2}
+
+    def trained(device):
+        trainer = make_trainer(tmp_path, dataset=str(tmp_path / "g.npz"), device=device, **settings)
+        trainer.train()
+        return trainer.record
+
+    cpu, gpu = (trained(device) for device in ("cpu", "cuda"))
+    assert gpu.loss == pytest.approx(cpu.loss) and gpu.val_scores == pytest.approx(cpu.val_scores)
