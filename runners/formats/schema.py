@@ -45,6 +45,8 @@ class Relation(_Stored):
     """The relation with the same edges the other way: itself if symmetric, None if one-way."""
     table: int
     """The relation whose rows its edges are: itself, unless it is an added reverse."""
+    keeps_repeats: bool = False
+    """Whether repeated edges stay apart. Otherwise they are one, and their weights add up."""
 
 
 class Schema(_Stored):

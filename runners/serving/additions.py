@@ -181,16 +181,15 @@ class Additions:
         )
         entries = entries.take(entries.weights != 0)
         flipped = entries._replace(sources=entries.targets, targets=entries.sources)
-        stays_apart = bool(relation.num_features) or number == schema.labelled_relation
         if relation.reverse == number:
-            if stays_apart and self.graph.has(entries).any():
-                raise UserError(f"New edges repeat symmetric ones with other data. {USE_PREDICT}")
+            if relation.keeps_repeats and self.graph.has(entries).any():
+                raise UserError(f"New `edges` repeat some of a symmetric relation. {USE_PREDICT}")
             lacks = ~np.isin(pair_keys(*flipped[:2]), pair_keys(*entries[:2]))
             entries = entries.followed_by(flipped.take(lacks))
         elif relation.reverse is not None and schema.relations[relation.reverse].table == number:
             reverses = np.full(len(flipped.sources), relation.reverse)
             entries = entries.followed_by(flipped._replace(relations=reverses))
-        if stays_apart:
+        if relation.keeps_repeats:
             self.graph.add_entries(entries)
             return
         keys = np.stack([entries.sources, entries.targets, entries.relations])

@@ -28,6 +28,7 @@ from runners.serving.loaded_model import LoadedModel
 from runners.serving.reopening import dataset_of, spec_of
 from runners.settings.tasks import CLASSES
 from runners.tasks.cells import quoted
+from runners.tasks.edges.decoder import EdgeDecoder
 from runners.tasks.edges.task import EdgeTask
 from runners.tasks.links.decoder import decoder_of
 from runners.tasks.vertices.task import VertexTask
@@ -105,7 +106,8 @@ class Answers:
 
     @torch.no_grad()
     def _of_links(self, additions: Additions, ids: Any) -> Answer:
-        pairs = turned = self._pairs(additions, ids, (0, 0))
+        types = self._linked_types
+        pairs = turned = self._pairs(additions, ids, types)
         if self._known.sides is not None:
             sides = _rows_or(self._known.sides, pairs.ravel(), NEITHER_SIDE)
             places = as_ids(np.arange(pairs.size).reshape(2, -1))
@@ -117,7 +119,7 @@ class Answers:
             turned = pairs.ravel()[source_first(places, sides)]
         outputs, ends = self._outputs(additions, turned)
         scores = decoder_of(self._loaded.model).predict(outputs, *ends)
-        return Answer(_keys(additions, pairs, (0, 0)), np.empty(0), scores[:, None].numpy())
+        return Answer(_keys(additions, pairs, types), np.empty(0), scores[:, None].numpy())
 
     @torch.no_grad()
     def _of_edges(self, additions: Additions, ids: Any) -> Answer:
@@ -144,9 +146,13 @@ class Answers:
         rows, pairs = np.concatenate(found), np.repeat(pairs, list(map(len, found)), axis=1)
         outputs, ends = self._outputs(additions, pairs)
         features = torch.from_numpy(graph.edge_features(table.relation, rows))
-        assert self._loaded.model.decoder is not None
-        decoded = self._loaded.model.decoder(outputs, ends, features)
-        return Answer(_keys(additions, pairs, types), rows, decoded.numpy())
+        decoder = self._loaded.model.decoder
+        assert isinstance(decoder, EdgeDecoder)
+        decoded = decoder(outputs, ends, features).numpy()
+        if decoder.effects:
+            of_ends = zip(decoder.effects.of_vertices(self._dataset), pairs, strict=True)
+            decoded += sum(_rows_or(effects, vertices, 0) for effects, vertices in of_ends)
+        return Answer(_keys(additions, pairs, types), rows, decoded)
 
     def _pairs(self, additions: Additions, ids: Any, types: tuple[int, int]) -> Ids:
         cells: list[pa.Array]
@@ -170,6 +176,14 @@ class Answers:
         distinct, places = np.unique(vertices, return_inverse=True)
         outputs = self._loaded.outputs(additions.graph, distinct)
         return outputs, torch.from_numpy(places.reshape(vertices.shape))
+
+    @cached_property
+    def _linked_types(self) -> tuple[int, int]:
+        schema, links = self._dataset.schema, self._dataset.links
+        if schema is None or links is None:
+            return 0, 0
+        source, target = schema.type_of(np.array([links.sources[0], links.targets[0]])).tolist()
+        return source, target
 
     @cached_property
     def _sorted_edges(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

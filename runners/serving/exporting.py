@@ -113,8 +113,7 @@ def _types_and_relations(spec: RunSpec, schema: Schema) -> dict[str, Any]:
     relations = [
         {
             "key": schema.edge_type(number),
-            **relation.model_dump(include={"num_features", "reverse", "table"}),
-            "merges": not (relation.num_features or number == labelled or is_timed),
+            **relation.model_dump(include={"num_features", "reverse", "table", "keeps_repeats"}),
         }
         for number, relation in enumerate(schema.relations)
     ]

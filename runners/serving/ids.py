@@ -23,6 +23,8 @@ class KnownIds:
         self._starts = schema.starts if schema else np.array([0, len(dataset.split)])
         of_table = dataset.cache.open(dataset.prepared.labels).get("sides")
         self.sides: NDArray[np.uint8] | None = dataset.links.sides if dataset.links else of_table
+        if schema:  # Its types tell the sides apart.
+            self.sides = None
         self._index = cache(self._new_index)
 
     @property

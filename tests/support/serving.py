@@ -27,6 +27,16 @@ def people(size=60, seed=0):
     return nodes, edges.assign(weight=random.integers(5, size=len(edges)) / 2)
 
 
+def ratings():
+    """Users and items share their ids, and no pair repeats."""
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.integers(1, [20, 15, 6], (150, 3)), None, ["user", "item", "stars"])
+    return table.assign(stars=table.stars + table.user % 3).drop_duplicates(["user", "item"])
+
+
+RATED = {"sides": 2, "edge_label_column": "stars", "task": "regression"}
+
+
 def written(folder, **tables):
     folder.mkdir(exist_ok=True)
     for name, table in tables.items():

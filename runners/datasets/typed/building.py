@@ -44,6 +44,7 @@ def schema_for(raw: RawTyped, origin: str) -> Schema:
             num_features=_width(relation.table),
             reverse=reverses[way] if isinstance(way, Reverse) else way,
             table=number,
+            keeps_repeats=_stays_apart(relation),
         )
         given.append(forward)
         if way is Reverse.ADDED:
@@ -80,9 +81,7 @@ def build_graph(raw: RawTyped, schema: Schema, origin: str) -> CsrGraph:
 
     indptr, order = sort_entries(sources, targets, schema.types[-1].stop)
     sources, targets, relations = sources[order], targets[order], relations[order]
-    is_apart = np.array(
-        [_stays_apart(raw.relations[each.table]) for each in schema.relations], bool
-    )
+    is_apart = np.array([each.keeps_repeats for each in schema.relations], bool)
     is_first = is_apart[relations]
     is_first[:1] = True
     for values in (sources, targets, relations):

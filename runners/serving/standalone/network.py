@@ -1,8 +1,9 @@
 """What the exported models of all graphs share: the order of the layers, and the decoders."""
 
+import hashlib
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from torch_geometric.utils import scatter
 
 FORMAT_VERSION = 1
+EFFECTS = "pair_decoder.effects."
 GCNII_ALPHA, GCNII_LAMBDA = 0.1, 0.5
 
 
@@ -91,12 +93,40 @@ class Network(nn.Module):
         self.linears = nn.ModuleList(nn.Linear(hidden, width) for width in last_widths)
         self.convs = nn.ModuleList()
         self.pair_decoder = Decoder(config) if config["decoder"] else None
+        self.effects: dict[int, list[float]] = {}
+        """For numbers on the edges of a graph without features, a constant for each end."""
 
-    def decode(self, source: Tensor, target: Tensor, edge_attr: Tensor | None = None) -> Any:
-        """Return the logit of each link, or the outputs of each edge, from its ends' outputs."""
+    def decode(
+        self,
+        source: Tensor,
+        target: Tensor,
+        edge_attr: Tensor | None = None,
+        ids: tuple[Sequence[Any], Sequence[Any]] | None = None,
+    ) -> Any:
+        """Return the logit of each link, or the outputs of each edge, from its ends' outputs.
+
+        A model with `effects` also needs the `ids` of the sources and of the targets.
+        """
         if self.pair_decoder is None:
             raise ValueError("The model predicts for vertices. Its outputs need no decoding.")
-        return self.pair_decoder(source, target, edge_attr)
+        outputs = self.pair_decoder(source, target, edge_attr)
+        if not self.effects:
+            return outputs
+        if ids is None:
+            raise ValueError("The model has a constant for each end. Give ids=(sources, targets).")
+        for end, names in enumerate(ids):
+            outputs = outputs + outputs.new_tensor([self.effect(name, end) for name in names])
+        return outputs
+
+    def effect(self, name: Any, end: int) -> list[float]:
+        """The key is the vertex's number or a hash of its id, and then a bit for the end."""
+        if self.ids is None:
+            number = int(name)
+        else:
+            digest = hashlib.blake2b(str(name).encode(), digest_size=8).digest()
+            number = int.from_bytes(digest, "little")
+        key = (2 * number + end + 2**63) % 2**64 - 2**63
+        return self.effects.get(key, [0.0] * len(self.config["output_names"]))
 
     def predict(self, outputs: Tensor) -> Any:
         """Return each row's class, its list of classes, or its targets in their own units."""
@@ -134,7 +164,18 @@ class Network(nn.Module):
             h = linear(self.norms[index](h).relu())
         return h
 
+    def light_gcn(self, h: Tensor, edges: Edges) -> Tensor:
+        """LightGCN (He et al., 2020): the mean of E, ÂE, Â²E and so on."""
+        edges, terms = edges.symmetric(edges.degrees(len(h))), [h]
+        for _ in range(self.config["n_convs"]):
+            terms.append(edges.sum(terms[-1]))
+        return torch.stack(terms).mean(dim=0)
+
     def with_weights(self, folder: Path) -> Self:
         self.to(getattr(torch, self.config["dtype"]))
-        self.load_state_dict(torch.load(folder / "model.pt", "cpu", weights_only=True))
+        weights = torch.load(folder / "model.pt", "cpu", weights_only=True)
+        if f"{EFFECTS}keys" in weights:
+            keys, values = weights.pop(f"{EFFECTS}keys"), weights.pop(f"{EFFECTS}values")
+            self.effects = dict(zip(keys.tolist(), values[:-1].tolist(), strict=True))
+        self.load_state_dict(weights)
         return self.eval().requires_grad_(False)

@@ -106,6 +106,9 @@ class Model(Network):
         h = self.inputs(x, edge_index).to(getattr(torch, self.config["dtype"]))
         edges = self.edges(h, edge_index.long(), edge_weight)
         if self.kind == "lightgcn":
+            if self.encoder:
+                features, learned = h.tensor_split([self.encoder.in_features], dim=1)
+                h = learned + self.encoder(features)
             return self.light_gcn(h, edges)
         loops = torch.arange(len(h), device=h.device)
         ends = (torch.cat([end, loops]) for end in (edges.sources, edges.targets))
@@ -135,16 +138,6 @@ class Model(Network):
         if not self.config["directed"]:
             index, weights = to_undirected(index, weights, len(h), "max")
         return Edges(index[0], index[1], weights)
-
-    def light_gcn(self, h: Tensor, edges: Edges) -> Tensor:
-        """LightGCN (He et al., 2020): the mean of E, ÂE, Â²E and so on."""
-        if self.encoder:
-            features, learned = h.tensor_split([self.encoder.in_features], dim=1)
-            h = learned + self.encoder(features)
-        edges, terms = edges.symmetric(edges.degrees(len(h))), [h]
-        for _ in range(self.config["n_convs"]):
-            terms.append(edges.sum(terms[-1]))
-        return torch.stack(terms).mean(dim=0)
 
 
 def load() -> Model:

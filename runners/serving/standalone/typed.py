@@ -117,7 +117,13 @@ class Model(Network):
         config, file = self.config, folder / "learned-embeddings.npy"
         rows = torch.from_numpy(np.load(file)) if config["has_learned"] else None
         self.register_buffer("learned", rows, persistent=False)
-        self.encoder = Encoder(config["types"], config["n_hidden"])
+        types = config["types"]
+        if self.kind == "lightgcn":  # It adds the learned rows as they are.
+            types = [kind | {"num_learned": 0} for kind in types]
+        has_inputs = any(kind["num_features"] or kind["num_learned"] for kind in types)
+        self.encoder = Encoder(types, config["n_hidden"]) if has_inputs else None
+        if self.kind == "lightgcn":
+            return
         layer = AttentionLayer if self.kind == "gat" else RelationalLayer
         self.add_convs(config["n_hidden"], lambda *widths: layer(config, *widths))
 
@@ -143,7 +149,6 @@ class Model(Network):
 
         Under a split by time, leave out the edges whose own time is after the training period, and
         mark such vertices in `late_dict`, with a mask for their type. They send no messages.
-        Repeats then stay apart, so drop those of a table without features, labels or times.
         """
         if self.config["is_split_by_time"] and late_dict is None:
             raise ValueError("The run was split by time. Give late_dict: see forward's docstring.")
@@ -158,10 +163,14 @@ class Model(Network):
             kept(edges, sends[edges.sources] & (edges.weights != 0))
             for edges in self.relations(h, spans, *given)
         ]
-        loops = [torch.arange(*span, device=h.device) for span in spans.values()]
-        edges += [Edges(ends, ends, h.new_ones(len(ends))) for ends in loops]
-        types = torch.cat([torch.full_like(ends, number) for number, ends in enumerate(loops)])
-        h = self.run_layers(h, Graph(edges, types))
+        if self.kind == "lightgcn":
+            sources, targets, weights = map(torch.cat, list(zip(*edges, strict=True))[:3])
+            h = self.light_gcn(h, Edges(sources, targets, weights))
+        else:
+            loops = [torch.arange(*span, device=h.device) for span in spans.values()]
+            edges += [Edges(ends, ends, h.new_ones(len(ends))) for ends in loops]
+            types = torch.cat([torch.full_like(ends, number) for number, ends in enumerate(loops)])
+            h = self.run_layers(h, Graph(edges, types))
         return {name: h[start:stop] for name, (start, stop) in spans.items()}
 
     def encoded_types(self, x_dict: Mapping[str, Tensor]) -> Iterator[tuple[str, Tensor]]:
@@ -176,7 +185,12 @@ class Model(Network):
                 first += len(learned)
                 if x is not None and len(x) != len(learned):
                     raise ValueError(f"The model knows only its run's {len(learned)} of {name}.")
-            yield name, self.encoder(number, x, learned)
+            if self.kind != "lightgcn":
+                assert self.encoder is not None
+                yield name, self.encoder(number, x, learned)
+            else:
+                assert learned is not None
+                yield name, learned + (self.encoder(number, x, None) if self.encoder else 0)
 
     def relations(
         self,
@@ -210,7 +224,8 @@ class Model(Network):
             )
             edges = kept(edges, edges.weights != 0)
             edges = mirrored(edges, len(h)) if relation["reverse"] == number else edges
-            found.append(merged(edges, len(h), key in weights) if relation["merges"] else edges)
+            stays_apart = relation["keeps_repeats"]
+            found.append(edges if stays_apart else merged(edges, len(h), key in weights))
         return found
 
 

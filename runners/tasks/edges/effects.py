@@ -67,12 +67,17 @@ class Effects(nn.Module):
         self.keys, self.values = torch.from_numpy(distinct), torch.from_numpy(values).float()
 
     def of_edges(self, dataset: Dataset, ends: Ids) -> Array:
-        """Return the sum of both ends' effects. A vertex that training did not have has none."""
+        """Return the sum of both ends' effects."""
+        of_sources, of_targets = self.of_vertices(dataset)
+        return np.asarray(of_sources[ends[0]] + of_targets[ends[1]])
+
+    def of_vertices(self, dataset: Dataset) -> Array:
+        """Return [2, vertices, outputs]. A vertex that training did not have has no effects."""
         if self._found is None:
             keys, known = _keys(dataset), self.keys.cpu().numpy()
             rows = np.where(np.isin(keys, known), np.searchsorted(known, keys), len(known))
             self._found = self.values.cpu().numpy()[rows]
-        return np.asarray(self._found[0, ends[0]] + self._found[1, ends[1]])
+        return self._found
 
 
 def _take_sizes(module: nn.Module, state: dict[str, Any], prefix: str, *_: Any) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from support.serving import people, predicted_anew, trained, written
+from support.serving import RATED, people, predicted_anew, ratings, trained, written
 from support.shell import ROOT
 from support.shop import SHOP, shop_tables, write_shop
 from support.typed import saved, typed_graph
@@ -160,6 +160,27 @@ def test_a_pair_stands_for_all_of_its_labelled_edges(tmp_path):
     assert_rows(predictor.predict([(source, target)]), expected)
     with pytest.raises(HalographError, match="has no edge from"):
         predictor.predict([(source, paper) for paper in range(60)])
+
+
+def test_ratings_have_the_constants_of_their_ends(tmp_path):
+    table = pd.concat([ratings(), pd.DataFrame({"user": [99], "item": [3], "stars": [1]})])
+    old, new = written(tmp_path / "old", edges=table[:-3]), written(tmp_path / "new", edges=table)
+    run = trained(f"--edges {old}/edges.csv", tmp_path / "run", **RATED)
+    whole = predicted_anew(run, f"--edges {new}/edges.csv", tmp_path / "whole")
+    predictor, keys = halograph.load(run), ["source", "target"]
+    assert_as_in(predictor, run, [7, 0], keys)
+    users = halograph.Run(run).result["dataset"]["schema"]["types"][0]["name"]
+    additions = {"nodes": {users: pd.DataFrame({"id": [99]})}, "edges": table[-3:]}
+    with pytest.warns(UserWarning, match="no learned row"):
+        assert_as_in(predictor, whole, [-1, 7, -2], keys, **additions)
+
+
+@pytest.mark.parametrize(("model", "relation"), [("lightgcn", "writes"), ("gcn", "cites")])
+def test_links_of_a_typed_graph_name_their_ends_within_their_types(tmp_path, model, relation):
+    data = saved(typed_graph(), tmp_path)
+    run = trained(data, tmp_path / "run", task="link", predict=relation, model=model)
+    expected = halograph.Run(run).predictions()[["source", "target", "score"]]
+    assert_rows(halograph.load(run).predict(expected), expected)
 
 
 def test_a_run_that_is_split_by_time_predicts_but_takes_no_new_rows(tmp_path):

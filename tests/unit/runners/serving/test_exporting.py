@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import torch
 from click.testing import CliRunner
-from support.serving import people, trained, written
+from support.serving import RATED, people, ratings, trained, written
 from support.shell import ROOT
 from support.shop import shop_tables, write_shop
 from support.typed import saved, typed_graph
@@ -56,6 +56,18 @@ x = {name: model.encode(table, f"nodes.{name}") for name, table in tables.items(
 features = {("customer", "reviews", "product"): model.encode(reviews, "edges.reviews")}
 outputs = model(x, edges, features, late_dict=late)["order"]
 answers = model.predict(outputs)
+"""
+OF_RATINGS = """
+key = source, _, target = tuple(model.config["relations"][0]["key"])
+index = torch.tensor([list(map(model.ids[t].index, end)) for t, end in zip((source, target), ids)])
+rows = model({}, {key: index})
+outputs = model.decode(rows[source][index[0]], rows[target][index[1]], ids=ids)
+answers = model.predict(outputs)
+"""
+OF_TYPED_LINKS = """
+rows = model(*inputs)
+outputs = torch.cat(list(rows.values()))
+answers = model.decode(rows["author"][pairs[0]], rows["paper"][pairs[1]])
 """
 LAYERED = [name for name in BUILT_IN_MODELS if name != "lightgcn"]
 VARIANTS = [{"norm": "batch"}, {"n_layers": 4, "n_linear": 2}, {"directed": True}, {}]
@@ -158,9 +170,29 @@ def typed_cases(folder):
     yield "shop", write_shop(folder / "shop-data", shop), {}, OF_SHOP, of_shop
 
 
+def pair_cases(folder):
+    data = f"--edges {written(folder / 'ratings', edges=ratings())}/edges.csv"
+    ids = ratings()[["user", "item"]].astype(str).to_numpy().T.tolist()
+    yield "numbers_on_edges", data, RATED, OF_RATINGS, lambda _: {"ids": ids}
+
+    graph, key = typed_graph(), ("author", "writes", "paper")
+    del graph[key].edge_attr  # Its repeats stay apart all the same.
+
+    def values(run):
+        table = halograph.Run(run).predictions().astype({"source": int, "target": int})
+        held_out = table[table.label == 1].to_numpy()[:, :2].tolist()
+        is_seen = [pair not in held_out for pair in graph[key].edge_index.T.tolist()]
+        edges = graph.edge_index_dict | {key: graph[key].edge_index[:, is_seen]}
+        return {"inputs": (graph.x_dict, edges), "pairs": [list(table.source), list(table.target)]}
+
+    for model in ("lightgcn", "gcn"):
+        settings = {"task": "link", "predict": "writes", "model": model}
+        yield f"link_typed_{model}", saved(graph, folder), settings, OF_TYPED_LINKS, values
+
+
 def test_every_model_and_task_gives_its_runs_outputs_without_halograph(tmp_path):
     cases = {}
-    for make in (vertex_cases, link_cases, typed_cases):
+    for make in (vertex_cases, link_cases, typed_cases, pair_cases):
         for name, data, settings, code, values in make(tmp_path):
             run = trained(data, tmp_path / name, **settings)
             export(TrainedRun.at(run), tmp_path / f"{name}-export", {})
