@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -295,9 +296,8 @@ def _spec(config: Config, graph: Graph | PathLike | None, settings: dict[str, An
 
 def _saved_state_dict(state: Mapping[str, Any]) -> Path:
     """Return a file in the cache that is named by its content."""
-    import torch  # Whoever has a state dict has imported it already.
-
-    if not all(isinstance(value, torch.Tensor) for value in state.values()):
+    torch = sys.modules.get("torch")  # Whoever has a state dict has imported it already.
+    if torch is None or not all(isinstance(value, torch.Tensor) for value in state.values()):
         raise UserError("`init_from` takes tensors by their names, as from model.state_dict().")
     content = io.BytesIO()
     torch.save({name: value.detach().cpu() for name, value in state.items()}, content)
