@@ -36,9 +36,10 @@ class Offloading(BaseModel):
             )
             if max(sizes)
         )
-        held = " and ".join(sizes) or "them in memory"
+        held = " and ".join(sizes)
         what = "Evaluation goes" if self.is_for_evaluation else "Layers go"
-        return f"{what} through the device in chunks, and a worker keeps up to {held}."
+        ending = f", and a worker keeps up to {held}." if held else "."
+        return f"{what} through the device in chunks{ending}"
 
 
 class Forecast(BaseModel):
