@@ -23,7 +23,7 @@ def sort_entries(sources: Ids, targets: Ids, num_vertices: int) -> tuple[Offsets
         source_starts[sources[edge]] += 1
     order = np.empty(len(sources), np.int64)
     ends = indptr.copy()
-    for edge in by_source:
-        order[ends[targets[edge]]] = edge
-        ends[targets[edge]] += 1
+    for taken in by_source:
+        order[ends[targets[taken]]] = taken
+        ends[targets[taken]] += 1
     return indptr, order

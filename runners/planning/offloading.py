@@ -61,7 +61,8 @@ class Room:
     @classmethod
     def unlimited(cls, is_gpu: bool, num_workers: int) -> "Room":
         """That of a described cluster, of which only the devices' memory is known."""
-        return cls(is_gpu, *([""] * num_workers, [np.inf] * num_workers) * 2)  # type: ignore[arg-type]
+        names, free = [""] * num_workers, [np.inf] * num_workers
+        return cls(is_gpu, names, free, names, free)
 
     def places(self) -> list[Place]:
         """Return where to offload unasked, the faster first. A CPU's memory is the host's."""
@@ -138,8 +139,8 @@ def shared_out(
     fixed = footprint.weights + footprint.on_device + (0 if room.is_gpu else host_bytes)
     left = _FILLED_SHARE * np.maximum(budgets - fixed, 0)
     most = _MOST_CHUNK_BYTES_ON_GPU if room.is_gpu else _MOST_CHUNK_BYTES_ON_CPU
-    most = np.minimum(most, _CHUNK_PER_MOVABLE_BYTE * movable)
-    chunk = np.maximum(np.minimum(left / 2, most), footprint.least_chunk)
+    useful = np.minimum(most, _CHUNK_PER_MOVABLE_BYTE * movable)
+    chunk = np.maximum(np.minimum(left / 2, useful), footprint.least_chunk)
     keepable = movable if room.is_gpu else footprint.tables * (place == "disk")
     kept = np.minimum(kept_share * np.maximum(left - chunk, 0), keepable)
     disk_bytes = (movable - (0 if room.is_gpu else kept)) * (place == "disk")

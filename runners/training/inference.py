@@ -72,7 +72,8 @@ class Inference:
         dtype = torch.promote_types(outputs.dtype, torch.float32)
         if self._streamed:  # Its table is needed for the next step.
             with using(self._offload):
-                outputs = lasting_rows(*outputs.shape, dtype, outputs.device).copy_(outputs)
+                lasting = lasting_rows(len(outputs), outputs.shape[1], dtype, outputs.device)
+            outputs = lasting.copy_(outputs)
         outputs = outputs.to("cpu", dtype)[self._rows]
         # A logit of -inf only rules its class out.
         refuse_non_finite(self._topology, outputs.amax(1).numpy())

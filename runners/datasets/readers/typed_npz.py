@@ -72,7 +72,8 @@ def read_typed_npz(files: list[Path], chosen: Chosen) -> RawTyped:
             if "source" not in entry:
                 types.append(table)
                 continue
-            ends = entry["source"], entry["target"], *arrays.read(f"{number}.edge_index", True)
+            sources, targets = arrays.read(f"{number}.edge_index", True)
+            ends = entry["source"], entry["target"], sources, targets
             weights = None if chosen.weight else _optional(arrays, f"{number}.edge_weight")
             way = entry["reverse"]
             reverse = Reverse[way] if isinstance(way, str) else way

@@ -1,6 +1,7 @@
 """The checks that all formats of typed graphs share."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -59,7 +60,7 @@ def with_target(raw: RawTyped, number: int | None) -> RawTyped:
 
 def without_features(raw: RawTyped) -> RawTyped:
     """Return the graph without the features of its vertices."""
-    dropped = dict.fromkeys(("features", "feature_names", "parsed"))
+    dropped: dict[str, Any] = dict.fromkeys(("features", "feature_names", "parsed"))
     types = [replace(table, rows=replace(table.rows, **dropped)) for table in raw.types]
     return replace(raw, types=types)
 

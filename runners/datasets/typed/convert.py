@@ -85,7 +85,7 @@ def convert_typed(
             number = predicted_relation(raw, spec.predict, source.origin)
             named, (raw, pairs) = raw.relations[number], hold_out(raw, number, links, source.origin)
         else:
-            raw = split_by_time(raw, trained and trained.cutoffs, shares, source.origin)
+            raw = split_by_time(raw, trained.cutoffs if trained else None, shares, source.origin)
         raw = without_features(raw) if ignore_features else raw
         raw, encoding, findings = encode_tables(raw, fitting, trained, table, source.origin)
         return _Read(raw, schema_for(raw, source.origin), encoding, findings, pairs, named)
@@ -184,8 +184,8 @@ def _vertex_labels(raw: RawTyped, schema: Schema, has_links: bool) -> Arrays:
         return whole
 
     labels = padded(rows.labels, np.nan if rows.labels.dtype.kind == "f" else UNLABELLED)
-    split = None if rows.split is None else padded(rows.split, UNUSED)
-    return _labelling(replace(rows, labels=labels, split=split))
+    roles = None if rows.split is None else padded(rows.split, UNUSED)
+    return _labelling(replace(rows, labels=labels, split=roles))
 
 
 def _ids(raw: RawTyped) -> Arrays:

@@ -237,4 +237,4 @@ def _is_reverse(relation: RawRelation, other: RawRelation) -> bool:
     if len(relation.sources) != len(other.sources):
         return False
     keys = pair_keys(relation.sources, relation.targets), pair_keys(other.targets, other.sources)
-    return np.array_equal(*keys) or np.array_equal(*map(np.sort, keys))
+    return np.array_equal(*keys) or np.array_equal(np.sort(keys[0]), np.sort(keys[1]))
