@@ -4,5 +4,5 @@ set -eu
 root=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd)
 . "$root/scripts/environment.sh"
 ensure_environment
-[ -f configs.py ] || export HALOGRAPH_CONFIG="${HALOGRAPH_CONFIG:-$root/configs.py}"
+[ -f configs.py ] || [ -f AE/configs.py ] || export HALOGRAPH_CONFIG="${HALOGRAPH_CONFIG:-$root}"
 halograph run "$@"

@@ -34,7 +34,6 @@ from runners.user_code.reading import read_source, split_reference
 
 _REFERENCES = ("method", *FUNCTION_SETTINGS)
 
-CONFIG_VARIABLE = "HALOGRAPH_CONFIG"
 SSH_CONFIG_VARIABLE = "HALOGRAPH_SSH_CONFIG"
 
 SANDBOX = "sandbox"
@@ -113,11 +112,6 @@ def default_config(servers: int | None = None, workers: int | None = None) -> Co
     return parse_config(
         {"hosts": [SANDBOX] * (servers or 2), "gpus_per_server": workers}, Path.cwd()
     )
-
-
-def default_config_path() -> Path:
-    """Return the config file that a command reads if no flag names one."""
-    return Path(os.environ.get(CONFIG_VARIABLE) or "configs.py")
 
 
 def load_config(path: Path) -> Config:

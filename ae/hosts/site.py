@@ -1,5 +1,6 @@
 """A site is a cluster in use: its session, an agent on this machine, and our code on each host."""
 
+import os
 import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -88,9 +89,10 @@ class Site:
     def commit(self) -> str | None:
         if (CODE_ROOT / ".git").exists():
             with suppress(OSError, subprocess.CalledProcessError):
-                git = ["git", "describe", "--always", "--dirty", "--abbrev=12"]
-                output = subprocess.check_output(git, cwd=CODE_ROOT, stderr=subprocess.DEVNULL)
-                return output.decode().strip()
+                name = _git("describe", "--always", "--abbrev=12")
+                # Users are told to edit configs.py, and records hold what it sets.
+                edits = _git("status", "--porcelain", "--untracked-files=no", ":!configs.py")
+                return f"{name}-dirty" if edits else name
         return None
 
     def _find_or_send_code(self, server: Server) -> str:
@@ -105,6 +107,12 @@ class Site:
             if is_same and not agent.call("exposure", path=there.path, inside=CODE_PACKAGES):
                 return there.path
         return copy_code(self.here(CODE_ROOT), names, agent, server.cache, "code")
+
+
+def _git(*words: str) -> str:
+    git = ["git", "--no-optional-locks", *words]
+    output = subprocess.check_output(git, cwd=CODE_ROOT, stderr=subprocess.DEVNULL)
+    return os.fsdecode(output).strip()
 
 
 @contextmanager

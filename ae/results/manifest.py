@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, JsonValue, ValidationError
+from pydantic import BaseModel, JsonValue, TypeAdapter, ValidationError
 
 from runners.base.errors import UserError
 from runners.base.files import write_json
@@ -15,6 +15,8 @@ from runners.formats.records import RunFiles, read_record, read_versioned
 
 MANIFEST_VERSION = 1
 MANIFEST_NAME = "sweep.json"
+STARTED_VERSION = 1
+STARTED_NAME = "started.json"
 REUSED = "+reused"
 """The folder, in a bundled sweep, of the runs that it took from earlier ones."""
 
@@ -63,6 +65,14 @@ class Manifest(BaseModel):
 
     def write(self, folder: Path) -> None:
         write_json(folder / MANIFEST_NAME, self.model_dump())
+
+
+def read_flags(sweep: Path) -> dict[str, list[str]]:
+    """Return the words of each flag that the sweep was started with, if it has stored them."""
+    with suppress(UserError, ValidationError):
+        flags = read_versioned(sweep / STARTED_NAME, STARTED_VERSION).get("flags")
+        return TypeAdapter(dict[str, list[str]]).validate_python(flags)
+    return {}
 
 
 def safe_name(text: str) -> str:

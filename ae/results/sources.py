@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from ae.results.artifact_logs import read_summaries, summaries
-from ae.results.manifest import MANIFEST_NAME, SweepCell, find_sweeps
+from ae.results.manifest import MANIFEST_NAME, SweepCell, find_sweeps, read_flags
 from ae.results.run import Environment, RunSummary, describe_damage, read_run
 from runners.base.errors import UserError
 from runners.formats.records import RunFiles
@@ -33,6 +33,8 @@ class LogSource:
     claims: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     logs: Path = Path()
     """The folder that holds a sweep."""
+    flags: dict[str, list[str]] = field(default_factory=dict)
+    """The words of each flag that a sweep was started with, by the parameter's name."""
 
 
 def find_sources(logs: Path, problems: list[str]) -> list[LogSource]:
@@ -62,6 +64,7 @@ def _sweeps(logs: Path, problems: list[str]) -> Iterator[LogSource]:
             titles=sweep.titles,
             claims=sweep.claims,
             logs=folder / os.pardir,
+            flags=read_flags(folder),
         )
 
 

@@ -11,10 +11,10 @@ from pydantic import ValidationError
 
 from ae.comparison.collect import collect
 from ae.results.artifact_logs import summaries
-from ae.results.manifest import MANIFEST_NAME, REUSED, Manifest, find_sweeps
+from ae.results.manifest import MANIFEST_NAME, REUSED, STARTED_NAME, Manifest, find_sweeps
 from ae.results.run import describe_damage
 from ae.sharing.archive import put
-from ae.sharing.started import STARTED_NAME, SweepStart, read_start
+from ae.sharing.started import SweepStart, read_start
 from ae.sharing.withholding import Secrets, withheld
 from runners.base.errors import UserError
 from runners.formats.records import RunFiles, RunRecord, read_record

@@ -14,8 +14,10 @@ from click.core import ParameterSource
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ae.experiments.run_specs import PlannedRun
-from ae.hosts.config import SANDBOX, Config, default_config_path
+from ae.hosts.config import SANDBOX, Config
+from ae.hosts.finding_config import default_config_path
 from ae.hosts.requirements import REQUIREMENTS
+from ae.results.manifest import STARTED_NAME, STARTED_VERSION
 from ae.results.run import describe_damage
 from ae.sharing.withholding import map_texts, secrets_of, withheld
 from launcher.base.cluster import rate_text
@@ -23,9 +25,6 @@ from runners.base.errors import UserError
 from runners.base.files import write_json
 from runners.formats.records import read_versioned
 from runners.user_code.program_files import file_hash
-
-STARTED_VERSION = 1
-STARTED_NAME = "started.json"
 
 _LIBRARIES = (*REQUIREMENTS, "torch_geometric", "dgl")
 _MAX_COMMAND_FILE_BYTES = 10**6

@@ -1,7 +1,8 @@
 """Judging the papers' claims and the user's by what a sweep measured."""
 
 import re
-from collections import Counter
+import shlex
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -24,6 +25,7 @@ VerdictStatus = Literal["holds", "does not hold", "inconclusive", "not measured"
 HEADINGS = ["Experiment", "Dataset", "Claim", "Published", "Measured", "Verdict", "Note"]
 
 _ABOVE_CHANCE = 0.1
+_REPLACED_FLAGS = ("experiments", "trials", "fresh", "redone_rows")
 _WIDTHS = {"Dataset": 18, "Claim": 28, "Published": 18, "Measured": 20, "Note": 24}
 _EXIT_CODES: dict[VerdictStatus, int] = {"does not hold": 3, "inconclusive": 4, "not measured": 4}
 
@@ -84,25 +86,30 @@ def _judge(group: Group, claim: Claim, rows: Sequence[Row]) -> Verdict:
 
 def advice(verdicts: Sequence[Verdict]) -> list[str]:
     """Say what to run to settle the inconclusive claims. It is empty if nothing would."""
-    unsettled = [verdict for verdict in verdicts if verdict.trials_needed]
-    if not unsettled:
-        return []
-    counts = [verdict.trials_needed or 0 for verdict in unsettled]
-    names = ",".join(dict.fromkeys(verdict.group.experiment.name for verdict in unsettled))
-    flags = f"--trials {max(counts)}"
-    where = ""
-    if any(verdict.is_disturbed for verdict in unsettled):
-        flags += " --fresh"
-        where = " on a quiet machine"
+    return [f"{text} {command}" for text, command in settling_commands(verdicts)]
+
+
+def settling_commands(verdicts: Sequence[Verdict]) -> Iterator[tuple[str, str]]:
+    """Yield a sentence and its command, for each set of flags that the sweeps were started with."""
+    by_flags: dict[tuple[str, ...], list[Verdict]] = defaultdict(list)
+    for verdict in verdicts:
+        if verdict.trials_needed:
+            given = verdict.group.source.flags
+            kept = (word for name in given if name not in _REPLACED_FLAGS for word in given[name])
+            by_flags[tuple(kept)].append(verdict)
     num_inconclusive = sum(verdict.status == "inconclusive" for verdict in verdicts)
-    which = "some of the" if len(unsettled) < num_inconclusive else "the"
-    text = (
-        f"To settle {which} inconclusive claims, run the sweep again{where} "
-        f"with {flags} (sh run_ae.sh --experiments {names} {flags})."
-    )
-    if min(counts) < max(counts):
-        text += f" Some need only --trials {min(counts)}; see their notes."
-    return [text]
+    for kept_words, unsettled in by_flags.items():
+        counts = [verdict.trials_needed or 0 for verdict in unsettled]
+        names = ",".join(dict.fromkeys(verdict.group.experiment.name for verdict in unsettled))
+        words = [*kept_words, "--experiments", names, "--trials", str(max(counts))]
+        which = "some of the" if len(unsettled) < num_inconclusive else "the"
+        text = f"To settle {which} inconclusive claims, run the sweep again"
+        if any(verdict.is_disturbed for verdict in unsettled):
+            words.append("--fresh")
+            text += " on a quiet machine"
+        if min(counts) < max(counts):
+            text += f" (some need only --trials {min(counts)})"
+        yield f"{text}:", one_line(f"sh run_ae.sh {shlex.join(words)}")
 
 
 def conditions(verdicts: Sequence[Verdict]) -> list[str]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from ae.hosts.config import default_config_path
+from ae.hosts.finding_config import default_config_path
 from ae.sharing.bundle import make_bundle
 from ae.tables.notes import one_line
 

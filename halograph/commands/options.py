@@ -1,7 +1,6 @@
 """Flags that several commands share."""
 
 import functools
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -10,15 +9,8 @@ from typing import Any
 import click
 
 from ae.experiments.catalog import REAL_DATASETS, STAND_INS
-from ae.hosts.config import (
-    CONFIG_VARIABLE,
-    MAX_WORKERS,
-    MIN_STALL_TIMEOUT,
-    Config,
-    default_config,
-    default_config_path,
-    load_config,
-)
+from ae.hosts.config import MAX_WORKERS, MIN_STALL_TIMEOUT, Config, default_config, load_config
+from ae.hosts.finding_config import find_config
 from launcher.base.cluster import (
     DEFAULT_STALL_TIMEOUT,
     MAX_SANDBOX_SERVERS,
@@ -155,8 +147,7 @@ def _choose(path: Path | None, servers: int | None, workers: int | None, finds: 
         return Config(ClusterSpec.sandbox(servers or 1, workers or 1))
     if servers or workers:
         return default_config(servers, workers)
-    path = default_config_path()
-    return load_config(path) if path.exists() or CONFIG_VARIABLE in os.environ else default_config()
+    return find_config()
 
 
 def _adjust(config: Config, link: str | None, stall_timeout: float | None) -> Config:

@@ -1,8 +1,11 @@
+import json
+
 import pytest
 from click.testing import CliRunner
 from support.logs import failure, made_up, write_sweep
 
 from ae.reporting.report import make_report
+from ae.tables.verdicts import advice
 from halograph.commands.report import report
 from runners.settings.metrics import METRICS, Metric
 
@@ -91,3 +94,15 @@ def test_sampling_in_bulk_needs_several_steps(tmp_path, num_train, status):
 def test_one_server_or_another_link_proves_nothing(tmp_path, cluster):
     write_sweep(tmp_path, {"Opt_FB": made_up(0.4), "FLX": made_up(0.1, environment=cluster)})
     assert statuses(tmp_path) == ["not measured"] * 3
+
+
+def test_a_suggested_command_keeps_the_flags_of_its_sweep(tmp_path):
+    for created, dataset in enumerate(["my graph", "other"]):
+        rows = {"Opt_FB": made_up(0.4), "FLX": made_up(0.1)}
+        sweep = write_sweep(tmp_path, rows, dataset=dataset, created=created)
+        flags = {"datasets": ["--datasets", dataset], "trials": ["--trials", "1"]}
+        (sweep / "started.json").write_text(json.dumps({"format_version": 1, "flags": flags}))
+    assert [line.partition(": ")[2] for line in advice(make_report(tmp_path).verdicts)] == [
+        "sh run_ae.sh --datasets other --experiments AE1 --trials 5",
+        "sh run_ae.sh --datasets 'my graph' --experiments AE1 --trials 5",
+    ]
