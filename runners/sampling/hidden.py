@@ -9,11 +9,11 @@ from runners.sampling.bulk import SampledLayer
 
 
 class HiddenEdges:
-    """Takes every edge between the two ends of some pairs out of samples, in both directions."""
+    """Takes some edges out of samples, with their reverses and repeats."""
 
-    def __init__(self, pairs: Ids) -> None:
-        """`pairs` is [2, n], of distinct vertices."""
-        self._codes = np.unique(_codes(*pairs))
+    def __init__(self, ends: Ids) -> None:
+        """`ends` is [2, n], and has no self-loop."""
+        self._codes = np.unique(_codes(*ends))
 
     def from_neighbours(self, neighbours: Neighbours) -> Neighbours:
         def visible(vertices: Ids) -> InEdges:
@@ -36,7 +36,7 @@ class HiddenEdges:
 
 
 def _codes(first: Ids, second: Ids) -> Offsets:
-    """Return a number for each pair that is the same for its reverse."""
+    """Return a number for each edge that is the same for its reverse."""
     return np.asarray(np.minimum(first, second).astype(np.int64) << 32 | np.maximum(first, second))
 
 
