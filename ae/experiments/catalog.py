@@ -26,6 +26,8 @@ class ClusterShape:
     workers: tuple[int, ...]
     """The number of workers on each server."""
     in_sandbox: bool
+    link_is_optional: bool = False
+    """Whether an experiment that does not need the sandbox's slow link may run without it."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,10 @@ class Experiment:
     """If given, these replace the config's datasets."""
     user_claims: Sequence[dict[str, Any]] = ()
     """The user's claims from `configs.py`, as a sweep stores them."""
+    num_trials: int = 1
+    """Unless the user gives a number. It is fixed, so no result decides when a sweep ends."""
+    needs_link: bool = True
+    """Whether its table depends on the link's rate."""
 
 
 _FULL_BATCH = {"method": "full-batch"}
@@ -122,6 +128,7 @@ _ALL = (
         (columns.TOTAL_TIME, columns.COMM_TIME, columns.SPEEDUP),
         claims.THROUGHPUT,
         layout="throughput",
+        num_trials=3,
     ),
     Experiment(
         "AE2",
@@ -132,6 +139,8 @@ _ALL = (
         (columns.ACCURACY,),
         claims.ACCURACY,
         layout="accuracy",
+        num_trials=3,
+        needs_link=False,
     ),
     Experiment(
         "AE3",

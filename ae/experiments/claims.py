@@ -6,9 +6,12 @@ from typing import Any, Literal
 
 from ae.experiments import columns
 from ae.experiments.columns import ReportColumn
+from runners.datasets.named.names import is_synthetic, title
 
 SCORE_TOLERANCE = 0.01
 GROWTH_TOLERANCE = 0.1
+
+_GRAPHS = ("Arxiv", "Reddit", "Products")
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Claim:
     unit: str = "× as fast"
     by_dataset: Mapping[str, str] = field(default_factory=dict)
     """The published figure for each dataset that the paper used."""
+    speedups: Mapping[str, float] = field(default_factory=dict)
+    """The same as numbers, if they are speedups."""
     needs_servers: bool = True
     """The claim is about the link, or about how servers split the graph."""
     needs_minibatches: bool = False
@@ -64,14 +69,23 @@ _BULK = Paper(
 )
 
 
+def papers_graph(dataset: str) -> str | None:
+    """Return GraNNDis's name for the dataset, or for the graph that it is a stand-in for."""
+    name = title(dataset)
+    if is_synthetic(dataset):
+        name = name.partition(":")[0].removeprefix("synthetic-").capitalize()
+    return name if name in _GRAPHS else None
+
+
 def _on_each_graph(claim: Claim, *figures: str) -> Claim:
-    by_dataset = dict(zip(("Arxiv", "Reddit", "Products"), figures, strict=True))
+    by_dataset = dict(zip(_GRAPHS, figures, strict=True))
     listed = ", ".join(f"{figure} ({dataset})" for dataset, figure in by_dataset.items())
     return replace(claim, published=listed, by_dataset=by_dataset)
 
 
 def _beats_baseline(method: str, *speedups: float) -> Claim:
     claim = Claim(f"{method} is faster than Opt_FB", _GRANNDIS, "", "lower", method, "Opt_FB")
+    claim = replace(claim, speedups=dict(zip(_GRAPHS, speedups, strict=True)))
     return _on_each_graph(claim, *(f"{speedup}×" for speedup in speedups))
 
 

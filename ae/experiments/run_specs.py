@@ -67,23 +67,27 @@ def plan_runs(
     experiments: Sequence[Experiment],
     datasets: Sequence[str],
     shape: ClusterShape,
-    num_trials: int,
+    num_trials: int | None,
     overrides: Mapping[str, Any],
     defaults: Mapping[str, Any] | None = None,
 ) -> list[PlannedRun]:
     """List the runs trial by trial, so that a drift in the machine's speed affects all rows alike.
 
-    An experiment's own settings replace `defaults`, and are replaced by `overrides`.
+    An experiment's own settings replace `defaults`, and are replaced by `overrides`. Without
+    `num_trials`, each experiment has its own number.
     """
     runs = []
     for experiment in experiments:
         names = dict.fromkeys(experiment.datasets or datasets)
         try:
             rows = experiment.rows(shape)
-            for dataset, trial, row in product(names, range(num_trials), rows):
+            trials = range(num_trials or experiment.num_trials)
+            for dataset, trial, row in product(names, trials, rows):
                 given = {**experiment.settings, **rows[row], **overrides}
                 shared = _shared_settings(experiment, dataset, shape, given)
                 settings = {"workers": shape.workers, **(defaults or {}), **shared, **rows[row]}
+                if shape.link_is_optional and not experiment.needs_link:
+                    settings["link"] = None
                 runs.append(_plan(experiment.name, row, trial, settings, overrides))
         except UserError as error:
             raise UserError(f"Experiment {experiment.name}: {error}") from None

@@ -16,7 +16,7 @@ from ae.experiments.columns import TIME_TO_ACCURACY, TRAFFIC, VALIDATION
 from ae.results.run import Environment
 from ae.tables import notes
 from ae.tables.best import best_rows
-from ae.tables.cells import CellValue, ReportTable, shown_columns, value_of
+from ae.tables.cells import CellValue, ReportTable, shown_columns, value_of, with_true_units
 from ae.tables.notes import one_line
 from ae.tables.verdicts import HEADINGS, Verdict, claims_table, conditions
 from runners.datasets.named.names import is_synthetic, title
@@ -228,7 +228,11 @@ def _markdown_tables(tables: Sequence[ReportTable]) -> str:
 
 def _document(suffix: str, write: Callable[[Sequence[ReportTable]], str]) -> ExportFormat:
     """Make a format that shows the tables as they are printed."""
-    return ExportFormat(suffix, write, lambda verdicts: write([claims_table(verdicts)]))
+    return ExportFormat(
+        suffix,
+        lambda tables: write(list(map(with_true_units, tables))),
+        lambda verdicts: write([claims_table(verdicts)]),
+    )
 
 
 FORMATS = {

@@ -3,7 +3,7 @@
 import os
 from base64 import b64encode
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from itertools import accumulate
 
 import jinja2
@@ -11,10 +11,12 @@ import jinja2
 from ae.comparison.collect import Group
 from ae.experiments.catalog import EXPERIMENTS
 from ae.reporting.plots import Plot
+from ae.reporting.speedups import speedup_picture
 from ae.tables import notes
 from ae.tables.cells import ReportTable
+from ae.tables.overview import Overview
 from ae.tables.repeating import command
-from ae.tables.verdicts import Verdict, advice, claims_table, conditions
+from ae.tables.verdicts import Verdict, claims_table, settling_commands
 from runners.datasets.named.names import title
 
 _ENVIRONMENT = {
@@ -30,18 +32,17 @@ _ENVIRONMENT = {
 
 
 def render_page(
-    tables: Mapping[str, Sequence[ReportTable]],
+    overview: Overview,
     verdicts: Sequence[Verdict],
     plots: Collection[Plot],
     num_left_out: int,
     problems: Sequence[str],
 ) -> str:
-    groups = [
-        group
-        for of_experiment in tables.values()
-        for table in of_experiment
-        for group in table.groups
-    ]
+    tables: dict[str, list[ReportTable]] = defaultdict(list)
+    for table in overview.tables:
+        tables[table.experiment].append(table)
+    groups = [group for table in overview.tables for group in table.groups]
+    compared = [verdict.group for verdict in verdicts if verdict.claim.speedups]
     trials = [run for group in groups for run in group.trials()]
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("ae.reporting", "."),
@@ -55,22 +56,25 @@ def render_page(
         "base64": lambda data: b64encode(data).decode(),
         "command": command,
         "dataset_title": title,
+        "disturbances": notes.disturbances,
         "environment": _environment,
         "section_starts": lambda group: set(accumulate(map(len, group.sections()))),
     }
     return templates.get_template("page.html").render(
         tables=tables,
+        overview=overview,
+        picture=speedup_picture(verdicts),
         plots=plots,
         num_runs=len(trials),
         num_missing=sum(run.problem is not None for run in trials),
-        num_disturbed=sum(bool(run.disturbed) for run in trials),
-        advice=advice(verdicts),
+        advice=list(settling_commands(verdicts)),
         problems=problems,
         num_left_out=num_left_out,
         claims=claims_table(verdicts),
         verdicts=verdicts,
         counts=Counter(verdict.status for verdict in verdicts),
-        conditions=conditions(verdicts),
+        papers=list(filter(None, dict.fromkeys(verdict.claim.paper for verdict in verdicts))),
+        clusters=notes.listed(map(notes.cluster, compared), " "),
         absent=[experiment for name, experiment in EXPERIMENTS.items() if name not in tables],
     )
 

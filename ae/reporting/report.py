@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -11,6 +11,8 @@ from ae.comparison.collect import Group, collect
 from ae.reporting.exports import FORMATS
 from ae.results.manifest import safe_name
 from ae.tables.cells import ReportTable, as_text, tables_of
+from ae.tables.notes import one_line
+from ae.tables.overview import Overview, make_overview, verdict_lines
 from ae.tables.verdicts import Verdict, claims_as_text, claims_table, judge
 from runners.base.files import atomic_writer
 
@@ -34,7 +36,17 @@ class Report:
 
     @cached_property
     def texts(self) -> dict[str, str]:
-        return {name: "\n".join(map(as_text, tables)) for name, tables in self.tables.items()}
+        return {name: _log_text(tables) for name, tables in self.tables.items()}
+
+    @cached_property
+    def overview(self) -> Overview:
+        return make_overview([table for tables in self.tables.values() for table in tables])
+
+    @property
+    def summary(self) -> str:
+        """What the commands print: the tables, their notes, and the verdicts."""
+        verdicts = verdict_lines(self.verdicts) if self.verdicts else ()
+        return "\n".join([self.overview.text(), *verdicts])
 
     @cached_property
     def verdicts(self) -> list[Verdict]:
@@ -47,7 +59,7 @@ class Report:
 
     @property
     def log_files(self) -> dict[str, str]:
-        """The printed tables and claims, by the name of their file."""
+        """The tables and claims as text, by the name of their file."""
         texts = {f"{safe_name(name)}_results.log": text for name, text in self.texts.items()}
         if self.verdicts:
             texts["claims.log"] = self.claims_text
@@ -75,7 +87,9 @@ class Report:
         for name, plot in plots.items():
             _write_with_backup(folder / _PLOTS / f"{name}.png", plot.png)
             _write_with_backup(folder / _PLOTS / f"{name}.pdf", plot.pdf)
-        page = render_page(self.tables, self.verdicts, plots.values(), num_left_out, self.problems)
+        page = render_page(
+            self.overview, self.verdicts, plots.values(), num_left_out, self.problems
+        )
         return [_write_with_backup(folder / _PAGE, page), *([folder / _PLOTS] if plots else [])]
 
 
@@ -89,6 +103,18 @@ def make_report(logs: Path) -> Report:
     counted = [group for group in found if group.source.kind != "runs"] or found
     num_missing = sum(len(row.problems) for group in counted for row in group.rows)
     return Report(dict(groups), num_missing, problems)
+
+
+def _log_text(tables: Sequence[ReportTable]) -> str:
+    """Join an experiment's tables. The notes that all of them have stand once, at the end."""
+    first, *others = tables
+    shared = [note for note in first.notes if others and all(note in t.notes for t in others)]
+    texts = [
+        as_text(replace(table, notes=[note for note in table.notes if note not in shared]))
+        for table in tables
+    ]
+    ending = ["For all tables:", *map(one_line, shared), ""] if shared else []
+    return "\n".join([*texts, *ending])
 
 
 def _write_with_backup(path: Path, content: str | bytes) -> Path:

@@ -57,6 +57,11 @@ class Estimate:
                 return None
         return total
 
+    def time_left(self) -> str:
+        """Return a few words for a progress display. Without a basis there are none."""
+        seconds = self.seconds_left()
+        return f"about {_duration(seconds)} left" if seconds else ""
+
     def describe(self) -> str:
         """Return the words for a run's heading. Without a basis there are none."""
         if not (seconds := self.seconds_left()):

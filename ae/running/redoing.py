@@ -1,11 +1,14 @@
 """Deciding whether a sweep keeps a finished run or runs it again, and saying why."""
 
 import shlex
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ae.console.display import Display
 from ae.experiments.run_specs import PlannedRun
 from ae.running.earlier import EarlierRun
+from ae.tables.notes import listed
 from runners.base.errors import UserError
 
 _MAX_LISTED = 60
@@ -47,21 +50,43 @@ class Redo:
         return not finished.changed or bool(self.labels)
 
 
-def why_skipped(run: PlannedRun, finished: EarlierRun) -> str:
-    assert finished.record is not None
-    doubts = []
-    if finished.changed:
-        doubts.append(f"{_changes(finished)} changed since")
-    if finished.record.disturbed:
-        doubts.append("it stayed disturbed")
-    line = f"{run}: skipped, finished in {finished.folder}"
-    if not doubts:
-        return f"{line} (--fresh repeats it)"
-    return f"{line}, but {' and '.join(doubts)} (--redo {shlex.quote(run.row)} repeats it)"
+class Reuse:
+    """Says which runs a sweep skips or makes again, and why: each as a detail, and then in sum."""
 
+    def __init__(self, display: Display) -> None:
+        self._display = display
+        self._num_skipped = 0
+        self._rows: dict[str, list[str]] = defaultdict(list)
 
-def why_again(run: PlannedRun, finished: EarlierRun) -> str:
-    return f"{run}: runs again, as {_changes(finished)} changed since {finished.folder}"
+    def skip(self, run: PlannedRun, finished: EarlierRun) -> None:
+        assert finished.record is not None
+        self._num_skipped += 1
+        doubts = []
+        if finished.changed:
+            doubts.append(f"{_changes(finished)} changed since")
+        if finished.record.disturbed:
+            doubts.append("it stayed disturbed")
+        line = f"{run}: skipped, finished in {finished.folder}"
+        if doubts:
+            but = f"but {' and '.join(doubts)}"
+            self._rows[f"A run is kept, {but} (--redo ROW repeats it)"].append(run.row)
+            self._display.detail(f"{line}, {but} (--redo {shlex.quote(run.row)} repeats it)")
+        else:
+            self._display.detail(f"{line} (--fresh repeats it)")
+
+    def run_again(self, run: PlannedRun, finished: EarlierRun) -> None:
+        cause = f"as {_changes(finished)} changed"
+        self._rows[f"A run is made again, {cause}"].append(run.row)
+        self._display.detail(f"{run}: runs again, {cause} since {finished.folder}")
+
+    def summarise(self) -> None:
+        if self._num_skipped:
+            self._display.summarise(
+                f"Runs skipped, as earlier sweeps finished them: {self._num_skipped} "
+                "(--fresh repeats them)"
+            )
+        for reason, rows in self._rows.items():
+            self._display.summarise(f"{reason}, in the rows: {listed(rows, '; ')}")
 
 
 def _changes(finished: EarlierRun) -> str:

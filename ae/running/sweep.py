@@ -17,7 +17,7 @@ from ae.results.manifest import Manifest, SweepCell, safe_name
 from ae.running.earlier import History, finished_run, inherit_checkpoints, seconds_per_epoch
 from ae.running.estimate import RunSize
 from ae.running.execution import QueuedRun, record_failure
-from ae.running.redoing import Redo, why_again, why_skipped
+from ae.running.redoing import Redo, Reuse
 from launcher.base.cluster import ClusterSpec
 from launcher.base.errors import LaunchError
 from runners.base.errors import UserError
@@ -66,7 +66,7 @@ def prepare_sweep(
 
     Staging comes first so that a bad dataset shows at once, not in the middle of the night.
     """
-    history = History(folder.parent)
+    history, reuse = History(folder.parent), Reuse(display)
     outs = _run_folders(runs, folder)
     cells = [_cell(run, os.path.relpath(out, folder)) for run, out in zip(runs, outs, strict=True)]
     queues, run_sizes = [], []
@@ -94,14 +94,14 @@ def prepare_sweep(
                 earlier = [] if redo.names(run) else history.same_runs(cell.key, cell.code)
                 done = finished_run(earlier, run.spec, site.has_usable_gpus)
                 if done and redo.keeps(done):
-                    display.say(why_skipped(run, done))
+                    reuse.skip(run, done)
                     cell.folder = os.path.relpath(done.folder, folder)
                     cell.attempts = [os.path.relpath(other, folder) for other in done.attempts]
                     continue
                 # An edit to a user's file also changes the key, so only the row leads to its runs.
                 before = done or history.last_of_row(run, cell.code, run.trial)
                 if before and before.changed and not redo.names(run):
-                    display.say(why_again(run, before))
+                    reuse.run_again(run, before)
                 queued = QueuedRun(
                     title=str(run),
                     spec=run.spec,
@@ -114,6 +114,7 @@ def prepare_sweep(
                 last = history.last_of_row(run, cell.code)
                 run_sizes.append(_size(run, seconds_per_epoch(last)))
         queues.append(ClusterQueue(cluster, queue))
+    reuse.summarise()
     folder.mkdir(parents=True, exist_ok=True)
     Manifest(
         id=folder.name,

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path, PurePath
 from typing import Any
 
+from ae.experiments.catalog import EXPERIMENTS
 from ae.hosts.config import SANDBOX
 from ae.results.manifest import MANIFEST_NAME, REUSED
 from ae.results.run import Environment
@@ -27,8 +28,16 @@ _CONFIG = "configs.py"
 # The bundle's config replaces these flags, or they only say how one invocation was carried out.
 _NOT_REPEATED = {
     *("config", "servers", "workers", "link", "stall_timeout", "dataset_path", "datasets"),
-    *("logs", "detach", "fresh", "redone_rows", *FILE_SETTINGS),
+    *("logs", "detach", "verbose", "fresh", "redone_rows", *FILE_SETTINGS),
 }
+
+
+def _had_one_trial_by_default(sweep: Sweep) -> bool:
+    """Whether the sweep has one trial, though today's default for an experiment of it is more."""
+    cells = sweep.manifest.cells
+    experiments = filter(None, (EXPERIMENTS.get(cell.experiment) for cell in cells))
+    has_more = any(experiment.num_trials > 1 for experiment in experiments)
+    return has_more and not any(cell.trial for cell in cells)
 
 
 def data_places(logs: Logs) -> dict[str, str]:
@@ -111,6 +120,8 @@ class Rerun:
         for name, given in start.flags.items():
             if name not in _NOT_REPEATED:
                 words += given
+        if "trials" not in start.flags and _had_one_trial_by_default(sweep):
+            words += ["--trials", "1"]
         datasets = [self._relocated(cell.dataset) for cell in sweep.manifest.cells]
         if "datasets" in start.flags:
             words += ["--datasets", ",".join(dict.fromkeys(datasets))]

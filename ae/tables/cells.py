@@ -10,11 +10,13 @@ from ae.comparison.collect import DISTURBED_SUFFIX, Group, Row
 from ae.comparison.comparing import TrialValues
 from ae.experiments.columns import (
     ACCURACY,
+    COMM,
+    COMM_TIME,
+    EPOCH,
     SCORE_COLUMNS,
     SPEEDUP,
     TIME_TO_ACCURACY,
     TOTAL_TIME,
-    TRAFFIC,
     ReportColumn,
 )
 from ae.tables import notes
@@ -28,6 +30,8 @@ _BEST_SETTING = (
     "Each method has the setting with its highest mean validation {}. The test score beside it had "
     "no part in the choice."
 )
+_UNIT, _ARTIFACT_UNIT = "Unit: per epoch,", "Unit: seconds per 1,000 epochs,"
+_TRUE_HEADINGS = {TOTAL_TIME.heading: EPOCH.heading, COMM_TIME.heading: COMM.heading}
 _ACCURACY_UNIT = "Unit: test {}, at the best validation epoch."
 
 
@@ -80,6 +84,10 @@ class ReportTable:
     """The runs that it shows."""
     name: str = ""
     """Identifies the table in a report, for references to it."""
+
+    @property
+    def experiment(self) -> str:
+        return self.name.partition(":")[0]
 
     def lines(self, escape: Callable[[str], str]) -> list[list[str]]:
         """Return the headings and then each row, with `escape` applied to every cell."""
@@ -152,6 +160,15 @@ def value_of(row: Row, column: ReportColumn) -> CellValue:
     )
 
 
+def with_true_units(table: ReportTable) -> ReportTable:
+    """Retitle the artifact's "seconds", which are per 1,000 epochs, as milliseconds per epoch."""
+    return replace(
+        table,
+        headings=[_TRUE_HEADINGS.get(heading, heading) for heading in table.headings],
+        notes=[note.replace(_ARTIFACT_UNIT, _UNIT) for note in table.notes],
+    )
+
+
 def as_text(table: ReportTable) -> str:
     if table.groups and table.groups[0].experiment.layout != "columns":
         ruled = _as_in_the_artifact(table)
@@ -186,16 +203,12 @@ def _per_dataset(group: Group) -> ReportTable:
     rows = [(row.marked_label, [value_of(row, column) for column in shown]) for row in group.rows]
     mean = f"from the mean of {notes.epochs(group)}."
     if experiment.layout != "throughput":
-        units = [f"Unit: per epoch, {mean}", notes.meanings(group, shown)]
+        units = [f"{_UNIT} {mean}", notes.meanings(group, shown)]
         units += notes.target(group) if TIME_TO_ACCURACY in shown else []
     elif group.source.kind == "artifact":
-        units = [f"Unit: seconds per 1,000 epochs, {mean} The artifact's Comm omits gradient sync."]
+        units = [f"{_ARTIFACT_UNIT} {mean} The artifact's Comm omits gradient sync."]
     else:
-        sizes = (f"{row.label} {row.sample(TRAFFIC).text(2).split()[0]}" for row in group.rows)
-        units = [
-            f"Unit: seconds per 1,000 epochs, {mean} Comm includes gradient sync.",
-            f"Traffic between servers (MB per epoch): {', '.join(sizes)}",
-        ]
+        units = [f"{_ARTIFACT_UNIT} {mean} Comm includes gradient sync.", notes.traffic(group)]
     return ReportTable(
         f"{experiment.title} for {title(group.dataset)}",
         ["Method", *(column.heading for column in shown)],

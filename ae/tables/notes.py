@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from ae.comparison.collect import Group, Row
 from ae.comparison.comparing import differ_in_data
 from ae.comparison.intervals import FIRST_TRIALS
-from ae.experiments.columns import TARGET_SHARE, TOTAL_TIME, VALIDATION, ReportColumn
+from ae.experiments.columns import TARGET_SHARE, TOTAL_TIME, TRAFFIC, VALIDATION, ReportColumn
 from ae.experiments.grids import describe_value
 from ae.results.run import SCORES
 from launcher.base.cluster import format_rate
@@ -33,15 +33,20 @@ def epochs(group: Group) -> str:
 
 
 def cluster(group: Group) -> str:
+    return " ".join(cluster_facts(group))
+
+
+def cluster_facts(group: Group) -> list[str]:
+    """Describe the servers, their link and their devices."""
     if group.source.kind == "artifact":
-        return (
+        return [
             "Cluster: the artifact's logs record neither it nor device and backend; its rows are "
             "taken to share them."
-        )
+        ]
     used = [run.environment for run in group.runs() if run.environment.workers]
     used = used or [group.source.conditions]
     if not used[0].workers:
-        return "Cluster: not recorded."
+        return ["Cluster: not recorded."]
     shapes = listed(map(_shape, sorted({environment.workers for environment in used})))
     kinds: dict[str | None, list[str]] = defaultdict(list)
     for environment in used:
@@ -63,8 +68,8 @@ def cluster(group: Group) -> str:
                 link += f" ({transports})"
         elif kind == "loopback":
             link = "plain loopback, unshaped (network namespaces were not available)"
-        sentences.append(f"Cluster: {where}; {shapes} (servers x workers). Link: {link}.")
-    return " ".join([*sentences, _hardware(group)])
+        sentences += [f"Cluster: {where}; {shapes} (servers x workers).", f"Link: {link}."]
+    return [*(sentences if len(kinds) == 1 else [" ".join(sentences)]), _hardware(group)]
 
 
 def _hardware(group: Group) -> str:
@@ -83,22 +88,49 @@ def _hardware(group: Group) -> str:
 
 
 def data(group: Group) -> str:
+    facts = [*_graph_facts(group), *_training_facts(group), _origin(group)]
+    return "; ".join([f"Data: {title(group.dataset)}", *facts]) + "."
+
+
+def size(group: Group) -> str:
+    """Return the part of `data` that is about the graph. It is empty if nothing is known."""
+    facts = _graph_facts(group)
+    return "; ".join([f"Data: {title(group.dataset)}", *facts]) + "." if facts else ""
+
+
+def data_conditions(group: Group) -> list[str]:
+    """Return the rest of `data`."""
+    facts = _training_facts(group)
+    return [*([f"Runs: {'; '.join(facts)}."] if facts else []), f"Source: {_origin(group)}."]
+
+
+def _graph_facts(group: Group) -> list[str]:
     facts = ["synthetic stand-in, not the real graph"] if is_synthetic(group.dataset) else []
-    if runs := [run for run in group.runs() if group.source.kind != "artifact"]:
-        size = runs[0].data
+    if group.source.kind != "artifact" and (runs := group.runs()):
+        graph = runs[0].data
+        facts.append(f"{graph.num_vertices:,} vertices, {graph.num_edges:,} directed edges")
+    return facts
+
+
+def _training_facts(group: Group) -> list[str]:
+    facts = []
+    if group.source.kind != "artifact" and (runs := group.runs()):
         modes = ("inductive" if run.spec.get("inductive") else "transductive" for run in runs)
         counts = listed(map(str, sorted({run.num_epochs for run in runs})), " or ")
-        facts.append(f"{size.num_vertices:,} vertices, {size.num_edges:,} directed edges")
         facts.append(f"{listed(modes, ' or ')}, {counts} epochs")
         if not runs[0].has_default("task"):
             facts.append(f"task {runs[0].setting('task')}")
-        if size.multi_label:
+        if runs[0].data.multi_label:
             facts.append("multi-label, so accuracy is micro-F1")
     num_trials = max(len(row.runs) for row in group.rows)
     if num_trials > 1:
         facts.append(f"mean of {num_trials} trials")
     if any(len({run.data.key for run in row.runs.values()}) > 1 for row in group.rows):
         facts.append("each trial draws its own split from its seed")
+    return facts
+
+
+def _origin(group: Group) -> str:
     earlier, *others = {run.reused_from for run in group.runs()} or {None}
     reused = f", which reused all runs from sweep {earlier}" if earlier and not others else ""
     origins = {
@@ -106,7 +138,12 @@ def data(group: Group) -> str:
         "artifact": "the newest summary in each of the artifact's folders",
         "runs": "runs of halograph train",
     }
-    return "; ".join([f"Data: {title(group.dataset)}", *facts, origins[group.source.kind]]) + "."
+    return origins[group.source.kind]
+
+
+def traffic(group: Group) -> str:
+    sizes = (f"{row.label} {row.sample(TRAFFIC).text(2).split()[0]}" for row in group.rows)
+    return f"Traffic between servers (MB per epoch): {', '.join(sizes)}"
 
 
 def approximations(rows: Sequence[Row]) -> Iterator[str]:

@@ -13,7 +13,7 @@ from tabulate import tabulate
 from ae.comparison.collect import Group, Row
 from ae.comparison.comparing import mismatch
 from ae.comparison.intervals import FIRST_TRIALS, MOST_TRIALS, Paired
-from ae.experiments.claims import GROWTH_TOLERANCE, SCORE_TOLERANCE, Claim
+from ae.experiments.claims import GROWTH_TOLERANCE, SCORE_TOLERANCE, Claim, papers_graph
 from ae.experiments.columns import ACCURACY, TIME_TO_ACCURACY, for_headline
 from ae.tables import notes
 from ae.tables.cells import ReportTable
@@ -41,11 +41,16 @@ class Verdict:
     """About how many trials would settle an inconclusive claim."""
     is_disturbed: bool = False
     """Whether the claim is inconclusive because it rests on the time of a disturbed run."""
+    paired: Paired | None = None
+    """The comparison behind the verdict, unless it was disturbed or proves nothing."""
 
     def cells(self) -> list[str]:
         """Return the verdict's row of the claims table, in the order of `HEADINGS`."""
         dataset = title(self.group.dataset)
-        published = self.claim.by_dataset.get(dataset, self.claim.published)
+        graph = papers_graph(self.group.dataset) or ""
+        published = self.claim.by_dataset.get(graph, self.claim.published)
+        if graph != dataset and graph in self.claim.by_dataset:
+            published += f" ({graph})"
         place = [self.group.experiment.name, dataset, self.claim.text]
         return [*place, published, self.measured, self.status, self.reason]
 
@@ -121,12 +126,13 @@ def conditions(verdicts: Sequence[Verdict]) -> list[str]:
             lines.append(f"{paper.name} used {paper.hardware}, and {paper.data}.")
         else:
             lines.append("Claims without a published figure are from the sweep's configs.py.")
-        measured = (
-            f"Measured in experiment {group.experiment.name}. "
-            f"{notes.cluster(group)} {notes.data(group)}"
-            for group in groups
-        )
-        lines += dict.fromkeys(measured)
+        measured = defaultdict(list)
+        for group in groups:
+            measured[group.experiment.name, notes.cluster(group)].append(notes.data(group))
+        for (name, cluster), data in measured.items():
+            lines.append(
+                f"Measured in experiment {name}. {cluster} {' '.join(dict.fromkeys(data))}"
+            )
     return lines
 
 
@@ -139,7 +145,7 @@ def outcome(verdicts: Sequence[Verdict]) -> tuple[int, str]:
     parts = ", ".join(f"{status}: {counts[status]}" for status in get_args(VerdictStatus))
     noun = "claims" if counts.total() > 1 else "claim"
     summary = f"Check of {counts.total()} {noun}. {parts.capitalize()}."
-    return code, "\n".join([summary, *advice(verdicts)])
+    return code, summary
 
 
 def claims_table(verdicts: Sequence[Verdict]) -> ReportTable:
@@ -216,7 +222,7 @@ def _compare(group: Group, claim: Claim, row: Row, baseline: Row) -> Verdict:
         caveat = "; timed in different sweeps: --fresh measures them in turn"
     if len(satisfied) == 1:
         status: VerdictStatus = "holds" if any(satisfied) else "does not hold"
-        return Verdict(group, claim, status, measured, trials + caveat)
+        return Verdict(group, claim, status, measured, trials + caveat, paired=paired)
     # Fewer trials show too little of the spread for a forecast.
     needed = FIRST_TRIALS if count < FIRST_TRIALS else paired.trials_to_settle(bound)
     if count == 1:
@@ -227,7 +233,7 @@ def _compare(group: Group, claim: Claim, row: Row, baseline: Row) -> Verdict:
         reason = f"{trials}; about --trials {needed} would settle it"
     else:
         reason = f"{trials}; too near the bound to settle in {MOST_TRIALS} trials"
-    return Verdict(group, claim, "inconclusive", measured, reason + caveat, needed)
+    return Verdict(group, claim, "inconclusive", measured, reason + caveat, needed, paired=paired)
 
 
 def _paired(claim: Claim, row: Row, baseline: Row) -> Paired:

@@ -96,7 +96,7 @@ def _run_parts(report: Report, plan_name: str, folder: Path, seconds: float) -> 
     parts.run("parity", [*HALOGRAPH, "launch", *cluster, "--", *module("parity")], _PARITY_SHARE)
     parts.run("epochs", module("epochs"))
     report.section("AE1", "On 2 × 1 workers that share the card, at an emulated 10 Gbit/s.")
-    if parts.run("AE1", [*HALOGRAPH, "run", "--logs", "AE1", *_ae1_flags(plan)]):
+    if parts.run("AE1", [*HALOGRAPH, "run", "--logs", "AE1", "--trials", "1", *_ae1_flags(plan)]):
         (sweep,) = (folder / "AE1").glob("*/sweep.json")
         report.write("\n".join(["```", *make_report(sweep.parent).texts.values(), "```"]))
     parts.run("tiles", module("tiles"))

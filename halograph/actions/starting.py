@@ -1,6 +1,6 @@
 """Registering a run, reaching its hosts, and executing it here or in the background."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,7 +52,7 @@ class ActiveRun:
             if not queue.runs:
                 continue
             with site_on(self.site, queue.cluster) as site:
-                if len(queues) > 1 or site is not self.site:
+                if queue is not queues[0] or site is not self.site:
                     self.display.say(f"On {describe_site(site)}")
                 errors += executor.execute_all(site, queue.runs)
         self.journal.end("failed" if num_failed or errors else "ok")
@@ -66,10 +66,11 @@ def start(
     config: Config,
     folder: Path,
     packages: Sequence[str] = TRAINING_PACKAGES,
+    new_display: Callable[[Callable[[str], None]], Display] = Display,
 ) -> Iterator[ActiveRun]:
     """Register the run, reach every host, and pass the quick checks."""
     journal = register(run_id, command, folder)
-    display = Display(journal.append)
+    display = new_display(journal.append)
     with journal.recording_errors(), open_site(config) as site:
         require_health(site, display, packages)
         display.say(f"Run {run_id} on {describe_site(site)}")

@@ -42,7 +42,7 @@ def report(logs: Path, formats: Sequence[str], out: Path, max_plots: int, check:
     """Write AE1_results.log and so on, and report.html, from LOGS or one sweep or run in it."""
     _fetch_detached(logs.absolute())
     made = make_report(logs)
-    click.echo("\n".join([*made.texts.values(), *filter(None, [made.claims_text])]))
+    click.echo(made.summary)
     click.echo(f"Wrote {', '.join(map(str, made.write(out, formats, max_plots)))}")
     problems = list(made.problems)
     if made.num_missing:

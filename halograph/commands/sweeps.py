@@ -3,12 +3,14 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 import click
 
+from ae.console.display import Display, QuietDisplay
 from ae.experiments.catalog import DEFAULT_EXPERIMENTS, ClusterShape, choose_experiments
 from ae.experiments.grids import SHIPPED, user_experiment
 from ae.experiments.run_specs import PlannedRun, plan_runs
@@ -50,7 +52,9 @@ from runners.settings.named_files import FILE_SETTINGS, named_dataset
 @options.column_flags(default="each experiment's")
 @click.option("--n-epochs", type=click.IntRange(1), help="Epochs [default: each experiment's].")
 @click.option(
-    "--trials", type=click.IntRange(1, 1000), default=1, help="Runs per cell, with seeds in turn."
+    "--trials",
+    type=click.IntRange(1, 1000),
+    help="Runs per cell, with seeds in turn [default: each experiment's].",
 )
 @click.option(
     "--logs", type=Path, default="Logs", metavar="DIR", show_default=True, help="Records."
@@ -81,19 +85,23 @@ from runners.settings.named_files import FILE_SETTINGS, named_dataset
     help="Times to repeat a run that other load has disturbed.",
 )
 @options.detach_flag
+@click.option(
+    "--verbose", is_flag=True, help="Print each run and its epochs, as the logs have them."
+)
 @click.option("--dry-run", is_flag=True, help="Print the runs, and contact nothing.")
 def run(
     *,
     config: Config,
     experiments: str,
     datasets: str | None,
-    trials: int,
+    trials: int | None,
     logs: Path,
     retries: int,
     fresh: bool,
     redone_rows: tuple[str, ...],
     repeat_disturbed: int,
     detach: bool,
+    verbose: bool,
     dry_run: bool,
     **settings: Any,
 ) -> int:
@@ -112,9 +120,12 @@ def run(
     overrides = {name: value for name, value in settings.items() if value not in (None, 0)}
     hardware = {"device": config.device, "backend": config.backend}
     redo = Redo(fresh, redone_rows)
+    in_sandbox = cluster.kind == "sandbox"
+    # A rate that the user chose holds for all runs, and a detached sweep has only one cluster.
+    link_is_optional = in_sandbox and not cluster.link_is_required and not detach
 
     def plan(workers: Sequence[int]) -> list[PlannedRun]:
-        shape = ClusterShape(tuple(workers), cluster.kind == "sandbox")
+        shape = ClusterShape(tuple(workers), in_sandbox, link_is_optional)
         runs = plan_runs(chosen, names, shape, trials, overrides, hardware)
         redo.check(runs)
         if detach and (count := len(by_cluster(runs, cluster))) > 1:
@@ -146,7 +157,8 @@ def run(
         return 0
     run_id = new_id()
     folder = logs.absolute() / run_id
-    with start(run_id, "run", config, folder) as started:
+    quiet = partial(QuietDisplay, describes_data=not synthetic)
+    with start(run_id, "run", config, folder, new_display=Display if verbose else quiet) as started:
         site, display = started.site, started.display
         runs = plan(site.session.workers)
         for finding in examine_files(site, logs.absolute(), used, runs[0].spec.dataset_path):
@@ -159,11 +171,7 @@ def run(
         remember_start(folder, config, runs)
         num_failed += len(started.carry_out(queues, detach, num_failed, queueing))
     if not detach:
-        made = make_report(folder)
-        user_claims = (
-            [made.claims_text] if any(experiment.user_claims for experiment in chosen) else []
-        )
-        click.echo("\n" + "\n".join([*made.texts.values(), *user_claims]))
+        click.echo("\n" + make_report(folder).summary)
         click.echo(f"Records: {folder}")
     if num_failed:
         raise UserError(f"{num_failed} of {len(runs)} runs failed; see the messages above.")

@@ -40,6 +40,7 @@ COUNTER_ERROR_SECONDS = 0.02
 MIN_SECONDS = 0.1
 """The shortest time that the counters can judge."""
 WHOLE_RUN = "whole run"
+WARNING_START = "The run was disturbed"
 
 _CAUSES = {
     "other_work": "other processes took {:.0%} of the processor time that the run needs",
@@ -162,7 +163,7 @@ def joined(earlier: Evidence, later: Evidence) -> Evidence:
 
 
 def warning(evidence: Evidence) -> str:
-    return f"The run was disturbed, so its times may be too long. {' '.join(evidence['reasons'])}"
+    return f"{WARNING_START}, so its times may be too long. {' '.join(evidence['reasons'])}"
 
 
 def _processor_figures(reports: Sequence[Usage]) -> dict[str, Any]:

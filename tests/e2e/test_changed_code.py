@@ -21,7 +21,7 @@ def test_an_edit_to_a_method_runs_its_rows_again_and_no_others(shell, small_grap
     shell.env["PYTHONPATH"] = str(copy)
     for file in (mine, copy / "runners/methods/granndis/flx.py"):
         file.write_text(file.read_text() + "EDITED = True\n")
-    second = shell.halograph("run --experiments own").succeeds()
+    second = shell.halograph("run --experiments own --verbose").succeeds()
     assert second.output.count("runs again, as its method's code changed") == 2
     assert "FB: skipped" in second.output
     ran = sorted((shell.folder / "Logs" / second.run_id).glob("own/*/*"))

@@ -81,7 +81,7 @@ def test_tables_name_device_and_backend_and_no_device_stands_in_for_another(shel
         ("--device auto", "simulated GPU", "gloo"),
         ("--device cuda --backend nccl", "simulated GPU", "nccl"),
     ]:
-        output = shell.halograph(f"run --experiments own {flags}").succeeds().output
+        output = shell.halograph(f"run --experiments own --verbose {flags}").succeeds().output
         assert output.count(f"Device: {device}. Backend: {backend}.") == 2  # The run and its table.
         assert "skipped" not in output
     assert "skipped" in shell.halograph("run --experiments own").succeeds().output

@@ -1,5 +1,6 @@
 """report.html in a real browser."""
 
+import pytest
 from support.browser import Browser
 from support.logs import failure, made_up, write_sweep
 
@@ -25,6 +26,13 @@ def test_the_page_shows_everything_and_asks_for_nothing(shell):
         for words in (HOSTILE, "does not hold", "0.50× as fast", "Rank 1 was killed"):
             assert words in text
         assert browser.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 4
+        assert browser.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        headings = browser.evaluate("[...document.querySelectorAll('h2')].map(h => h.id)")
+        assert headings[:2] == ["speedups", "claims"]
+        widths = "[...document.querySelectorAll('.bar')].slice(0, 2).map(b => b.offsetWidth)"
+        measured, published = browser.evaluate(widths)
+        assert measured / published == pytest.approx(0.5 / 1.79, rel=0.05)
+        browser.open(page, width=380)
         assert browser.evaluate("document.documentElement.scrollWidth <= innerWidth")
         first = browser.evaluate("document.querySelector('code').textContent")
         assert first.startswith("halograph train --dataset g --method full-batch")

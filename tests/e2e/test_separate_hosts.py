@@ -39,7 +39,7 @@ def laptop(lab, private):
 def test_the_main_job_sends_each_server_its_part_once_and_brings_results_back(
     lab, laptop, warm_sandboxes
 ):
-    run = ("sh", ROOT / "run_ae.sh", "--n-epochs", "3", "--datasets", "graph.npz")
+    run = ("sh", ROOT / "run_ae.sh", "--n-epochs", "3", "--trials", "1", "--datasets", "graph.npz")
     assert "of data to node1" in laptop.start(*run).succeeds().output
     laptop.start("sh", ROOT / "parse_ae.sh", "--max-plots", "0").succeeds()
     assert "n/a" not in (laptop.folder / "AE1_results.log").read_text()
@@ -117,7 +117,7 @@ def test_a_script_and_its_modules_are_sent(laptop):
 
 def test_a_detached_sweep_survives_a_closed_laptop(lab, laptop):
     laptop.start_cold()  # It must outlast the logins.
-    flags = "--experiments AE2 --datasets graph.npz --n-epochs 40 --stall-timeout 3"
+    flags = "--experiments AE2 --datasets graph.npz --n-epochs 40 --trials 1 --stall-timeout 3"
     run_id = laptop.halograph(f"run {flags} --detach").succeeds().run_id
     lab.network.configure(None, "ip", ["address flush dev switch"])
     try:

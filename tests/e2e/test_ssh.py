@@ -16,7 +16,7 @@ SHOW_ENVIRONMENT = "import json, os, sys; print(json.dumps([sys.argv[1:], dict(o
 
 
 def main_job(shell, *flags, report_flags=("--max-plots", "0")):
-    shell.start("sh", ROOT / "run_ae.sh", "--n-epochs", "2", *flags).succeeds()
+    shell.start("sh", ROOT / "run_ae.sh", "--n-epochs", "2", "--trials", "1", *flags).succeeds()
     shell.start("sh", ROOT / "parse_ae.sh", *report_flags).succeeds()
     shell.assert_nothing_left()
     return "".join(path.read_text() for path in sorted(shell.folder.glob("AE?_results.log")))

@@ -18,7 +18,17 @@ def snapshot(folder):
 
 def test_a_sweep_survives_a_bad_dataset_keeps_its_logs_and_skips_what_is_done(shell, small_graph):
     (shell.folder / "broken.npz").write_bytes(b"PK broken")
-    run = ("sh", ROOT / "run_ae.sh", "--servers", "1", "--n-epochs", "7", "--datasets")
+    run = (
+        "sh",
+        ROOT / "run_ae.sh",
+        "--servers",
+        "1",
+        "--n-epochs",
+        "7",
+        "--trials",
+        "1",
+        "--datasets",
+    )
     first = shell.start(*run, f"broken.npz,{small_graph}").fails(
         "broken.npz", "7 of 14 runs failed"
     )
@@ -31,10 +41,12 @@ def test_a_sweep_survives_a_bad_dataset_keeps_its_logs_and_skips_what_is_done(sh
     assert "Accuracy Comparison (FB vs. FLX-EAS)" in (shell.folder / "AE2_results.log").read_text()
 
     before = snapshot(shell.folder / "Logs")
-    assert shell.start(*run, small_graph).succeeds().output.count("skipped") == 7
+    assert "finished them: 7 " in shell.start(*run, small_graph).succeeds().output
     shell.start("sh", ROOT / "parse_ae.sh", "--max-plots", "0").succeeds()
     assert "n/a" not in (shell.folder / "AE1_results.log").read_text()
-    again = shell.start(*run, small_graph, "--experiments", "AE2", "--fresh").succeeds()
+    again = shell.start(
+        *run, small_graph, "--experiments", "AE2", "--fresh", "--verbose"
+    ).succeeds()
     assert again.output.count("Done, ") == 2
     assert before.items() <= snapshot(shell.folder / "Logs").items()
     shell.assert_nothing_left()
@@ -91,7 +103,7 @@ def test_an_own_grid_runs_in_a_sandbox_for_each_cluster(shell, small_graph, name
     experiment["grid"] = {"link": ["1gbit"]}
     shell.config(hosts=["sandbox"], gpus_per_server=1, experiments={"mine": experiment})
     detached = shell.halograph("run --experiments mine --detach").succeeds()
-    assert detached.output.count("skipped") == 2
+    assert "finished them: 2 " in detached.output
     shell.halograph("logs -f", detached.run_id).succeeds()
     shell.assert_nothing_left()
 
@@ -142,7 +154,12 @@ def test_it_works_installed_outside_the_checkout_from_a_wheel_or_git(shell):
     where = shell.start(venv / "bin/python", "-c", "import ae; print(ae.__file__)").succeeds()
     assert where.output.startswith(str(venv))
     assert next(venv.rglob("SHA256SUMS")).read_text()
-    flags = "--datasets synthetic-arxiv:0.002 --experiments AE2 --n-epochs 2 --servers 1"
-    shell.start(venv / "bin/halograph", "run", *flags.split()).succeeds()
+    # The files are the same, so each installation takes one half of the main job.
+    flags = "--datasets synthetic-arxiv:0.002 --n-epochs 2 --trials 1 --workers 1 --experiments"
+    for installed, experiment in ((venv, "AE1"), (shell.folder / "other", "AE2")):
+        shell.start(installed / "bin/halograph", "run", *flags.split(), experiment).succeeds()
     shell.start(venv / "bin/halograph", "report", "--max-plots", "1").succeeds()
-    assert "synthetic stand-in" in (shell.folder / "AE2_results.log").read_text()
+    for experiment in ("AE1", "AE2"):
+        table = (shell.folder / f"{experiment}_results.log").read_text()
+        assert "synthetic stand-in" in table and "2 x 1 (servers" in table and "n/a" not in table
+    assert "Speedup over full-batch" in (shell.folder / "report.html").read_text()

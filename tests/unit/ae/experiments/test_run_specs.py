@@ -42,3 +42,14 @@ def test_typed_graphs_are_swept_transductively(tmp_path):
     datasets, shape = ["shop", "synthetic-mag:0.1", "other"], ClusterShape((1, 1), True)
     runs = plan_runs([EXPERIMENTS["AE2"]], datasets, shape, 1, {"dataset_path": str(tmp_path)})
     assert {run.spec.dataset for run in runs if run.spec.inductive} == {"other"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_shaped"), [("", False), ("--link 100mbit", True), ("--detach", True)]
+)
+def test_accuracy_runs_without_the_slow_link_unless_it_was_asked_for(flags, is_shaped):
+    output = CliRunner().invoke(sweeps.run, f"--servers 2 --dry-run {flags}".split()).output
+    for name, expected in {"AE1": True, "AE2": is_shaped}.items():
+        lines = [line for line in output.splitlines() if line.startswith(name)]
+        assert {"--link 100mbit" in line for line in lines} == {expected}
+        assert any("(trial 3)" in line for line in lines)

@@ -229,7 +229,10 @@ def test_a_sweep_of_a_lone_table_of_edges_is_rerun_on_that_table(tmp_path):
     Path("configs.py").write_text("global_configs = {'hosts': ['a', 'b']}")
     with sweeps.run.make_context("run", ["--edges", edges, "--task", "link"]):
         remember_start(folder, load_config(Path("configs.py")), [])
-    assert "--task link --edges friends.csv --logs" in (unpacked()[0] / "run_ae.sh").read_text()
+    assert (
+        "--task link --trials 1 --edges friends.csv --logs"
+        in (unpacked()[0] / "run_ae.sh").read_text()
+    )
 
 
 @pytest.mark.parametrize(

@@ -92,5 +92,5 @@ def test_own_claims_have_no_published_column_and_no_backticks(tmp_path):
         assert "Published" not in text and "`" not in text
     report.write(tmp_path, max_plots=0)
     page = (tmp_path / "report.html").read_text()
-    assert ">Published<" not in page and "<li>Measured in experiment own." in page
+    assert ">Published<" not in page and "<li>Cluster: a, b" in page
     assert 'class="verdict inconclusive">inconclusive<' in page

@@ -35,10 +35,9 @@ def test_one_trial_settles_only_what_is_counted_and_says_what_to_run(tmp_path):
     report = make_report(tmp_path)
     found = [verdict.status for verdict in report.verdicts]
     assert found == ["inconclusive", "holds", "not measured", "inconclusive"]
-    code, summary = outcome(report.verdicts[:2])
-    assert code == 4
-    for text in (summary, report.claims_text):
-        assert "again: sh run_ae.sh --experiments AE3 --trials 5" in text
+    assert outcome(report.verdicts[:2])[0] == 4
+    for text in (report.summary, report.claims_text):
+        assert " sh run_ae.sh --experiments AE3 --trials 5" in text
     assert "One trial: differences in time or accuracy may be chance" in report.texts["AE3"]
 
 
