@@ -48,7 +48,7 @@ def speedup_picture(verdicts: Sequence[Verdict]) -> SpeedupPicture:
             )
         else:
             low, high = min(speedups.values()), max(speedups.values())
-            published = Bar(low, (low, high), f"{low:.1f}–{high:.1f}×")
+            published = Bar(low, (low, high), f"{low:.1f}-{high:.1f}×")
             subject = "paper: the range over its own graphs"
         measured = None
         if paired := verdict.paired:

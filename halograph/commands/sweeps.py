@@ -172,7 +172,7 @@ def run(
         num_failed += len(started.carry_out(queues, detach, num_failed, queueing))
     if not detach:
         click.echo("\n" + make_report(folder).summary)
-        click.echo(f"Records: {folder}")
+        click.echo(f"Records: {logs / run_id}")
     if num_failed:
         raise UserError(f"{num_failed} of {len(runs)} runs failed; see the messages above.")
     return 0

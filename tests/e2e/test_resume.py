@@ -125,7 +125,7 @@ def test_retries_resume_after_a_lost_host(lab, lab_shell, warm, small_graph):
 def test_sweeps_share_hosts_and_a_cache_and_stop_alone(lab_shell):
     lab_shell.config(hosts=["node0", "node1"], gpus_per_server=1)
     command = (
-        "run --experiments AE2 --trials 1 "
+        "run --experiments AE2 --trials 1 --verbose "
         "--datasets synthetic-arxiv:0.004 --checkpoint-every 10 --n-epochs"
     )
     endless = lab_shell.halograph(f"{command} 100000 --logs c")

@@ -87,7 +87,7 @@ def test_the_default_sweep_is_brief_and_loses_no_warning(cluster, tmp_path, is_t
     output = cluster.run()
     lines = output.splitlines()
     assert len(lines) <= 120
-    assert max(len(line.replace(str(tmp_path), "")) for line in lines) <= 120
+    assert max(map(len, lines)) <= 120
     tables = [block for block in output.split("\n\n") if "+---" in block]
     assert len(tables) == 4
     assert all(len(table.rpartition("-+\n")[2].splitlines()) <= 3 for table in tables)
