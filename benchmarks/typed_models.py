@@ -42,6 +42,9 @@ def main(scale: float, n_epochs: int, acm: str | None, alone: str | None) -> Non
         record = train(f"--dataset {dataset} {flags}", ".")
         return median(record["epoch_seconds"][1:]), record["peak_memory_bytes"][0]
 
+    def scaled(factor: float) -> tuple[float, float]:
+        return measured(f"synthetic-mag:{factor * scale:g}")
+
     usual = measured(graph)
     seconds = {"Halograph": usual[0], "Halograph full-batch": measured(graph, "full-batch")[0]}
     for form in _FORMS:
@@ -54,15 +57,24 @@ def main(scale: float, n_epochs: int, acm: str | None, alone: str | None) -> Non
 
     interpreter = measured(_TINY)[1]
     growths = {
-        "10× the edges and vertices": (measured(f"synthetic-mag:{scale / 10:g}"), usual),
+        "10× the graph, and more classes": (scaled(0.1), usual),
+        "10× the graph, from a quarter": (
+            scaled(0.25),
+            scaled(2.5),
+        ),  # The classes are at most 349.
         "10× the relations": (usual, measured(f"{graph}:40")),
     }
     rows = []
     for name, (before, after) in growths.items():
         small, large = ((peak - interpreter) / 1e6 for _, peak in (before, after))
         times = f"{before[0]:.2f} to {after[0]:.2f}", f"{after[0] / before[0]:.1f}"
-        rows.append([name, *times, f"{small:.0f} to {large:.0f}", f"{large / small:.1f}"])
-    show(["Growth", "Epoch (s)", "Ratio", "Memory beyond the interpreter's (MB)", "Ratio"], rows)
+        memory = (
+            f"{small:.0f} to {large:.0f}",
+            f"{large / small:.1f}",
+            f"{after[1] / before[1]:.1f}",
+        )
+        rows.append([name, *times, *memory])
+    show(["Growth", "Epoch (s)", "Ratio", "Memory (MB)", "Ratio", "With the interpreter"], rows)
     if acm:
         show(["Graph", "Test accuracy, three seeds"], [["acm", accuracy(f"--dataset {acm}", ".")]])
 

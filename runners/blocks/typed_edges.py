@@ -210,11 +210,11 @@ def padded_features(
     return rows
 
 
-def typed_bytes_per_edge(view: View, itemsize: int) -> float:
-    """Return about what an entry of a block takes in one direction, beyond its `Adjacency`.
+def typed_bytes_per_edge(view: View, itemsize: int, has_backward: bool) -> float:
+    """Return about what an entry of a block takes beyond its `Adjacency`.
 
-    That is its relation and share, as given and sorted by relation, and its part of the pairs of a
-    row and a relation.
+    That is its relation and its share; and in each direction, a sorted copy and its part of the
+    pairs of a row and a relation.
     """
     schema, graph = view.schema, view.graph
     if schema is None:
@@ -227,8 +227,9 @@ def typed_bytes_per_edge(view: View, itemsize: int) -> float:
     width = max((schema.relations[number].num_features for number in featured), default=0)
     of_pairs = _BYTES_PER_PAIR * (graph.num_vertices + sum(num_pairs))
     of_pairs += (width * itemsize + 3 * _BYTES_PER_PAIR) * sum(num_pairs[n] for n in featured)
-    of_entry = 8 + 2 * max(itemsize, 4) + 4 * bool(featured)
-    return of_entry + of_pairs / (graph.num_vertices + graph.num_edges)
+    of_entry, num_directions = 4 + max(itemsize, 4), 1 + has_backward
+    of_direction = of_entry + of_pairs / (graph.num_vertices + graph.num_edges)
+    return of_entry + 4 * bool(featured) + num_directions * of_direction
 
 
 def relation_shares(

@@ -189,7 +189,9 @@ def _resident_bytes(context: Context, model: LayeredModel) -> int:
     num_halo_rows = min(num_edges, view.graph.num_vertices - len(local))
     width = model.input_width + model.num_outputs
     numbers = len(local) * (2 * width + _RESIDENT_MATRICES * hidden) + 2 * num_halo_rows * hidden
-    edge_bytes = _RESIDENT_BYTES_PER_EDGE + 2 * typed_bytes_per_edge(view, context.dtype.itemsize)
+    edge_bytes = _RESIDENT_BYTES_PER_EDGE + 2 * typed_bytes_per_edge(
+        view, context.dtype.itemsize, False
+    )
     return int(numbers * context.dtype.itemsize + edge_bytes * num_edges)
 
 

@@ -56,8 +56,7 @@ class ResidentMemory:
         self._segments = segments(len(counts), bool(spec.recompute))
         self._row_bytes = widths * work.context.dtype.itemsize
         self._hidden_row_bytes = work.model.carried_width * work.context.dtype.itemsize
-        of_types = typed_bytes_per_edge(work.context.dataset.train, work.context.dtype.itemsize)
-        self._of_typed_edge = of_types * work.model.is_layered
+        self._is_typed = work.context.dataset.schema is not None and work.model.is_layered
 
     def peak(self, evaluation: EvaluationLoad | None) -> NDArray[np.int64]:
         """Return each worker's peak bytes, not counting the interpreter.
@@ -91,7 +90,7 @@ class ResidentMemory:
         segment_inputs = sum(rows_in[layers.start] for layers in self._segments[1:])
         passing = _PASSING_PER_ROW * rows_in * self._hidden_row_bytes + 2 * on_edges
         passing += _PASSING_PER_HALO_ROW * halo * sent_row
-        passing += bool(self._of_typed_edge) * _SORTING_BYTES_PER_EDGE * self._column(c.EDGES)
+        passing += self._is_typed * _SORTING_BYTES_PER_EDGE * self._column(c.EDGES)
         # Copies of the input that no layer keeps: scaled, or joined to embeddings and as gradients.
         passing[0] += self._input_copies() * self._feature_bytes() * rows_in[0]
         total = largest_segment + segment_inputs * self._hidden_row_bytes + passing.max(0)
@@ -102,7 +101,7 @@ class ResidentMemory:
         counts, model, feature_row = load.counts, self._model, self._stored_feature_bytes()
         rows, halo = counts[:, c.ROWS_IN], counts[:, c.BORROWED] + counts[:, c.RECEIVED]
         # With no backward pass, an adjacency has no transpose.
-        edge_bytes = _BYTES_PER_EDGE / 2 + self._of_typed_edge
+        edge_bytes = _BYTES_PER_EDGE / 2 + self._typed_edge_bytes(has_backward=False)
         block = edge_bytes * counts[:, c.EDGES] + _BYTES_PER_ROW * (rows + halo)
         layout = rows * feature_row + min(model.num_layers, _MOST_VALIDATION_BLOCKS) * block
         sent_row = self._shapes.widths.max() * self._context.dtype.itemsize
@@ -113,7 +112,13 @@ class ResidentMemory:
         scoring = _COPIES_OF_OUTPUTS * outputs + load.scoring_bytes
         return layout, outputs + np.maximum(computing, scoring)
 
+    def _typed_edge_bytes(self, has_backward: bool) -> float:
+        view, itemsize = self._context.dataset.train, self._context.dtype.itemsize
+        return self._is_typed * typed_bytes_per_edge(view, itemsize, has_backward)
+
     def _input_copies(self) -> int:
+        if self._is_typed:  # Its encoder reads features and learned rows where they are.
+            return 0
         return 2 if any(extra.is_input for extra in self._extra_rows) else 1
 
     def _feature_bytes(self) -> float:
@@ -134,7 +139,7 @@ class ResidentMemory:
         schedule, context, rows_in = self._schedule, self._context, self._column(c.ROWS_IN)
         # Layers with the same counts share a block.
         distinct = {counts.tobytes(): layer for layer, counts in enumerate(self._counts)}
-        edge_bytes = _BYTES_PER_EDGE + 2 * self._of_typed_edge
+        edge_bytes = _BYTES_PER_EDGE + self._typed_edge_bytes(has_backward=True)
         blocks = edge_bytes * self._column(c.EDGES) + _BYTES_PER_ROW * (rows_in + self._halo())
         feature_row = self._feature_bytes()
         batch = blocks[list(distinct.values())].sum(0) + rows_in[0] * feature_row

@@ -72,3 +72,9 @@ def test_the_hash_is_one_to_one_and_subsets_keep_their_order(key):
     ids = np.arange(2**31 - 500, 2**31)
     assert len(set(keyed_hash(ids, key))) == len(ids)
     assert shuffled(ids[::2], key).tolist() == [v for v in shuffled(ids, key) if v % 2 == 0]
+
+
+def test_an_expansion_counts_a_neighbour_once_however_many_edges_lead_from_it():
+    graph = CsrGraph(np.array([0, 41, 41, 41]), as_ids(np.repeat([1, 2], [40, 1])))
+    for key in range(8):
+        assert expand(graph, np.array([True, False, False]), 1, 2, key).all()
