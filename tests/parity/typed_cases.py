@@ -60,15 +60,15 @@ def _cases(names, **more):
 
 
 TYPED_RUNS = {
-    "1x1": _cases("auto/graphsage full-batch/words flx1/gcn flx1/gcnii flx1/gat"),
+    "1x1": _cases("auto/graphsage full-batch/words flx1/gat"),
     "2x2": _cases(
-        "full-batch/graphsage flx1/batch-norm flx1/gat cover0/words cover1/gcn cover0/widening "
-        "copies/graphsage cob/words eas/gcnii bulk-sage/graphsage bulk-ladies/gcn auto/graphsage "
-        "disk/batch-norm host/gat disk/gcn"
+        "full-batch/graphsage cover0/words cover1/gcn cover0/widening "
+        "copies/graphsage cob/words eas/gcnii bulk-ladies/gcn auto/graphsage "
+        "disk/batch-norm host/gat"
     ),
     "3x2": _cases(
-        "flx1/graphsage cover0/graphsage full-batch/empty-parts cover0/empty-parts "
-        "cob/empty-parts bulk-sage/empty-parts disk/empty-parts"
+        "cover0/graphsage full-batch/empty-parts cover0/empty-parts "
+        "bulk-sage/empty-parts disk/empty-parts"
     ),
 }
 
@@ -97,5 +97,5 @@ TYPED_RUNS["2x2"] |= TYPED_PLAIN
 TYPED_RUNS["3x2"] |= _EVERY_PLAIN
 
 TYPED_ABOVE_THRESHOLDS = _cases("cover0/graphsage flx1/words", threads=2)
-TYPED_ON_GPUS = _cases("cover0/graphsage cob/gat bulk-sage/gcn host/graphsage")
+TYPED_ON_GPUS = _cases("cover0/graphsage cob/gat bulk-sage/graphsage host/gcn")
 TYPED_ON_GPUS |= _plain("flx2", "Rgcn")

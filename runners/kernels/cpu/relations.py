@@ -45,7 +45,7 @@ def add_gradients(
 
     def task(start: int, stop: int) -> Tensor:
         multiply, scratch = Multiplier(weight, x), _scratch(source, width)
-        correlation = Correlation(*weight.shape, x)
+        correlation = Correlation(len(weight), width, x)
         for rows, sums in _sums(pairs, gradient, start, stop):
             sum_flat_rows(counting[: len(rows) + 1], rows, ones, source, scratch, width)
             correlation.add(sums, scratch, 0, len(rows))

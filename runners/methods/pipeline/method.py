@@ -15,7 +15,7 @@ from runners.comm.route import Route
 from runners.graph.csr import Ids, where
 from runners.kernels.base.backward import backward_from
 from runners.kernels.base.host import upload
-from runners.kernels.sparse_rows import Inputs, ModelInput
+from runners.kernels.sparse_rows import ModelInput
 from runners.methods.base import Batch, Method
 from runners.methods.pipeline.history import LayerHistory, build_chunks, chunk_blocks
 from runners.methods.pipeline.stages import stage_layers
@@ -86,7 +86,7 @@ class Pipeline(Method):
             objective = self.task.objective(self.model, examples, len(self.task.examples), outputs)
         # Blocks and inputs come chunk by chunk.
         self.batch = Batch([], InputRows(torch.empty(0)), objective)
-        self._passes: dict[int, tuple[Inputs, Tensor]] = {}
+        self._passes: dict[int, tuple[ModelInput, Tensor]] = {}
         """The inputs and outputs of each chunk that waits for its backward pass, in their order."""
         self._leaves: list[Tensor] = []
         self._sends: list[Callable[[], Tensor]] = []
