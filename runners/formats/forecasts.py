@@ -57,6 +57,7 @@ class Forecast(BaseModel):
     """The largest fraction of its memory budget that any worker needs."""
     epoch_seconds: float | None = None
     """None where there was no choice to make, so that no speed was measured."""
+    num_steps: int = 1
     offloading: Offloading | None = None
 
     @property

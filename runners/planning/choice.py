@@ -154,12 +154,20 @@ def _advice(planner: Planner, spec: RunSpec) -> str:
     methods = [name for name, rules in METHOD_RULES.items() if rules.low_memory_options]
     resident = spec.model_copy(update={"offload": None})
     firsts = (_first_fitting(planner, resident, method) for method in reversed(methods))
-    if found := [f"--method {f} ({format_bytes(max(f.memory_bytes))})" for f in firsts if f]:
-        return f"Use more servers, or sample, which is approximate: {' or '.join(found)} would fit."
-    return f"Neither would {' or '.join(methods)}. Use more servers, or a smaller model."
+    more = "a larger --device-memory, more servers" if spec.device_memory else "more servers"
+    if found := [_with_its_costs(forecast) for forecast in firsts if forecast]:
+        return f"Use {more}, or sample, which is approximate: {' or '.join(found)} would fit."
+    return f"Neither would {' or '.join(methods)}. Use {more}, or a smaller model."
+
+
+def _with_its_costs(forecast: Forecast) -> str:
+    steps = f", and {forecast.num_steps:,} steps an epoch" if forecast.num_steps > 1 else ""
+    return f"--method {forecast} ({format_bytes(max(forecast.memory_bytes))}{steps})"
 
 
 def _remedies(planner: Planner, spec: RunSpec) -> str:
+    if spec.batch_size:
+        return "Give a smaller --batch-size or --fanout, use more servers"
     offloaded = _offloaded(method_settings(spec), planner.room.places()[0])
     if spec.offload or not _valid(planner, spec, offloaded):
         return "Use more servers"

@@ -190,6 +190,7 @@ class Planner:
             memory_bytes=memory.tolist(),
             memory_share=float((memory / self.budgets).max()),
             epoch_seconds=forecaster.seconds(speeds) if speeds else None,
+            num_steps=schedule.num_steps,
             offloading=offloading,
         )
 

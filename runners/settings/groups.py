@@ -1,5 +1,6 @@
 """The settings that every method takes. Methods and tasks declare theirs beside their rules."""
 
+import os
 from typing import Any, Literal
 
 from pydantic import ByteSize, field_validator
@@ -346,6 +347,12 @@ class HardwareSettings(SettingsGroup):
         metavar="DIR",
         min_length=1,
     )
+
+    @field_validator("scratch")
+    @classmethod
+    def _from_here(cls, folder: str | None) -> str | None:
+        """Workers run in another folder. A `~` is left for each host to expand."""
+        return folder if folder is None or folder.startswith("~") else os.path.abspath(folder)
 
 
 class DistributionSettings(SettingsGroup):

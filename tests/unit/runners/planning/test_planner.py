@@ -70,7 +70,7 @@ def test_the_advice_names_settings_that_fit():
         for forecast in settle(*described(link=10**12, **ON_BLOCKS)).forecasts
     )
     plan = compare(*described(budget=least * 3 // 5, **ON_BLOCKS))
-    assert plan.chosen is None
+    assert plan.chosen is None and "steps an epoch" in plan.reason
     fanout, size = map(
         int, re.search(r"cob --fanout (\d+) --batch-size (\d+)", plan.reason).groups()
     )

@@ -129,6 +129,12 @@ def test_a_gpu_turns_to_disk_if_its_host_lacks_the_memory():
     assert shortage.startswith("needs about 4.00 GB of memory on a, which has 3.00 GB")
 
 
+def test_a_relative_scratch_folder_is_the_users_and_not_the_workers(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert make_spec(dataset="cora", scratch="ssd").scratch == str(tmp_path / "ssd")
+    assert make_spec(dataset="cora", scratch="~/ssd").scratch == "~/ssd"
+
+
 def test_a_scratch_folder_that_is_a_file_is_named(tmp_path, graph):
     with pytest.raises(UserError, match=r"Cannot make the folder .*--scratch"):
         make_trainer(tmp_path, dataset=graph, offload="disk", scratch=graph)
