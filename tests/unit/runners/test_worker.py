@@ -77,8 +77,9 @@ def test_the_launcher_keeps_a_record_that_was_written_before_a_failure(tmp_path,
 @pytest.mark.parametrize(
     ("settings", "advice"),
     [
-        ({}, "Use more servers, --recompute, or a smaller --n-hidden."),
-        ({"recompute": True}, "Use more servers, or a smaller --n-hidden."),
+        ({}, "Use more servers, --recompute, --offload disk, or a smaller --n-hidden."),
+        ({"recompute": True}, "Use more servers, --offload disk, or a smaller --n-hidden."),
+        ({"offload": "disk"}, "Use more servers, or a smaller --n-hidden."),
         ({"method": "bulk-sampling"}, "Use more servers, or a smaller --batch-size or --n-hidden."),
     ],
 )
