@@ -11,7 +11,7 @@ DEFAULTS: Settings = {"n_layers": 3, "n_linear": 0, "dropout": 0.0, "n_epochs": 
 _PENALTY_PER_EDGE = 2.0
 # An epoch of minibatches has many steps.
 _IN_MINIBATCHES: Settings = {"n_epochs": 20, "log_every": 1}
-_LIGHTGCN_IN_MINIBATCHES: Settings = {"n_epochs": 10, "lr": 0.01}
+_LIGHTGCN_IN_MINIBATCHES: Settings = {"lr": 0.01}
 
 _OF_OTHER_MODELS = ("n_linear", "norm", "decoder")
 DEPENDENT_SETTINGS = (*DEFAULTS, "model", "n_hidden", "norm", "decoder", "learned_embeddings")
