@@ -11,6 +11,10 @@ from support.cluster import assert_same_step, on_trainers, snapshot, whole_step
 from torch.nn import functional
 from torch_geometric.utils import scatter
 
+from runners.base.cache import Cache
+from runners.datasets.loaded import Dataset
+from runners.datasets.prepare import cut_features, prepare
+from runners.settings.spec import make_spec
 from runners.tasks import pairs
 from runners.tasks.edges.effects import fit_effects
 from runners.training.finishing import finish
@@ -86,6 +90,7 @@ def reference(table, weights):
     ("workers", "more"),
     [
         ([1], {"method": "full-batch", "task": "regression"}),
+        ([1], {"method": "auto"}),
         ([2, 2], {"method": "min-cover", "class_weights": "balanced"}),
         ([2, 2, 2], {"method": "flx", "task": "regression"}),
         ([2, 1], {"method": "cob", "fanout": -1, "batch_size": 9}),
@@ -204,3 +209,23 @@ def test_ratings_start_from_a_ridge_fit(tmp_path):
     ridge = Ridge(fit_intercept=False).fit(x[is_train], values[is_train])
     np.testing.assert_allclose(outputs[:, 0], ridge.predict(x), atol=0.01)
     assert record.test_rmse < 0.6
+
+
+@pytest.mark.parametrize("task", ["classification", "link"])
+def test_a_host_is_sent_the_features_that_its_minibatches_read(tmp_path, task):
+    size, cache = 60, Cache(tmp_path / "cache")
+    nodes = pd.DataFrame({"id": range(size), "x": np.arange(size) % 7 / 8})
+    nodes.to_csv(tmp_path / "nodes.csv", index=False)
+    ring = np.arange(size)
+    edges = pd.DataFrame({"source": ring, "target": (ring + 1) % size, "kind": ring % 2})
+    edges.iloc[:, : 2 if task == "link" else 3].to_csv(tmp_path / "edges.csv", index=False)
+    files = {name: str(tmp_path / f"{name}.csv") for name in ("nodes", "edges")}
+    more = {} if task == "link" else {"edge_label_column": "kind", "edge_shares": "98,0,2"}
+    spec = make_spec(**files, **more, task=task, method="cob", batch_size=5, n_layers=2, n_linear=0)
+    data = prepare(spec, [1, 1], cache)
+    dataset, shards = Dataset(data, cache), cut_features(data, spec, [1, 1], 0, cache)
+    sent = np.concatenate([cache.open(name)["ids"] for name in shards])
+    local = np.flatnonzero(dataset.train.owners == 0)
+    roots = ring if task == "link" else np.union1d(local, (local + 1) % size)
+    assert set(sent) >= set(dataset.train.graph.closure(roots.astype(np.int32), 2))
+    assert task == "link" or len(set(sent)) < size
