@@ -23,16 +23,16 @@ from runners.kernels.relations import RelationMatrix
 
 _Made = TypeVar("_Made")
 
-_BYTES_PER_PAIR = 12  # Its row, and its first entry.
+_BYTES_PER_GROUP = 12  # Its row, and its first entry.
 
 
 class FeatureMeans(NamedTuple):
     """The mean features of each row's edges in each relation that has features."""
 
     means: Tensor
-    """[pairs of a row and a relation, the most features of a relation], padded with zeros."""
+    """[groups of one row and relation, the most features of a relation], padded with zeros."""
     matrix: RelationMatrix
-    """Adds each pair to its row. It numbers only the relations that have features."""
+    """Adds each group to its row. It numbers only the relations that have features."""
 
 
 @dataclass(frozen=True)
@@ -163,17 +163,17 @@ class TypedEdges:
         assert self.edge_rows is not None
         featured, shares = featured_relations(self.schema), self.shares(torch.float64)
         width = max(self.edge_features[relation].shape[1] for relation in featured)
-        rows_of_pairs, means = [], []
+        rows_of_groups, means = [], []
         for relation in featured:
             entries = np.flatnonzero(self.relations == relation)
             counts = np.diff(np.searchsorted(entries, self.indptr))
             rows = np.flatnonzero(counts)
-            pairs = as_ids(np.repeat(np.arange(len(rows)), counts[rows]))
+            groups = as_ids(np.repeat(np.arange(len(rows)), counts[rows]))
             totals, table = np.zeros((len(rows), width)), self.edge_features[relation]
-            _add_features(table, self.edge_rows[entries], shares[entries], pairs, totals)
-            rows_of_pairs.append(rows)
+            _add_features(table, self.edge_rows[entries], shares[entries], groups, totals)
+            rows_of_groups.append(rows)
             means.append(torch.from_numpy(totals).to(dtype))
-        rows = np.concatenate(rows_of_pairs)
+        rows = np.concatenate(rows_of_groups)
         order = as_ids(np.argsort(rows, kind="stable"))
         numbers = np.repeat(np.arange(len(featured)), list(map(len, means)))[order]
         indptr = np.append(0, np.bincount(rows, minlength=len(self.indptr) - 1).cumsum())
@@ -214,21 +214,21 @@ def typed_bytes_per_edge(view: View, itemsize: int, has_backward: bool) -> float
     """Return about what an entry of a block takes beyond its `Adjacency`.
 
     That is its relation and its share; and in each direction, a sorted copy and its part of the
-    pairs of a row and a relation.
+    groups of one row and relation.
     """
     schema, graph = view.schema, view.graph
     if schema is None:
         return 0
-    num_pairs = [
+    num_groups = [
         min(schema.types[relation.target].num_vertices, relation.num_edges)
         for relation in schema.relations
     ]
     featured = featured_relations(schema)
     width = max((schema.relations[number].num_features for number in featured), default=0)
-    of_pairs = _BYTES_PER_PAIR * (graph.num_vertices + sum(num_pairs))
-    of_pairs += (width * itemsize + 3 * _BYTES_PER_PAIR) * sum(num_pairs[n] for n in featured)
+    of_groups = _BYTES_PER_GROUP * (graph.num_vertices + sum(num_groups))
+    of_groups += (width * itemsize + 3 * _BYTES_PER_GROUP) * sum(num_groups[n] for n in featured)
     of_entry, num_directions = 4 + max(itemsize, 4), 1 + has_backward
-    of_direction = of_entry + of_pairs / (graph.num_vertices + graph.num_edges)
+    of_direction = of_entry + of_groups / (graph.num_vertices + graph.num_edges)
     return of_entry + 4 * bool(featured) + num_directions * of_direction
 
 
@@ -260,9 +260,9 @@ def _add_features(
     table: NDArray[np.float32],
     edge_rows: Ids,
     shares: NDArray[np.float64],
-    pairs: Ids,
+    groups: Ids,
     totals: NDArray[np.float64],
 ) -> None:
-    for entry, pair in enumerate(pairs):
+    for entry, group in enumerate(groups):
         for column in range(table.shape[1]):
-            totals[pair, column] += shares[entry] * table[edge_rows[entry], column]
+            totals[group, column] += shares[entry] * table[edge_rows[entry], column]

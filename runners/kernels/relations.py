@@ -1,8 +1,8 @@
 """Sums over edges with a weight per relation: Σ_r A_r·X·W_rᵀ, as in R-GCN.
 
-Only the pairs of a row and a relation that have an edge are computed, a piece at a time. Backward
-sums over the transposed edges first, and so needs nothing but X. No tensor grows with the number
-of relations.
+A *group* is the edges of one row and relation. Only those that exist are computed, a piece at a
+time. Backward sums over the transposed edges first, and so needs nothing but X. No tensor grows
+with the number of relations.
 """
 
 from dataclasses import dataclass
@@ -18,10 +18,10 @@ from runners.compiling.jit import IDS, INDPTR, INT, OUTPUT_IDS, compiled, output
 from runners.graph.csr import Ids, Offsets, as_ids
 from runners.kernels.adjacency import Adjacency, transpose
 from runners.kernels.base.host import computed_type, new_rows, upload
-from runners.kernels.cpu.relations import Pairs, add_gradients, add_products
+from runners.kernels.cpu.relations import Groups, add_gradients, add_products
 from runners.kernels.dense import suits_our_kernel
 
-_PAIRS_PER_THREAD, _PAIRS_ON_GPU = 1 << 14, 1 << 18
+_GROUPS_PER_THREAD, _GROUPS_ON_GPU = 1 << 14, 1 << 18
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,10 @@ class _Piece:
     """A row for each of `rows`."""
 
     @cached_property
-    def pairs(self) -> Pairs:
+    def groups(self) -> Groups:
         indptr, indices, values = self.edges.arrays
         factors = None if values is None else torch.from_numpy(values)
-        return Pairs(self.rows.numpy(), indptr, indices, factors)
+        return Groups(self.rows.numpy(), indptr, indices, factors)
 
 
 class RelationMatrix:
@@ -77,7 +77,7 @@ class RelationMatrix:
         for piece in self._pieces:
             matrix = matrices[piece.relation]
             if suits_our_kernel(x, len(piece.rows), matrix) and total.is_contiguous():
-                add_products(piece.pairs, x, matrix, total)
+                add_products(piece.groups, x, matrix, total)
             else:
                 total.index_add_(0, piece.rows, piece.edges.multiply(x) @ matrix)
         return total
@@ -98,7 +98,7 @@ class RelationMatrix:
             matrix = matrices[piece.relation]
             if suits_our_kernel(x, len(piece.rows), matrix):
                 for_weights[piece.relation].add_(
-                    add_gradients(piece.pairs, gradient, x, matrix, for_x)
+                    add_gradients(piece.groups, gradient, x, matrix, for_x)
                 )
                 continue
             summed = piece.edges.multiply(gradient)
@@ -151,20 +151,20 @@ def _cut(
 ) -> list[_Piece]:
     """Sort a CSR matrix's entries by relation, and cut each relation's rows into pieces."""
     relations = as_ids(relations)
-    first_entries, first_pairs = np.zeros((2, int(relations.max(initial=-1)) + 2), np.int64)
-    _count_pairs(indptr, relations, first_entries[1:], first_pairs[1:])
-    first_entries, first_pairs = first_entries.cumsum(), first_pairs.cumsum()
-    order, rows = np.empty(len(indices), np.int64), np.empty(first_pairs[-1], np.int32)
+    first_entries, first_groups = np.zeros((2, int(relations.max(initial=-1)) + 2), np.int64)
+    _count_groups(indptr, relations, first_entries[1:], first_groups[1:])
+    first_entries, first_groups = first_entries.cumsum(), first_groups.cumsum()
+    order, rows = np.empty(len(indices), np.int64), np.empty(first_groups[-1], np.int32)
     starts = np.full(len(rows) + 1, len(indices), np.int64)
-    _place_pairs(indptr, relations, first_entries, first_pairs.copy(), order, starts, rows)
+    _place_groups(indptr, relations, first_entries, first_groups.copy(), order, starts, rows)
     indices, values = indices[order], None if values is None else values[order]
     del order
 
-    size = _PAIRS_PER_THREAD * torch.get_num_threads() if device.type == "cpu" else _PAIRS_ON_GPU
+    size = _GROUPS_PER_THREAD * torch.get_num_threads() if device.type == "cpu" else _GROUPS_ON_GPU
     pieces = []
-    for relation in np.flatnonzero(np.diff(first_pairs)).tolist():
-        end = first_pairs[relation + 1]
-        for first in range(first_pairs[relation], end, size):
+    for relation in np.flatnonzero(np.diff(first_groups)).tolist():
+        end = first_groups[relation + 1]
+        for first in range(first_groups[relation], end, size):
             last = min(first + size, end)
             entries = slice(starts[first], starts[last])
             edges = Adjacency(
@@ -179,35 +179,37 @@ def _cut(
 
 
 @compiled((INDPTR, IDS, output(INT), output(INT)))
-def _count_pairs(indptr: Offsets, relations: Ids, num_entries: Offsets, num_pairs: Offsets) -> None:
+def _count_groups(
+    indptr: Offsets, relations: Ids, num_entries: Offsets, num_groups: Offsets
+) -> None:
     """Count each relation's entries, and the rows that have any."""
-    latest_row = np.full(len(num_pairs), -1, np.int64)
+    latest_row = np.full(len(num_groups), -1, np.int64)
     for row in range(len(indptr) - 1):
         for relation in relations[indptr[row] : indptr[row + 1]]:
             num_entries[relation] += 1
-            num_pairs[relation] += latest_row[relation] != row
+            num_groups[relation] += latest_row[relation] != row
             latest_row[relation] = row
 
 
 @compiled((INDPTR, IDS, output(INT), output(INT), output(INT), output(INT), OUTPUT_IDS))
-def _place_pairs(
+def _place_groups(
     indptr: Offsets,
     relations: Ids,
     next_entry: Offsets,
-    next_pair: Offsets,
+    next_group: Offsets,
     order: Offsets,
     starts: Offsets,
     rows: Ids,
 ) -> None:
-    """Write the entries' `order` by relation and row, and each pair's first entry and row."""
-    latest_row = np.full(len(next_pair), -1, np.int64)
+    """Write the entries' `order` by relation and row, and each group's first entry and row."""
+    latest_row = np.full(len(next_group), -1, np.int64)
     for row in range(len(indptr) - 1):
         for entry in range(indptr[row], indptr[row + 1]):
             relation = relations[entry]
             if latest_row[relation] != row:
                 latest_row[relation] = row
-                starts[next_pair[relation]] = next_entry[relation]
-                rows[next_pair[relation]] = row
-                next_pair[relation] += 1
+                starts[next_group[relation]] = next_entry[relation]
+                rows[next_group[relation]] = row
+                next_group[relation] += 1
             order[next_entry[relation]] = entry
             next_entry[relation] += 1

@@ -27,7 +27,7 @@ LOWERED = {
     "runners.kernels.base.host:_MIN_WORK_PER_THREAD": 1,  # Kernels split their rows among threads.
     "runners.kernels.base.host:_MIN_LARGE_BYTES": 1,  # Matrices are allocated by numpy.
     "runners.kernels.base.host:_PINNED_BYTES": 256,  # An upload goes in pieces.
-    "runners.kernels.relations:_PAIRS_PER_THREAD": 4,  # A relation is summed in pieces,
+    "runners.kernels.relations:_GROUPS_PER_THREAD": 4,  # A relation is summed in pieces,
     "runners.kernels.cpu.relations:_ROWS_AT_ONCE": 3,  # and those in blocks.
     "runners.kernels.activation:_ROWS_PER_SUM": 8,  # Weights' gradients are summed in runs.
     "runners.tasks.links.pools:SMALLEST_POOL": 40,  # Negatives come from only some vertices.

@@ -30,7 +30,7 @@ def random_matrix(random, shape, num_relations, has_values):
 @pytest.mark.parametrize("is_compiled", [False, True])
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16])
 def test_the_product_and_its_gradients(monkeypatch, dtype, is_compiled):
-    monkeypatch.setattr(relations, "_PAIRS_PER_THREAD", 7)
+    monkeypatch.setattr(relations, "_GROUPS_PER_THREAD", 7)
     if is_compiled:
         monkeypatch.setattr(dense, "_MIN_WORK", 0)
         monkeypatch.setattr(dense, "_HAS_NATIVE_BFLOAT16", False)
