@@ -71,10 +71,13 @@ def prepare_sweep(
     cells = [_cell(run, os.path.relpath(out, folder)) for run, out in zip(runs, outs, strict=True)]
     queues, run_sizes = [], []
     errors: list[str] = []
+    site_stager = Stager(site, display)
     for cluster, positions in by_cluster(runs, site.config.cluster):
         queue = []
-        with site_on(site, cluster) as cluster_site:
-            stager = Stager(cluster_site, display)
+        # Preparing data needs no sandbox of its own only to be rid of the slow link.
+        to_prepare_on = replace(cluster, link=cluster.link or site.config.cluster.link)
+        with site_on(site, to_prepare_on) as cluster_site:
+            stager = site_stager if cluster_site is site else Stager(cluster_site, display)
             for position in positions:
                 run = runs[position]
                 cell = cells[position]
@@ -89,6 +92,8 @@ def prepare_sweep(
                     continue
                 run = replace(run, spec=run.spec.settled(staged.data[0].settled, run.workers))
                 conditions = cluster_site.conditions() | {"workers": run.workers}
+                if cluster.link is None:
+                    conditions["link_bits_per_second"] = None
                 conditions["networks"] = [host.interface or host.address for host in cluster.hosts]
                 cell.key = run_key(run.spec, staged.data[0].split, conditions)
                 earlier = [] if redo.names(run) else history.same_runs(cell.key, cell.code)

@@ -1,6 +1,7 @@
 """Sweeps with made-up runs: what is skipped, redone and repeated."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 from itertools import count
 from types import SimpleNamespace
 
@@ -97,6 +98,12 @@ def test_an_edit_runs_the_rows_that_it_reaches_again_from_their_start(sweeps):
     assert sweeps.run() == []
     sweeps.edit("worker.py")
     assert sweeps.run() == list(ROWS)
+
+
+def test_a_run_on_the_slow_link_does_not_stand_for_one_without_it(sweeps, monkeypatch):
+    monkeypatch.setitem(CONDITIONS, "link_bits_per_second", 10**8)
+    unshaped = replace(planned("FB"), link=None)
+    assert [sweeps.run([run]) for run in ("FB", unshaped, unshaped)] == [["FB"], ["FB"], []]
 
 
 def test_only_checkpoints_of_the_same_code_are_continued(sweeps):
