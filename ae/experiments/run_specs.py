@@ -34,7 +34,7 @@ _ARTIFACT_SETTINGS = {
 }
 # Their splits have so few training vertices that the subgraph of those has next to no edges.
 _TRANSDUCTIVE = ("cora", "citeseer", "pubmed", "ogbn-papers100m")
-_EDGE_COLUMNS = ("edge_label_column", "edge_feature_columns")
+_EDGE_COLUMNS = ("edge_label_column", "edge_feature_columns", "edge_known_columns")
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,9 @@ class Schema(_Stored):
     labelled_type: int | None = None
     labelled_relation: int | None = None
     is_split_by_time: bool = False
+    timed_tables: tuple[str, ...] = ()
+    """Under that split, the tables that have times, as in `edges.payment`."""
+    test_from: float | None = None
 
     @property
     def starts(self) -> NDArray[np.int64]:
@@ -124,6 +127,32 @@ def check_fits(trained: Schema | None, present: Schema | None, origin: str) -> N
             f"The model predicts the labels of {_labelled(trained)}, but {origin} has those of "
             f"{_labelled(present)}. Label the same table as in training, or none."
         )
+
+
+def check_times(trained: Schema | None, present: Schema | None, origin: str) -> None:
+    """Refuse a graph in which other tables have times, so that other rows send messages."""
+    if trained is None or present is None or _labelled(trained) is None:
+        return
+    filled = {f"nodes.{each.name}" for each in present.types if each.num_vertices}
+    filled |= {f"edges.{each.name}" for each in present.relations if each.num_edges}
+    differing = sorted(filled & (set(trained.timed_tables) ^ set(present.timed_tables)))
+    is_alike = trained.is_split_by_time == present.is_split_by_time
+    if is_alike and not (differing and trained.timed_tables):
+        return
+    table = differing[0] if differing else "its tables"
+    key = (
+        "time_column in graph.toml, or --time-column for plain tables. From Python, `time` counts "
+        "beside labels, which may be unknown, and without masks"
+    )
+    if table in present.timed_tables:
+        raise UserError(
+            f"{origin} has times for {table}, but the run had none, so rows would be held back "
+            f"that the model expects to hear from. Remove them: {key}."
+        )
+    raise UserError(
+        f"The run was split by time, but {origin} has no times for {table}, so later rows would "
+        f"not be held back. Give them as in training: {key}."
+    )
 
 
 def _relation_name(schema: Schema, relation: int) -> str:

@@ -69,6 +69,12 @@ class LinkSettings(SettingsGroup):
         metavar="COLUMNS",
         min_length=1,
     )
+    edge_known_columns: FlagText = setting(
+        Affects.COLUMNS,
+        "The edges' features that are known before the label is, although they settle it.",
+        metavar="COLUMNS",
+        min_length=1,
+    )
     edge_shares: FlagText = setting(
         Affects.DATA | Affects.MODEL,
         "The percentages of training, validation and test edges.",
@@ -267,6 +273,10 @@ def _check_edge_columns(task: TaskRules, settings: Settings) -> None:
     for name in ("edge_label_column", "edge_feature_columns"):
         if task.labels == EDGES and str(settings[name]).casefold() != "none":
             raise UserError(f"--task {task.name} takes no {flag(name)}. Leave out one of the two.")
+    if settings["edge_known_columns"] and not settings["edge_label_column"]:
+        raise UserError(
+            "--edge-known-columns needs --edge-label-column. In a graph.toml, set known_columns."
+        )
     for name in ("label_column", "split_column"):
         if settings["edge_label_column"] and settings[name]:
             raise UserError(

@@ -11,6 +11,7 @@ from torch.nn import functional
 from runners.base.errors import UserError
 from runners.context import Context
 from runners.datasets.base.columns import listing
+from runners.datasets.base.parsed import without_zeros
 from runners.datasets.base.raw import CLASS_SEPARATOR, UNLABELLED
 from runners.kernels.base.chosen import best
 from runners.kernels.loss import cross_entropy
@@ -149,6 +150,13 @@ class SingleLabel(Classes):
     def label_cells(self, labels: Array, cell: Cell) -> list[str]:
         cells = [*map(cell, self.names), ""]  # The last is for -1.
         return [cells[index] for index in labels.tolist()]
+
+    def spelled_like(self, model: Labelling) -> Labelling:
+        known = {without_zeros(name): name for name in model.names}
+        known |= {name: name for name in model.names}
+        return SingleLabel(
+            [known.get(name) or known.get(without_zeros(name), name) for name in self.names]
+        )
 
     def translate(self, labels: Array, source: Labelling, is_scored: Array) -> Array:
         used = {source.names[label] for label in np.unique(labels[is_scored]) if labels.ndim == 1}

@@ -19,7 +19,7 @@ from runners.datasets.base.columns import match_names
 from runners.datasets.base.raw import WORD_PREFIX
 from runners.formats.job import Job
 from runners.formats.records import RunFiles, RunRecord, refuse_other_reading
-from runners.formats.schema import check_fits, schema_of
+from runners.formats.schema import check_fits, check_times, schema_of
 from runners.graph.csr import Ids
 from runners.machine.memory import peak_memory
 from runners.models import build_model
@@ -38,7 +38,6 @@ from runners.training.inference import Inference
 from runners.training.learned_ids import NEW, trained_rows
 
 _MAX_NAMES_IN_OLD_RECORDS = 10_000
-_SCORED = {"test": "Test", "labelled": "Labelled vertices"}
 
 
 def predict(context: Context, files: RunFiles, job: Job) -> RunRecord:
@@ -56,6 +55,7 @@ def _predict(context: Context, files: RunFiles, job: Job) -> RunRecord:
         refuse_other_reading(trained, summary)
         trained = summary | trained  # An older record may lack the names.
     check_fits(schema_of(trained), dataset.schema, context.spec.dataset)
+    check_times(schema_of(trained), dataset.schema, context.spec.dataset)
     _check_weights(trained, summary, context.spec)
     dataset.check_ends(trained, context.spec)
     task, columns = task_for(context, trained), _feature_columns(trained, context)
@@ -89,7 +89,9 @@ def _predict(context: Context, files: RunFiles, job: Job) -> RunRecord:
     if scored := prediction.scores(outputs):
         split, scores = scored
         record.set_scores(split, scores)
-        lines.append(f"{_SCORED[split]}: {task.describe(scores)}")
+        rows = "edges" if dataset.labelled_edges else "vertices"
+        title = "Test" if split == "test" else f"Labelled {rows}"
+        lines.append(f"{title}: {task.describe(scores)}")
     for text in lines if topology.rank == 0 else ():
         events.note(text)
     if hidden_rows:

@@ -92,8 +92,10 @@ def test_ratings_train_in_minibatches_and_are_predicted_for_a_new_table(warm):
     new = {"user": [*rows.source, 99], "item": [*rows.target, 99], "stars": [*rows.label, 3]}
     pd.DataFrame(new).to_csv(warm.folder / "new.csv", index=False)
     output = warm.halograph("predict run --edges new.csv --workers 2 --out later").succeeds().output
-    assert "trained or validated on them: 2 edges" in output
+    assert "trained or validated on edges with the same ends: 2 edges" in output
     later = pd.read_csv(warm.folder / "later/predictions.csv")
     assert later.source.tolist() == new["user"]
+    assert "Labelled edges: " in output
+    assert later.split.isin(["train", "val"]).tolist() == [*(rows.split != "test"), False]
     mean = trained.label[trained.split == "train"].mean()
     assert later.prediction.tolist() == pytest.approx([*rows.prediction, mean], abs=1e-5)

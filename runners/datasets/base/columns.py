@@ -35,6 +35,7 @@ _END_SUFFIXES = ("", "id", "node", "nodeid")
 SOURCE: Usual = tuple(tuple(name + suffix for suffix in _END_SUFFIXES) for name, _ in _ENDS)
 TARGET: Usual = tuple(tuple(name + suffix for suffix in _END_SUFFIXES) for _, name in _ENDS)
 WEIGHT: Usual = (("weight", "weights", "edgeweight"), ("w",))
+TIME: Usual = (("timestamp", "datetime", "date", "unixtime", "createdat", "creationdate"),)
 # A word in the name of the edges' column or array that may say which of them to hold out.
 SPLIT_WORDS = {"split", "fold", "holdout", "train", "training", "test", "testing"}
 TIME_WORDS = {"time", "times", "timestamp", "ts", "t", "date", "year", "month", "week", "day"}
@@ -89,6 +90,7 @@ class Chosen:
     time: str | None = None
     edge_label: str | None = None
     edge_features: str | None = None
+    edge_known: str | None = None
     sides: int | None = field(default=None, kw_only=True)
     is_stored_run: bool = field(default=False, kw_only=True)
     """Whether these are the files of a run that an earlier release stored. Its model needs the
@@ -126,6 +128,13 @@ def words_of(name: str) -> list[str]:
 def is_called_id(name: str) -> bool:
     """Whether a column's name ends as `user_id` and `userId` do."""
     return _CALLED_ID.search(typed_name(name).name) is not None
+
+
+def is_called_time(name: str) -> bool:
+    """Whether a column's name is like `order_date`, `unixtime` or `created_at`."""
+    words = words_of(name)
+    is_usual = plain(name) in TIME[0]
+    return is_usual or words[1:][-1:] == ["at"] or not TIME_WORDS.isdisjoint(words)
 
 
 def kind_of(name: str) -> list[str]:

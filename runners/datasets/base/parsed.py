@@ -1,5 +1,6 @@
 """A table's feature columns after parsing, and before anything is fitted to them."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,6 +10,12 @@ from scipy import sparse
 
 GAP_WORDS = ("", "\\n", "null", "nan", "nat", "n/a", "#n/a", "<na>", "?", "-", "na", "none")
 """What exports write for a missing value, in lower case."""
+ZERO_DECIMALS = r"^\+?(-?\d+)(?:[.,]0+)?$"
+
+
+def without_zeros(name: str) -> str:
+    """Return a label such as 1.0, which pandas makes of 1 beside a gap, as the whole number."""
+    return re.sub(ZERO_DECIMALS, r"\1", name)
 
 
 def placeholders_in(unlabelled: str | None) -> list[str]:

@@ -15,6 +15,8 @@ from runners.datasets.named.names import DESCRIPTION_FILE
 
 VERSION = 1
 MAX_BYTES = 4 << 20
+UNDECIDED = "?"
+"""What a draft has in place of a type, where several fit."""
 
 COLUMN_KEYS = {
     "label_column": "label",
@@ -30,9 +32,10 @@ COLUMN_KEYS = {
     "source_column": "source",
     "target_column": "target",
     "weight_column": "weight",
+    "known_columns": "edge_known",
 }
 """Each key that is also a flag, and its field of `Chosen`."""
-_OF_EDGES = ("source_column", "target_column", "weight_column")
+_OF_EDGES = ("source_column", "target_column", "weight_column", "known_columns")
 _NODE_KEYS = {
     "file",
     "features",
@@ -199,6 +202,8 @@ class _Section:
     def vertex_type(self, key: str, name: Any, types: Collection[str]) -> str:
         if name is None:
             raise self.error(key, f"is missing. Name a type of vertex. {suggest('', types)}")
+        if name == UNDECIDED:
+            raise self.error(key, f'is still "{name}". Choose its type. {suggest("", types)}')
         if not isinstance(name, str) or name not in types:
             raise self.error(
                 key,

@@ -13,12 +13,22 @@ from runners.datasets.base.columns import (
     WEIGHT,
     count_roles,
     is_called_id,
+    is_called_time,
     is_unnamed,
     kind_of,
     plain,
     words_of,
 )
-from runners.datasets.described.survey import TABLE_FILE, Survey, is_role, referred_table, survey
+from runners.datasets.described.description import UNDECIDED
+from runners.datasets.described.survey import (
+    TABLE_FILE,
+    Survey,
+    best_covered,
+    holding,
+    is_role,
+    referred_tables,
+    survey,
+)
 from runners.datasets.tables.cells.numbers import NUMBER
 
 _HEAD = """\
@@ -57,6 +67,7 @@ class _Draft:
     def __init__(self, tables: list[Survey], feature_files: list[Path]) -> None:
         self._tables, self._feature_files = tables, feature_files
         self._keyed = [table for table in tables if table.key is not None]
+        self._remarks: dict[Path, list[str]] = {table.path: [] for table in tables}
         self._links = {table.path: self._links_of(table) for table in tables}
         labels = [table for table in tables if self._label(table) is not None]
         self._labelled = labels[0] if len(labels) == 1 else None
@@ -66,7 +77,7 @@ class _Draft:
         nodes = [table for table in self._tables if not any(table is each for each in edges)]
         yield from ("\n".join(self._node_lines(table)) for table in nodes)
         named = {name for links in self._links.values() for name in links.values()}
-        for name in sorted(named - {table.name for table in nodes}):
+        for name in sorted(named - {table.name for table in nodes} - {UNDECIDED}):
             yield f"[nodes.{_key(name)}]  # No file: its ids are those that other tables name."
         yield from ("\n".join(self._edge_lines(table)) for table in edges)
 
@@ -74,8 +85,8 @@ class _Draft:
         """Return the type of vertex whose ids each column holds, for those that hold some."""
         types: dict[int, str | None] = {}
         for column, name in enumerate(table.columns):
-            if referred := referred_table(table, column, self._keyed):
-                types[column] = referred.name
+            if referred := referred_tables(table, column, self._keyed):
+                types[column] = self._type_among(referred, table, column)
             elif column != table.key and (is_called_id(name) or is_role(name)):
                 is_repeated = len(table.values[column]) < table.num_rows
                 if is_repeated or table.key is None:
@@ -85,9 +96,25 @@ class _Draft:
                 types[column] = "_".join(kind_of(table.columns[column])) or None
         if table.key is not None and None in types.values() and len(types) == 1:
             return {}
+        for column in [column for column, name in types.items() if name is None]:
+            if fitting := holding(table.values[column], self._keyed):
+                types[column] = self._type_among(fitting, table, column)
         # A column such as `friend` is of the kind of the other end.
         usual = next(filter(None, types.values()), "node") if table.key is None else "node"
         return {column: name or usual for column, name in sorted(types.items())}
+
+    def _type_among(self, fitting: list[Survey], table: Survey, column: int) -> str:
+        """Return the type whose ids a column holds, and remark on it if several fit."""
+        best = best_covered(table.values[column], fitting)
+        if len(fitting) > 1:
+            names = " or ".join(_text(other.name) for other in fitting)
+            verdict = f'Put the right one in place of "{UNDECIDED}".'
+            if best is not None:
+                verdict = f"It has most ids of {_text(best.name)}."
+            self._remarks[table.path].append(
+                f"# {_text(table.columns[column])} may hold ids of {names}. {verdict}"
+            )
+        return UNDECIDED if best is None else best.name
 
     def _label(self, table: Survey) -> int | None:
         found = [c for c in self._others(table) if count_roles([table.columns[c]], [LABEL[:2]])]
@@ -122,16 +149,17 @@ class _Draft:
 
     def _shared_lines(self, table: Survey, on_features: str) -> Iterator[str]:
         names, others = table.columns, self._others(table)
+        yield from self._remarks[table.path]
         if table.has_short_rows:
             yield 'short_rows = "pad"  # Some rows lack cells. Check that it is their last ones.'
         if dangling := self._dangling(table):
             yield f'# dangling = "drop"  # Or "add". Some ids in {_text(dangling)} are unknown.'
         if (label := self._label(table)) is not None:
             yield f"{'' if table is self._labelled else '# '}label_column = {_text(names[label])}"
-        times = [c for c in others if TIME_WORDS & set(words_of(names[c]))]
-        if times := [c for c in table.dates() if c in times] or [
-            c for c in times if table.has(c, NUMBER)
-        ]:
+        called = [c for c in others if is_called_time(names[c])]
+        dates = [c for c in table.dates() if c in others]
+        numbers = [c for c in called if table.has(c, NUMBER)]
+        if times := [c for c in dates if c in called] or dates or numbers:
             yield f"# time_column = {_text(names[times[0]])}  # To split by time."
         features = [c for c in others if c != label and not count_roles([names[c]], [SPLIT])]
         if features:

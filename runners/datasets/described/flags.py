@@ -16,6 +16,7 @@ _OTHER_FLAGS = {
     "edge_split": ("edge_split_column", "split_column"),
     "edge_label": ("edge_label_column", "label_column"),
     "edge_features": ("edge_feature_columns", "feature_columns"),
+    "edge_known": ("edge_known_columns", "known_columns"),
     "sides": ("sides", "source and target"),
 }
 _FLAG = re.compile(
@@ -74,4 +75,4 @@ def in_edge_flags(text: str, subjects: list[Path | str]) -> str:
     """Reword a message that begins with one of `subjects`, so that it names the edges' flags."""
     if not text.startswith(tuple(f"{subject}{mark}" for subject in subjects for mark in " ,:")):
         return text
-    return re.sub(r"--(?=label-column|split-column|feature-columns)", "--edge-", text)
+    return re.sub(r"--(?=label-column|split-column|feature-columns|known-columns)", "--edge-", text)

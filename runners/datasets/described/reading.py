@@ -10,7 +10,16 @@ import numpy as np
 from pyarrow import compute
 
 from runners.base.errors import UserError
-from runners.datasets.base.columns import LABEL, Chosen, is_none, plain, shown, usual_column
+from runners.datasets.base.columns import (
+    LABEL,
+    Chosen,
+    is_called_time,
+    is_none,
+    plain,
+    shown,
+    usual_column,
+)
+from runners.datasets.base.parsed import DateColumn
 from runners.datasets.base.raw import reading
 from runners.datasets.base.typed import RawRelation, RawTable, RawTyped, bare_rows
 from runners.datasets.described import layouts
@@ -66,6 +75,7 @@ class _Reader:
         raw = RawTyped(types, references + relations, description.cutoffs, has_dates=has_dates)
         notes = [note for table in raw.tables() for note in table.rows.notes]
         notes += [note for vertices in self._vertices.values() for note in vertices.notes]
+        notes += self._unused_times([*types, *(relation.table for relation in relations)])
         warnings = [warning for table in raw.tables() for warning in table.rows.warnings]
         return replace(raw, notes=tuple(notes), warnings=tuple(warnings))
 
@@ -217,6 +227,25 @@ class _Reader:
                         f"which is the label of {labelled.key}, and would give it away. Leave it "
                         "out there."
                     )
+
+    def _unused_times(self, tables: list[RawTable]) -> Iterator[str]:
+        """Yield a note if the labelled rows are split at random, although they have times."""
+        description, entry = self._description, self._description.labelled()
+        if entry is None or entry.chosen.encoding or entry.chosen.label_kind == EDGES:
+            return
+        rows = tables[description.entries().index(entry)].rows
+        has_times = any(table.times is not None for table in tables)
+        if has_times or entry.chosen.time or rows.split is not None or rows.parsed is None:
+            return
+        for column in rows.parsed.columns:
+            if isinstance(column, DateColumn) or is_called_time(column.name):
+                fix = "--time-column" if isinstance(entry, EdgeEntry) else "a graph.toml"
+                yield (
+                    f"{entry.key}: {shown(column.name)} may hold times, but is only a feature. "
+                    "The split is at random, which lets the future predict the past. To hold out "
+                    f"the latest rows, give {'time_column' if description.path else fix}."
+                )
+                return
 
     def _check_times(self) -> bool:
         """Return whether the times are dates."""

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from runners.base.errors import UserError
 from runners.datasets.base.columns import (
+    TIME,
     TIME_WORDS,
     WEIGHT,
     Chosen,
@@ -29,7 +30,6 @@ from runners.datasets.described.keys import Vertices
 from runners.datasets.tables.cells.combined import WithMoreRows
 from runners.datasets.tables.cells.id_index import as_texts
 from runners.datasets.tables.cells.rows import Table
-from runners.datasets.tables.edges.split import TIME
 from runners.datasets.tables.edges.weights import WeightColumn
 from runners.datasets.tables.feature_files import read_matrix, with_feature_table
 from runners.datasets.tables.node_columns import NodeColumns, node_columns
@@ -76,11 +76,21 @@ def edge_rows(
     if has_links:  # Its labels are not read, but its split is, as that of any rows.
         layout, chosen = replace(layout, labels=[]), replace(chosen, label_kind=CLASSES)
     if kept.any() and (layout.labels or layout.features or (has_links and _has_split(layout))):
-        return replace(read_nodes(table, layout, None, chosen)[1], ids=None)
+        rows = replace(read_nodes(table, layout, None, chosen)[1], ids=None)
+        return _with_known(rows, chosen, table)
     used = {column for columns in layout.others.values() for column in columns}
     unused = [c for c, name in enumerate(table.names[:-1]) if name and c not in used]
     note = table.describe(layout.others | {"not used": unused})
     return replace(bare_rows(int(kept.sum())), notes=(note, *table.notes))
+
+
+def _with_known(rows: RawGraph, chosen: Chosen, table: Table) -> RawGraph:
+    """Edges' features are always named, so that does not vouch for them. `known_columns` does."""
+    if rows.parsed is None or chosen.encoding is not None:
+        return rows
+    names = [column.name for column in rows.parsed.columns]
+    known = select(names, chosen.edge_known, "--known-columns", table.path)
+    return replace(rows, parsed=replace(rows.parsed, named=frozenset(names[c] for c in known)))
 
 
 def edge_weights(

@@ -31,6 +31,7 @@ TABLE_FILE = r"[^._].*\.((csv|tsv|tab)(\.gz)?|parquet|pq)"
 
 _MAX_CELLS = 20_000_000
 _SHARE_WITH_NAME, _SHARE_WITHOUT_NAME = 0.5, 0.95
+_MUCH_COVERED, _LITTLE_COVERED = 0.8, 0.5
 _NO_ROLES = ("subject", "object", "name", "index", "idx", "key", "first", "second", "other")
 
 
@@ -73,10 +74,14 @@ class Survey:
         """Another table's own ids must have just this table's name, as `userId` has."""
         if self.key is None:
             return False
-        key, kind = self.columns[self.key], kind_of(self.name)
+        key = self.columns[self.key]
         is_like_key = plain(column_name) == plain(key) and bool(kind_of(key))
+        return is_like_key or self.is_called_like(column_name, is_key)
+
+    def is_called_like(self, column_name: str, is_key: bool) -> bool:
+        kind = kind_of(self.name)
         has_kind = bool(kind) and not is_key and kind_of(column_name)[-len(kind) :] == kind
-        return is_like_key or has_kind or bool(called_after(self.name, [column_name]))
+        return has_kind or bool(called_after(self.name, [column_name]))
 
 
 def survey(path: Path) -> Survey:
@@ -113,8 +118,8 @@ def singular(word: str) -> str:
     return word if word.endswith(("ss", "us", "is")) or len(word) < 3 else word.removesuffix("s")
 
 
-def referred_table(table: Survey, column: int, tables: list[Survey]) -> Survey | None:
-    """Return the one table whose ids a column holds, judging by its name and its values."""
+def referred_tables(table: Survey, column: int, tables: list[Survey]) -> list[Survey]:
+    """Return the tables whose ids a column may hold, judging by its name and its values."""
     name, values = table.columns[column], table.values[column]
     others = [other for other in tables if other is not table or column != table.key]
     named = [
@@ -123,14 +128,30 @@ def referred_table(table: Survey, column: int, tables: list[Survey]) -> Survey |
         if other.is_named_by(name, column == table.key)
         and (other.share_of(values) >= _SHARE_WITH_NAME or not other.is_whole)
     ]
+    if called := [other for other in named if other.is_called_like(name, column == table.key)]:
+        longest = max(len(kind_of(other.name)) for other in called)
+        return [other for other in called if len(kind_of(other.name)) == longest]
     if named:
-        return max(named, key=lambda other: len(other.name))
+        return named
     # Small whole numbers are ids of nearly every table, so only a name such as `sender` counts.
     are_numbers = matches(as_integers(values), INTEGER).all()
     if column == table.key or len(values) < 2 or (are_numbers and not is_role(name)):
-        return None
-    fitting = [other for other in others if other.share_of(values) >= _SHARE_WITHOUT_NAME]
-    return fitting[0] if len(fitting) == 1 else None
+        return []
+    return holding(values, others)
+
+
+def holding(values: pa.Array, tables: list[Survey]) -> list[Survey]:
+    return [table for table in tables if table.share_of(values) >= _SHARE_WITHOUT_NAME]
+
+
+def best_covered(values: pa.Array, tables: list[Survey]) -> Survey | None:
+    """Return the only table, or the one of which `values` have most ids, and few of any other."""
+    if len(tables) == 1:
+        return tables[0]
+    shares = [table.share_of(values) * len(values) / max(table.num_rows, 1) for table in tables]
+    second, first = sorted(shares)[-2:]
+    is_clear = first >= _MUCH_COVERED and second <= _LITTLE_COVERED
+    return tables[shares.index(first)] if is_clear and all(t.is_whole for t in tables) else None
 
 
 def is_role(name: str) -> bool:

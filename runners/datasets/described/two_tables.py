@@ -83,7 +83,9 @@ def _edge_flags(path: Path, ids: IdIndex, chosen: Chosen) -> Chosen:
     flags = Chosen(features=chosen.edge_features, source=chosen.source, target=chosen.target)
     flags = replace(flags, weight=chosen.weight, dangling=chosen.dangling, time=chosen.time)
     if chosen.edge_label:
-        flags = replace(flags, label=chosen.edge_label, split=chosen.edge_split)
+        flags = replace(
+            flags, label=chosen.edge_label, split=chosen.edge_split, edge_known=chosen.edge_known
+        )
         flags = replace(flags, unlabelled=chosen.unlabelled, label_bin=chosen.label_bin)
     table = open_edges(path, ids, chosen)
     if table.has_header:  # A prediction does without times, if this raises `MissingLabelError`.

@@ -57,7 +57,9 @@ def _sums_up(parsed: Parsed, row: int) -> bool:
     return has_sum
 
 
-def giveaways(parsed: Parsed, labels: NDArray[Any], has_bins: bool) -> Iterator[str]:
+def giveaways(
+    parsed: Parsed, labels: NDArray[Any], has_bins: bool, are_edges: bool = False
+) -> Iterator[str]:
     """Yield a refusal if a column that the user did not name is the label in another form."""
     vertices = np.flatnonzero(is_labelled(labels))
     # Nearly every column is cleared by a few vertices, which keeps wide tables quick.
@@ -74,10 +76,12 @@ def giveaways(parsed: Parsed, labels: NDArray[Any], has_bins: bool) -> Iterator[
     ]
     if found:
         which = "the column" if len(found) == 1 else "each of the columns"
+        fix = "Choose the features with --feature-columns: without it, or by its name"
+        if are_edges:
+            fix = "Take it out of --feature-columns, or name it in --known-columns"
         yield (
             f"{which} {listing(found)} settles the label by itself, so the scores would only show "
-            "that the model can copy it. Choose the features with --feature-columns: without it, "
-            "or by its name if it is known before the label is."
+            f"that the model can copy it. {fix} if it is known before the label is."
         )
 
 

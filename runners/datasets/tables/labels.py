@@ -1,7 +1,6 @@
 """Reads the labels and the split from the table of nodes."""
 
 import math
-import re
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 from pathlib import Path
@@ -15,7 +14,7 @@ from pyarrow import compute
 from runners.base.errors import UserError
 from runners.datasets.base.columns import SPLIT_WORDS, Chosen, listing, mask_role, shown, words_of
 from runners.datasets.base.limits import MAX_CLASSES, require_memory
-from runners.datasets.base.parsed import is_literal, placeholders_in
+from runners.datasets.base.parsed import ZERO_DECIMALS, is_literal, placeholders_in, without_zeros
 from runners.datasets.base.raw import (
     CLASS_SEPARATOR,
     FOR_NUMBERS,
@@ -35,7 +34,6 @@ _ROLES = (
     | dict.fromkeys(("val", "valid", "validation", "dev", "va"), VAL)
     | dict.fromkeys(("test", "testing", "te"), TEST)
 )
-_ZERO_DECIMALS = r"^\+?(-?\d+)(?:[.,]0+)?$"
 _SPLIT_NAMES = SPLIT_WORDS | {"val", "validation", "heldout", "held"}
 # Beside those, these words leave a name's meaning as it is, unlike `passed` or `score`.
 _FILLERS = {"is", "in", "for", "use", "set", "mask", "flag", "data", "node", "out", "cv", "k"}
@@ -53,17 +51,17 @@ class Placeholders:
     def empty(self, rows: RowBatch, labels: Sequence[int]) -> None:
         if not self._words:
             return
-        spellings = pa.array([self._whole, *map(_without_zeros, self._words)])
+        spellings = pa.array([self._whole, *map(without_zeros, self._words)])
         for column in labels:
             cells = rows.text(column)
-            whole_numbers = compute.replace_substring_regex(cells, _ZERO_DECIMALS, r"\1")
+            whole_numbers = compute.replace_substring_regex(cells, ZERO_DECIMALS, r"\1")
             is_unknown = compute.is_in(whole_numbers, spellings)
             self._met.update(compute.unique(whole_numbers.filter(is_unknown)).to_pylist())
             rows.columns[column] = compute.if_else(is_unknown, "", cells)
 
     def refusals(self, classes: list[str]) -> list[str]:
         """Refuse a list that changes nothing, or has a slip that leaves its placeholder a class."""
-        absent = [w for w in self._words if not self._met & {_without_zeros(w), self._whole}]
+        absent = [w for w in self._words if not self._met & {without_zeros(w), self._whole}]
         spelled = {name.casefold(): name for name in classes}
         for word in absent:
             if close := get_close_matches(word.casefold(), spelled, n=1, cutoff=0.8):
@@ -74,10 +72,6 @@ class Placeholders:
         if absent and not self._met:
             return [f"no label is {listing(absent)}. Correct --unlabelled, or leave it out."]
         return []
-
-
-def _without_zeros(name: str) -> str:
-    return re.sub(_ZERO_DECIMALS, r"\1", name)
 
 
 def read_flags(
@@ -187,8 +181,8 @@ def _in_one_spelling(written: list[str]) -> list[str]:
     """Give labels such as 1 and 1.0 the shortest of their spellings."""
     shortest: dict[str, str] = {}
     for name in sorted(written, key=lambda name: (len(name), name)):
-        shortest.setdefault(_without_zeros(name), name)
-    return [shortest[_without_zeros(name)] for name in written]
+        shortest.setdefault(without_zeros(name), name)
+    return [shortest[without_zeros(name)] for name in written]
 
 
 def _separator_of_classes(written: list[str], column: str) -> str | None:

@@ -57,6 +57,12 @@ def schema_for(raw: RawTyped, origin: str) -> Schema:
         labelled_type=_labelled(raw.types),
         labelled_relation=_labelled([relation.table for relation in raw.relations]),
         is_split_by_time=raw.cutoffs is not None,
+        timed_tables=tuple(
+            f"{'nodes' if number < len(raw.types) else 'edges'}.{table.name}"
+            for number, table in enumerate(raw.tables())
+            if table.is_late is not None
+        ),
+        test_from=raw.cutoffs[1] if raw.cutoffs else None,
     )
     _check_relations(schema, origin)
     return schema

@@ -34,7 +34,7 @@ from runners.graph.csr import as_ids
 from runners.settings.spec import RunSpec
 from runners.settings.tasks import edge_shares
 
-_READER_VERSION = 3  # Raise it when the same files and flags give other arrays, notes or errors.
+_READER_VERSION = 4  # Raise it when the same files and flags give other arrays, notes or errors.
 
 
 @dataclass(frozen=True)

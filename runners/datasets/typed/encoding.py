@@ -39,6 +39,10 @@ def encode_tables(
         rows, encodings[key], found = _encoded(
             table, is_read, fitting, of_run, source, f"{origin}, {key}"
         )
+        if table.is_labelled and table.rows.parsed and of_run is None:
+            found["feature_refusals"] += giveaways(
+                table.rows.parsed, table.rows.labels, fitting.has_bins, key.startswith("edges.")
+            )
         for kind, lines in found.items():
             findings[kind] += [f"{key}: {line}" for line in lines]
         return replace(table, rows=rows)
@@ -85,8 +89,6 @@ def _encoded(
             encoding, left_out = fit(parsed, is_read, table.scale or fitting.scale, source)
             findings["refusals"] = list(parsed.refusals)
             findings["feature_refusals"] = list(parsed.feature_refusals)
-            if table.is_labelled:
-                findings["feature_refusals"] += giveaways(parsed, rows.labels, fitting.has_bins)
         rows, surprises = apply(encoding, rows, origin)
         findings["notes"] = list(notes_on(encoding, surprises, left_out))
         if trained:

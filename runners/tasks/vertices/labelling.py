@@ -90,6 +90,10 @@ class Labelling(Criterion):
     def prediction_cells(self, outputs: Array, cell: Cell) -> list[Iterable[str]]:
         """Return the cells of each of `columns`."""
 
+    def spelled_like(self, model: "Labelling") -> "Labelling":
+        """Return this labelling, with the `model`'s names for the classes that mean the same."""
+        return self
+
     @abstractmethod
     def translate(self, labels: Array, source: "Labelling", is_scored: Array) -> Array:
         """Convert another graph's `labels`, which mean what `source` says, to ours.

@@ -12,7 +12,7 @@ from runners.graph.csr import Mask
 from runners.tasks.base import Prediction, Scores
 from runners.tasks.vertices.evaluation import VertexEvaluator
 from runners.tasks.vertices.labelling import Labelling
-from runners.tasks.vertices.table import used_in_training
+from runners.tasks.vertices.table import roles_in_training
 
 
 class VertexPrediction(Prediction):
@@ -29,6 +29,7 @@ class VertexPrediction(Prediction):
         self._context, self._files, dataset = context, files, context.dataset
         if not (is_same or dataset.has_given_split):  # A random one says nothing of training.
             dataset.split = np.zeros_like(dataset.split)
+        of_graph = of_graph.spelled_like(of_model)
         evaluator = VertexEvaluator(context, of_model, of_graph, dataset.evaluation_views[1])
         self.evaluator, self.warnings = evaluator, []
         self._has_test, self._has_scores = bool((dataset.split == TEST).any()), False
@@ -52,12 +53,15 @@ class VertexPrediction(Prediction):
         self.evaluator.write(self._files, outputs)
 
     def _unseen_among(self, vertices: Mask) -> Mask:
-        """Leave out the vertices whose labels shaped the model, by their ids. Collective."""
-        topology, packed = self._context.topology, b""
-        rows = "edges" if self._context.dataset.labelled_edges else "vertices"
+        """Leave out the vertices whose labels shaped the model, by their ids, and give them the
+        run's split, so that `predictions.csv` shows which were scored. Collective."""
+        topology, dataset, packed = self._context.topology, self._context.dataset, b""
+        rows = "edges" if dataset.labelled_edges else "vertices"
+        if dataset.labelled_edges and self._has_test and self._tests_only_later_rows():
+            return vertices
         if topology.rank == 0:
-            used = used_in_training(self._files.trained_predictions, self._context.dataset)
-            packed = b"" if used is None else np.packbits(used).tobytes()
+            found = roles_in_training(self._files.trained_predictions, dataset)
+            packed = b"" if found is None else found.tobytes()
         packed = topology.broadcast_bytes(packed)
         if not packed:  # Then only the graph's own split can vouch for a vertex.
             if not self._has_test and topology.rank == 0:
@@ -67,7 +71,19 @@ class VertexPrediction(Prediction):
                     "split."
                 )
             return vertices & self._has_test
-        is_used = np.unpackbits(np.frombuffer(packed, np.uint8), count=len(vertices)) == 1
-        if (count := np.count_nonzero(vertices & is_used)) and topology.rank == 0:
-            events.note(f"Not scored, as the run trained or validated on them: {count:,} {rows}.")
+        roles = np.frombuffer(packed, np.uint8)
+        is_used = vertices & (roles > 0)
+        dataset.split = np.where(is_used, roles, dataset.split)
+        if (count := np.count_nonzero(is_used)) and topology.rank == 0:
+            which = "edges with the same ends" if dataset.labelled_edges else "them"
+            events.note(
+                f"Not scored, as the run trained or validated on {which}: {count:,} {rows}."
+            )
         return np.asarray(vertices & ~is_used)
+
+    def _tests_only_later_rows(self) -> bool:
+        """Whether the test period begins no earlier than the run's, whose encoding this is."""
+        schema, encoding = self._context.dataset.schema, self._context.dataset.encoding
+        if not (schema and encoding and encoding.cutoffs) or schema.test_from is None:
+            return False
+        return schema.test_from >= encoding.cutoffs[1]

@@ -9,7 +9,7 @@ import numpy as np
 
 from runners.datasets.base.raw import SPLIT_NAMES, TRAIN, VAL
 from runners.datasets.loaded import Dataset
-from runners.graph.csr import Ids, Mask, as_ids
+from runners.graph.csr import Ids, as_ids
 from runners.tasks.base import Array
 from runners.tasks.cells import Cell, first_formula, quoted
 from runners.tasks.vertices.labelling import Labelling
@@ -42,10 +42,12 @@ class PredictionTable:
         return "".join(",".join(cells) + "\n" for cells in zip(*columns, strict=True))
 
 
-def used_in_training(path: Path, dataset: Dataset) -> Mask | None:
-    """Return which rows have the ids of a training or validation row in a run's table.
+def roles_in_training(path: Path, dataset: Dataset) -> Array | None:
+    """Return `TRAIN` or `VAL` for the rows that may be such rows of a run's table, and else 0.
 
-    None if that table cannot be read.
+    Rows are known by their ids, which repeated edges share. But if the dataset's own training and
+    validation rows account for all of the run's, its other rows are other examples.
+    None if the run's table cannot be read.
     """
     import pyarrow as pa  # Slow to import, and training does without it.
     from pyarrow import compute, csv
@@ -60,7 +62,6 @@ def used_in_training(path: Path, dataset: Dataset) -> Mask | None:
         )
     except (OSError, pa.ArrowInvalid, pa.ArrowKeyError):
         return None
-    is_used = compute.is_in(table["split"], pa.array([SPLIT_NAMES[TRAIN], SPLIT_NAMES[VAL]]))
 
     def ids(vertices: Ids) -> pa.Array:
         if texts is None:
@@ -71,7 +72,16 @@ def used_in_training(path: Path, dataset: Dataset) -> Mask | None:
     separator = pa.scalar("\0", pa.large_string())
     ours = compute.binary_join_element_wise(*map(ids, keys.values()), separator)
     of_run = compute.binary_join_element_wise(*(table[name] for name in keys), separator)
-    return np.asarray(compute.is_in(ours, of_run.filter(is_used).combine_chunks()))
+    encoded = ours.dictionary_encode()
+    codes, size = encoded.indices.to_numpy(), len(encoded.dictionary)
+    roles = np.zeros(size, np.uint8)
+    unmatched = -np.bincount(codes[np.isin(dataset.split, (TRAIN, VAL))], minlength=size)
+    for role in (VAL, TRAIN):
+        used = of_run.filter(compute.equal(table["split"], SPLIT_NAMES[role]))
+        found = compute.index_in(used, encoded.dictionary).drop_null().to_numpy()
+        roles[found] = role
+        unmatched += np.bincount(found, minlength=size)
+    return np.asarray(roles[codes] * (unmatched > 0).any())
 
 
 def _keys(dataset: Dataset, start: int, stop: int) -> dict[str, Ids]:

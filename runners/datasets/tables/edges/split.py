@@ -9,6 +9,7 @@ from runners.base.errors import UserError
 from runners.datasets.base.columns import (
     MASKS,
     SPLIT,
+    TIME,
     Chosen,
     MissingLabelError,
     Usual,
@@ -22,7 +23,6 @@ from runners.datasets.tables.edges.times import Times, look_like_times
 from runners.datasets.tables.labels import read_split
 from runners.settings.tasks import EDGES
 
-TIME: Usual = (("timestamp", "datetime", "date", "unixtime", "createdat", "creationdate"),)
 _TIME_OR_OTHER: Usual = (("time", "ts", "year", "created"),)  # A `time` may be a duration.
 
 

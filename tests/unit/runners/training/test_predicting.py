@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from support.data import plain_scores, train_alone
 from support.graphs import random_graph, write_arrays, write_tables
+from support.shop import SHOP, shop_tables, write_shop
 
 from runners.base.cache import Cache
 from runners.base.errors import UserError
@@ -104,6 +105,8 @@ def test_vertices_that_were_trained_on_are_not_scored(trained, tmp_path, capsys)
     expected = plain_scores(np.load(tmp_path / "run/logits.npy")[unseen], TOY.labels[unseen])
     assert scores_of(again(), "test") == pytest.approx(expected)
     assert f"validated on them: {60 - unseen.sum()} vertices" in capsys.readouterr().out
+    written = pd.read_csv(tmp_path / "out/predictions.csv")
+    assert (written.split == "test").tolist() == unseen[::-1].tolist()
     edit_nodes(path, lambda nodes: nodes.drop(columns="split"))
     (tmp_path / "run/predictions.csv").write_text("id;split\n")
     assert scores_of(again(), "labelled")["accuracy"] is None
@@ -221,3 +224,53 @@ def test_a_prediction_that_does_not_fit_goes_in_chunks(tmp_path, capsys, n_linea
         assert ("in chunks" in capsys.readouterr().out) == bool(memory)
         found.append(np.hstack([np.load(out / f"{name}.npy") for name in ("logits", "embeddings")]))
     np.testing.assert_allclose(*found, atol=1e-5)
+
+
+def test_classes_that_pandas_made_floats_are_the_models(tmp_path):
+    path = write_tables(tmp_path / "g", TOY, classes=["0", "1", "2"])
+    record = train_alone(path, tmp_path / "run")
+    write_tables(path, TOY, classes=["0.0", "1.0", "2.0"])
+    again = predict_alone(tmp_path / "run", record.dataset, path, tmp_path / "out")
+    assert scores_of(again, "test") == scores_of(record, "test")
+    assert "1.0" not in set(pd.read_csv(tmp_path / "out/predictions.csv", dtype=str).label)
+
+
+LIKES = SHOP.replace('label_column = "returned"\n', "") + 'label_column = "liked"\n'
+LIKES = LIKES.replace('references = { region = "region" }', "").replace("[nodes.region]", "")
+
+
+def run_on_likes(folder, description):
+    """Return the tables, the run's record, and what predicts for other reviews."""
+    tables = shop_tables()
+    tables["reviews"]["liked"] = np.random.default_rng(0).integers(2, size=100)
+    if "split_column" in description:
+        tables["reviews"]["part"] = np.repeat(["train", "val", "test"], [60, 20, 20])
+    record = train_alone(write_shop(folder / "g", tables, description), folder / "run")
+
+    def again(reviews, description=description):
+        path = write_shop(folder / "new", tables | {"reviews": reviews}, description)
+        found = predict_alone(folder / "run", record.dataset, path, folder / "out")
+        tested = pd.read_csv(folder / "out/predictions.csv").query("split == 'test'")
+        assert found.test_accuracy == pytest.approx((tested.label == tested.prediction).mean())
+        return found, len(tested)
+
+    return tables["reviews"], record, again
+
+
+def test_later_edges_between_the_same_ends_are_scored_and_times_must_stay(tmp_path):
+    reviews, record, again = run_on_likes(tmp_path, LIKES)
+    shuffled, count = again(reviews[::-1].astype({"liked": float}))
+    assert count == 20 and shuffled.test_roc_auc == pytest.approx(record.test_roc_auc)
+    assert again(reviews[70:])[1] == 20
+    earlier = LIKES + "[split]\nval_from = 2024-01-11\ntest_from = 2024-01-21\n"
+    assert again(reviews, earlier)[1] <= 20
+    for count, table in ((1, "nodes.order"), (2, "edges.reviews")):
+        with pytest.raises(UserError, match=f"no times for {table}.*time_column"):
+            again(reviews, LIKES.replace('time_column = "day"', "", count))
+
+
+def test_a_given_split_vouches_for_repeated_edges_only_if_it_is_the_runs(tmp_path):
+    description = LIKES.replace('time_column = "day"\n', "") + 'split_column = "part"\n'
+    reviews, _, again = run_on_likes(tmp_path, description)
+    assert again(reviews[::-1])[1] == 20
+    assert again(reviews.assign(part="test"))[1] < 20

@@ -46,3 +46,29 @@ def test_names_stay_text(tmp_path):
     content = tomllib.loads(draft(tmp_path))
     assert content["nodes"]['odd "one"']["references"] == {name: 'odd "one"'}
     assert "edges" not in content
+
+
+def write_payments(folder, payees):
+    pd.DataFrame({"id": range(1, 41)}).to_csv(folder / "accounts.csv", index=False)
+    pd.DataFrame({"id": range(1, 9)}).to_csv(folder / "merchants.csv", index=False)
+    payments = {"payer": range(1, 41), "payee": payees, "booked": "2024-10-08 03:03:41"}
+    pd.DataFrame(payments).to_csv(folder / "payments.csv", index=False)
+    return draft(folder)
+
+
+def test_of_several_types_that_fit_it_takes_the_one_that_is_covered_or_none(tmp_path):
+    text = write_payments(tmp_path, [*range(1, 9)] * 5)
+    assert 'source = "account"\ntarget = "merchant"' in text
+    assert '# time_column = "booked"' in text
+    text = write_payments(tmp_path, [1, 2] * 20)
+    assert '"payee" may hold ids of "account" or "merchant"' in text
+    (tmp_path / "graph.toml").write_text(text)
+    with pytest.raises(UserError, match=r'edges.payments.target is still "\?"'):
+        loader(tmp_path)(tmp_path)
+
+
+def test_a_table_that_a_column_is_called_after_beats_one_with_such_a_key(tmp_path):
+    for name in ("users", "preferences"):
+        pd.DataFrame({"user_id": [1, 2, 3]}).to_csv(tmp_path / f"{name}.csv", index=False)
+    pd.DataFrame({"id": [7, 8], "user_id": [1, 1]}).to_csv(tmp_path / "posts.csv", index=False)
+    assert tomllib.loads(draft(tmp_path))["nodes"]["post"]["references"] == {"user_id": "user"}

@@ -233,3 +233,24 @@ def test_two_tables_with_labels_and_features_on_edges(tmp_path):
         load(sides=2, edge_label_column="rating")
     with pytest.raises(UserError, match="a run predicts only one"):
         load(label_column="category")
+
+
+def test_a_feature_of_edges_that_settles_the_label_stops_unless_it_is_known(load, tmp_path):
+    tables = shop_tables()
+    tables["reviews"]["stars"] = np.where(tables["reviews"].channel == "web", 1, 5)
+    with pytest.raises(UserError, match=r"'channel' settles the label.* in known_columns"):
+        load(tables, RATINGS)
+    assert load(tables, RATINGS + 'known_columns = ["channel"]').edge_features(3).shape[1] == 2
+
+    name = f"--edges {tmp_path}/shop/reviews.csv"
+    flags = {"edge_label_column": "stars", "edge_feature_columns": "channel", "time_column": "day"}
+    with pytest.raises(UserError, match=r"--edge-feature-columns, or .* --edge-known-columns"):
+        loader(tmp_path)(name, sides=2, **flags)
+    assert loader(tmp_path)(name, sides=2, edge_known_columns="channel", **flags).labelled_edges
+
+
+def test_times_that_are_only_a_feature_get_a_note(load, capsys):
+    load()
+    assert "may hold times" not in capsys.readouterr().out
+    load(description=TIMELESS)
+    assert "nodes.order: 'day' may hold times" in capsys.readouterr().out
