@@ -23,10 +23,12 @@ from runners.comm.topology import Topology
 from runners.context import Context
 from runners.datasets.loaded import Dataset
 from runners.formats.checkpoint_file import Inherited, inherited_from
+from runners.formats.encoding import Encoding
 from runners.formats.fingerprint import changed_parts, check_imports, combined, fingerprint
 from runners.formats.job import Job
 from runners.formats.records import RECORD_VERSION, RunFiles, RunRecord
 from runners.formats.run_folder import RefusedError, claim_folder
+from runners.formats.trained_run import initial_encoding
 from runners.machine.cores import share_of_cores
 from runners.machine.memory import keep_freed_memory, keep_within, memory_budget, peak_memory
 from runners.machine.transport import describe_transport
@@ -162,6 +164,15 @@ def _require_same_code(job: Job, topology: Topology) -> None:
         )
 
 
+def _initial_encoding(spec: RunSpec, topology: Topology) -> Encoding | None:
+    """Only rank 0 may have the run's files. Collective."""
+    if spec.init_from is None:
+        return None
+    found = initial_encoding(spec) if topology.rank == 0 else None
+    content = topology.broadcast_bytes(found.model_dump_json().encode() if found else b"")
+    return Encoding.model_validate_json(content) if content else None
+
+
 def _inherited(job: Job, topology: Topology) -> Inherited:
     """Return what rank 0 finds in the checkpoint that is to be resumed. Collective."""
     found, problem = Inherited(), None
@@ -198,7 +209,8 @@ def make_context(job: Job, topology: Topology, workers: list[WorkerInfo]) -> Con
 
         inherited = _inherited(job, topology) if job.resume else Inherited()
         spec = inherited.applied_to(spec)
-        data = prepare(spec, topology.workers, cache, encoding=inherited.encoding)
+        encoding = inherited.encoding or _initial_encoding(spec, topology)
+        data = prepare(spec, topology.workers, cache, encoding=encoding)
     spec, dataset = spec.settled(data.settled, topology.workers), Dataset(data, cache)
     views = [dataset.train, *([] if job.spec.no_eval else dataset.evaluation_views[:1])]
     sums = [zlib.crc32(array.data) for array in (dataset.labels, *(view.owners for view in views))]

@@ -22,6 +22,7 @@ from runners.base.files import digest
 from runners.datasets.named.names import candidate_paths, is_name, is_synthetic
 from runners.formats.encoding import Encoding
 from runners.formats.job import THREAD_VARIABLES, Job, PreparedData, Program
+from runners.formats.trained_run import initial_encoding
 from runners.settings.named_files import files_in
 from runners.settings.spec import RunSpec
 from runners.settings.tags import Affects
@@ -95,6 +96,8 @@ class Stager:
         data = spec.affecting(Affects.SOURCE | Affects.COLUMNS | Affects.DATA)
         reach = spec.rules.reach() if self._site.is_remote else 0
         placement = spec.rules.placement(workers)
+        if for_training:
+            encoding = encoding or initial_encoding(spec)
         stored = encoding.stored() if encoding else None
         of_run = [for_training, stored, trained_on]
         key = digest([data, of_run, workers, placement, reach, bool(spec.command)])

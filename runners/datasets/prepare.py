@@ -99,7 +99,8 @@ def prepare(
         events.emit("dataset", text=text)
     warnings = _warn(converted.warnings)  # First, as they may explain a refusal.
     if for_training:
-        if encoding is None and not is_stored:  # A resumed run has settled what its data means.
+        # A resumed run has settled what its data means.
+        if (encoding is None or spec.init_from) and not is_stored:
             as_read = spec.model_copy(update=source.label_settings)
             with source.wording(), naming_edges(converted.examples[0] != labels, source.origin):
                 warnings += _warn(_check_meaning(converted, as_read, cache, source.origin))

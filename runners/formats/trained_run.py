@@ -8,7 +8,8 @@ from runners.base.errors import UserError
 from runners.base.files import file_crc32
 from runners.formats.encoding import Encoding, encoding_of
 from runners.formats.records import RunFiles, RunRecord, read_record, settings_of_format_1
-from runners.settings.spec import settings_that_affect
+from runners.settings.initial_weights import RECORD, initial_files
+from runners.settings.spec import RunSpec, settings_that_affect
 from runners.settings.tags import Affects
 
 WITHOUT_TRAINING = {"method": "full-batch", "n_epochs": 0}
@@ -61,3 +62,10 @@ class TrainedRun:
         if not path.exists() or file_crc32(path) != self.record.checksums.get(path.name):
             raise UserError(f"{path} is missing or damaged. Restore it, or train again.")
         return path
+
+
+def initial_encoding(spec: RunSpec) -> Encoding | None:
+    """Return the encoding of the run of `--init-from`, whose weights fit no other."""
+    if spec.init_from is None or RECORD not in initial_files(path := Path(spec.init_from)):
+        return None
+    return TrainedRun.at(path).encoding

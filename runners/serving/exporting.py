@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from runners import __version__
 from runners.base.errors import UserError
+from runners.datasets.base.raw import NEITHER_SIDE, SOURCE_SIDE, TARGET_SIDE
 from runners.formats.encoding import ENCODING_VERSION
 from runners.formats.schema import Schema, schema_of
 from runners.formats.trained_run import TrainedRun
@@ -73,8 +75,20 @@ def _rows_of_vertices(run: TrainedRun, spec: RunSpec) -> dict[str, Any]:
     if dataset.prepared.has_filled_features and not spec.ignore_features:
         files["features.npy"] = dataset.features.rows(as_ids(np.arange(len(dataset.split))))
     if dataset.id_texts and (files or run.has_learned_rows):
-        files["ids.json"] = {"format_version": EXPORT_VERSION, "ids": dataset.id_texts.strings()}
+        ids = _by_side(dataset.id_texts.strings(), dataset.links.sides if dataset.links else None)
+        files["ids.json"] = {"format_version": EXPORT_VERSION, "ids": ids}
     return files
+
+
+def _by_side(ids: list[str], sides: NDArray[np.uint8] | None) -> object:
+    """Two sides may share ids, so each gets a dict from its ids to their vertices."""
+    if sides is None:
+        return ids
+    names = {"source": SOURCE_SIDE, "target": TARGET_SIDE, "neither": NEITHER_SIDE}
+    return {
+        name: {ids[vertex]: vertex for vertex in np.flatnonzero(sides == side).tolist()}
+        for name, side in names.items()
+    }
 
 
 def _config(spec: RunSpec, trained: dict[str, Any], schema: Schema | None) -> dict[str, Any]:

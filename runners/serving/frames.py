@@ -30,7 +30,8 @@ from runners.datasets.tables.cells.numbers import Numbers
 from runners.datasets.tables.cells.rows import RowBatch, Table, as_text
 from runners.datasets.tables.features import FeatureReader
 from runners.datasets.tables.node_columns import named_id_column
-from runners.formats.encoding import Encoding
+from runners.formats.encoding import Encoding, Words
+from runners.serving.standalone.columns import as_written, warn_of_unseen
 
 _VECTORS = "features"
 
@@ -64,11 +65,18 @@ class Frame(Table):
         super().__init__(Path(origin), [str(name).strip() for name in frame.columns])
         self._frame, self.num_rows = frame, len(frame)
         self._wanted: Sequence[int] = ()
+        self._words: dict[int, Words] = {}
 
     def read(self) -> Iterator[RowBatch]:
         columns = [pa.nulls(self.num_rows)] * len(self.names)
         for column in self._wanted:
-            columns[column] = as_cells(self._frame.iloc[:, column], self._title(column))
+            cells = self._frame.iloc[:, column]
+            if encoder := self._words.get(column):
+                try:
+                    cells = as_written(list(cells), encoder.model_dump())
+                except ValueError as error:
+                    raise UserError(f"{self._title(column)}: {error}") from None
+            columns[column] = as_cells(cells, self._title(column))
         yield RowBatch(self, columns, lambda row: f"row {row + 1}")
 
     def text(self, column: int) -> pa.Array:
@@ -114,9 +122,13 @@ class Frame(Table):
             everything = list(range(len(self.names)))
             reader = FeatureReader(self, everything, Chosen(encoding=encoding), Numbers())
             self._wanted = reader.columns
+            self._words = {c: e for c, e in reader.trained.items() if isinstance(e, Words)}
             reader.add(*self.read())
             rows = replace(bare_rows(self.num_rows), parsed=reader.finish())
-            encoded = as_dense(apply(encoding, rows, str(self.path))[0].features)
+            rows, surprises = apply(encoding, rows, str(self.path))
+            encoded = as_dense(rows.features)
+            for name, count in surprises.unseen.items():
+                warn_of_unseen(name, count)
         if encoded.shape[1] == width:
             return encoded
         return np.hstack([encoded, self._vectors(width - encoded.shape[1])])

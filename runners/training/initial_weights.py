@@ -1,19 +1,28 @@
 """Starting from the weights of `--init-from`. Only rank 0 reads them."""
 
 import io
+import textwrap
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
 from runners.base.errors import UserError, first_line
 from runners.context import Context
-from runners.formats.records import RunFiles, read_record
+from runners.formats.records import RunFiles
+from runners.formats.trained_run import TrainedRun
 from runners.formats.weights_file import DECODER_NAME, read_weights
 from runners.models.base import Model
-from runners.settings.initial_weights import EMBEDDINGS, RECORD, WEIGHTS, initial_files, initial_key
+from runners.settings.initial_weights import (
+    EMBEDDINGS,
+    PREDICTIONS,
+    RECORD,
+    WEIGHTS,
+    initial_files,
+    initial_key,
+)
 from runners.step.embeddings import Embeddings, has_learned_row
+from runners.training.initial_run import check_meaning, check_splits, other_flags
 
 
 def load_initial_weights(
@@ -22,35 +31,25 @@ def load_initial_weights(
     """Fill in the model's weights, and a run's learned embeddings. Collective."""
     spec, topology = context.spec, context.topology
     assert spec.init_from is not None
-    found, content = dict[str, Path](), b""
+    found, content, flags = dict[str, Path](), b"", list[str]()
     if topology.rank == 0:
         path = files.initial if files.initial.exists() else Path(spec.init_from)
         if initial_key(path) != spec.init_key:
             raise UserError(f"{spec.init_from} changed while this run started. Start it again.")
         found = initial_files(path)
         if RECORD in found:
-            _check_data(context, read_record(found[RECORD]).dataset, embeddings is not None)
+            earlier = TrainedRun.at(path).record
+            check_meaning(context, earlier, embeddings is not None)
+            check_splits(context, earlier, found.get(PREDICTIONS))
+            flags = other_flags(spec, earlier)
         content = read_weights(found[WEIGHTS])
-    _load(model, topology.broadcast_bytes(content), spec.init_from)
+    _load(model, topology.broadcast_bytes(content), spec.init_from, topology.all_gather(flags)[0])
     if embeddings is not None and topology.all_gather(EMBEDDINGS in found)[0]:
         _fill(context, embeddings, found.get(EMBEDDINGS))
 
 
-def _check_data(context: Context, earlier: dict[str, Any], has_embeddings: bool) -> None:
-    run, now = context.spec.init_from, context.dataset.summary()
-    weights_alone = f"give --init-from {run}/{WEIGHTS}, which takes the model's weights unchecked"
-    if earlier.get("content") == now["content"] and earlier["key"] != now["key"]:
-        raise UserError(
-            f"{run} split this graph in another way, so it may have trained on this run's test "
-            f"examples. Give its --seed and its flags for the split; or {weights_alone}."
-        )
-    if has_embeddings and earlier.get("vertex_key") not in (None, context.dataset.vertex_key()):
-        raise UserError(
-            f"{run} learned embeddings for other vertices. To learn new ones, {weights_alone}."
-        )
-
-
-def _load(model: Model, content: bytes, origin: str) -> None:
+def _load(model: Model, content: bytes, origin: str, flags: list[str]) -> None:
+    """`flags` are those of the earlier run that differ from this one's."""
     try:
         state = dict(torch.load(io.BytesIO(content), "cpu", weights_only=True))
     except Exception as error:  # Another kind of file raises nearly anything.
@@ -63,7 +62,12 @@ def _load(model: Model, content: bytes, origin: str) -> None:
     try:
         model.load_state_dict(decoder | state)
     except RuntimeError as error:
-        reason = " ".join(str(error).partition("\n")[2].split())[:300].rstrip(".")
+        if flags:
+            raise UserError(
+                f"--init-from {origin} has another model's weights. Give what that run had: "
+                f"{', '.join(flags)}."
+            ) from None
+        reason = textwrap.shorten(str(error).splitlines()[1], 300, placeholder=" ...").rstrip(". ")
         raise UserError(
             f"--init-from {origin} has another model's weights: {reason}. Give the --model and "
             "the sizes that they were trained with."

@@ -1,9 +1,10 @@
 """The last lines of a run: which epoch was kept, and how the model compares with the baselines."""
 
+import math
 from collections.abc import Iterator
 
 from runners.formats.records import RunRecord
-from runners.settings.metrics import ERROR, METRICS, record_key
+from runners.settings.metrics import ERROR, METRICS, USER_METRIC, record_key
 from runners.tasks.base import Task
 from runners.tasks.table import task_class
 
@@ -32,19 +33,34 @@ def _comparison(record: RunRecord, task: type[Task], name: str) -> Iterator[str]
         if (ours := record.score(split, name)) is None:
             continue
         others = {
-            task.baseline_titles.get(baseline, baseline): scores[key]
+            task.baseline_titles.get(baseline, baseline): scores
             for baseline, scores in record.baselines.items()
             if key in scores
         }
-        listed = ", ".join(f"{title} {metric.text(score)}" for title, score in others.items())
+        listed = ", ".join(f"{title} {metric.text(each[key])}" for title, each in others.items())
         yield f"{word} {metric.title} beside baselines: model {metric.text(ours)}, {listed}"
-        # Where the score's standard error is known, a lead of less than two may be chance.
-        lowest = ours - 2 * (record.score(split, name + ERROR) or 0)
-        if unbeaten := [
-            title for title, score in others.items() if not metric.is_better(lowest, score)
-        ]:
+        count, error_key = record.dataset.get(f"num_{split}"), record_key(split, name + ERROR)
+        our_error = _error(name, ours, record.score(split, name + ERROR), count)
+        unbeaten, by_chance = [], ""
+        for title, scores in others.items():
+            error = math.hypot(our_error, _error(name, scores[key], scores.get(error_key), count))
+            is_ahead = metric.is_better(ours, scores[key])
+            if not is_ahead or abs(ours - scores[key]) <= 2 * error:
+                unbeaten.append(title)
+                if is_ahead:
+                    by_chance = " A lead of under two standard errors may be chance."
+        if unbeaten:
             yield (
-                f"The model is no better than: {', '.join(unbeaten)}. It may need more epochs or "
-                f"fewer layers, or the edges may say little about {task.predicted_name}."
+                f"The model is no better than: {', '.join(unbeaten)}.{by_chance} It may need more "
+                f"epochs or fewer layers, or the edges may say little about {task.predicted_name}."
             )
         return
+
+
+def _error(name: str, score: float, known: float | None, count: int | None) -> float:
+    """Return the `known` standard error, or else that of a share of `count` examples, or 0."""
+    if known is not None:
+        return known
+    metric = METRICS[name]
+    is_share = (metric.lowest, metric.highest) == (0, 1) or name == USER_METRIC
+    return math.sqrt(score * (1 - score) / count) if is_share and count and 0 <= score <= 1 else 0

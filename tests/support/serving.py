@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from runners.formats.records import RunFiles
+from runners.settings.named_files import named_dataset
 from support.data import train_alone
 
 
@@ -42,6 +43,11 @@ def written(folder, **tables):
     for name, table in tables.items():
         table.to_csv(folder / f"{name}.csv", index=False)
     return folder
+
+
+def alone(edges):
+    """The dataset that `--edges` names."""
+    return named_dataset({"edges": str(edges)})
 
 
 def trained(dataset, out, **settings):

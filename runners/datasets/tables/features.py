@@ -46,7 +46,7 @@ class FeatureReader:
         """The memory that the rows so far will need."""
         self._table, self._chosen, self._numbers = table, chosen, numbers
         self._fix = FIX if chosen.encoding is None else FIX_FOR_MODEL
-        self._trained = self._trained_columns()
+        self.trained = self._trained_columns()
         self._forced = self._category_columns() if chosen.encoding is None else []
         self.named = {c for c in columns if c in self._forced or _is_named(table.names[c], chosen)}
         """The columns that the user chose one by one."""
@@ -54,7 +54,7 @@ class FeatureReader:
         if chosen.encoding is None:
             self._leave_out_ids()
         else:
-            self.columns = list(self._trained)
+            self.columns = list(self.trained)
         self._numeric: list[int] = []
         self._blocks: list[Any] = []
         self._kept: list[RowBatch] = []
@@ -80,8 +80,8 @@ class FeatureReader:
         refusals: list[str] = []
         for column in sorted(set(self.columns).difference(self._numeric)):
             whole = WholeColumn(self._kept, column, self._numbers, self._fix)
-            if column in self._trained:
-                parsed[column] = whole.like(self._trained[column])
+            if column in self.trained:
+                parsed[column] = whole.like(self.trained[column])
             elif column in self._forced:
                 parsed[column] = [whole.words(is_forced=True)]
             else:
@@ -154,7 +154,7 @@ class FeatureReader:
         return [
             column
             for column in others
-            if isinstance(trained := self._trained[column], Number)
+            if isinstance(trained := self.trained[column], Number)
             and plain(trained.name) == plain(names[column])
         ]
 

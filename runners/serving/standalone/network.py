@@ -82,7 +82,8 @@ class Network(nn.Module):
         self.encoding = json.loads((folder / "encoding.json").read_bytes())
         ids = folder / "ids.json"
         self.ids = json.loads(ids.read_bytes())["ids"] if ids.exists() else None
-        """If the export has a row for each vertex, their ids in the order that `forward` needs."""
+        """If the export has a row for each vertex, their ids in the order that `forward` needs.
+        For links between two sides, `ids["source"]` and `ids["target"]` give each id's row."""
         self.kind, hidden = config["model"], config["n_hidden"]
         norm = {"none": nn.Identity, "batch": nn.BatchNorm1d}.get(config["norm"], nn.LayerNorm)
         num_norms = {"deepgcn": config["n_layers"], "lightgcn": 0}

@@ -90,7 +90,7 @@ class Model(Network):
         self.add_convs(width, layers.get(self.kind, SAGELayer))
 
     def encode(self, nodes: Any) -> Tensor:
-        """Return the features of a DataFrame, or of a dict of columns."""
+        """Return the features of a DataFrame, a dict of columns, or a dict for each row."""
         return encode_table(nodes, self.encoding, self.config["num_features"])
 
     def forward(

@@ -3,13 +3,15 @@
 A row is a vertex, unless the dataset has labelled edges. Then its labels and split are theirs.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from runners.datasets.base.raw import SPLIT_NAMES, TRAIN, VAL
 from runners.datasets.loaded import Dataset
-from runners.graph.csr import Ids, as_ids
+from runners.graph.csr import Ids, Mask, as_ids
 from runners.tasks.base import Array
 from runners.tasks.cells import Cell, first_formula, quoted
 from runners.tasks.vertices.labelling import Labelling
@@ -42,18 +44,62 @@ class PredictionTable:
         return "".join(",".join(cells) + "\n" for cells in zip(*columns, strict=True))
 
 
-def roles_in_training(path: Path, dataset: Dataset) -> Array | None:
+def roles_in_training(
+    path: Path, dataset: Dataset, among: Sequence[int] = (VAL, TRAIN)
+) -> Array | None:
     """Return `TRAIN` or `VAL` for the rows that may be such rows of a run's table, and else 0.
 
     Rows are known by their ids, which repeated edges share. But if the dataset's own training and
     validation rows account for all of the run's, its other rows are other examples.
-    None if the run's table cannot be read.
+    Only the splits `among` count. None if the run's table cannot be read.
     """
-    import pyarrow as pa  # Slow to import, and training does without it.
+    from pyarrow import compute  # Slow to import, and training does without it.
+
+    edges, schema = dataset.labelled_edges, dataset.schema
+    either_way = edges and schema and schema.relations[edges.relation].reverse == edges.relation
+    split = dataset.split
+    keys = _keys(dataset, 0, len(split))
+    if dataset.id_texts is None:
+        keys = {name: _numbers(dataset, vertices) for name, vertices in keys.items()}
+    if (read := _keyed(path, dataset, keys, ["split"], bool(either_way))) is None:
+        return None
+    ours, of_run, table = read
+    encoded = ours.dictionary_encode()
+    codes, size = encoded.indices.to_numpy(), len(encoded.dictionary)
+    roles = np.zeros(size, np.uint8)
+    unmatched = -np.bincount(codes[np.isin(split, among)], minlength=size)
+    for role in among:
+        used = of_run.filter(compute.equal(table["split"], SPLIT_NAMES[role]))
+        found = compute.index_in(used, encoded.dictionary).drop_null().to_numpy()
+        roles[found] = role
+        unmatched += np.bincount(found, minlength=size)
+    return np.asarray(roles[codes] * (unmatched > 0).any())
+
+
+def listed_pairs(
+    path: Path, dataset: Dataset, pairs: Ids, among: Sequence[int], either_way: bool
+) -> Mask | None:
+    """Return which `pairs` are edges of those splits in the table of a run on links."""
+    import pyarrow as pa
+    from pyarrow import compute
+
+    keys = {"source": pairs[0], "target": pairs[1]}
+    if (read := _keyed(path, dataset, keys, ["split", "label"], either_way)) is None:
+        return None
+    ours, of_run, table = read
+    is_among = compute.is_in(table["split"], pa.array([SPLIT_NAMES[role] for role in among]))
+    edges = of_run.filter(compute.and_(is_among, compute.equal(table["label"], "1")))
+    return np.asarray(compute.is_in(ours, edges.combine_chunks()))
+
+
+def _keyed(
+    path: Path, dataset: Dataset, keys: dict[str, Ids], more: list[str], either_way: bool
+) -> tuple[Any, Any, Any] | None:
+    """Return a text for each row of `keys`, one for each row of a run's table, and that table."""
+    import pyarrow as pa
     from pyarrow import compute, csv
 
-    keys, texts = _keys(dataset, 0, len(dataset.labels)), dataset.id_texts
-    columns = dict.fromkeys((*keys, "split"), pa.large_string())
+    columns, texts = dict.fromkeys((*keys, *more), pa.large_string()), dataset.id_texts
     try:
         table = csv.read_csv(
             path,
@@ -65,23 +111,16 @@ def roles_in_training(path: Path, dataset: Dataset) -> Array | None:
 
     def ids(vertices: Ids) -> pa.Array:
         if texts is None:
-            return pa.array(_numbers(dataset, vertices)).cast(pa.large_string())
+            return pa.array(vertices).cast(pa.large_string())
         buffers = map(pa.py_buffer, (texts.offsets, texts.utf8))
         return pa.LargeStringArray.from_buffers(len(texts), *buffers).take(vertices)
 
-    separator = pa.scalar("\0", pa.large_string())
-    ours = compute.binary_join_element_wise(*map(ids, keys.values()), separator)
-    of_run = compute.binary_join_element_wise(*(table[name] for name in keys), separator)
-    encoded = ours.dictionary_encode()
-    codes, size = encoded.indices.to_numpy(), len(encoded.dictionary)
-    roles = np.zeros(size, np.uint8)
-    unmatched = -np.bincount(codes[np.isin(dataset.split, (TRAIN, VAL))], minlength=size)
-    for role in (VAL, TRAIN):
-        used = of_run.filter(compute.equal(table["split"], SPLIT_NAMES[role]))
-        found = compute.index_in(used, encoded.dictionary).drop_null().to_numpy()
-        roles[found] = role
-        unmatched += np.bincount(found, minlength=size)
-    return np.asarray(roles[codes] * (unmatched > 0).any())
+    def joined(*ends: Any) -> Any:
+        if either_way:
+            ends = compute.min_element_wise(*ends), compute.max_element_wise(*ends)
+        return compute.binary_join_element_wise(*ends, pa.scalar("\0", pa.large_string()))
+
+    return joined(*map(ids, keys.values())), joined(*(table[name] for name in keys)), table
 
 
 def _keys(dataset: Dataset, start: int, stop: int) -> dict[str, Ids]:

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import torch
 from click.testing import CliRunner
-from support.serving import RATED, people, ratings, trained, written
+from support.serving import RATED, alone, people, ratings, trained, written
 from support.shell import ROOT
 from support.shop import shop_tables, write_shop
 from support.typed import saved, typed_graph
@@ -234,3 +234,14 @@ def test_the_command_never_overwrites_and_refuses_what_it_cannot_export(tmp_path
         with pytest.raises(UserError, match=message):
             command(run, out)
     assert {path: path.read_bytes() for path in tmp_path.glob("*/*")} == before
+
+
+def test_two_sides_have_their_ids_apart(tmp_path):
+    table = ratings().drop(columns="stars")
+    data = written(tmp_path / "data", edges=table) / "edges.csv"
+    run = trained(alone(data), tmp_path / "run", task="link", sides=2)
+    export(TrainedRun.at(run), tmp_path / "out", {})
+    ids = json.loads((tmp_path / "out/ids.json").read_text())["ids"]
+    users, items = (sorted(set(map(str, table[name]))) for name in table)
+    assert ids["source"] == {name: row for row, name in enumerate(users)}
+    assert ids["target"] == {name: row for row, name in enumerate(items, len(users))}

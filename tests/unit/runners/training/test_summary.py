@@ -10,8 +10,10 @@ from support.graphs import random_graph, write_arrays
 
 from runners.base.errors import UserError
 from runners.formats.job import Job
+from runners.formats.records import RunRecord
 from runners.settings.spec import make_spec
 from runners.tasks.vertices import edgeless
+from runners.training.summary import summary_lines
 from runners.worker import run_job
 
 
@@ -88,3 +90,21 @@ def test_a_baseline_that_would_not_fit_is_left_out(tmp_path, small_graph, monkey
     record = run(small_graph, tmp_path, n_epochs=1, device_memory="1GB")
     assert list(record.baselines) == ["majority"]
     assert "features only is left out" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("metric", "ours", "theirs", "is_better"),
+    [
+        ("ndcg-at-20", (0.0476, 0.0067), (0.0338, 0.0059), False),
+        ("ndcg-at-20", (0.0520, 0.0067), (0.0338, 0.0059), True),
+        ("custom", (0.3385,), (0.3333,), False),
+        ("accuracy", (0.60,), (0.56,), False),
+        ("accuracy", (0.71,), (0.56,), True),
+    ],
+)
+def test_a_lead_counts_from_two_standard_errors_of_both_scores(metric, ours, theirs, is_better):
+    keys = [f"test_{metric.replace('-', '_')}{end}" for end in ("", "_error")]
+    record = RunRecord(status="ok", spec={"task": "classification"}, dataset={"num_test": 113})
+    record.metric, record.baselines = metric, {"majority": dict(zip(keys, theirs, strict=False))}
+    record.set_scores("test", dict(zip([metric, f"{metric}-error"], ours, strict=False)))
+    assert ("no better than" not in " ".join(summary_lines(record))) == is_better
