@@ -1,7 +1,8 @@
 """The halo exchange. Gather and sum-to-owner are each other's backward pass."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 from torch import Tensor
@@ -13,6 +14,9 @@ from runners.kernels.adjacency import Adjacency
 from runners.kernels.base.backward import linear_map
 from runners.kernels.base.host import stacked
 from runners.kernels.base.matrix import Matrix
+
+GiveBack = Callable[..., Tensor]
+"""Takes the arguments of `Exchange.give_back`."""
 
 
 class Exchange:
@@ -30,15 +34,19 @@ class Exchange:
 
     def gather(self, rows: Tensor) -> Tensor:
         """Send peers their part of `rows` [num_rows, width], and return [num_halo_rows, width]."""
-        return linear_map(rows, self.borrow, self.give_back)
+        return linear_map(rows, self.borrow, self._way_back())
 
     def extended(self, rows: Tensor) -> Tensor:
         """Return `rows`, followed by `gather(rows)`."""
-        return rows if self.is_empty else linear_map(rows, self._extend, self._fold)
+        if self.is_empty:
+            return rows
+        return linear_map(rows, self._extend, partial(self._fold, self._way_back()))
 
     def folded(self, rows: Tensor) -> Tensor:
         """Return this worker's part of `rows`, plus `sum_to_owner` of the halo that follows it."""
-        return rows if self.is_empty else linear_map(rows, self._fold, self._extend)
+        if self.is_empty:
+            return rows
+        return linear_map(rows, partial(self._fold, self.give_back), self._extend)
 
     def sum_to_owner(self, halo: Tensor) -> Tensor:
         """Send `halo` to its owners, and return the sum of what arrives, as [num_rows, width]."""
@@ -54,16 +62,22 @@ class Exchange:
 
     def give_back(self, halo: Tensor, total: Tensor | None = None) -> Tensor:
         """Compute `sum_to_owner` outside autograd, adding to `total` if it is given."""
-        returned = self._move(halo, self.route.reversed)
+        return self._summed(self._move(halo, self.route.reversed), total)
+
+    def _way_back(self) -> GiveBack:
+        """Return the `give_back` for the gradients of the halo that is borrowed next."""
+        return self.give_back
+
+    def _summed(self, returned: Tensor, total: Tensor | None) -> Tensor:
         summing = self.selection.transposed
         return summing.multiply(returned) if total is None else summing.add_product(returned, total)
 
     def _extend(self, rows: Tensor) -> Tensor:
         return stacked(rows, self.borrow(rows))
 
-    def _fold(self, rows: Tensor) -> Tensor:
+    def _fold(self, give_back: GiveBack, rows: Tensor) -> Tensor:
         local, halo = rows.tensor_split([len(rows) - self.num_halo_rows])
-        return self.give_back(halo, stacked(local))
+        return give_back(halo, stacked(local))
 
     def _move(self, rows: Tensor, route: Route) -> Tensor:
         if self.is_empty:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from parity.cases import CASES, GRADIENT_WIRES, GRAPHS, SHAPES, WIRES, spec_of
+from parity.cases import CASES, GRADIENT_WIRES, GRAPHS, SHAPES, WIRES
 from support.matching import matching_size
 from support.reference import whole_edges
 
@@ -48,7 +48,7 @@ def test_the_planner_predicts_the_bytes_of_every_case(traces):
         fetches = spec["replication"] not in (None, sum(SHAPES[shape]))
         fetches = fetches or spec["boundary_rate"] not in (None, 0, 1)
         fetches = fetches or bool(spec["replication"] and spec["learned_embeddings"])
-        predicted = forecast["inter_server_bytes"] * spec_of(case).n_epochs
+        predicted = forecast["inter_server_bytes"] * spec["n_epochs"]
         assert predicted == pytest.approx(trace["crossed"], rel=0.1 if fetches else 0.02), case
 
 

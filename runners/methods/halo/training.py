@@ -13,8 +13,7 @@ from torch import Tensor
 from runners.base.errors import UserError
 from runners.blocks.block import HaloBlock
 from runners.blocks.layout import LayerRule, Layout, LayoutBuilder
-from runners.comm.exchange import ExchangePlan
-from runners.kernels.base.backward import linear_map
+from runners.comm.exchange import ExchangePlan, GiveBack
 from runners.methods.base import Batch, Method
 from runners.methods.halo.calls import Calls
 from runners.methods.halo.interface import HaloMethod
@@ -110,14 +109,14 @@ class _MethodExchange(ExchangePlan):
         self._method, self._calls, self.next_layer = method, calls, 0
         self.is_empty = False  # A method may communicate even where a worker has no halo.
 
-    def gather(self, rows: Tensor) -> Tensor:
+    def _way_back(self) -> GiveBack:
         layer = self.next_layer
 
-        def give_back(gradients: Tensor) -> Tensor:
+        def give_back(gradients: Tensor, total: Tensor | None = None) -> Tensor:
             returned = self._call("exchange_gradients", layer, gradients, len(self.lent_rows))
-            return self.selection.transposed.multiply(returned)
+            return self._summed(returned, total)
 
-        return linear_map(rows, self.borrow, give_back)
+        return give_back
 
     def swap(self, lent: Tensor) -> Tensor:
         self.next_layer += 1
