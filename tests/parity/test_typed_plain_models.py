@@ -7,13 +7,14 @@ import torch
 from parity import typed_plain_models
 from parity.cases import RUNS, TOLERANCE, spec_of
 from parity.typed_cases import TYPED_PLAIN, TYPED_PLAIN_DROPOUT, typed_graphs
+from support.devices import ON_GPU
 from torch.nn import functional
 from torch_geometric.transforms import ToUndirected
 
 
 def cases_among(wanted):
     return [
-        pytest.param(run, case, marks=[pytest.mark.gpu] * (run == "nccl"))
+        pytest.param(run, case, marks=ON_GPU if run == "nccl" else ())
         for run, (*_, cases) in RUNS.items()
         for case in cases
         if case in wanted
