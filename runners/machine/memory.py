@@ -9,9 +9,9 @@ import math
 import os
 import re
 import threading
-import time
 from functools import cache
 from pathlib import Path
+from time import sleep
 
 import psutil
 import torch
@@ -51,7 +51,7 @@ class _HostWatch:
             room = self.limit - self._sample()
             if room < 0 and trim is not None:
                 trim(0)
-            time.sleep(min(max(room / _FASTEST_GROWTH, _SHORTEST_PAUSE), _LONGEST_PAUSE))
+            sleep(min(max(room / _FASTEST_GROWTH, _SHORTEST_PAUSE), _LONGEST_PAUSE))
 
 
 @cache

@@ -126,7 +126,7 @@ def test_another_copy_of_the_code_compiles_nothing_and_stays_untouched(tmp_path)
     script = (
         "from runners.graph import csr; import numpy as np\n"
         "assert csr.CsrGraph.from_edges(np.array([0]), np.array([1]), 2).num_edges == 2\n"
-        "print(csr.__file__, len(csr._rows.stats.cache_misses))"
+        "print(csr.__file__, len(csr._copy_rows.stats.cache_misses))"
     )
     env = os.environ | {"PYTHONPATH": str(tmp_path), "PYTHONHASHSEED": "random"}
     output = subprocess.check_output([sys.executable, "-BPc", script], env=env, timeout=100)

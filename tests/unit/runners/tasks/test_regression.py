@@ -36,7 +36,7 @@ def write_table(folder, **targets):
 def test_every_format_gives_its_numbers_and_minus_one_is_one_of_them(load, tmp_path, kind, labels):
     if kind == "memory":
         edges = np.stack([TOY.sources, TOY.targets])
-        path = _dataset(halograph.Graph(edges, labels=labels), "regression")["dataset"]
+        path = _dataset(halograph.Graph(edges, labels=labels), "regression", False)["dataset"]
     else:
         path = tmp_path / ("g.npz" if kind in ("npz", "arrays") else "g")
         getattr(graphs, f"write_{kind}")(path, replace(TOY, labels=labels))
@@ -49,12 +49,12 @@ def test_a_graph_in_memory_keeps_what_classes_would_lose(load):
     labels = np.r_[np.nan, -5, TOY.labels[2:]]
     graph = halograph.Graph(np.stack([TOY.sources, TOY.targets]), labels=labels)
     assert load(graph.path, task=None).labels[:2].tolist() == [-1, -1]
-    path = _dataset(graph, "regression")["dataset"]
+    path = _dataset(graph, "regression", False)["dataset"]
     np.testing.assert_equal(load(path).labels[:, 0], labels)
 
 
 def test_a_graph_in_memory_without_labels_has_no_targets(load):
-    path = _dataset(np.stack([TOY.sources, TOY.targets]), "regression")["dataset"]
+    path = _dataset(np.stack([TOY.sources, TOY.targets]), "regression", False)["dataset"]
     assert np.isnan(load(path, for_training=False).labels).all()
     with pytest.raises(UserError, match="Give it an array of targets"):
         load(path)

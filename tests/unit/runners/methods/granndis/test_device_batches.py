@@ -38,7 +38,7 @@ def context_of(spec, view, topology):
     """Each vertex's feature is its id."""
     features = SimpleNamespace(width=1, is_sparse=False, release=lambda: None)
     features.rows = lambda vertices: vertices[:, None].astype(np.float32)
-    dataset = SimpleNamespace(train=view, features=features, split=view.owners)
+    dataset = SimpleNamespace(train=view, features=features, split=view.owners, schema=None)
     return Context(spec, dataset, topology, 10**9)
 
 

@@ -28,6 +28,7 @@ def trainer_on_noise(folder, num_users, num_items, num_edges, **settings):
 @pytest.mark.parametrize("sizes", [(400, 400), (600, 60), (3000, 30), (30, 3000)], ids=str)
 def test_noise_scores_one_half(tmp_path, sizes, more):
     settings = {"n_hidden": 16, "n_epochs": 30, "lr": 0.03, "edge_shares": "75,5,20"} | more
+    settings["weight_decay"] = 0  # So that it learns its training edges by heart.
     trainer = trainer_on_noise(tmp_path, *sizes, 5000, method="full-batch", **settings)
     trainer.train()
     finish(trainer)
