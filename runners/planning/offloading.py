@@ -23,8 +23,8 @@ from runners.models.base import Model
 from runners.models.layered import LayeredModel
 from runners.planning.footprint import Bytes, Footprint, of_evaluation
 
-# Larger chunks would leave a CPU's caches, and gain nothing on a GPU.
-_MOST_CHUNK_BYTES_ON_CPU, _MOST_CHUNK_BYTES_ON_GPU = 64 << 20, 2 << 30
+# With smaller chunks, threads or launches wait for each other. Larger ones only take memory.
+_MOST_CHUNK_BYTES_ON_CPU, _MOST_CHUNK_BYTES_ON_GPU = 384 << 20, 2 << 30
 _CHUNK_PER_MOVABLE_BYTE = 8  # With this much, one chunk holds a whole layer.
 _FILLED_SHARE = 0.9  # Of the device's memory that is left for chunks and kept rows.
 _RESIDENT_MATRICES, _RESIDENT_BYTES_PER_EDGE = 8, 8
