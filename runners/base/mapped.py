@@ -42,10 +42,15 @@ def scratch_array(
         ) from None
 
 
+def free_disk(folder: Path) -> int:
+    """Return the free bytes on the disk of `folder`, which need not exist yet."""
+    existing = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
+    return shutil.disk_usage(existing).free
+
+
 def require_disk(folder: Path, num_bytes: int, what: str, advice: str) -> None:
-    """Refuse `what` unless the disk of `folder`, which need not exist yet, has room for it."""
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    free = shutil.disk_usage(existing).free
+    """Refuse `what` unless the disk of `folder` has room for it."""
+    free = free_disk(folder)
     if num_bytes > free:
         raise UserError(
             f"{what} needs {_in_units(num_bytes)} of disk in {folder}, which has "

@@ -73,10 +73,9 @@ def _fastest(planner: Planner, spec: RunSpec, timed: bool) -> Plan:
     for place in () if spec.offload else planner.room.places():
         if any(forecast.fits for forecast in forecasts):
             break
-        offloaded = {
-            str(plain): plain for plain in (_offloaded(c, place) for c in choices)
-        }.values()
-        valid = [choice for choice in offloaded if _valid(planner, spec, choice)]
+        offloaded = [_offloaded(choice, place) for choice in choices]
+        distinct = {str(choice): choice for choice in offloaded}.values()
+        valid = [choice for choice in distinct if _valid(planner, spec, choice)]
         forecasts = planner.forecast(valid, timed) if valid else forecasts
     fastest = sorted(forecasts, key=lambda forecast: forecast.epoch_seconds or 0)
     fitting = [forecast for forecast in fastest if forecast.fits]
@@ -110,9 +109,8 @@ def _fastest(planner: Planner, spec: RunSpec, timed: bool) -> Plan:
 
 
 def _offloaded(choice: Settings, place: Place) -> Settings:
-    return {name: value for name, value in choice.items() if name != "recompute"} | {
-        "offload": place
-    }
+    others = {name: value for name, value in choice.items() if name != "recompute"}
+    return others | {"offload": place}
 
 
 def _priced(planner: Planner, spec: RunSpec, uniform: list[Forecast]) -> list[Forecast]:
@@ -152,8 +150,7 @@ def _preferred(planner: Planner, spec: RunSpec) -> Plan:
 def _advice(planner: Planner, spec: RunSpec) -> str:
     """Name approximate methods that would fit."""
     methods = [name for name, rules in METHOD_RULES.items() if rules.low_memory_options]
-    resident = spec.model_copy(update={"offload": None})
-    firsts = (_first_fitting(planner, resident, method) for method in reversed(methods))
+    firsts = (_first_fitting(planner, spec, method) for method in reversed(methods))
     more = "a larger --device-memory, more servers" if spec.device_memory else "more servers"
     if found := [_with_its_costs(forecast) for forecast in firsts if forecast]:
         return f"Use {more}, or sample, which is approximate: {' or '.join(found)} would fit."

@@ -1,8 +1,6 @@
 """Sharing a footprint out among the device, the host's memory and the disk."""
 
-import os
 import platform
-import shutil
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runners.base.errors import UserError
+from runners.base.mapped import free_disk
 from runners.blocks.counts import Grid
 from runners.blocks.typed_edges import typed_bytes_per_edge
 from runners.context import Context
@@ -47,13 +46,12 @@ class Room:
     def measured(cls, context: Context) -> "Room":
         """Collective."""
         folder = scratch_folder(context)
-        existing = next(path for path in (folder, *folder.parents) if os.path.exists(path))
         local = [
             context.topology.device.type != "cpu",
             platform.node(),
             USABLE_SHARE * free_memory(),
             f"{folder} on {platform.node()}",
-            shutil.disk_usage(existing).free,
+            free_disk(folder),
         ]
         are_gpus, *others = map(list, zip(*context.topology.all_gather(local), strict=True))
         return cls(all(are_gpus), *others)
