@@ -1,0 +1,1 @@
+"""The sections of docs/measurements.md. Each module has a `SECTION`."""
