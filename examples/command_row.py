@@ -1,7 +1,7 @@
 """A plain torch.distributed program as a row of a sweep: a linear classifier without the graph.
 
 In configs.py: "methods": {"FLX": "flx", "linear": {"command": ["python", "command_row.py"]}}.
-docs/command-rows.md describes what it is given and what it must write.
+docs/experiments.md describes what it is given and what it must write.
 """
 
 import json

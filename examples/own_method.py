@@ -3,7 +3,7 @@
     halograph train --dataset synthetic-arxiv:0.05 --servers 2 --workers 2 \
         --method examples/own_method.py:PeriodicRefresh --refresh-every 4
 
-docs/own-methods.md describes the interface. The idea of reusing stale rows is that of DistGNN
+docs/methods.md describes the interface. The idea of reusing stale rows is that of DistGNN
 (Md et al., SC 2021) and SANCUS (Peng et al., VLDB 2022).
 """
 

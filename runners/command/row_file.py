@@ -1,4 +1,4 @@
-"""The content of the file that `HALOGRAPH_SPEC` names. docs/command-rows.md defines each key."""
+"""The content of the file that `HALOGRAPH_SPEC` names. docs/experiments.md defines each key."""
 
 from typing import Any
 

@@ -155,44 +155,74 @@ class RunFiles:
 
 
 class RunRecord(BaseModel):
-    """The content of `result.json`; docs/results.md defines each key."""
+    """The content of `result.json`. The fields' docstrings become docs/reference.md."""
 
     model_config = ConfigDict(extra="allow")
 
     format_version: int = RECORD_VERSION
+    """A record of an earlier version may lack keys."""
     status: Literal["ok", "failed", "stopped"]
     error: str | None = None
+    """`ok`, `failed` or `stopped`, and a failure's message."""
     spec: dict[str, Any]
+    """Every setting, after defaults. Your own model gets only those in `model_settings`."""
     environment: dict[str, Any] = {}
+    """Versions, commit, hosts, workers, devices, backend, link rate and `transports`."""
     dataset: dict[str, Any] = {}
+    """Counts, names of features and classes, the `encoding`, a typed graph's `schema`, the
+    targets' means and deviations, and a hash of the `content`."""
     method_details: dict[str, Any] = {}
+    """The method's counts for each rank, such as rows per layer."""
     approximate: bool | None = None
+    """Whether the result may differ from one process's."""
     warnings: list[str] = []
+    """What to know when reading the figures. Tables repeat them."""
     plan: dict[str, Any] | None = None
+    """The `forecasts`, the `chosen` one, and the `reason`."""
     kernels: list[dict[str, dict[str, Any]]] = []
+    """On GPUs, per rank and kernel: which version `ran`, and the `reason`."""
 
     loss: list[float] = []
+    """Per epoch, before its update; of several steps, the mean."""
     learning_rates: list[float] = []
+    """Per epoch, under a schedule."""
     epoch_seconds: list[float] = []
+    """Per epoch, of the slowest rank, with sampling and without evaluation."""
     comm_seconds: list[float] = []
+    """Per epoch, the ranks' mean wait for peers, also for one that still computes. It includes
+    gradient sync."""
     intra_server_comm_seconds: list[float] = []
     inter_server_comm_seconds: list[float] = []
+    """That, by where the peer is. Under NCCL, an exchange with any remote peer is `inter`."""
     gradient_sync_seconds: list[float] = []
     intra_server_sync_seconds: list[float] = []
     inter_server_sync_seconds: list[float] = []
+    """Per epoch, the ranks' mean time in gradient sync, and their waits within it."""
     phase_seconds: dict[str, list[float]] = {}
+    """The same for a method's phases, such as `sampling` or `broadcast`."""
     inter_server_bytes: list[int] = []
     intra_server_bytes: list[int] = []
     busiest_server_bytes: list[int] = []
+    """Sent per epoch, with gradients: by all ranks, and by the busiest server to the others."""
     pair_bytes: list[list[int]] = []
+    """`[i][j]` is what rank i sent to rank j in the last epoch."""
     link_bytes: list[int] | None = None
+    """In the sandbox, Linux's count per epoch; for a program as a row, one total."""
     timed_after_epoch: int = 0
+    """Where the run resumed on other hardware or code. Means start there."""
     setup_seconds: float | None = None
+    """Preparing, loading and preloading."""
     peak_memory_bytes: list[int] = []
+    """Per rank: on a GPU, allocated memory; on a CPU, resident memory that no file backs, with
+    `plan.interpreter_bytes`."""
 
-    val_epochs: list[int] = []
-    val_accuracies: list[float] = []
+    metric: str | None = None
     best_epoch: int | None = None
+    """What picks the best epoch, and which that was."""
+    val_epochs: list[int] = []
+    val_scores: list[float] = []
+    val_accuracies: list[float] = []
+    """Per validation: the epochs done, `metric`, and accuracy."""
     val_accuracy: float | None = None
     test_accuracy: float | None = None
     val_micro_f1: float | None = None
@@ -201,14 +231,20 @@ class RunRecord(BaseModel):
     test_macro_f1: float | None = None
     val_roc_auc: float | None = None
     test_roc_auc: float | None = None
-    metric: str | None = None
-    val_scores: list[float] = []
+    """At the best epoch, as fractions; null if undefined. Other metrics have such keys too, as in
+    `test_r2`, `test_cold_ndcg_at_20`, its standard `_error`, and `test_custom` for your own."""
     baselines: dict[str, dict[str, float]] = {}
+    """Each baseline's scores."""
     stopped_early: bool = False
+    """Whether `--patience` or `on_epoch` ended the run."""
     disturbed: bool | None = None
     disturbance: dict[str, Any] = {}
+    """Whether something slowed the run, the `reasons`, and the counters of its `machines`: the
+    shares `lost` to each cause, their `threshold`, and `core_seconds`."""
     code: dict[str, str] = {}
+    """Hashes of the code that ran: `core`, `method`, `model` and `command`."""
     checksums: dict[str, int] = {}
+    """Each array's CRC-32. `predictions.csv` has none, so you may edit it."""
 
     @field_validator("spec")
     @classmethod

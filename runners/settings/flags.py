@@ -56,18 +56,22 @@ class TrainingCommand(click.Command):
                 details |= {"is_flag": False, "flag_value": "True"}
             self.params.append(GroupedOption([flag(name), name], **details))
 
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        params = {param.name: param for param in self.get_params(ctx)}
+    def sections(self, ctx: click.Context) -> dict[str, list[click.Option]]:
+        """Return the options that `--help` shows, by heading."""
+        options = (param for param in self.get_params(ctx) if isinstance(param, click.Option))
+        params = {option.name: option for option in options if not option.hidden}
         sections = {"Start with these": [params.pop(n) for n in _FIRST_FLAGS if n in params]}
         sections |= {group.heading: [] for group in _GROUPS}
         for param in params.values():
             heading = param.heading if isinstance(param, GroupedOption) else "Other options"
             sections.setdefault(heading, []).append(param)
-        for heading, members in sections.items():
+        return {heading: members for heading, members in sections.items() if members}
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, members in self.sections(ctx).items():
             rows = [row for param in members if (row := param.get_help_record(ctx))]
-            if rows:
-                with formatter.section(heading):
-                    formatter.write_dl(rows, col_max=26)
+            with formatter.section(heading):
+                formatter.write_dl(rows, col_max=26)
 
 
 class _TaskChoice(click.Choice[str]):

@@ -64,6 +64,6 @@ def _try_kernels(context: Context) -> dict[str, Outcome]:
     if failed and topology.rank == topology.leader:
         events.note(
             f"Warning: on {platform.node()}, torch's slower version replaces the Triton kernel for "
-            f"{', '.join(failed)}: {next(iter(failed.values()))}. See docs/gpus.md."
+            f"{', '.join(failed)}: {next(iter(failed.values()))}. See docs/devices.md."
         )
     return outcomes

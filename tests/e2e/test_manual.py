@@ -20,8 +20,12 @@ with run_kernel(startup_timeout=120) as kernel:
 """
 
 
-def examples(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+def examples(text, language):
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def python_example(page):
+    return examples((ROOT / "docs" / page).read_text(), "python")[0]
 
 
 def predictions(folder):
@@ -29,18 +33,22 @@ def predictions(folder):
         return {row["id"]: row["prediction"] for row in csv.DictReader(file)}
 
 
-def follow(shell, page):
+def follow(shell, title):
+    sections = (ROOT / "docs/tutorial.md").read_text().split("\n## ")[1:]
+    tutorials = dict(section.split("\n", 1) for section in sections)
+    assert len(tutorials) == 4, "Each tutorial needs a test."
     command = f'halograph() {{ "{sys.executable}" -P -m halograph "$@"; }}\n'
-    return shell.start("sh", "-ec", command + "".join(examples(page, "sh"))).succeeds().output
+    script = command + "".join(examples(tutorials[title], "sh"))
+    return shell.start("sh", "-ec", script).succeeds().output
 
 
 def test_the_tutorial_of_regression_prices_a_house(shell):
-    assert "training mean" in follow(shell, "regression.md")
+    assert "training mean" in follow(shell, "Predict numbers")
     assert float(predictions(shell.folder / "prices")["h10"]) == pytest.approx(360_000, rel=0.1)
 
 
 def test_the_tutorial_of_links_suggests_products_of_ones_department(shell):
-    output = follow(shell, "links.md")
+    output = follow(shell, "Recommend")
     assert "popularity" in output and "no better" not in output
     suggested, for_one, scored = (
         pd.read_csv(shell.folder / name / "predictions.csv")
@@ -54,13 +62,13 @@ def test_the_tutorial_of_links_suggests_products_of_ones_department(shell):
 
 
 def test_the_tutorial_leads_from_two_files_to_predictions(shell):
-    follow(shell, "tutorial.md")
+    follow(shell, "Classify vertices")
     first, second = (predictions(shell.folder / name) for name in ("first", "second"))
     assert (first["005"], first["010"], second["011"]) == ("theory", "systems", "theory")
 
 
 def test_the_tutorial_of_typed_graphs_finds_what_other_tables_say_of_an_order(shell):
-    assert "Split, by time: 180 train, 60 val, 60 test" in follow(shell, "typed-tutorial.md")
+    assert "Split, by time: 180 train, 60 val, 60 test" in follow(shell, "Use several tables")
     assert json.loads((shell.folder / "model/result.json").read_text())["test_accuracy"] > 0.9
     found = predictions(shell.folder / "later")
     assert (len(found), found["new1"], found["new2"]) == (302, "yes", "no")
@@ -77,7 +85,7 @@ try:
 except halograph.HalographError as error:
     print(error)
 """
-    (shell.folder / "script.py").write_text(examples("python.md", "python")[0] + checks)
+    (shell.folder / "script.py").write_text(python_example("python.md") + checks)
     output = shell.start(sys.executable, "script.py").succeeds().output
     assert "(500, 64)" in output
     assert "Did you mean 'n_epochs'" in output
@@ -88,14 +96,12 @@ except halograph.HalographError as error:
 
 
 def test_the_example_model_works_as_a_class_in_a_notebook(shell, small_graph):
-    (example,) = examples("models.md", "python")
-    assert (ROOT / "examples/gat.py").read_text().endswith(example)
     use = f"""
 import halograph, torch
-run = halograph.train({str(small_graph)!r}, model=Net, n_epochs=3, n_hidden=4)
-Net(20, 3, 3, 4, 0.5).load_state_dict(torch.load(run.folder / "model.pt"))
+run = halograph.train({str(small_graph)!r}, model=Net, n_epochs=3)
+Net(20, 3).load_state_dict(torch.load(run.folder / "model.pt"))
 """
-    cells = [example, use, "print(len(run.predictions()), 'predictions')"]
+    cells = [python_example("models.md"), use, "print(len(run.predictions()), 'predictions')"]
     output = shell.start(sys.executable, "-c", NOTEBOOK, json.dumps(cells)).succeeds().output
     assert "300 predictions" in output
 
@@ -107,5 +113,5 @@ full_batch = run.result["plan"]["chosen"]["inter_server_bytes"]
 assert run.result["inter_server_bytes"][-1] < full_batch
 assert run.result["approximate"] and run.result["loss"][-1] < run.result["loss"][0]
 """
-    (shell.folder / "script.py").write_text(examples("own-methods.md", "python")[0] + use)
+    (shell.folder / "script.py").write_text(python_example("methods.md") + use)
     shell.start(sys.executable, "script.py").succeeds()

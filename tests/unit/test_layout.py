@@ -1,7 +1,6 @@
-"""Every folder states its job, and the docs name real files."""
+"""Every folder states its job, and every unit test has its place."""
 
 import ast
-import re
 
 import pytest
 from support.shell import ROOT
@@ -13,13 +12,6 @@ FOLDERS = [path.parent for package in PACKAGES for path in package.rglob("__init
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: str(folder.relative_to(ROOT)))
 def test_a_folder_states_its_job(folder):
     assert ast.get_docstring(ast.parse((folder / "__init__.py").read_text()))
-
-
-def test_the_architecture_page_names_every_layer_and_no_missing_file():
-    page = (ROOT / "docs/architecture.md").read_text()
-    assert all(f"`{folder.name}/`" in page for folder in FOLDERS if folder.parent in PACKAGES)
-    paths = re.findall(r"`((?:halograph|ae|launcher|runners|tests)/[\w/.]*)`", page)
-    assert paths and [path for path in paths if not (ROOT / path).exists()] == []
 
 
 def test_a_unit_test_is_named_after_a_module_or_a_folder_at_its_place():

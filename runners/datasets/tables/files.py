@@ -103,7 +103,7 @@ def _one_of_each(path: Path, nodes: list[Path], edges: list[Path]) -> list[Path]
 
 def explain_missing_tables(path: Path) -> None:
     """Raise an error that says what is missing, if `path` was probably meant to hold tables."""
-    layout = "a folder with nodes.csv and edges.csv (or .tsv, .gz, .parquet): see docs/tables.md"
+    layout = "a folder with nodes.csv and edges.csv (or .tsv, .gz, .parquet): see docs/data.md"
     by_name = "Or name the files with --nodes and --edges."
     table = rf".+(?=\.)({_ENDING}|\.dat)|{_CONTENT}|{_PUBLISHED_EDGES}"
     if path.is_file() and re.fullmatch(table, path.name, re.IGNORECASE):

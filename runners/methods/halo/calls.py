@@ -13,7 +13,7 @@ from runners.base.errors import UserError
 from runners.comm.default_group import NOT_INITIALIZED, as_default, default_group
 from runners.user_code.importing import user_errors, user_line
 
-_SEE_DOCS = "docs/own-methods.md shows what a method is given and must return."
+_SEE_DOCS = "docs/methods.md shows what a method is given and must return."
 _WATCH_SECONDS = 0.25
 
 

@@ -22,7 +22,7 @@ class CommandRules(MethodRules):
         if not self.settings["command"]:
             raise UserError(
                 'A command is a row of an experiment in configs.py, as in {"command": ["python", '
-                '"train.py"]}, and runs with `halograph run`. See docs/command-rows.md.'
+                '"train.py"]}, and runs with `halograph run`. See docs/experiments.md.'
             )
         for name in ("gradient_wire", "learned_embeddings"):
             if self.settings[name]:
