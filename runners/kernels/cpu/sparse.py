@@ -1,4 +1,7 @@
-"""Sparse-times-dense products on a CPU."""
+"""Sparse-times-dense products on a CPU.
+
+A row's sum stays in vector registers, and its neighbours' rows are prefetched some edges ahead.
+"""
 
 from functools import partial
 from typing import Any
