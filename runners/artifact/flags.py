@@ -86,7 +86,7 @@ class CommandLine:
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise UserError(f"{message[0].upper()}{message[1:]}. docs/artifact.md lists the flags.")
+        raise UserError(f"{message[0].upper()}{message[1:]}. --help lists the flags.")
 
 
 def is_artifact_line(words: Sequence[str]) -> bool:
