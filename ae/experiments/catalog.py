@@ -59,6 +59,8 @@ class Experiment:
     """The user's claims from `configs.py`, as a sweep stores them."""
     num_trials: int = 1
     """Unless the user gives a number. It is fixed, so no result decides when a sweep ends."""
+    sandbox_trials: int | None = None
+    """In its place in the sandbox, whose graphs have small test sets and so noisier accuracies."""
     needs_link: bool = True
     """Whether its table depends on the link's rate."""
 
@@ -140,6 +142,7 @@ _ALL = (
         claims.ACCURACY,
         layout="accuracy",
         num_trials=3,
+        sandbox_trials=5,
         needs_link=False,
     ),
     Experiment(

@@ -81,7 +81,8 @@ def plan_runs(
         names = dict.fromkeys(experiment.datasets or datasets)
         try:
             rows = experiment.rows(shape)
-            trials = range(num_trials or experiment.num_trials)
+            sandbox_trials = experiment.sandbox_trials if shape.in_sandbox else None
+            trials = range(num_trials or sandbox_trials or experiment.num_trials)
             for dataset, trial, row in product(names, trials, rows):
                 given = {**experiment.settings, **rows[row], **overrides}
                 shared = _shared_settings(experiment, dataset, shape, given)

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from pathlib import Path, PurePath
 from typing import Any
 
-from ae.experiments.catalog import EXPERIMENTS
 from ae.hosts.config import SANDBOX
 from ae.results.manifest import MANIFEST_NAME, REUSED
 from ae.results.run import Environment
@@ -32,12 +31,11 @@ _NOT_REPEATED = {
 }
 
 
-def _had_one_trial_by_default(sweep: Sweep) -> bool:
-    """Whether the sweep has one trial, though today's default for an experiment of it is more."""
-    cells = sweep.manifest.cells
-    experiments = filter(None, (EXPERIMENTS.get(cell.experiment) for cell in cells))
-    has_more = any(experiment.num_trials > 1 for experiment in experiments)
-    return has_more and not any(cell.trial for cell in cells)
+def _trial_flags(sweep: Sweep) -> list[str]:
+    """Name the sweep's number of trials, unless each of its experiments has its own."""
+    last_trials = {cell.experiment: cell.trial for cell in sweep.manifest.cells}
+    last, *others = set(last_trials.values())
+    return [] if others else ["--trials", str(last + 1)]
 
 
 def data_places(logs: Logs) -> dict[str, str]:
@@ -120,8 +118,8 @@ class Rerun:
         for name, given in start.flags.items():
             if name not in _NOT_REPEATED:
                 words += given
-        if "trials" not in start.flags and _had_one_trial_by_default(sweep):
-            words += ["--trials", "1"]
+        if "trials" not in start.flags:
+            words += _trial_flags(sweep)
         datasets = [self._relocated(cell.dataset) for cell in sweep.manifest.cells]
         if "datasets" in start.flags:
             words += ["--datasets", ",".join(dict.fromkeys(datasets))]

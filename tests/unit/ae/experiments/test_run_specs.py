@@ -1,4 +1,4 @@
-"""The papers' experiments under another task."""
+"""The papers' experiments under another task, and their trials."""
 
 import pytest
 from click.testing import CliRunner
@@ -53,3 +53,11 @@ def test_accuracy_runs_without_the_slow_link_unless_it_was_asked_for(flags, is_s
         lines = [line for line in output.splitlines() if line.startswith(name)]
         assert {"--link 100mbit" in line for line in lines} == {expected}
         assert any("(trial 3)" in line for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("in_sandbox", "given", "expected"), [(False, None, 3), (True, None, 5), (True, 2, 2)]
+)
+def test_accuracy_gets_more_trials_in_the_sandbox(in_sandbox, given, expected):
+    runs = plan_runs([EXPERIMENTS["AE2"]], ["g"], ClusterShape((2, 2), in_sandbox), given, {})
+    assert [run.trial for run in runs if run.row == "EAS"] == list(range(expected))

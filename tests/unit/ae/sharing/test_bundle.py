@@ -140,7 +140,8 @@ def test_the_rerun_has_the_files_and_flags_of_then(user_sweep, tmp_path):
     root, _ = unpacked()
     shutil.rmtree(tmp_path / "author/tools")
     assert (root / "rerun/sweep1/tools/helper.py").read_text() == "SIZE = 1\n"
-    command = 'halograph run --config configs.py --experiments mine --n-epochs 7 --logs "$logs"'
+    flags = "--config configs.py --experiments mine --n-epochs 7 --trials 1"
+    command = f'halograph run {flags} --logs "$logs"'
     assert f"\n{command}\n" in (root / "run_ae.sh").read_text()
     with chdir(root / "rerun/sweep1"):
         config = load_config(Path("configs.py"))
