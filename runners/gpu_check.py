@@ -15,7 +15,7 @@ from runners.base.events import JOB_VARIABLE
 from runners.comm.rendezvous import join, leave
 from runners.comm.topology import Topology
 from runners.machine.devices import UnusableGpuError, claim_gpu, uses_mig
-from runners.planning.network import measure_network
+from runners.planning.network import measure_rates
 
 _PATIENCE_SECONDS = 90
 _NUMBERS_PER_PEER = 1 << 12
@@ -41,13 +41,11 @@ def try_exchange(backend: str | None, in_sandbox: bool) -> dict[str, Any]:
         topology, _ = join("doctor", "cuda", backend, in_sandbox)
         if not all(topology.all_gather(_arrives_intact(topology))):
             raise UserError(f"{topology.backend} delivered wrong values between GPUs")
-        links = measure_network(topology)
+        measured = measure_rates(topology)
         leave()
     except (UserError, RuntimeError) as error:
         _answer({"error": str(error) if isinstance(error, UserError) else first_line(error)}, 1)
-    rates = [
-        8 * rate if math.isfinite(rate) else None for rate in (links.inside_rate, links.across_rate)
-    ]
+    rates = [8 * rate if math.isfinite(rate) else None for rate in measured]
     return {"error": None, "backend": topology.backend, "rates": rates}
 
 

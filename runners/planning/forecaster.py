@@ -138,7 +138,7 @@ class Forecaster:
         return work, summing
 
     def _exchange_seconds(self, network: NetworkSpeeds) -> tuple[PerLayer, PerLayer]:
-        """Return each layer's time for messages and copies, and that on the busiest link."""
+        """Return each layer's time for messages and copies, and that on the links."""
         schedule, sent, received = self._schedule, self._column(c.SENT), self._column(c.RECEIVED)
         # Rows between servers are also copied in and out of buffers, as those inside one are.
         moved = self._column(c.BORROWED) + (sent + received) / 2
@@ -150,7 +150,9 @@ class Forecaster:
         talking = (copying + schedule.num_chunks * latency) * self._trips
 
         busiest = np.maximum(self._per_server(sent), self._per_server(received)).max(1)
-        crossing = busiest * self._wire_bytes * self._trips / network.across_rate
+        average = self._per_server(sent).mean(1)
+        crossing = np.maximum(busiest / network.across_rate, average / network.crowded_rate)
+        crossing *= self._wire_bytes * self._trips
         return talking, crossing * schedule.sent_share
 
     def _sync_overhead_seconds(self, network: NetworkSpeeds) -> tuple[float, float]:

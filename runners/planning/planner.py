@@ -116,7 +116,8 @@ class Planner:
         if self._described:
             network = NetworkSpeeds.described(self._described[1], self.grid.workers)
             return Speeds(network, [self._costs()] * size, [])
-        network, local_name = measure_network(topology), topology.processors[topology.rank]
+        network = measure_network(topology, self._context.dtype)
+        local_name = topology.processors[topology.rank]
         neighbours = {
             name: [rank for rank, other in enumerate(topology.processors) if other == name]
             for name in topology.processors

@@ -37,8 +37,6 @@ _LARGER_ON_GPU = 16
 _MATRICES_PER_LAYER = 12  # At most, in a pass forward and backward.
 _MATRICES_PER_SUM, _BYTES_PER_SAMPLED_EDGE = 4, 100
 _SECONDS_PER_TIMING, _MOST_REPEATS = 0.02, 7
-# A layer that is timed alone finds its rows in a CPU's caches. Fitted by `benchmarks.planner grid`.
-_SLOWER_IN_TRAINING = 1.15
 
 PerLayer = NDArray[np.float64]
 """A row per layer."""
@@ -129,7 +127,7 @@ class Probe:
             if not self._model.reads_rows:  # A sum's time depends on where the real rows lie.
                 width = int(shapes.widths[layers].mean())
                 table[:, 3] = edge_seconds(width) * shapes.directions[layers]
-            return table * (_SLOWER_IN_TRAINING if self._alone.device.type == "cpu" else 1)
+            return table
 
         def sample() -> Adjacency:
             return self._real_edges(sampled, sample_neighbours(view.graph, sampled, -1, 0))[
