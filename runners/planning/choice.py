@@ -1,6 +1,6 @@
 """Choosing by the forecasts: the fastest method, options that fit in memory, or a refusal."""
 
-import math
+from collections.abc import Sequence
 from contextlib import suppress
 
 from runners.base.errors import UserError
@@ -13,7 +13,9 @@ from runners.settings.rules.min_cover import MAX_FETCH_COST
 from runners.settings.spec import RunSpec
 from runners.settings.variants import method_settings, variant
 
-_LEAST_FETCH_COST, _CLEARLY_FASTER = 2, 0.97
+_LEAST_FETCH_COST = 2
+TIE = 0.03
+"""Forecasts cannot tell apart two plans whose times differ by this share or less."""
 
 
 def settle(planner: Planner, spec: RunSpec) -> Plan:
@@ -62,13 +64,23 @@ def compare(planner: Planner, spec: RunSpec) -> Plan:
     return plan.model_copy(update={"forecasts": forecasts})
 
 
+def simplest_of_fastest(forecasts: Sequence[Forecast]) -> Forecast:
+    """Return the first of `forecasts`, which come simplest first, that ties with the fastest."""
+    limit = (1 + TIE) * min(map(_seconds, forecasts))
+    return next(forecast for forecast in forecasts if _seconds(forecast) <= limit)
+
+
+def _seconds(forecast: Forecast) -> float:
+    return forecast.epoch_seconds or 0
+
+
 def _fastest(planner: Planner, spec: RunSpec, timed: bool) -> Plan:
     choices = spec.rules.candidates(len(planner.grid.workers))
     forecasts = planner.forecast(
         [choice for choice in choices if _valid(planner, spec, choice)], timed
     )
     if len(planner.grid.workers) > 1:
-        forecasts += _priced(planner, spec, forecasts)
+        forecasts += _priced(planner, spec)
     least = min(forecasts, key=lambda forecast: forecast.memory_share)
     for place in () if spec.offload else planner.room.places():
         if any(forecast.fits for forecast in forecasts):
@@ -77,7 +89,7 @@ def _fastest(planner: Planner, spec: RunSpec, timed: bool) -> Plan:
         distinct = {str(choice): choice for choice in offloaded}.values()
         valid = [choice for choice in distinct if _valid(planner, spec, choice)]
         forecasts = planner.forecast(valid, timed) if valid else forecasts
-    fastest = sorted(forecasts, key=lambda forecast: forecast.epoch_seconds or 0)
+    fastest = sorted(forecasts, key=_seconds)
     fitting = [forecast for forecast in fastest if forecast.fits]
     smallest = sorted(forecasts, key=lambda forecast: forecast.memory_share)
     best = {forecast.settings["method"]: forecast for forecast in reversed(fitting or smallest)}
@@ -86,26 +98,34 @@ def _fastest(planner: Planner, spec: RunSpec, timed: bool) -> Plan:
         if not (smallest[0].offloading and smallest[0].offloading.shortage):
             reason += f" {_advice(planner, spec)}"
         return _plan(planner, list(best.values()), None, reason, timed)
-    chosen = fitting[0]
+    chosen = simplest_of_fastest([forecast for forecast in forecasts if forecast.fits])
+    best[chosen.settings["method"]] = chosen
     reason = f"auto chose {chosen}: "
     if "offload" in chosen.settings and not spec.offload:
         reason += f"no plan fits without offloading, since {_shortage(planner, least)}"
     elif len(planner.grid.workers) == 1:
         reason += "on one server the exact methods differ only in the rows that they skip."
     else:
-        assert chosen.epoch_seconds is not None
-        others = "".join(
-            f", against {format_seconds(forecast.epoch_seconds or 0)} for {forecast}"
-            for forecast in best.values()
-            if forecast is not chosen
-        )
-        reason += (
-            f"the fastest exact plan that fits, at about {format_seconds(chosen.epoch_seconds)} "
-            f"and {format_bytes(chosen.inter_server_bytes)} between servers per epoch{others}."
-        )
-    if fastest[0] is not chosen:
+        reason += _comparison(chosen, fitting[0], list(best.values()))
+    if not fastest[0].fits:
         reason += f" It would be faster, but {_shortage(planner, fastest[0])}"
     return _plan(planner, list(best.values()), chosen, reason, timed)
+
+
+def _comparison(chosen: Forecast, fastest: Forecast, of_methods: list[Forecast]) -> str:
+    """Say why `chosen` won, and set it against the fastest plan or else the other methods'."""
+    claim, rivals = "the fastest exact plan that fits", of_methods
+    if chosen is not fastest:
+        claim, rivals = f"the simplest plan within {TIE:.0%} of {claim}", [fastest]
+    against = "".join(
+        f", against {format_seconds(_seconds(rival))} for {rival}"
+        for rival in rivals
+        if rival is not chosen
+    )
+    return (
+        f"{claim}, at about {format_seconds(_seconds(chosen))} "
+        f"and {format_bytes(chosen.inter_server_bytes)} between servers per epoch{against}."
+    )
 
 
 def _offloaded(choice: Settings, place: Place) -> Settings:
@@ -113,8 +133,8 @@ def _offloaded(choice: Settings, place: Place) -> Settings:
     return others | {"offload": place}
 
 
-def _priced(planner: Planner, spec: RunSpec, uniform: list[Forecast]) -> list[Forecast]:
-    """Return the plans that choose vertex by vertex, as far as they clearly beat the `uniform`.
+def _priced(planner: Planner, spec: RunSpec) -> list[Forecast]:
+    """Return the plans that choose vertex by vertex, which are the least simple.
 
     A fetch is priced at twice its measured cost first, since all wait for the busiest link. Each
     halving of that needs less memory.
@@ -129,12 +149,7 @@ def _priced(planner: Planner, spec: RunSpec, uniform: list[Forecast]) -> list[Fo
             if forecast.fits
         ]
         cost //= 2
-    best = min(
-        (forecast.epoch_seconds or 0 for forecast in uniform if forecast.fits), default=math.inf
-    )
-    return [
-        forecast for forecast in fitting if (forecast.epoch_seconds or 0) < _CLEARLY_FASTER * best
-    ]
+    return fitting
 
 
 def _preferred(planner: Planner, spec: RunSpec) -> Plan:

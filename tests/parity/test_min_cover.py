@@ -56,7 +56,8 @@ def test_auto_measures_the_link_and_says_why(traces):
     record = traces("2x2", "auto/graphsage")["record"]
     plan = record["plan"]
     assert record["spec"]["method"] == "auto"
-    assert plan["chosen"]["epoch_seconds"] == min(
+    assert plan["chosen"] in plan["forecasts"]
+    assert plan["chosen"]["epoch_seconds"] <= 1.03 * min(
         forecast["epoch_seconds"] for forecast in plan["forecasts"]
     )
     assert plan["link_bits_per_second"] > 0

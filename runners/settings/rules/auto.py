@@ -12,6 +12,8 @@ class AutoRules(PreloadingRules):
         `full-batch` and `vertex-cut` are left out: they compute every row, and `flx` without
         preloading or `min-cover` does the same work on fewer. So is a pipeline with one chunk,
         whose stages take turns.
+
+        The simplest plans recompute nothing, then use `flx`, and then have the fewest exchanges.
         """
         methods = ("flx", "min-cover") if num_servers > 1 else ("flx",)
         memory_options: list[Settings] = [{"recompute": True}]
@@ -23,7 +25,7 @@ class AutoRules(PreloadingRules):
             {"method": method, "flexible_hop": depth} | memory | self._given("wire")
             for memory in memory_options
             for method in methods
-            for depth in self._depths(num_servers)
+            for depth in reversed(self._depths(num_servers))
         ]
 
     def priced(self, fetch_cost: int) -> list[Settings]:

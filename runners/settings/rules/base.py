@@ -88,7 +88,7 @@ class MethodRules:
         return [({}, "")]
 
     def candidates(self, num_servers: int) -> list[Settings]:
-        """Return the methods, with options, of which the planner is to take the fastest."""
+        """Return the methods, with options, among which the planner chooses, simplest first."""
         return []
 
     def priced(self, fetch_cost: int) -> list[Settings]:
