@@ -98,7 +98,7 @@ def _as_planned(context: Context, plan: Plan) -> Context:
         offload=None if offloading and offloading.is_for_evaluation else offload,
         evaluation_offload=offload,
         spec=variant(context.spec, plan.chosen.settings).fitted(context.topology.workers),
-        link_bits_per_second=plan.link_bits_per_second,
+        link_bits_per_second=plan.link_bits_per_second or context.link_bits_per_second,
         forecast_bytes=plan.chosen.memory_bytes[context.topology.rank],
     )
 
