@@ -46,5 +46,7 @@ ensure_environment() {
 
 # Runs this checkout's code, even where the environment was built from another.
 halograph() {
+    HALOGRAPH_SCRIPTS=$(dirname -- "$0")
+    export HALOGRAPH_SCRIPTS
     PYTHONPATH=$root${PYTHONPATH:+:$PYTHONPATH} exec "$venv/bin/python" -P -m halograph "$@"
 }

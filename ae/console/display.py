@@ -25,7 +25,7 @@ class Display:
     def __init__(self, on_line: Callable[[str], None] = lambda _: None) -> None:
         self._on_line = on_line
         self._progress: Progress | None = None
-        self._summaries: set[str] = set()
+        self._summaries: dict[str, set[str]] = {}
 
     def say(self, text: str) -> None:
         self._on_line(text)
@@ -62,9 +62,7 @@ class Display:
     def show(self, event: events.Event) -> None:
         line = events.describe(event)
         if event["kind"] == "dataset":  # A sweep reports it again for each placement and seed.
-            if event["text"] in self._summaries:
-                return
-            self._summaries.add(event["text"])
+            line = self._news(event["text"])
         if self._progress is None or event["kind"] not in ("epoch", "progress"):
             if line:
                 self.say(line)
@@ -79,6 +77,15 @@ class Display:
         self._progress.update(
             self._progress.task_ids[0], completed=done, total=total, detail=detail
         )
+
+    def _news(self, summary: str) -> str:
+        """Return a dataset's heading with the lines not yet said under it, or else nothing."""
+        heading, *lines = summary.splitlines()
+        news = [line for line in lines if line not in self._summaries.get(heading, ())]
+        if heading in self._summaries and not news:
+            return ""
+        self._summaries.setdefault(heading, set()).update(news)
+        return "\n".join([heading, *news])
 
     def _print(self, text: str) -> None:
         if self._progress is None:

@@ -90,6 +90,7 @@ def _beats_baseline(method: str, *speedups: float) -> Claim:
 
 
 def _keeps(text: str, paper: Paper, published: str, method: str, baseline: str) -> Claim:
+    text += ", to one point"
     return Claim(
         text, paper, published, "keeps", method, baseline, columns.ACCURACY, needs_servers=False
     )
@@ -100,8 +101,8 @@ THROUGHPUT = (
     _beats_baseline("CoB", 1.75, 4.97, 3.65),
     _beats_baseline("EAS", 1.32, 5.98, 4.37),
 )
-_EAS_KEEPS = Claim(
-    "EAS keeps the accuracy of FB", _GRANNDIS, "", "keeps", "EAS", "FB", columns.ACCURACY
+_EAS_KEEPS = replace(
+    _keeps("EAS keeps the accuracy of FB", _GRANNDIS, "", "EAS", "FB"), needs_servers=True
 )
 ACCURACY = (_on_each_graph(_EAS_KEEPS, "0.69 for both", "0.96 for both", "0.76 for both"),)
 _PIPELINE_WINS = Claim(
@@ -132,7 +133,7 @@ PIPELINE = (
     _keeps("The pipeline keeps the accuracy", _GNNPIPE, "equal on Reddit", "pipeline", "graph"),
 )
 VERTEX_CUT = (
-    _keeps("A vertex cut costs no accuracy", _DEEPGALOIS, "no loss", "cvc", "oec"),
+    _keeps("A vertex cut keeps the accuracy", _DEEPGALOIS, "no loss", "cvc", "oec"),
     Claim("DeepGalois is faster than DistDGL", _DEEPGALOIS, "4×", "none", baseline="DistDGL"),
 )
 BULK_SAMPLING = (

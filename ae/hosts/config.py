@@ -115,7 +115,7 @@ def default_config(servers: int | None = None, workers: int | None = None) -> Co
 
 
 def load_config(path: Path) -> Config:
-    values = _execute(path)
+    values = read_values(path)
     try:
         return parse_config(values, path.absolute().parent)
     except (UserError, LaunchError) as error:
@@ -315,7 +315,7 @@ def _explain(problem: dict[str, Any]) -> str:
     return f"{where} is not valid: {problem['msg'][0].lower()}{problem['msg'][1:]}."
 
 
-def _execute(path: Path) -> dict[str, Any]:
+def read_values(path: Path) -> dict[str, Any]:
     source = read_source(path, "config")
     module = ModuleType("configs")
     with user_errors(str(path)):

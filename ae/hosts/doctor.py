@@ -87,7 +87,10 @@ def examine_files(
             detail = f"{dataset}: {', '.join(place.path for place in places) or source}"
             yield HostFinding(reader.host.name, "data", "ok", detail)
         else:
-            fix = "Correct its name, `data_loc` or --dataset-path."
+            fix = (
+                "Correct its name, `data_loc` or --dataset-path. In a config, a relative path "
+                "starts at that file's folder."
+            )
             yield HostFinding(reader.host.name, "data", "problem", f"{dataset} was not found", fix)
 
 

@@ -2,12 +2,14 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
-from ae.hosts.config import Config, default_config, load_config
+from ae.hosts.config import SANDBOX, Config, default_config, load_config, read_values
 from runners.base.errors import UserError
 
 _VARIABLE = "HALOGRAPH_CONFIG"
 _USUAL, _ARTIFACTS = "configs.py", "AE/configs.py"
+_SHIPPED = {"hosts": [SANDBOX, SANDBOX]}
 
 
 def default_config_path() -> Path:
@@ -25,11 +27,22 @@ def find_config() -> Config:
         return default_config()
     config = load_config(path)
     usual = _place() / _USUAL
-    if usual != path and usual.exists() and load_config(usual) not in (config, default_config()):
+    if usual == path or not usual.exists() or _keys_set(usual) == _SHIPPED:
+        return config
+    if load_config(usual) != config:
+        ours, theirs = _keys_set(usual), _keys_set(path)
+        keys = [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
         raise UserError(
-            f"{path} and {usual} disagree. Remove one of them, or choose one with --config."
+            f"{path} and {usual} disagree on {', '.join(keys) or 'where relative paths lead'}. "
+            "Remove one of them, or choose one with --config."
         )
     return config
+
+
+def _keys_set(path: Path) -> dict[str, Any]:
+    """Return the file's values, without the empty ones that stand for defaults."""
+    values = read_values(path)
+    return {key: value for key, value in values.items() if value or key == "link"}
 
 
 def _place() -> Path:

@@ -1,10 +1,12 @@
 """Judging the papers' claims and the user's by what a sweep measured."""
 
+import os
 import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from statistics import fmean
 from typing import Literal, get_args
 
@@ -17,6 +19,7 @@ from ae.experiments.claims import GROWTH_TOLERANCE, SCORE_TOLERANCE, Claim, pape
 from ae.experiments.columns import ACCURACY, TIME_TO_ACCURACY, for_headline
 from ae.tables import notes
 from ae.tables.cells import ReportTable
+from ae.tables.chance import is_near_chance
 from ae.tables.notes import one_line
 from runners.datasets.named.names import title
 from runners.settings.metrics import METRICS
@@ -24,7 +27,6 @@ from runners.settings.metrics import METRICS
 VerdictStatus = Literal["holds", "does not hold", "inconclusive", "not measured"]
 HEADINGS = ["Experiment", "Dataset", "Claim", "Published", "Measured", "Verdict", "Note"]
 
-_ABOVE_CHANCE = 0.1
 _REPLACED_FLAGS = ("experiments", "trials", "fresh", "redone_rows")
 _WIDTHS = {"Dataset": 18, "Claim": 28, "Published": 18, "Measured": 20, "Note": 24}
 _EXIT_CODES: dict[VerdictStatus, int] = {"does not hold": 3, "inconclusive": 4, "not measured": 4}
@@ -114,7 +116,13 @@ def settling_commands(verdicts: Sequence[Verdict]) -> Iterator[tuple[str, str]]:
             text += " on a quiet machine"
         if min(counts) < max(counts):
             text += f" (some need only --trials {min(counts)})"
-        yield f"{text}:", one_line(f"sh run_ae.sh {shlex.join(words)}")
+        yield f"{text}:", one_line(shlex.join([*_run_command(), *words]))
+
+
+def _run_command() -> list[str]:
+    """Return what starts a sweep, as the user types it. The two scripts say where they are."""
+    folder = os.environ.get("HALOGRAPH_SCRIPTS")
+    return ["sh", str(Path(folder, "run_ae.sh"))] if folder else ["halograph", "run"]
 
 
 def conditions(verdicts: Sequence[Verdict]) -> list[str]:
@@ -198,11 +206,11 @@ def _compare(group: Group, claim: Claim, row: Row, baseline: Row) -> Verdict:
     """Hold the interval of the paired ratios or differences against the claim's bound."""
     paired = _paired(claim, row, baseline)
     count = len(paired.values)
-    theirs = baseline.sample(claim.column).mean or 0
     is_disturbed = claim.column.is_timed and (row.is_disturbed or baseline.is_disturbed)
     measured = _describe(claim, row, baseline, paired, is_disturbed)
-    if claim.column.metric == "accuracy" and _is_near_chance(baseline, theirs):
-        reason = f"{baseline.label} is near chance: train for longer"
+    metric = group.headline if claim.column is TIME_TO_ACCURACY else claim.column.metric
+    if metric and is_near_chance(baseline, metric):
+        reason = f"{baseline.label} does little better than guessing: train for longer"
         return Verdict(group, claim, "not measured", measured, reason)
     usual = 1 if paired.is_ratio else -SCORE_TOLERANCE
     bound = usual if claim.bound is None else claim.bound
@@ -263,14 +271,6 @@ def _describe(claim: Claim, row: Row, baseline: Row, paired: Paired, is_disturbe
         ends = [format(factor * end, form) for end in paired.interval or ()]
         text = f"{metric.text(ours)} against {metric.text(theirs)}: {gain}{unit}"
     return f"{text} [{', '.join(ends)}]" if ends else text
-
-
-def _is_near_chance(row: Row, accuracy: float) -> bool:
-    assert row.first is not None
-    data = row.first.data
-    chance = 1 / data.num_classes if data.num_classes and not data.multi_label else 0
-    # Always predicting the commonest class can reach any accuracy, but no macro-F1 above chance.
-    return accuracy < chance + _ABOVE_CHANCE or row.first.figures.get("test_macro_f1", 1) < chance
 
 
 def _flat(group: Group, claim: Claim) -> tuple[VerdictStatus, str, str]:

@@ -8,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 from support.logs import made_up
 
+from ae.console.display import Display
 from ae.hosts.staging import Staged
 from ae.reporting.report import make_report
 from ae.running import queues, sweep
@@ -104,9 +105,17 @@ def test_the_default_sweep_is_brief_and_loses_no_warning(cluster, tmp_path, is_t
     for group in (g for groups in make_report(tmp_path / "Logs").groups.values() for g in groups):
         caveats = list(notes.caveats(group))
         assert caveats and all(caveat in unwrapped for caveat in caveats)
-    assert "  sh run_ae.sh --repeat-disturbed 0 --experiments AE1 --trials 5 --fresh" in lines
+    assert "  halograph run --repeat-disturbed 0 --experiments AE1 --trials 5 --fresh" in lines
 
 
 def test_verbose_prints_each_run_and_its_epochs(cluster):
     output = cluster.run("--verbose", "--experiments", "AE2", "--trials", "1")
     assert output.count("Epoch 1/9") == output.count("Done, ") == 6
+
+
+def test_a_dataset_is_described_once_but_for_what_another_seed_changes():
+    lines = []
+    display = Display(lines.append)
+    for split in ("6 train", "6 train", "7 train"):
+        display.show({"kind": "dataset", "text": f"Dataset g\n  3 classes\n  {split}"})
+    assert lines == ["Dataset g\n  3 classes\n  6 train", "Dataset g\n  7 train"]

@@ -72,6 +72,34 @@ def test_own_claims_are_judged_by_their_intervals(tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("task", "metric", "guessing", "learned"),
+    [
+        ("classification", "accuracy", {"accuracy": 0.12}, {"accuracy": 0.5}),
+        ("regression", "rmse", {"rmse": 2, "r2": 0.01}, {"rmse": 1, "r2": 0.7}),
+        ("link", "mrr", {"mrr": 0.05, "roc-auc": 0.51}, {"mrr": 0.4, "roc-auc": 0.9}),
+    ],
+)
+def test_matching_a_baseline_that_guesses_proves_nothing(tmp_path, task, metric, guessing, learned):
+    claims = [
+        {"row": "mine", "figure": "accuracy", "within": 1},
+        {"row": "mine", "figure": "time_to_accuracy", "at_most": 1.5},
+    ]
+    declared = experiment(methods=METHODS, settings={"task": task}, claims=claims)
+    for status, scores in {"not measured": guessing, "holds": learned}.items():
+
+        def record_of(run, scores=scores):
+            record = made_up(1, scores.get("accuracy"), task=task, metric=metric, seed=run.trial)
+            record.metric, record.val_epochs = metric, [5, 10]
+            record.val_scores = [scores[metric]] * 2
+            for split in ("val", "test"):
+                record.set_scores(split, scores)
+            return record
+
+        verdicts = report_of(tmp_path / status, declared, record_of, 2).verdicts
+        assert [verdict.status for verdict in verdicts] == [status] * 2
+
+
 def test_a_claim_is_judged_at_each_point_that_it_names(tmp_path):
     claims = [FASTER, FASTER | {"at": {"link": "1gbit"}}]
     declared = experiment(methods=METHODS, grid={"link": ["100mbit", "1gbit"]}, claims=claims)

@@ -33,7 +33,19 @@ def test_the_artifacts_file_is_used_unless_the_two_disagree(tmp_path, monkeypatc
     write(tmp_path / "configs.py", "a", "b")
     assert hosts() == ["a", "b"]
     write(tmp_path / "configs.py", "c")
-    with pytest.raises(UserError, match=r"AE/configs\.py and .*configs\.py disagree.*--config"):
+    with pytest.raises(
+        UserError, match=r"AE/configs\.py and .*configs\.py disagree on hosts.*--config"
+    ):
         find_config()
     monkeypatch.setenv("HALOGRAPH_CONFIG", str(tmp_path / "configs.py"))
     assert hosts() == ["c"]
+
+
+def test_an_edit_that_restates_a_default_can_disagree(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "AE").mkdir()
+    for name, workers in {"configs.py": 2, "AE/configs.py": 1}.items():
+        keys = {"hosts": ["sandbox", "sandbox"], "gpus_per_server": workers}
+        (tmp_path / name).write_text(f"global_configs = {keys}")
+    with pytest.raises(UserError, match="disagree on gpus_per_server"):
+        find_config()

@@ -76,4 +76,4 @@ def test_the_artifacts_accuracy_table_names_another_metric(tmp_path):
     text = as_text(tables_of([group])[0])
     assert "-1.0000" in text and "Unit: test R², at the best" in text
     assert group.target == (-1.05, "FB")
-    assert next(judge(group)).claim.text == "EAS keeps the R² of FB"
+    assert next(judge(group)).claim.text == "EAS keeps the R² of FB, to one point"

@@ -103,6 +103,16 @@ def test_a_suggested_command_keeps_the_flags_of_its_sweep(tmp_path):
         flags = {"datasets": ["--datasets", dataset], "trials": ["--trials", "1"]}
         (sweep / "started.json").write_text(json.dumps({"format_version": 1, "flags": flags}))
     assert [line.partition(": ")[2] for line in advice(make_report(tmp_path).verdicts)] == [
-        "sh run_ae.sh --datasets other --experiments AE1 --trials 5",
-        "sh run_ae.sh --datasets 'my graph' --experiments AE1 --trials 5",
+        "halograph run --datasets other --experiments AE1 --trials 5",
+        "halograph run --datasets 'my graph' --experiments AE1 --trials 5",
     ]
+
+
+@pytest.mark.parametrize(("folder", "script"), [(".", "run_ae.sh"), ("../h", "../h/run_ae.sh")])
+def test_a_suggested_command_names_the_script_as_it_was_typed(
+    tmp_path, monkeypatch, folder, script
+):
+    monkeypatch.setenv("HALOGRAPH_SCRIPTS", folder)
+    write_sweep(tmp_path, {"Opt_FB": made_up(0.4), "FLX": made_up(0.1)})
+    (line,) = advice(make_report(tmp_path).verdicts)
+    assert line.endswith(f": sh {script} --experiments AE1 --trials 5")

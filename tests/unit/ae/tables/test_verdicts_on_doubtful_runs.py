@@ -37,7 +37,7 @@ def test_one_trial_settles_only_what_is_counted_and_says_what_to_run(tmp_path):
     assert found == ["inconclusive", "holds", "not measured", "inconclusive"]
     assert outcome(report.verdicts[:2])[0] == 4
     for text in (report.summary, report.claims_text):
-        assert " sh run_ae.sh --experiments AE3 --trials 5" in text
+        assert " halograph run --experiments AE3 --trials 5" in text
     assert "One trial: differences in time or accuracy may be chance" in report.texts["AE3"]
 
 
@@ -67,7 +67,7 @@ def test_under_load_rows_that_do_the_same_work_are_marked_everywhere(tmp_path, n
 
     verdict = report.verdicts[0]
     assert (verdict.status, verdict.measured) == ("inconclusive", "disturbed")
-    assert "quiet machine: sh run_ae.sh --experiments AE1 --trials 5 --fresh" in report.claims_text
+    assert "quiet machine: halograph run --experiments AE1 --trials 5 --fresh" in report.claims_text
     lines = [line.split("|") for line in report.texts["AE1"].splitlines()[4:7]]
     parsed = [(line[1].strip(), float(line[4]), line[5]) for line in lines]
     assert parsed == [
