@@ -1,1 +1,1 @@
-"""The benchmarks behind the docs' figures. Run one at a time: `python -m benchmarks.NAME`."""
+"""`python -m benchmarks` measures the figures of the docs."""

@@ -13,7 +13,7 @@ from torch.profiler import profile
 from benchmarks.gpu.plan import PLANS, Plan
 from benchmarks.gpu.report import Report, verdict
 from benchmarks.gpu.timing import NUM_CONVS, Rates, seconds_each, wait_for
-from benchmarks.peer_models import PeerData, load, peer_training
+from benchmarks.peers.models import PeerData, load, peer_training
 from runners.comm.rendezvous import join
 from runners.formats.job import Job
 from runners.formats.records import RunFiles

@@ -11,7 +11,7 @@ import torch
 from benchmarks.gpu.plan import PLANS, Plan
 from benchmarks.gpu.report import Report
 from benchmarks.gpu.timing import seconds_each
-from benchmarks.peer_models import load
+from benchmarks.peers.models import load
 from runners.blocks.layout import arranged
 from runners.comm.rendezvous import join
 from runners.graph.csr import as_ids

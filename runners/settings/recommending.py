@@ -6,7 +6,7 @@ from runners.settings.rules.base import Settings
 LIGHTGCN = "lightgcn"
 USUAL_WIDTH = 64
 
-# `benchmarks.recommending` measures these.
+# The section `tasks` of the benchmarks measures these.
 DEFAULTS: Settings = {"n_layers": 3, "n_linear": 0, "dropout": 0.0, "n_epochs": 100, "lr": 0.1}
 _PENALTY_PER_EDGE = 2.0
 # An epoch of minibatches has many steps.

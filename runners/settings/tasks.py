@@ -152,7 +152,7 @@ class TaskRules:
         return (*self.options, *_LABEL_SETTINGS[self.labels])
 
 
-# `benchmarks.tasks` measures these defaults.
+# The section `tasks` of the benchmarks measures these defaults.
 _BUILT_IN = (
     TaskRules(
         CLASSIFICATION,

@@ -55,7 +55,7 @@ def test_the_baseline_learns_what_no_line_separates_at_any_scale(
 
 
 def test_the_baseline_is_as_good_as_logistic_regression_on_cora(real_data, tmp_path):
-    """scikit-learn's reaches 0.576: see benchmarks/baselines.py."""
+    """scikit-learn's `LogisticRegression(max_iter=300)` reaches 0.576."""
     record = run(real_data / "cora", tmp_path, n_epochs=0)
     assert record.baselines["features_only"]["test_accuracy"] == pytest.approx(0.576, abs=0.015)
 

@@ -5,7 +5,7 @@ from support.alone import make_trainer
 from support.devices import DEVICES
 from support.timelines import read_timeline
 
-from benchmarks.disturbance import spinners
+from benchmarks.checks.disturbance import spinners
 from runners.machine.disturbance import Watch
 from runners.training import timeline, watching
 from runners.training.finishing import finish

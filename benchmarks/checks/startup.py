@@ -12,7 +12,7 @@ import click
 from benchmarks.common import show
 from launcher.transports.sandbox import Network
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
 from support.lab import Lab
 from support.shell import Running, Shell
 

@@ -1,20 +1,14 @@
-"""Train Halograph's graphsage or gat in a peer, and print each epoch's loss and time as JSON.
+"""Halograph's graphsage and gat in DGL, in PyG and in plain torch.
 
-The model is written as in the examples of DGL and PyG.
+The models are written as in the examples of DGL and PyG.
 """
 
-import json
-import os
-import sys
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from typing import Any
-from unittest.mock import MagicMock
 
-import click
 import numpy as np
 import torch
 from scipy import sparse
@@ -23,37 +17,23 @@ from torch.nn import functional
 
 from runners.base.cache import Cache
 from runners.datasets.base.raw import TRAIN
+from runners.datasets.dgl_import import import_dgl
 from runners.datasets.loaded import Dataset
 from runners.datasets.prepare import prepare
 from runners.graph.csr import as_ids
 from runners.kernels.base.backward import linear_map
-from runners.machine.memory import keep_freed_memory, peak_memory
 from runners.settings.spec import make_spec
 
-_HIDDEN, _NUM_CONVS, _NUM_HEADS, _DROPOUT, _LR = 64, 3, 4, 0.5, 0.01
+HIDDEN, NUM_CONVS, DROPOUT = 64, 3, 0.5
+_NUM_HEADS, _LR = 4, 0.01
 
 Convolve = Callable[[nn.Module, Tensor], Tensor]
 Device = torch.device | str
 
 
-def import_dgl() -> Any:
-    """Import DGL 2.1, with stubs for two unused parts that fail on current torch and setuptools."""
-    import packaging.version
-
-    os.environ["DGLBACKEND"] = "pytorch"
-    sys.modules |= {
-        "dgl.graphbolt": MagicMock(),
-        "setuptools.extern": MagicMock(packaging=packaging),
-        "setuptools.extern.packaging": packaging,
-    }
-    import dgl
-
-    return dgl
-
-
-def load(dataset: str) -> Dataset:
+def load(dataset: str, **settings: Any) -> Dataset:
     cache = Cache()
-    spec = make_spec(dataset=dataset, method="full-batch", no_eval=True)
+    spec = make_spec(dataset=dataset, method="full-batch", no_eval=True, **settings)
     return Dataset(prepare(spec.fitted([1]), [1], cache), cache)
 
 
@@ -195,24 +175,24 @@ class PeerModel(nn.Module):
     def __init__(self, peer: str, data: PeerData, device: Device, width: int) -> None:
         super().__init__()
         conv, self._convolve = PEERS[peer](data, device)
-        widths = [data.features.shape[1], *[width] * _NUM_CONVS]
+        widths = [data.features.shape[1], *[width] * NUM_CONVS]
         self.convs = nn.ModuleList(conv(*pair) for pair in pairwise(widths))
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in self.convs)
         self.linears = nn.ModuleList([nn.Linear(width, data.num_classes)])
         self.to(device)
 
     def forward(self, h: Tensor) -> Tensor:
-        h = functional.dropout(h, _DROPOUT, self.training)
+        h = functional.dropout(h, DROPOUT, self.training)
         for conv, norm in zip(self.convs, self.norms, strict=True):
             h = self.activate(norm, self._convolve(conv, h))
         return self.linears[0](h)
 
     def activate(self, norm: nn.Module, h: Tensor) -> Tensor:
-        return functional.dropout(norm(h).relu_(), _DROPOUT, self.training)
+        return functional.dropout(norm(h).relu_(), DROPOUT, self.training)
 
 
 def peer_training(
-    peer: str, data: PeerData, device: Device, width: int = _HIDDEN, compiler: str = "inductor"
+    peer: str, data: PeerData, device: Device, width: int = HIDDEN, compiler: str = "inductor"
 ) -> Callable[[], Tensor]:
     """Return a function that trains one more epoch, and returns its loss without waiting."""
     model = PeerModel(peer, data, device, width)
@@ -223,38 +203,19 @@ def peer_training(
     elif peer.endswith("compiled"):
         model.compile(backend=compiler, dynamic=False)
     x, training, labels = (part.to(device) for part in (data.features, data.training, data.labels))
-    optimizer = torch.optim.Adam(model.parameters(), _LR, fused=True)
+    return training_step(model.parameters(), lambda: model(x)[training], labels)
+
+
+def training_step(
+    weights: Iterable[Tensor], logits: Callable[[], Tensor], labels: Tensor
+) -> Callable[[], Tensor]:
+    optimizer = torch.optim.Adam(weights, _LR, fused=True)
 
     def train() -> Tensor:
         optimizer.zero_grad()
-        loss = functional.cross_entropy(model(x)[training], labels)
+        loss = functional.cross_entropy(logits(), labels)
         loss.backward()
         optimizer.step()
         return loss
 
     return train
-
-
-@click.command(help=__doc__)
-@click.argument("peer", type=click.Choice(list(PEERS)))
-@click.argument("dataset")
-@click.argument("device")
-@click.argument("num_epochs", type=int)
-@click.option("--keep-freed-memory", "keeps_memory", is_flag=True)
-def main(peer: str, dataset: str, device: str, num_epochs: int, keeps_memory: bool) -> None:
-    if keeps_memory:
-        keep_freed_memory()
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
-    peak_memory(torch.device(device))  # From here on, it is watched.
-    train = peer_training(peer, PeerData.of(load(dataset)), device)
-    record: dict[str, list[float]] = {"loss": [], "epoch_seconds": []}
-    for _ in range(num_epochs):
-        started = time.perf_counter()
-        record["loss"].append(train().item())  # Waits for the device.
-        record["epoch_seconds"].append(time.perf_counter() - started)
-    print(json.dumps(record | {"peak_memory_bytes": [peak_memory(torch.device(device))]}))
-
-
-if __name__ == "__main__":
-    main()

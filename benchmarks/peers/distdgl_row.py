@@ -1,4 +1,4 @@
-"""Train with DistDGL (Zheng et al., 2020) as a command row. `benchmarks.distributed` starts it.
+"""Train with DistDGL (Zheng et al., 2020) as a command row. The section `distdgl` starts it.
 
 Each sandbox server runs one graph server, one trainer and that trainer's sampler processes.
 """
@@ -23,7 +23,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
 
-from benchmarks.distdgl_model import GraphSAGE, Minibatches, dgl, narrowed, sparse_if_faster
+from benchmarks.peers.distdgl_model import GraphSAGE, Minibatches, dgl, narrowed, sparse_if_faster
 from runners.datasets.base.raw import TEST, TRAIN, VAL, as_dense
 from runners.datasets.features import unpack_features
 from runners.machine.memory import keep_freed_memory
@@ -77,7 +77,7 @@ def main(**flags: Any) -> None:
         # DistDGL's servers unpickle what anybody sends them.
         raise click.ClickException(
             "This runs only in the sandbox, with one worker on each server. "
-            "Start it with `python -m benchmarks.distributed`."
+            "Start it with `python -m benchmarks distdgl`."
         )
     spec = json.loads(Path(os.environ["HALOGRAPH_SPEC"]).read_text())
     options, out = Options(**flags), Path(os.environ["HALOGRAPH_OUT"])

@@ -2,7 +2,7 @@ import pytest
 import torch
 from support.alone import make_trainer
 
-from benchmarks.peer_models import PeerData, PeerModel
+from benchmarks.peers.models import PeerData, PeerModel
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")

@@ -1,51 +1,48 @@
-"""Train one PyG model for regression or links on Halograph's split, and print JSON.
+"""PyG's models for regression and links, trained and scored on Halograph's split.
 
 The models are written as in PyG's own examples.
 """
 
-import json
-import time
+import warnings
+from collections.abc import Mapping
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
-import click
 import numpy as np
 import torch
 from sklearn.metrics import r2_score, roc_auc_score
 from torch import Tensor, nn
 from torch.nn import functional
-from torch_geometric.nn import GCNConv, SAGEConv
 
 from runners.base.cache import Cache
 from runners.datasets.base.raw import TEST, TRAIN, VAL
 from runners.datasets.loaded import Dataset
 from runners.datasets.prepare import prepare
 from runners.graph.csr import as_ids
-from runners.machine.memory import keep_freed_memory
 from runners.settings.spec import make_spec
 
-MODELS = {
-    "gcn-1": (GCNConv, 1, 0.0, 0.01),
-    "gcn-2": (GCNConv, 2, 0.0, 0.01),
-    "gcn-2-slow": (GCNConv, 2, 0.0, 0.001),
-    "sage-2": (SAGEConv, 2, 0.5, 0.003),
-}
-"""By name: the layer, how many, the dropout between them, and the learning rate."""
+_MODELS = {"gcn": (1, 0.0, 0.01), "graphsage": (2, 0.5, 0.003)}
+"""By name: the layers, the dropout between them, and the learning rate. Of one and two layers of
+GCN at two rates, and two of GraphSAGE, the first was best for links and the last for regression."""
 _HIDDEN, _EPOCHS_PER_VALIDATION = 64, 10
 
 
 class Net(nn.Module):
     def __init__(self, name: str, num_features: int, num_outputs: int) -> None:
+        from torch_geometric.nn import GCNConv, SAGEConv
+
         super().__init__()
-        conv, depth, self._dropout, self.lr = MODELS[name]
+        depth, self._dropout, self.lr = _MODELS[name]
         widths = [num_features, *[_HIDDEN] * (depth - 1), num_outputs]
-        options = {"cached": True} if conv is GCNConv else {}
-        self.convs = nn.ModuleList(conv(*pair, **options) for pair in pairwise(widths))
+        conv = partial(GCNConv, cached=True) if name == "gcn" else SAGEConv
+        self.convs = nn.ModuleList(conv(*pair) for pair in pairwise(widths))
 
     def forward(self, h: Tensor, adjacency: Tensor) -> Tensor:
         for conv in self.convs[:-1]:
             h = functional.dropout(conv(h, adjacency).relu(), self._dropout, self.training)
-        return self.convs[-1](h, adjacency)
+        outputs: Tensor = self.convs[-1](h, adjacency)
+        return outputs
 
 
 class _Links:
@@ -82,33 +79,25 @@ class _Regression:
         return float(r2_score(self._targets[self._split == role], z[self._split == role]))
 
 
-@click.command(help=__doc__)
-@click.argument("name", type=click.Choice(list(MODELS)))
-@click.argument("settings", type=json.loads)
-def main(name: str, settings: dict[str, Any]) -> None:
+def best_score(name: str, settings: Mapping[str, Any]) -> float:
+    """Train for as many epochs as Halograph, and return the test score at the best validation."""
+    warnings.simplefilter("ignore")
     spec, cache = make_spec(**settings, method="full-batch"), Cache()
-    keep_freed_memory()
-    torch.set_num_threads(1)
     torch.manual_seed(spec.seed)
     data = Dataset(prepare(spec.fitted([1]), [1], cache), cache)
-    graph, task = data.train.graph, _Links(data) if data.links else _Regression(data)
+    graph = data.train.graph
+    task: _Links | _Regression = _Links(data) if data.links else _Regression(data)
     x = torch.from_numpy(data.features.rows(as_ids(np.arange(graph.num_vertices))))
     parts = torch.tensor(graph.indptr), torch.tensor(graph.indices).long()
     adjacency = torch.sparse_csr_tensor(*parts, torch.ones(graph.num_edges), (len(x), len(x)))
     model = Net(name, x.shape[1], task.width)
-    optimizer, seconds, scores = torch.optim.Adam(model.parameters(), model.lr), [], []
+    optimizer, scores = torch.optim.Adam(model.parameters(), model.lr), []
     for epoch in range(1, spec.n_epochs + 1):
-        started = time.perf_counter()
         optimizer.zero_grad()
         task.loss(model.train()(x, adjacency)).backward()
         optimizer.step()
-        seconds.append(time.perf_counter() - started)
-        if epoch % _EPOCHS_PER_VALIDATION == 0 and not spec.no_eval:
+        if epoch % _EPOCHS_PER_VALIDATION == 0:
             with torch.no_grad():
                 z = model.eval()(x, adjacency)
             scores.append((task.score(z, VAL), task.score(z, TEST)))
-    print(json.dumps({"epoch_seconds": seconds, "test": max(scores)[1] if scores else None}))
-
-
-if __name__ == "__main__":
-    main()
+    return max(scores)[1]

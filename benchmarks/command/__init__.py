@@ -1,0 +1,1 @@
+"""`python -m benchmarks` itself. No code here changes what a trial measures."""

@@ -1,0 +1,1 @@
+"""The other systems that Halograph is measured beside: DGL, DistDGL and PyG."""
