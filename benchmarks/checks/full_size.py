@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from os import environ
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
@@ -19,7 +20,7 @@ import psutil
 import pyarrow as pa
 from pyarrow import csv
 
-from benchmarks.common import HALOGRAPH, show
+from benchmarks.common import HALOGRAPH, Record, show
 from runners.datasets.base.raw import SPLIT_NAMES, RawGraph
 from runners.datasets.named.synthetic import SHAPES, generate
 from runners.graph.csr import CsrGraph
@@ -73,13 +74,14 @@ def write_csv(path: Path, columns: dict[str, np.ndarray | pa.Array], header: boo
 
 
 def feature_columns(raw: RawGraph) -> dict[str, np.ndarray]:
+    assert raw.features is not None
     return {f"f{index}": column for index, column in enumerate(raw.features.T)}
 
 
 def write_products(folder: Path, raw: RawGraph) -> None:
     write_csv(folder / "raw/edge.csv.gz", {"source": raw.sources, "target": raw.targets})
     write_csv(folder / "raw/node-feat.csv.gz", feature_columns(raw))
-    lists = {"raw/node-label": raw.labels}
+    lists: dict[str, Any] = {"raw/node-label": raw.labels}
     lists |= {"raw/num-node-list": [len(raw.labels)], "raw/num-edge-list": [len(raw.sources)]}
     for role, name in enumerate(("train", "valid", "test"), start=1):
         lists[f"split/sales_ranking/{name}"] = np.flatnonzero(raw.split == role)
@@ -89,7 +91,8 @@ def write_products(folder: Path, raw: RawGraph) -> None:
 
 def write_reddit(folder: Path, raw: RawGraph) -> None:
     size, ends = len(raw.labels), (raw.sources, raw.targets)
-    files = {
+    assert raw.features is not None
+    files: dict[str, dict[str, Any]] = {
         "reddit_graph.npz": {
             "row": np.concatenate(ends),
             "col": np.concatenate(ends[::-1]),
@@ -141,7 +144,7 @@ class MemoryWatch(threading.Thread):
     That counts shared pages once, and includes mapped files.
     """
 
-    def __init__(self, process: subprocess.Popen) -> None:
+    def __init__(self, process: subprocess.Popen[str]) -> None:
         super().__init__()
         self._process, self.peak = process, 0
         self.start()
@@ -155,21 +158,21 @@ class MemoryWatch(threading.Thread):
             time.sleep(1)
 
 
-def start(dataset: Path, flags: str, scratch: Path, out: str) -> subprocess.Popen:
+def start(dataset: Path, flags: str, scratch: Path, out: str) -> subprocess.Popen[str]:
     argv = [*HALOGRAPH, "train", "--dataset", str(dataset), "--out", str(scratch / out)]
     argv += f"--servers 2 --workers 1 {flags}".split()
     env = environ | {"HALOGRAPH_CACHE": str(scratch / "cache")}
     return subprocess.Popen(argv, stdout=subprocess.PIPE, text=True, env=env)
 
 
-def timed_lines(process: subprocess.Popen) -> Iterator[tuple[float, str]]:
+def timed_lines(process: subprocess.Popen[str]) -> Iterator[tuple[float, str]]:
     started = time.monotonic()
-    for line in process.stdout:
+    for line in process.stdout or ():
         click.echo(f"{time.monotonic() - started:6.1f} {line}", nl=False, err=True)
         yield time.monotonic() - started, line
 
 
-def first_run(dataset: Path, flags: str, scratch: Path) -> tuple[dict, dict, int]:
+def first_run(dataset: Path, flags: str, scratch: Path) -> tuple[Record, dict[str, float], int]:
     """Train, and return the record, when each line's first word first appeared, and peak memory."""
     with start(dataset, f"{flags} --n-epochs 3", scratch, "first") as process:
         watch = MemoryWatch(process)
@@ -238,8 +241,9 @@ def reading(small: Path, large: Path) -> None:
     for path in (small, small, large):  # The first pass pays for the imports.
         source = find_source(str(path), path.parent)
         started = time.perf_counter()
-        num_edges = len(source.read().sources)
-        rows.append((path.name, num_edges, time.perf_counter() - started))
+        raw = source.read()
+        assert isinstance(raw, RawGraph)
+        rows.append((path.name, len(raw.sources), time.perf_counter() - started))
     table = [(name, f"{n:,}", f"{s:.2f}", f"{s / rows[1][2]:.1f}") for name, n, s in rows[1:]]
     show(["Folder (synthetic)", "Stored edges", "Seconds", "Ratio"], table)
 

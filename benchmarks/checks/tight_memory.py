@@ -9,6 +9,7 @@ import re
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
@@ -50,7 +51,8 @@ def drawn_flags(draw: random.Random) -> str:
 def write_wide_tables(folder: Path) -> None:
     """Two columns of categories become 1,500 features."""
     draw, size = np.random.default_rng(0), _NUM_VERTICES
-    nodes = {"id": np.arange(size), "size": draw.normal(size=size), "price": draw.normal(size=size)}
+    nodes: dict[str, Any] = {"id": np.arange(size)}
+    nodes |= {"size": draw.normal(size=size), "price": draw.normal(size=size)}
     for name, count in (("kind", 100), ("shop", 900), ("town", 600)):
         nodes[name] = np.char.add(name, draw.integers(count, size=size).astype(str))
     pd.DataFrame(nodes).to_csv(folder / "nodes.csv", index=False)

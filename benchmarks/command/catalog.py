@@ -11,7 +11,7 @@ import click
 from benchmarks.section import Section
 
 NAMES = (
-    *("commands", "distdgl", "granndis", "traffic", "methods", "accuracy"),
+    *("commands", "distdgl", "granndis", "traffic", "methods", "accuracy", "planner"),
     *("one_worker", "tasks", "memory", "predicting"),
 )
 _EXTRAS = {"dgl": "dgl", "torch_geometric": "pyg"}

@@ -24,11 +24,12 @@ class GraphSAGE(nn.Module):
 
     def __init__(self, widths: Sequence[int], num_classes: int, dropout: float) -> None:
         super().__init__()
-        self.convs = nn.ModuleList(dgl.nn.SAGEConv(*pair, "mean") for pair in pairwise(widths))
+        convs = [dgl.nn.SAGEConv(*pair, "mean") for pair in pairwise(widths)]
+        self.convs = nn.ModuleList(convs)
         self.norms = nn.ModuleList(map(nn.LayerNorm, widths[1:]))
         self.linears = nn.ModuleList([nn.Linear(widths[-1], num_classes)])
         self.dropout = nn.Dropout(dropout)
-        for conv in self.convs:  # Halograph starts from torch's distribution, and DGL would not.
+        for conv in convs:  # Halograph starts from torch's distribution, and DGL would not.
             conv.fc_self.reset_parameters()
             conv.fc_neigh.reset_parameters()
 
@@ -40,10 +41,11 @@ class GraphSAGE(nn.Module):
             else:
                 rows = self.dropout(h.float())
             h = norm(conv(block, rows)).relu_()
-        return self.linears[0](self.dropout(h))
+        logits: Tensor = self.linears[0](self.dropout(h))
+        return logits
 
 
-def _sparse(indices: Tensor, values: Tensor, shape: Sequence[int]) -> Tensor:
+def _sparse(indices: Tensor, values: Tensor, shape: torch.Size) -> Tensor:
     return torch.sparse_coo_tensor(
         indices, values, shape, is_coalesced=True, check_invariants=False
     )
@@ -70,7 +72,7 @@ def sample_blocks(graph: Any, targets: Tensor, fanouts: Sequence[int]) -> list[A
 
     `fanouts` go from the output layer inward, and the blocks from the input layer outward.
     """
-    blocks = []
+    blocks: list[Any] = []
     for fanout in fanouts:
         edges = graph.sample_neighbors(targets, fanout).edges()
         looped = tuple(torch.cat([ends, targets]) for ends in edges)

@@ -58,9 +58,14 @@ class PeerData:
         matrix = sparse.csr_array((np.ones(len(indices), bool), indices, indptr))
         matrix.sort_indices()
         training = np.flatnonzero(data.split == TRAIN)
-        arrays = indptr, matrix.indices.astype(np.int64), data.features.rows(vertices), training
-        labels = torch.from_numpy(data.labels[training].astype(np.int64))
-        return cls(*map(torch.from_numpy, arrays), labels, data.summary()["num_classes"])
+        return cls(
+            indptr=torch.from_numpy(indptr),
+            sources=torch.from_numpy(matrix.indices.astype(np.int64)),
+            features=torch.from_numpy(data.features.rows(vertices)),
+            training=torch.from_numpy(training),
+            labels=torch.from_numpy(data.labels[training].astype(np.int64)),
+            num_classes=data.summary()["num_classes"],
+        )
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -116,7 +121,9 @@ class _TorchSAGEConv(nn.Module):
 
     def forward(self, h: Tensor, mean: Callable[[Tensor], Tensor]) -> Tensor:
         narrows = self.lin_l.out_features < self.lin_l.in_features
-        return (mean(self.lin_l(h)) if narrows else self.lin_l(mean(h))) + self.lin_r(h)
+        neighbours = mean(self.lin_l(h)) if narrows else self.lin_l(mean(h))
+        rows: Tensor = neighbours + self.lin_r(h)
+        return rows
 
 
 def torch_parts(data: PeerData, device: Device) -> tuple[Any, Convolve]:
@@ -128,7 +135,7 @@ def torch_parts(data: PeerData, device: Device) -> tuple[Any, Convolve]:
     matrix = torch.sparse_csr_tensor(indptr, sources, shares, data.shape)
     transposed = matrix.t().to_sparse_csr()
 
-    @torch.compiler.disable
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def mean(h: Tensor) -> Tensor:
         return linear_map(h, matrix.matmul, transposed.matmul)
 
@@ -185,7 +192,8 @@ class PeerModel(nn.Module):
         h = functional.dropout(h, DROPOUT, self.training)
         for conv, norm in zip(self.convs, self.norms, strict=True):
             h = self.activate(norm, self._convolve(conv, h))
-        return self.linears[0](h)
+        logits: Tensor = self.linears[0](h)
+        return logits
 
     def activate(self, norm: nn.Module, h: Tensor) -> Tensor:
         return functional.dropout(norm(h).relu_(), DROPOUT, self.training)
@@ -199,7 +207,8 @@ def peer_training(
     if peer == "torch":  # In parts, since the compiler gives up a loop that it must leave.
         for conv in model.convs:
             conv.compile(backend=compiler, dynamic=False)
-        model.activate = torch.compile(model.activate, backend=compiler, dynamic=False)
+        compiled = torch.compile(model.activate, backend=compiler, dynamic=False)
+        model.activate = compiled  # type: ignore[method-assign]
     elif peer.endswith("compiled"):
         model.compile(backend=compiler, dynamic=False)
     x, training, labels = (part.to(device) for part in (data.features, data.training, data.labels))
