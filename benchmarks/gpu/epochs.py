@@ -28,7 +28,7 @@ PEERS = {
 }
 _LEAST_SPEEDUP = {"graphsage": 2, "gat": 5}
 _MOST_OVER_FLOOR, _MOST_REDDIT_BYTES = 2, 16e9
-_PROFILED = ({}, {"model": "gat"}, {"method": "cob"})
+_PROFILED: tuple[dict[str, str], ...] = ({}, {"model": "gat"}, {"method": "cob"})
 _NUM_PROFILED_EPOCHS, _NUM_KERNELS_SHOWN = 3, 12
 
 

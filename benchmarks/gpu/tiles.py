@@ -58,7 +58,8 @@ def sweep(report: Report, plan: Plan) -> None:
         "is the shipped one.",
         ["Kernel", "Width", "Rows, entries, columns, warps", *plan.graphs],
     )
-    matrices, best = [_matrix(graph, device) for graph in plan.graphs], {}
+    matrices = [_matrix(graph, device) for graph in plan.graphs]
+    best: dict[str, dict[int, Tile]] = {}
     for kernel, width in product(GATHERING_TILES, plan.widths):
         works, shipped = (
             [_work(kernel, m, width, device) for m in matrices],
