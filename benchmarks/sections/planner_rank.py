@@ -33,6 +33,7 @@ class Entrant:
     def __init__(self, run: Settings, seating: Any, link: float | None, settings: Settings) -> None:
         context = make_context(Job(spec=make_spec(**run | settings)), *seating)
         self.trainer = set_up_trainer(replace(context, link_bits_per_second=link), RunFiles(Path()))
+        assert self.trainer.record.plan is not None
         self.forecast = Forecast(**self.trainer.record.plan["chosen"])
         self.name = _name(settings or self.forecast.settings)
         self.time_an_epoch()
