@@ -11,7 +11,8 @@ from ae.hosts.staging import Stager
 from ae.running.start_ranks import ask_ranks
 from launcher.base.cluster import ClusterSpec, format_rate
 from runners.base.errors import UserError
-from runners.formats.forecasts import Forecast, Plan, format_bytes, format_seconds
+from runners.base.units import format_bytes, format_seconds
+from runners.formats.forecasts import Forecast, Plan
 from runners.settings.spec import RunSpec
 from runners.settings.variants import variant
 

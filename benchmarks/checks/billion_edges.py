@@ -8,7 +8,7 @@ import time
 import click
 
 from benchmarks.common import show, train
-from runners.formats.forecasts import format_bytes
+from runners.base.units import format_bytes
 
 
 @click.command(help=__doc__)

@@ -40,7 +40,7 @@ from runners.settings.named_files import FILE_SETTINGS, named_dataset
     "--experiments",
     default=",".join(DEFAULT_EXPERIMENTS),
     show_default=True,
-    help="AE1 to AE5, `all` for those five, scaling, links, or your own from the config.",
+    help="AE1 to AE5, `all` for those five, scaling, links, rivals, or your own.",
 )
 @click.option("--datasets", metavar="A,B", help="Names or paths [default: the config's].")
 @options.file_flags

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from runners.base.errors import UserError
+from runners.base.units import format_bytes
 
 
 def scratch_array(
@@ -37,8 +38,9 @@ def scratch_array(
             return np.ndarray(sizes, dtype, mmap.mmap(file.fileno(), num_bytes))
     except OSError as error:
         reason = "the disk is full" if error.errno == errno.ENOSPC else error.strerror
+        size = format_bytes(num_bytes)
         raise UserError(
-            f"Cannot make a scratch file of {_in_units(num_bytes)} in {folder}: {reason}. {advice}"
+            f"Cannot make a scratch file of {size} in {folder}: {reason}. {advice}"
         ) from None
 
 
@@ -53,8 +55,8 @@ def require_disk(folder: Path, num_bytes: int, what: str, advice: str) -> None:
     free = free_disk(folder)
     if num_bytes > free:
         raise UserError(
-            f"{what} needs {_in_units(num_bytes)} of disk in {folder}, which has "
-            f"{_in_units(free)} free. {advice}"
+            f"{what} needs {format_bytes(num_bytes)} of disk in {folder}, which has "
+            f"{format_bytes(free)} free. {advice}"
         )
 
 
@@ -85,7 +87,3 @@ def _reserve(descriptor: int, num_bytes: int) -> None:
         os.posix_fallocate(descriptor, 0, num_bytes)
     else:  # macOS lacks it.
         os.ftruncate(descriptor, num_bytes)
-
-
-def _in_units(num_bytes: int) -> str:
-    return f"{num_bytes / 1e9:,.1f} GB" if num_bytes >= 1e9 else f"{num_bytes / 1e6:.1f} MB"

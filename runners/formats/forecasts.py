@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from runners.base.units import format_bytes
 from runners.settings.flags import flag_words
 
 Place = Literal["host", "disk"]
@@ -79,11 +80,3 @@ class Plan(BaseModel):
     interpreter_bytes: int
     link_bits_per_second: float | None = None
     """The rate between servers: measured, or as given for a cluster that is only described."""
-
-
-def format_bytes(size: float) -> str:
-    return f"{size / 1e9:,.2f} GB" if size >= 0.9995e9 else f"{size / 1e6:.3g} MB"
-
-
-def format_seconds(seconds: float) -> str:
-    return f"{seconds:,.2f} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"

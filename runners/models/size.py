@@ -5,7 +5,7 @@ from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from runners.base.errors import UserError
-from runners.formats.forecasts import format_bytes
+from runners.base.units import format_bytes
 from runners.formats.schema import Schema
 from runners.models import DecoderFor, build_model
 from runners.models.base import Model

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from runners.base.errors import UserError
-from runners.formats.forecasts import Forecast, Place, Plan, format_bytes, format_seconds
+from runners.base.units import format_bytes, format_seconds
+from runners.formats.forecasts import Forecast, Place, Plan
 from runners.machine.memory import USABLE_SHARE
 from runners.planning.planner import Planner
 from runners.settings.rules import DEFAULT_METHOD, METHOD_RULES

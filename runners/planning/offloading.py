@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from runners.base.errors import UserError
 from runners.base.mapped import free_disk
+from runners.base.units import format_bytes
 from runners.blocks.counts import Grid
 from runners.blocks.typed_edges import typed_bytes_per_edge
 from runners.context import Context
-from runners.formats.forecasts import Offloading, Place, format_bytes
+from runners.formats.forecasts import Offloading, Place
 from runners.kernels.streaming import MORE_SCRATCH, Offload
 from runners.machine.limits import free_memory
 from runners.machine.memory import USABLE_SHARE

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from runners.base import events
+from runners.base.units import format_bytes
 from runners.context import Context
 from runners.datasets.base.raw import TEST, TRAIN, VAL
-from runners.formats.forecasts import format_bytes
 from runners.graph.csr import Ids
 from runners.settings.metrics import METRICS, record_key
 from runners.tasks.base import Array, Baselines, by_record_key

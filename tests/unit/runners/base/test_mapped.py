@@ -27,7 +27,7 @@ def test_a_scratch_file_is_private_reserved_and_nameless_and_goes_with_its_array
 
 
 def test_too_little_disk_is_refused(tmp_path):
-    with pytest.raises(UserError, match=r"needs 1,125,899.9 GB of disk in .* free. Move it."):
+    with pytest.raises(UserError, match=r"needs 1,125,899.91 GB of disk in .* free. Move it."):
         scratch_array(tmp_path, 2**50, np.uint8, "Move it.")
     with pytest.raises(UserError, match="The graph needs"):
         require_disk(tmp_path / "not" / "made", 2**50, "The graph", "Move it.")
