@@ -39,10 +39,10 @@ class Outcome:
 
 
 def measure(trial: Trial) -> Tables:
-    sampled = {"n_epochs": trial.size(24, 1), "batch_size": _BATCH_SIZE, "fanout": _FANOUTS}
+    sampled = {"n_epochs": trial.size(30, 1), "batch_size": _BATCH_SIZE, "fanout": _FANOUTS}
     methods: dict[str, Settings] = {
-        _PEER: {"command": list(_PEER_COMMAND), "n_epochs": trial.size(15, 1)},
-        "`auto`, exact": {"method": "auto", "n_epochs": trial.size(170, 3)},
+        _PEER: {"command": list(_PEER_COMMAND), "n_epochs": trial.size(20, 1)},
+        "`auto`, exact": {"method": "auto", "n_epochs": trial.size(250, 3)},
         "`bulk-sampling`": {"method": "bulk-sampling", **sampled},
     }
     shared = {"dataset": _GRAPH, "workers": 1, "lr": _LR, "log_every": 1}
