@@ -138,7 +138,7 @@ class Forecaster:
         return work, summing
 
     def _exchange_seconds(self, network: NetworkSpeeds) -> tuple[PerLayer, PerLayer]:
-        """Return each layer's time for messages and copies, and that on the links."""
+        """Return each layer's time for messages and copies, and that between servers."""
         schedule, sent, received = self._schedule, self._column(c.SENT), self._column(c.RECEIVED)
         # Rows between servers are also copied in and out of buffers, as those inside one are.
         moved = self._column(c.BORROWED) + (sent + received) / 2

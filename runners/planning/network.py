@@ -26,7 +26,7 @@ class NetworkSpeeds:
     across_rate: float
     """The rate of a server's link."""
     crowded_rate: float
-    """The same while every server sends to every other, so that messages queue at the links."""
+    """The same while every server sends to every other, so that messages queue on the way."""
     inside_rate: float
     """The rate of one worker inside a server, while all workers send."""
     across_round: float

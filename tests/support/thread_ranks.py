@@ -1,6 +1,8 @@
 """A cluster whose ranks are threads of the test's process, joined by gloo over loopback."""
 
+import ast
 import os
+import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -13,6 +15,13 @@ from runners.comm.threads import polite_threads
 from runners.comm.topology import Topology
 
 TIMEOUT = timedelta(seconds=60)
+_PARSING = threading.RLock()
+
+
+def _parse_alone(*arguments, parse=ast.parse, **options):
+    """Early Pythons 3.11 fail if two threads parse at once, as `np.load` does for its header."""
+    with _PARSING:
+        return parse(*arguments, **options)
 
 
 def on_ranks(workers, program):
@@ -31,7 +40,11 @@ def on_ranks(workers, program):
             traceback.print_exc()  # Else a peer's time-out may be all that is reported.
             raise
 
-    with mock.patch.dict(os.environ, GLOO_SOCKET_IFNAME="lo"), ThreadPoolExecutor(size) as pool:
+    with (
+        mock.patch.dict(os.environ, GLOO_SOCKET_IFNAME="lo"),
+        mock.patch.object(ast, "parse", _parse_alone),
+        ThreadPoolExecutor(size) as pool,
+    ):
         topologies = list(pool.map(join, range(size)))
         return list(pool.map(run, topologies))
 

@@ -228,7 +228,7 @@ def test_features_may_be_absent_unless_they_are_published(load, tmp_path, write,
 def test_a_synthetic_graph_is_refused_before_it_is_drawn(load, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=16 * 10**9))
     monkeypatch.setattr(synthetic.np.random, "default_rng", None)
-    with pytest.raises(UserError, match=r"needs 23.9 GB of disk .* Lower the scale .* or free"):
+    with pytest.raises(UserError, match=r"needs 23.95 GB of disk .* Lower the scale .* or free"):
         load("synthetic-reddit:10")
 
 
