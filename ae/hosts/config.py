@@ -115,7 +115,11 @@ def default_config(servers: int | None = None, workers: int | None = None) -> Co
 
 
 def load_config(path: Path) -> Config:
-    values = read_values(path)
+    return config_of_file(read_values(path), path)
+
+
+def config_of_file(values: dict[str, Any], path: Path) -> Config:
+    """Parse the `values` that were read from `path`, which any error names."""
     try:
         return parse_config(values, path.absolute().parent)
     except (UserError, LaunchError) as error:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ae.hosts.config import SANDBOX, Config, default_config, load_config, read_values
+from ae.hosts.config import SANDBOX, Config, config_of_file, default_config, read_values
 from runners.base.errors import UserError
 
 _VARIABLE = "HALOGRAPH_CONFIG"
@@ -25,12 +25,14 @@ def find_config() -> Config:
     path = default_config_path()
     if not path.exists() and _VARIABLE not in os.environ:
         return default_config()
-    config = load_config(path)
+    values = read_values(path)
+    config = config_of_file(values, path)
     usual = _place() / _USUAL
-    if usual == path or not usual.exists() or _keys_set(usual) == _SHIPPED:
+    if usual == path or not usual.exists():
         return config
-    if load_config(usual) != config:
-        ours, theirs = _keys_set(usual), _keys_set(path)
+    usual_values = read_values(usual)
+    ours, theirs = _keys_set(usual_values), _keys_set(values)
+    if ours != _SHIPPED and config_of_file(usual_values, usual) != config:
         keys = [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
         raise UserError(
             f"{path} and {usual} disagree on {', '.join(keys) or 'where relative paths lead'}. "
@@ -39,9 +41,8 @@ def find_config() -> Config:
     return config
 
 
-def _keys_set(path: Path) -> dict[str, Any]:
-    """Return the file's values, without the empty ones that stand for defaults."""
-    values = read_values(path)
+def _keys_set(values: dict[str, Any]) -> dict[str, Any]:
+    """Return `values` without the empty ones that stand for defaults."""
     return {key: value for key, value in values.items() if value or key == "link"}
 
 
