@@ -51,7 +51,11 @@ def train(flags: str, dataset_path: str, checkout: str | None = None) -> Record:
     with tempfile.TemporaryDirectory() as out:
         argv = [*HALOGRAPH, "train", *flags.split(), "--dataset-path", dataset_path, "--out", out]
         run(argv, checkout)
-        return dict(json.loads(Path(out, "result.json").read_text()))
+        return record_in(Path(out))
+
+
+def record_in(folder: Path) -> Record:
+    return dict(json.loads((folder / "result.json").read_text()))
 
 
 def per_epoch(record: Record, key: str = "epoch_seconds") -> float:

@@ -1,6 +1,5 @@
 """What a section of the measurements is: a function that measures one trial of a few tables."""
 
-import json
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -8,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from benchmarks.common import HALOGRAPH, ROOT, Record, run, train
+from benchmarks.common import HALOGRAPH, ROOT, Record, record_in, run, train
 
 Rows = dict[str, dict[str, Any]]
 """One trial of a table: by row and then by column, a number or a text. A cell may be left out."""
@@ -40,7 +39,7 @@ class Trial:
     def sweep(self, rows: Mapping[str, Settings], shared: Settings) -> dict[str, Record]:
         """Return the record of each row of a `running_sweep`."""
         with self.running_sweep(rows, shared) as folders:
-            return {label: _record(folder) for label, folder in folders.items()}
+            return {label: record_in(folder) for label, folder in folders.items()}
 
     @contextmanager
     def running_sweep(
@@ -62,7 +61,7 @@ class Trial:
             flags += ["--experiments", "measured", "--device", "cpu", "--repeat-disturbed", "0"]
             run([*HALOGRAPH, "run", *flags], ROOT)
             folders = [next(logs.glob(f"*/*/*/{name}-0")) for name in methods]
-            self.disturbed.extend(bool(_record(folder)["disturbed"]) for folder in folders)
+            self.disturbed.extend(bool(record_in(folder)["disturbed"]) for folder in folders)
             yield dict(zip(rows, folders, strict=True))
 
 
@@ -83,7 +82,3 @@ def add_ratio(rows: Rows, title: str, column: str, baseline: str) -> Rows:
     for cells in rows.values():
         cells[title] = rows[baseline][column] / cells[column]
     return rows
-
-
-def _record(folder: Path) -> Record:
-    return dict(json.loads((folder / "result.json").read_text()))

@@ -1,14 +1,13 @@
 """`auto` against the best fixed exact method, on graphs that played no part in its making."""
 
 import json
-import subprocess
 import sys
 import tempfile
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from benchmarks.common import HALOGRAPH
+from benchmarks.common import HALOGRAPH, run
 from benchmarks.section import Section, Tables, Trial
 
 _GRAPHS = ("pubmed", "wiki-squirrel", "ogbn-arxiv-graph")
@@ -52,10 +51,7 @@ def _race(runs: dict[str, Any], servers: int, link: str, trial: Trial) -> dict[s
         }
         rank = [sys.executable, "-m", "benchmarks.sections.planner_rank", json.dumps(order)]
         cluster = f"--servers {servers} --workers 1 --link {link}".split()
-        launch = [*HALOGRAPH, "launch", *cluster, "--logs", folder, "--", *rank]
-        done = subprocess.run(launch, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-        if done.returncode:
-            raise RuntimeError(f"The ranks failed on {servers} servers at {link}:\n{done.stdout}")
+        run([*HALOGRAPH, "launch", *cluster, "--logs", folder, "--", *rank])
         return dict(json.loads(out.read_text()))
 
 
